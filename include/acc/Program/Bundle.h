@@ -1,0 +1,59 @@
+// An executable is a copy of the runtime followed by named sections: its bundle.
+#pragma once
+
+#include "acc/Support/Files.h"
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace acc::program {
+
+namespace section {
+/// A serialized Program.
+inline constexpr std::string_view program = "program";
+/// The source graph without its weights, and the flags it was compiled with: what acc-compile
+/// needs to specialise it again. Only the compiler reads these two.
+inline constexpr std::string_view source = "source";
+inline constexpr std::string_view flags = "flags";
+/// Where acc-compile was when it wrote the bundle.
+inline constexpr std::string_view compiler = "compiler";
+/// A hash of `source`, `flags` and the compiler's build, in hexadecimal: it keys the cache.
+inline constexpr std::string_view fingerprint = "fingerprint";
+/// Followed by a state's name: the whole tensor, row-major, in the state's type.
+inline constexpr std::string_view weightPrefix = "weight:";
+} // namespace section
+
+class BundleWriter {
+public:
+  BundleWriter(const std::filesystem::path &output, const std::filesystem::path &runtime);
+
+  void add(std::string_view name, std::string_view bytes);
+  /// Adds a section that `produce` appends piece by piece, so that it need not fit in memory.
+  void add(std::string_view name, const std::function<void(AtomicFile &)> &produce);
+  void commit();
+
+private:
+  AtomicFile file;
+  std::map<std::string, std::pair<int64_t, int64_t>> index;
+};
+
+class Bundle {
+public:
+  /// Throws InputError if the file was not written by acc-compile, or is truncated.
+  explicit Bundle(const std::filesystem::path &path);
+
+  std::optional<std::string_view> find(std::string_view name) const;
+  /// Throws InputError if the section is missing.
+  std::string_view get(std::string_view name) const;
+  const MappedFile &mapping() const { return file; }
+
+private:
+  std::filesystem::path path;
+  MappedFile file;
+  std::map<std::string, std::string_view, std::less<>> sections;
+};
+
+} // namespace acc::program

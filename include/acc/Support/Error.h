@@ -1,0 +1,28 @@
+// The two ways a tool fails, and the exit status of each.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <string_view>
+
+namespace acc {
+
+/// Bad input or usage, found before any work. The message names the cause and says what to do.
+class InputError : public std::runtime_error {
+public:
+  using runtime_error::runtime_error;
+};
+
+/// A failure while working.
+class RunError : public std::runtime_error {
+public:
+  using runtime_error::runtime_error;
+};
+
+inline constexpr int exitRunError = 1;
+inline constexpr int exitInputError = 2;
+
+/// Runs a tool's body, and turns an exception into `TOOL: error: ...` and an exit status.
+int runTool(std::string_view tool, const std::function<int()> &body);
+
+} // namespace acc

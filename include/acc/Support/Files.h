@@ -1,0 +1,60 @@
+// Reading and writing files, with errors that name them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace acc {
+
+/// A read-only mapping of a whole regular file. Only the pages that are touched become resident.
+class MappedFile {
+public:
+  /// Throws InputError if the file cannot be read.
+  explicit MappedFile(const std::filesystem::path &path);
+  MappedFile(const MappedFile &) = delete;
+  MappedFile &operator=(const MappedFile &) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return {data, size}; }
+
+  /// Drops a range's pages from this process's resident memory. They can still be read.
+  void release(std::string_view range) const;
+
+private:
+  const char *data = nullptr;
+  size_t size = 0;
+};
+
+/// A file that appears under its name only when `commit` succeeds, and leaves nothing otherwise.
+class AtomicFile {
+public:
+  /// Throws InputError if the folder cannot be written to.
+  explicit AtomicFile(std::filesystem::path path, bool executable = false);
+  AtomicFile(const AtomicFile &) = delete;
+  AtomicFile &operator=(const AtomicFile &) = delete;
+  ~AtomicFile();
+
+  void append(std::string_view bytes);
+  int64_t size() const { return written; }
+  void commit();
+
+private:
+  std::filesystem::path path;
+  std::filesystem::path temporary;
+  int descriptor = -1;
+  int64_t written = 0;
+};
+
+/// Writes a whole file atomically.
+void writeFile(const std::filesystem::path &path, std::string_view bytes);
+
+std::filesystem::path currentExecutable();
+
+/// $ACC_CACHE_DIR, else $XDG_CACHE_HOME/acc, else ~/.cache/acc. It may not exist yet.
+std::filesystem::path cacheFolder();
+
+} // namespace acc

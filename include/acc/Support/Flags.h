@@ -1,0 +1,56 @@
+// Command-line flags, each declared once: parsing and --help both follow from the declaration.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace acc {
+
+struct Flag {
+  /// The first name is the one that help leads with. `-` and `_` are the same in a long name.
+  std::vector<std::string> names;
+  /// What help calls the value. Empty for a switch, whose `set` receives "".
+  std::string value;
+  std::string help;
+  /// Throws InputError on a bad value; the parser adds the flag's name.
+  std::function<void(const std::string &)> set;
+};
+
+class FlagParser {
+public:
+  FlagParser(std::string usage, std::string summary);
+
+  /// Starts a heading in the help.
+  void group(std::string title);
+  void add(Flag flag);
+
+  /// Applies the flags and returns the other words. With `stopAtPositional`, the first such word
+  /// and all after it come back untouched. `--help` prints the help and exits.
+  std::vector<std::string> parse(std::span<const std::string> words,
+                                 bool stopAtPositional = false) const;
+
+  std::string help() const;
+
+private:
+  struct Group {
+    std::string title;
+    std::vector<Flag> flags;
+  };
+
+  std::string usage;
+  std::string summary;
+  std::vector<Group> groups;
+};
+
+// Value parsers. Each throws InputError, saying what it expected.
+int64_t parseInteger(std::string_view word, int64_t least, int64_t most = INT64_MAX);
+double parseNumber(std::string_view word, double least, double most);
+/// "16GiB", "500MB" or a plain count.
+int64_t parseBytes(std::string_view word);
+std::string parseChoice(std::string_view word, const std::vector<std::string> &choices);
+
+} // namespace acc

@@ -1,0 +1,64 @@
+// The whole contract between the shared runtime and a back end.
+#pragma once
+
+#include "acc/Program/Program.h"
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace acc::runtime {
+
+/// The job's shared table, through which ranks exchange addresses.
+class Store {
+public:
+  virtual ~Store() = default;
+  virtual void set(const std::string &key, const std::string &value) = 0;
+  /// Blocks until some rank has set the key.
+  virtual std::string get(const std::string &key) = 0;
+};
+
+/// Where this process stands in the job.
+struct Placement {
+  int64_t rank = 0;
+  int64_t ranks = 1;
+  int64_t localRank = 0;
+  int64_t localRanks = 1;
+  /// Ranks may outnumber GPUs.
+  bool shareGpu = false;
+  /// How long to wait for a peer.
+  std::chrono::seconds timeout{1800};
+};
+
+/// One rank's arena, and the means to run the program over it.
+class Device {
+public:
+  /// Steps that may be under way at once, so that the device never waits for the host.
+  static constexpr int slots = 2;
+
+  virtual ~Device() = default;
+
+  /// Blocking copies into and out of the arena, for use while no step is under way.
+  virtual void write(program::Offset offset, std::span<const std::byte> bytes) = 0;
+  virtual void read(program::Offset offset, std::span<std::byte> bytes) = 0;
+
+  /// Host memory for a slot's copy of the program's `feed` region.
+  virtual std::span<std::byte> feed(int slot) = 0;
+  /// Queues a step on the slot's feed, after those already started. It may run only in `finish`.
+  virtual void start(int slot) = 0;
+  /// Waits for the slot's step, and returns its copy of the `fetch` region. Throws RunError.
+  virtual std::span<const std::byte> finish(int slot) = 0;
+};
+
+// Each runtime executable links one back end, which defines these two.
+
+/// Throws InputError if this machine cannot run the program on `placement.localRanks` ranks.
+void checkMachine(const program::Program &program, const Placement &placement);
+
+/// The arena is zeroed. `store` is null for a job of one rank. `program` outlives the device.
+std::unique_ptr<Device> openDevice(const program::Program &program, const Placement &placement,
+                                   Store *store);
+
+} // namespace acc::runtime
