@@ -1,0 +1,5 @@
+foreach(tool acc-compile acc-opt acc-launch)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${tool}/CMakeLists.txt)
+    add_subdirectory(${tool})
+  endif()
+endforeach()
