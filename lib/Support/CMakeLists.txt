@@ -1,0 +1,1 @@
+add_library(AccSupport STATIC Error.cpp Files.cpp Flags.cpp Text.cpp)

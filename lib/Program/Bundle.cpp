@@ -1,0 +1,78 @@
+// The file is the runtime, the sections, an index of them, and a footer that locates the index.
+#include "acc/Program/Bundle.h"
+
+#include "Archive.h"
+#include "acc/Support/Hash.h"
+#include "acc/Support/Text.h"
+
+namespace acc::program {
+
+/// "acc-bndl".
+constexpr uint64_t magic = 0x6c646e622d636361;
+/// The index's length, its checksum, and the magic number.
+constexpr size_t footerBytes = 3 * sizeof(uint64_t);
+constexpr int64_t sectionAlignment = 64;
+
+BundleWriter::BundleWriter(const std::filesystem::path &output,
+                           const std::filesystem::path &runtime)
+    : file(output, /*executable=*/true) {
+  file.append(MappedFile(runtime).bytes());
+}
+
+void BundleWriter::add(std::string_view name, std::string_view bytes) {
+  add(name, [&](AtomicFile &output) { output.append(bytes); });
+}
+
+void BundleWriter::add(std::string_view name, const std::function<void(AtomicFile &)> &produce) {
+  file.append(
+      std::string((sectionAlignment - file.size() % sectionAlignment) % sectionAlignment, 0));
+  int64_t start = file.size();
+  produce(file);
+  index[std::string(name)] = {start, file.size() - start};
+}
+
+void BundleWriter::commit() {
+  Encoder tail;
+  tail(index);
+  tail(uint64_t{tail.bytes().size()}, hashBytes(tail.bytes()), magic);
+  file.append(tail.bytes());
+  file.commit();
+}
+
+Bundle::Bundle(const std::filesystem::path &path) : path(path), file(path) {
+  std::string complaint = text(path.string(), " was not written by acc-compile, or is truncated");
+  std::string_view bytes = file.bytes();
+  Decoder footer(bytes.substr(bytes.size() - std::min(bytes.size(), footerBytes)), complaint);
+  uint64_t indexBytes = 0;
+  uint64_t checksum = 0;
+  uint64_t foundMagic = 0;
+  footer(indexBytes, checksum, foundMagic);
+  bytes.remove_suffix(footerBytes);
+  footer.require(foundMagic == magic && indexBytes <= bytes.size());
+
+  Decoder decoder(bytes.substr(bytes.size() - indexBytes), complaint);
+  decoder.require(checksum == hashBytes(decoder.remaining()));
+  bytes.remove_suffix(indexBytes);
+  std::map<std::string, std::pair<uint64_t, uint64_t>> index;
+  decoder(index);
+  for (const auto &[name, place] : index) {
+    auto [start, size] = place;
+    decoder.require(start <= bytes.size() && size <= bytes.size() - start);
+    sections[name] = bytes.substr(start, size);
+  }
+}
+
+std::optional<std::string_view> Bundle::find(std::string_view name) const {
+  auto found = sections.find(name);
+  if (found == sections.end())
+    return std::nullopt;
+  return found->second;
+}
+
+std::string_view Bundle::get(std::string_view name) const {
+  if (auto bytes = find(name))
+    return *bytes;
+  throw InputError(text(path.string(), " has no section '", name, "'; compile the model again"));
+}
+
+} // namespace acc::program

@@ -1,0 +1,131 @@
+#include "acc/Support/Files.h"
+
+#include "acc/Support/Descriptor.h"
+#include "acc/Support/Environment.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <fcntl.h>
+#include <random>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+namespace fs = std::filesystem;
+
+namespace acc {
+
+MappedFile::MappedFile(const fs::path &path) {
+  auto refuse = [&](std::string_view reason) {
+    return InputError(text("cannot read ", path.string(), ": ", reason));
+  };
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0)
+    throw refuse(systemError());
+  if (!S_ISREG(status.st_mode))
+    throw refuse(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
+  if (status.st_size == 0)
+    return;
+  void *mapping = ::mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (mapping == MAP_FAILED)
+    throw refuse(systemError());
+  data = static_cast<const char *>(mapping);
+  size = status.st_size;
+}
+
+MappedFile::~MappedFile() {
+  if (data)
+    ::munmap(const_cast<char *>(data), size);
+}
+
+void MappedFile::release(std::string_view range) const {
+  if (range.empty())
+    return;
+  // A fault also maps cached neighbours, up to a huge page, so those are dropped too.
+  constexpr size_t hugePage = 2 << 20;
+  size_t start = range.data() - data;
+  size_t first = start / hugePage * hugePage;
+  size_t end = std::min(size, (start + range.size() + hugePage - 1) / hugePage * hugePage);
+  ::madvise(const_cast<char *>(data) + first, end - first, MADV_DONTNEED);
+}
+
+static std::string cannotWrite(const fs::path &path) {
+  std::string reason = systemError();
+  return text("cannot write ", path.string(), ": ", reason);
+}
+
+static fs::path temporaryBeside(const fs::path &path) {
+  return path.parent_path() / text(".acc-", std::hex, std::random_device()(), ".partial");
+}
+
+AtomicFile::AtomicFile(fs::path destination, bool executable) : path(std::move(destination)) {
+  std::error_code missing;
+  if (fs::file_status old = fs::status(path, missing); fs::exists(old) && !fs::is_regular_file(old))
+    throw InputError(text("cannot write ", path.string(), ": it is ",
+                          fs::is_directory(old) ? "a folder" : "not a regular file"));
+
+  // A file without a name leaves nothing even if we are killed. Not every file system has them.
+  mode_t mode = executable ? 0777 : 0666;
+  fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  descriptor = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+  if (descriptor < 0) {
+    temporary = temporaryBeside(path);
+    descriptor = ::open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+  }
+  if (descriptor < 0)
+    throw InputError(cannotWrite(path));
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor >= 0)
+    ::close(descriptor);
+  if (!temporary.empty())
+    ::unlink(temporary.c_str());
+}
+
+void AtomicFile::append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR)
+      continue;
+    if (count < 0)
+      throw RunError(cannotWrite(path));
+    bytes.remove_prefix(count);
+    written += count;
+  }
+}
+
+void AtomicFile::commit() {
+  if (temporary.empty()) {
+    // Linking cannot replace a file, so the name arrives in two moves.
+    fs::path name = temporaryBeside(path);
+    std::string self = text("/proc/self/fd/", descriptor);
+    if (::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
+      throw RunError(cannotWrite(path));
+    temporary = name;
+  }
+  if (::close(std::exchange(descriptor, -1)) != 0 || ::rename(temporary.c_str(), path.c_str()) != 0)
+    throw RunError(cannotWrite(path));
+  temporary.clear();
+}
+
+void writeFile(const fs::path &path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.append(bytes);
+  file.commit();
+}
+
+fs::path currentExecutable() { return fs::read_symlink("/proc/self/exe"); }
+
+fs::path cacheFolder() {
+  if (auto folder = environment("ACC_CACHE_DIR"))
+    return *folder;
+  if (auto folder = environment("XDG_CACHE_HOME"))
+    return fs::path(*folder) / "acc";
+  if (auto home = environment("HOME"))
+    return fs::path(*home) / ".cache" / "acc";
+  throw InputError("there is no folder for the cache: set ACC_CACHE_DIR or HOME");
+}
+
+} // namespace acc

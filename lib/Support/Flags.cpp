@@ -1,0 +1,168 @@
+#include "acc/Support/Flags.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <limits>
+#include <map>
+
+namespace acc {
+
+static std::string withDashes(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+FlagParser::FlagParser(std::string usage, std::string summary)
+    : usage(std::move(usage)), summary(std::move(summary)) {}
+
+void FlagParser::group(std::string title) { groups.push_back({std::move(title), {}}); }
+
+void FlagParser::add(Flag flag) {
+  if (groups.empty())
+    group("Flags");
+  groups.back().flags.push_back(std::move(flag));
+}
+
+std::vector<std::string> FlagParser::parse(std::span<const std::string> words,
+                                           bool stopAtPositional) const {
+  std::map<std::string, const Flag *> flagsByName;
+  std::vector<std::string> names;
+  for (const Group &group : groups)
+    for (const Flag &flag : group.flags)
+      for (const std::string &name : flag.names)
+        flagsByName[names.emplace_back(withDashes(name))] = &flag;
+
+  std::vector<std::string> others;
+  auto next = words.begin();
+  while (next != words.end()) {
+    bool positional = next->size() < 2 || next->front() != '-';
+    if (positional && stopAtPositional)
+      break;
+    const std::string &word = *next++;
+    if (word == "--")
+      break;
+    if (positional) {
+      others.push_back(word);
+      continue;
+    }
+    if (word == "--help" || word == "-h") {
+      std::cout << help() << std::flush;
+      std::exit(0);
+    }
+
+    size_t equals = word.find('=');
+    std::string name = word.substr(0, equals);
+    auto found = flagsByName.find(withDashes(name));
+    if (found == flagsByName.end()) {
+      std::string hint = suggestion(withDashes(name), names);
+      throw InputError(text("unknown flag '", name, "'", hint.empty() ? "; see --help" : hint));
+    }
+    const Flag &flag = *found->second;
+    std::string value;
+    if (flag.value.empty()) {
+      if (equals != std::string::npos)
+        throw InputError(text(name, " takes no value"));
+    } else if (equals != std::string::npos) {
+      value = word.substr(equals + 1);
+    } else if (next != words.end() && !next->starts_with("--")) {
+      value = *next++;
+    } else {
+      throw InputError(text(name, " needs a value: ", name, ' ', flag.value));
+    }
+    try {
+      flag.set(value);
+    } catch (const InputError &error) {
+      throw InputError(text(name, ": ", error.what()));
+    }
+  }
+  others.insert(others.end(), next, words.end());
+  return others;
+}
+
+/// A flag's names, then its description wrapped in a column of its own.
+static std::string describe(const Flag &flag) {
+  constexpr size_t column = 30;
+  constexpr size_t width = 100;
+  std::string lines;
+  std::string line = text("  ", join(flag.names, ", "), flag.value.empty() ? "" : " ", flag.value);
+  auto breakLine = [&] {
+    lines += line + '\n';
+    line.clear();
+  };
+  if (line.size() >= column)
+    breakLine();
+  std::istringstream words(flag.help);
+  for (std::string word; words >> word;) {
+    if (line.size() > column && line.size() + 1 + word.size() > width)
+      breakLine();
+    line.resize(std::max(line.size(), column), ' ');
+    line += ' ' + word;
+  }
+  breakLine();
+  return lines;
+}
+
+std::string FlagParser::help() const {
+  std::string page = text("usage: ", usage, "\n\n", summary, '\n');
+  for (const Group &group : groups) {
+    page += text('\n', group.title, ":\n");
+    for (const Flag &flag : group.flags)
+      page += describe(flag);
+  }
+  return page;
+}
+
+template <typename Number>
+static Number parseInRange(std::string_view word, std::string_view kind, Number least,
+                           Number most) {
+  Number value{};
+  const char *end = std::to_address(word.end());
+  auto [stop, error] = std::from_chars(std::to_address(word.begin()), end, value);
+  if (error == std::errc() && stop == end && value >= least && value <= most)
+    return value;
+  std::string range = most >= std::numeric_limits<Number>::max()
+                          ? text("of at least ", least)
+                          : text("from ", least, " to ", most);
+  throw InputError(text("expected ", kind, ' ', range, ", not '", word, "'"));
+}
+
+int64_t parseInteger(std::string_view word, int64_t least, int64_t most) {
+  return parseInRange(word, "a whole number", least, most);
+}
+
+double parseNumber(std::string_view word, double least, double most) {
+  return parseInRange(word, "a number", least, most);
+}
+
+int64_t parseBytes(std::string_view word) {
+  static const std::map<std::string, double> units{
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  double amount = 0;
+  const char *end = std::to_address(word.end());
+  auto [stop, error] = std::from_chars(std::to_address(word.begin()), end, amount);
+  std::string unit;
+  for (; stop != end; ++stop)
+    if (*stop != ' ')
+      unit += static_cast<char>(std::tolower(static_cast<unsigned char>(*stop)));
+  if (auto found = units.find(unit); error == std::errc() && found != units.end())
+    if (double bytes = amount * found->second; bytes >= 0 && bytes < 0x1p63)
+      return std::llround(bytes);
+  throw InputError(text("expected a size such as 16GiB or 500MB, not '", word, "'"));
+}
+
+std::string parseChoice(std::string_view word, const std::vector<std::string> &choices) {
+  if (std::ranges::find(choices, word) == choices.end())
+    throw InputError(text("expected one of ", join(choices, ", "), ", not '", word, "'",
+                          suggestion(word, choices)));
+  return std::string(word);
+}
+
+} // namespace acc
