@@ -1,0 +1,19 @@
+add_executable(acc-runtime-cuda
+  Attentions.cpp
+  Collectives.cpp
+  CudaDevice.cpp
+  Kernels.cpp
+  Machine.cpp
+  Matmuls.cpp
+  Resources.cpp
+  StepGraph.cpp
+  Watchdog.cpp)
+target_include_directories(acc-runtime-cuda PRIVATE ..)
+target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
+target_link_libraries(acc-runtime-cuda PRIVATE
+  AccRuntime CUDA::cudart CUDA::cublasLt CUDA::nvrtc acc::cudnn acc::nccl)
+
+# cuDNN's front end is large, and runs only at start-up: build it as quickly as it allows.
+set_source_files_properties(Attentions.cpp PROPERTIES
+  COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
+  COMPILE_OPTIONS -O0)

@@ -1,0 +1,164 @@
+#include "Collectives.h"
+
+#include "Machine.h"
+#include "Mesh.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <cstdlib>
+#include <exception>
+
+namespace acc::runtime::cuda {
+namespace {
+
+using program::CollectiveKind;
+using program::DType;
+using program::Reduction;
+
+std::string explain(ncclResult_t status) {
+  std::string_view detail = ncclGetLastError(nullptr);
+  return text(ncclGetErrorString(status), detail.empty() ? "" : ": ", detail);
+}
+
+void check(ncclResult_t status, std::string_view activity) {
+  if (status != ncclSuccess)
+    throw RunError(text("NCCL failed while ", activity, ": ", explain(status)));
+}
+
+ncclDataType_t toNccl(DType type) {
+  switch (type) {
+  case DType::Bool:
+    return ncclUint8;
+  case DType::I32:
+    return ncclInt32;
+  case DType::I64:
+    return ncclInt64;
+  case DType::F16:
+    return ncclFloat16;
+  case DType::BF16:
+    return ncclBfloat16;
+  case DType::F32:
+    return ncclFloat32;
+  }
+  throw RunError("the program has a collective of an unknown type");
+}
+
+ncclRedOp_t toNccl(Reduction reduction) {
+  switch (reduction) {
+  case Reduction::Sum:
+    return ncclSum;
+  case Reduction::Max:
+    return ncclMax;
+  case Reduction::Min:
+    return ncclMin;
+  case Reduction::Product:
+    return ncclProd;
+  }
+  throw RunError("the program has a collective with an unknown reduction");
+}
+
+/// NCCL takes these settings from the environment alone.
+void configureNetwork(const Placement &placement) {
+  constexpr int unlessSet = 0;
+  constexpr int always = 1;
+  if (placement.localRanks == placement.ranks)
+    setenv("NCCL_SOCKET_IFNAME", "lo", unlessSet);
+  // NCCL refuses two ranks of one host on one GPU, so each claims a host of its own.
+  if (gpusAreShared(placement)) {
+    setenv("NCCL_HOSTID", text("acc-rank-", placement.rank).c_str(), always);
+    setenv("NCCL_IB_DISABLE", "1", unlessSet);
+  }
+}
+
+/// The first rank of each group along the axis makes up the group's identity, and publishes it.
+ncclComm_t join(std::span<const program::MeshAxis> mesh, int64_t axis, int64_t rank, Store &store) {
+  std::string activity = text("connecting the ranks of axis ", mesh[axis].name);
+  int64_t first = axisGroup(mesh, axis, rank).front();
+  std::string key = text("nccl/", axis, '/', first);
+  ncclUniqueId identity{};
+  if (rank == first) {
+    check(ncclGetUniqueId(&identity), activity);
+    store.set(key, std::string(identity.internal, sizeof identity.internal));
+  } else {
+    store.get(key).copy(identity.internal, sizeof identity.internal);
+  }
+  ncclComm_t communicator = nullptr;
+  check(ncclCommInitRank(&communicator, mesh[axis].size, identity, axisPosition(mesh, axis, rank)),
+        activity);
+  return communicator;
+}
+
+} // namespace
+
+Collectives::Collectives(std::span<const program::MeshAxis> mesh, const Placement &placement,
+                         Store *store, std::byte *arena, cudaStream_t computeStream)
+    : arena(arena), computeStream(computeStream), communicators(mesh.size()) {
+  configureNetwork(placement);
+  for (size_t axis = 0; axis < mesh.size(); ++axis)
+    if (mesh[axis].size > 1)
+      communicators[axis].reset(join(mesh, axis, placement.rank, *store));
+}
+
+void Collectives::leave(ncclComm_t communicator) {
+  // An orderly end delivers what is still in transit, but waits for peers that may never come.
+  if (std::uncaught_exceptions() > 0)
+    ncclCommAbort(communicator);
+  else
+    ncclCommDestroy(communicator);
+}
+
+void Collectives::enqueue(const program::Collective &collective) {
+  constexpr std::string_view activity = "ordering a collective";
+  check(cudaEventRecord(operandsReady.get(), computeStream), activity);
+  check(cudaStreamWaitEvent(stream.get(), operandsReady.get()), activity);
+  transfer(collective);
+  Event &event = done[collective.id];
+  if (!event)
+    event = createEvent();
+  check(cudaEventRecord(event.get(), stream.get()), activity);
+}
+
+void Collectives::enqueue(const program::Await &await) {
+  check(cudaStreamWaitEvent(computeStream, done.at(await.id).get()), "awaiting a collective");
+}
+
+void Collectives::transfer(const program::Collective &collective) const {
+  const std::byte *from = arena + collective.from;
+  std::byte *to = arena + collective.to;
+  size_t count = collective.count;
+  ncclComm_t group = communicators[collective.axis].get();
+  if (!group) { // Among one rank, every collective is a copy.
+    if (from != to)
+      check(cudaMemcpyAsync(to, from, count * program::byteSize(collective.type),
+                            cudaMemcpyDeviceToDevice, stream.get()),
+            "copying");
+    return;
+  }
+
+  ncclDataType_t type = toNccl(collective.type);
+  ncclRedOp_t reduction = toNccl(collective.reduction);
+  switch (collective.kind) {
+  case CollectiveKind::AllReduce:
+    return check(ncclAllReduce(from, to, count, type, reduction, group, stream.get()),
+                 "starting an all-reduce");
+  case CollectiveKind::AllGather:
+    return check(ncclAllGather(from, to, count, type, group, stream.get()),
+                 "starting an all-gather");
+  case CollectiveKind::ReduceScatter:
+    return check(ncclReduceScatter(from, to, count, type, reduction, group, stream.get()),
+                 "starting a reduce-scatter");
+  }
+}
+
+std::optional<std::string> Collectives::failure() const {
+  for (const auto &communicator : communicators) {
+    ncclResult_t status = ncclSuccess;
+    if (communicator)
+      ncclCommGetAsyncError(communicator.get(), &status);
+    if (status != ncclSuccess && status != ncclInProgress)
+      return text("NCCL lost a peer: ", explain(status));
+  }
+  return std::nullopt;
+}
+
+} // namespace acc::runtime::cuda

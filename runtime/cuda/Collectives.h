@@ -1,0 +1,41 @@
+// Collectives through NCCL, on a stream of their own.
+#pragma once
+
+#include "Device.h"
+#include "Resources.h"
+
+#include <nccl.h>
+
+#include <map>
+#include <optional>
+
+namespace acc::runtime::cuda {
+
+class Collectives {
+public:
+  /// Joins a communicator for each axis that has several ranks, and so waits for the peers.
+  Collectives(std::span<const program::MeshAxis> mesh, const Placement &placement, Store *store,
+              std::byte *arena, cudaStream_t computeStream);
+
+  void enqueue(const program::Collective &collective);
+  void enqueue(const program::Await &await);
+
+  /// What has gone wrong in the background, such as a peer's death. Any thread may ask.
+  std::optional<std::string> failure() const;
+
+private:
+  static void leave(ncclComm_t communicator);
+  void transfer(const program::Collective &collective) const;
+
+  std::byte *arena;
+  cudaStream_t computeStream;
+  /// Urgent, so that a transfer overlaps the computation that is queued behind it.
+  Stream stream = createStream(Priority::Urgent);
+  Event operandsReady = createEvent();
+  /// By collective.
+  std::map<int64_t, Event> done;
+  /// By mesh axis; null for an axis of size 1.
+  std::vector<Owned<ncclComm_t, leave>> communicators;
+};
+
+} // namespace acc::runtime::cuda

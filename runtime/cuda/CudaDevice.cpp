@@ -1,0 +1,109 @@
+// The Device contract on one GPU.
+
+#include "Device.h"
+#include "Machine.h"
+#include "StepGraph.h"
+#include "Watchdog.h"
+#include "acc/Support/Error.h"
+
+#include <array>
+
+namespace acc::runtime::cuda {
+namespace {
+
+class CudaDevice final : public Device {
+public:
+  CudaDevice(const program::Program &program, const Placement &placement, Store *store)
+      : program(program), watchdog(placement),
+        arena(allocateOnDevice(program.arenaBytes, "the arena")) {
+    for (Staging &slot : staging) {
+      slot.feed = allocatePinned(program.feed.bytes, "a batch");
+      slot.fetch = allocatePinned(program.fetch.bytes, "a step's results");
+    }
+    Watchdog::Guard guard(watchdog, "connecting to the other ranks");
+    // A local, so that a failure unwinds it while the watchdog is still looking.
+    auto joined =
+        std::make_unique<Collectives>(program.mesh, placement, store, arena.get(), stream.get());
+    step = std::make_unique<StepGraph>(program, arena.get(), *joined, stream.get());
+    collectives = std::move(joined);
+  }
+
+  ~CudaDevice() override {
+    {
+      Watchdog::Guard guard = watchPeers("finishing the steps under way");
+      (void)cudaStreamSynchronize(stream.get());
+    }
+    // NCCL waits for every graph that holds its work, so the step goes first.
+    Watchdog::Guard guard(watchdog, "disconnecting from the other ranks");
+    step.reset();
+    collectives.reset();
+  }
+
+  void write(program::Offset offset, std::span<const std::byte> bytes) override {
+    copy(arena.get() + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
+    check(cudaStreamSynchronize(stream.get()), "copying to the GPU");
+  }
+
+  void read(program::Offset offset, std::span<std::byte> bytes) override {
+    copy(bytes.data(), arena.get() + offset, bytes.size(), cudaMemcpyDeviceToHost);
+    check(cudaStreamSynchronize(stream.get()), "copying from the GPU");
+  }
+
+  std::span<std::byte> feed(int slot) override {
+    return {staging[slot].feed.get(), static_cast<size_t>(program.feed.bytes)};
+  }
+
+  void start(int slot) override {
+    // Launching blocks when the driver's queue is full of a step that cannot end.
+    Watchdog::Guard guard = watchPeers("starting a step");
+    const Staging &host = staging[slot];
+    copy(arena.get() + program.feed.offset, host.feed.get(), program.feed.bytes,
+         cudaMemcpyHostToDevice);
+    step->enqueue();
+    copy(host.fetch.get(), arena.get() + program.fetch.offset, program.fetch.bytes,
+         cudaMemcpyDeviceToHost);
+    check(cudaEventRecord(host.fetched.get(), stream.get()), "starting a step");
+  }
+
+  std::span<const std::byte> finish(int slot) override {
+    Watchdog::Guard guard = watchPeers("running a step");
+    check(cudaEventSynchronize(staging[slot].fetched.get()), "running a step");
+    // NCCL's kernels may give up on a lost peer and end early, leaving partial sums.
+    if (auto failure = collectives->failure())
+      throw RunError(*failure);
+    return {staging[slot].fetch.get(), static_cast<size_t>(program.fetch.bytes)};
+  }
+
+private:
+  /// The host's side of one step. Pinned, so that its copies are asynchronous.
+  struct Staging {
+    PinnedMemory feed, fetch;
+    Event fetched = createEvent();
+  };
+
+  void copy(std::byte *to, const std::byte *from, size_t bytes, cudaMemcpyKind direction) {
+    check(cudaMemcpyAsync(to, from, bytes, direction, stream.get()), "copying");
+  }
+
+  Watchdog::Guard watchPeers(std::string_view activity) {
+    return {watchdog, activity, [this] { return collectives->failure(); }};
+  }
+
+  const program::Program &program;
+  Watchdog watchdog;
+  Stream stream = createStream(Priority::Normal);
+  DeviceMemory arena;
+  std::array<Staging, slots> staging;
+  std::unique_ptr<Collectives> collectives;
+  std::unique_ptr<StepGraph> step;
+};
+
+} // namespace
+} // namespace acc::runtime::cuda
+
+std::unique_ptr<acc::runtime::Device> acc::runtime::openDevice(const program::Program &program,
+                                                               const Placement &placement,
+                                                               Store *store) {
+  cuda::selectGpu(placement);
+  return std::make_unique<cuda::CudaDevice>(program, placement, store);
+}
