@@ -1,0 +1,41 @@
+import functools
+import shlex
+
+import pytest
+
+from harness import zoo
+from harness.tools import Acc
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", choices=["cpu", "cuda"], default="cpu", help="where programs run")
+    parser.addoption("--launch-under", default="", help="a command that wraps acc-launch")
+
+
+@pytest.fixture(scope="session")
+def new_acc(request, tmp_path_factory):
+    """Makes tools that work in a folder, and with a cache, of their own."""
+    target = request.config.getoption("target")
+    wrapper = shlex.split(request.config.getoption("launch_under"))
+    return lambda: Acc(tmp_path_factory.mktemp("acc"), target, wrapper)
+
+
+@pytest.fixture
+def acc(new_acc):
+    return new_acc()
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """The zoo's models by name, each exported once."""
+    return functools.cache(lambda name: zoo.export_model(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def mlp(exported):
+    return exported("mlp")
+
+
+@pytest.fixture(scope="session")
+def mlp_program(new_acc, mlp):
+    return new_acc().compile(mlp.path, strategy="fsdp", devices=2, batch_size=8, optimizer="sgd")

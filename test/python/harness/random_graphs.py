@@ -1,0 +1,118 @@
+"""Seeded random models, of awkward sizes, whose loss is smooth in every weight."""
+
+import dataclasses
+import math
+import random
+
+import numpy as np
+
+from harness.graphs import Graph
+
+SIZES = (1, 2, 3, 4, 5, 7, 8, 12, 17, 33)
+
+
+@dataclasses.dataclass(frozen=True)
+class Value:
+    """A tensor of [batch, height, width]."""
+
+    name: str
+    height: int
+    width: int
+
+
+class RandomModel:
+    def __init__(self, seed, may_mix_samples):
+        self.random = random.Random(seed)
+        self.numbers = np.random.default_rng(seed)
+        self.graph = Graph()
+        self.height, self.width, self.vocabulary = self.random.choices(SIZES[1:], k=3)
+
+        x = Value(self.graph.input("x", self.height, self.width), self.height, self.width)
+        ids = self.graph.input("ids", self.height, dtype=np.int64)
+        self.values = [x, self.same(x, "Gather", self.weight(self.vocabulary, self.width), ids)]
+        layers = [
+            *(self.linear, self.scale, self.activate, self.combine, self.normalize, self.attend),
+            *(self.transpose, self.regroup, self.narrow, self.pool, self.flat_linear),
+            *[self.center] * may_mix_samples,
+        ]
+        for layer in self.random.choices(layers, k=10):
+            self.values.append(layer(self.random.choice(self.values[-3:])))
+
+        terms = [self.graph.op("Sin", self.scale(value).name) for value in self.values]
+        self.loss = self.graph.constant(len(terms), np.float32)  # Keeps the loss away from zero.
+        for term in terms:
+            self.loss = self.graph.op("Add", self.loss, self.graph.mean(term))
+
+    def data(self, rows):
+        return {
+            "x": self.numbers.standard_normal((rows, self.height, self.width), dtype=np.float32),
+            "ids": self.numbers.integers(self.vocabulary, size=(rows, self.height)),
+        }
+
+    def weight(self, *shape, scale=1.0):
+        values = scale * self.numbers.standard_normal(shape)
+        return self.graph.weight(f"w{len(self.graph.weights)}", values)
+
+    def same(self, like, kind, *operands, **attributes):
+        return Value(self.graph.op(kind, *operands, **attributes), like.height, like.width)
+
+    def reshape(self, name, *shape):
+        return self.graph.op("Reshape", name, self.graph.constant([-1, *shape]))
+
+    def project(self, name, inputs, outputs):
+        return self.graph.op("MatMul", name, self.weight(inputs, outputs, scale=inputs**-0.5))
+
+    def linear(self, x):
+        width = self.random.choice(SIZES)
+        return Value(self.project(x.name, x.width, width), x.height, width)
+
+    def flat_linear(self, x):
+        """Merges the batch with another dimension, and splits it off again."""
+        width = self.random.choice(SIZES)
+        product = self.project(self.reshape(x.name, x.width), x.width, width)
+        return Value(self.reshape(product, x.height, width), x.height, width)
+
+    def scale(self, x):
+        shape = self.random.choice([(x.width,), (x.height, 1), (x.height, x.width), (1,)])
+        return self.same(x, self.random.choice(["Add", "Mul"]), x.name, self.weight(*shape))
+
+    def activate(self, x):
+        return self.same(x, self.random.choice(["Tanh", "Sigmoid", "Erf", "Softmax"]), x.name)
+
+    def combine(self, x):
+        other = self.random.choice([value for value in self.values if value.height == x.height])
+        if other.width == x.width:
+            return self.same(x, self.random.choice(["Add", "Mul"]), x.name, other.name)
+        joined = self.graph.op("Concat", x.name, other.name, axis=2)
+        return Value(joined, x.height, x.width + other.width)
+
+    def normalize(self, x):
+        weights = self.weight(x.width), self.weight(x.width)
+        # A small epsilon would amplify rounding where a row is nearly constant.
+        return self.same(x, "LayerNormalization", x.name, *weights, epsilon=0.1)
+
+    def attend(self, x):
+        queries = self.same(x, "Tanh", self.project(x.name, x.width, x.width))
+        scores = self.graph.op("MatMul", queries.name, self.transpose(x).name)
+        return self.same(x, "MatMul", self.graph.op("Softmax", scores), x.name)
+
+    def transpose(self, x):
+        return Value(self.graph.op("Transpose", x.name, perm=[0, 2, 1]), x.width, x.height)
+
+    def regroup(self, x):
+        size = x.height * x.width
+        height = self.random.choice([n for n in range(1, math.isqrt(size) + 1) if size % n == 0])
+        return Value(self.reshape(x.name, height, size // height), height, size // height)
+
+    def narrow(self, x):
+        start, stride = self.random.randrange(x.width), self.random.choice([1, 2])
+        bounds = (self.graph.constant([value]) for value in (start, x.width, 2, stride))
+        width = len(range(start, x.width, stride))
+        return Value(self.graph.op("Slice", x.name, *bounds), x.height, width)
+
+    def pool(self, x):
+        return Value(self.graph.op("ReduceMean", x.name, self.graph.constant([1])), 1, x.width)
+
+    def center(self, x):
+        mean = self.graph.op("ReduceMean", x.name, self.graph.constant([0]))
+        return self.same(x, "Add", x.name, self.graph.op("Cos", mean))

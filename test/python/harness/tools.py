@@ -1,0 +1,120 @@
+"""Runs acc's tools as a user would. They come from $ACC_BIN, or build/bin."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+ROOT = Path(__file__).resolve().parents[3]
+BIN = Path(os.environ.get("ACC_BIN", ROOT / "build" / "bin")).resolve()
+STRATEGIES = ("single", "ddp", "zero1", "zero2", "fsdp")
+RUN_ERROR, INPUT_ERROR = 1, 2
+HANG_SECONDS = 300
+
+
+class ToolError(Exception):
+    def __init__(self, command, status, message):
+        super().__init__(f"$ {shlex.join(command)}\n{message}exited with {status}")
+        self.status, self.message = status, message
+
+
+@contextlib.contextmanager
+def fails(status, *causes):
+    """The tool that runs inside must exit with `status`, and name each of the causes."""
+    with pytest.raises(ToolError) as caught:
+        yield caught
+    assert caught.value.status == status, str(caught.value)
+    for cause in causes:
+        assert str(cause).lower() in caught.value.message.lower()
+
+
+def words(flags):
+    """{"batch_size": 8, "strict": True} is --batch-size 8 --strict."""
+    result = []
+    for name, value in flags.items():
+        result.append("--" + name.replace("_", "-"))
+        if value is not True:
+            result.append(value)
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    out: Path
+
+    @property
+    def steps(self):
+        return [json.loads(line) for line in (self.out / "metrics.jsonl").read_text().splitlines()]
+
+    def column(self, name):
+        return [step[name] for step in self.steps]
+
+    @property
+    def weights(self):
+        return load_file(self.out / "model.safetensors")
+
+
+class Acc:
+    def __init__(self, folder, target, wrapper):
+        self.folder, self.target, self.wrapper = folder, target, wrapper
+        self.environment = os.environ | {"ACC_CACHE_DIR": str(folder / "cache")}
+        self.environment.pop("ACC_COMPILE", None)
+        self.numbers = itertools.count()
+
+    def new_path(self, stem, suffix=""):
+        return self.folder / f"{stem}-{next(self.numbers)}{suffix}"
+
+    def start(self, *command, **options):
+        command = [str(word) for word in command]
+        return subprocess.Popen(
+            command, cwd=self.folder, env=self.environment, text=True, **options
+        )
+
+    def run(self, *command):
+        """Returns the standard output."""
+        with self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            try:
+                output, errors = process.communicate(timeout=HANG_SECONDS)
+            finally:
+                process.kill()
+        if process.returncode:
+            raise ToolError(process.args, process.returncode, errors)
+        return output
+
+    def run_compiler(self, *arguments, **flags):
+        return self.run(BIN / "acc-compile", *arguments, *words({"target": self.target} | flags))
+
+    def compile(self, model, **flags):
+        program = self.new_path("train")
+        self.run_compiler(model, "-o", program, **flags)
+        return program
+
+    def plan(self, model, **flags):
+        path = self.new_path("plan", ".json")
+        self.run_compiler(model, plan_only=True, explain_json=path, **flags)
+        return json.loads(path.read_text())
+
+    def save(self, data):
+        path = self.new_path("data", ".npz")
+        np.savez(path, **{name: np.asarray(column) for name, column in data.items()})
+        return path
+
+    def launch_command(self, program, data, out, launcher=(), **flags):
+        """`data` is a dictionary of arrays, or what --data takes."""
+        data = self.save(data) if isinstance(data, dict) else data
+        sharing = ["--share-gpu"] if self.target == "cuda" else []
+        own = words({"data": data, "out": out} | flags)
+        return [*self.wrapper, BIN / "acc-launch", *sharing, *launcher, program, *own]
+
+    def launch(self, program, data, **flags):
+        out = flags.pop("out", None) or self.new_path("out")
+        self.run(*self.launch_command(program, data, out, **flags))
+        return Run(out)

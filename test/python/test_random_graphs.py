@@ -1,0 +1,37 @@
+"""On any graph and any mesh, a distributed run is the one-device run."""
+
+import random
+
+import pytest
+import torch
+from onnx.reference import ReferenceEvaluator
+
+from harness.parity import TOLERANCES, assert_same_run, launch_epoch
+from harness.random_graphs import RandomModel
+from harness.tools import STRATEGIES
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_graph_on_a_random_mesh(acc, seed):
+    choose = random.Random(seed).choice
+    batch_size = choose(range(3, 10))
+    mesh = {
+        "strategy": choose(STRATEGIES[1:]),
+        "devices": choose(range(2, 6)),
+        "grad_accum": choose([1, 1, 2, 3]),
+    }
+    model = RandomModel(seed, may_mix_samples=mesh["grad_accum"] == 1)
+    data = model.data(rows=2 * batch_size + choose(range(batch_size)))
+    path = model.graph.save(model.loss, acc.folder)
+
+    def train(**flags):
+        program = acc.compile(path, batch_size=batch_size, optimizer="sgd", **flags)
+        return launch_epoch(acc, program, data)
+
+    alone = train(devices=1)
+    first_batch = {name: column[:batch_size] for name, column in data.items()}
+    (wanted,) = ReferenceEvaluator(str(path)).run(None, first_batch)
+    assert alone.column("loss")[0] == pytest.approx(wanted.item(), rel=TOLERANCES["no"].loss)
+
+    before = {name: torch.from_numpy(values) for name, values in model.graph.weights.items()}
+    assert_same_run(train(**mesh), alone, before)
