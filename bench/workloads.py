@@ -1,0 +1,77 @@
+"""The benchmarks' models, unedited, each with a batch of random data."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers as hf
+
+from toolchain import Batch
+
+Subject = tuple[Any, Batch]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """On a GPU it runs in bf16 with fp32 weights, and on the CPU in fp32."""
+
+    make: Callable[[], Subject]
+    device: str
+    has_dropout: bool = False
+
+    def build(self) -> Subject:
+        torch.manual_seed(0)
+        model, batch = self.make()
+        return model.train(), batch
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.on_gpu)
+
+
+def causal_lm(config: Any, rows: int, length: int) -> Subject:
+    config.use_cache = False
+    ids = torch.randint(config.vocab_size, (rows, length))
+    return hf.AutoModelForCausalLM.from_config(config), {"input_ids": ids, "labels": ids.clone()}
+
+
+def gpt2(rows: int, length: int, layers: int) -> Subject:
+    config = hf.GPT2Config(n_layer=layers, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
+    return causal_lm(config, rows, length)
+
+
+def llama_1b(rows: int, length: int) -> Subject:
+    config = hf.LlamaConfig(
+        vocab_size=128256,
+        hidden_size=2048,
+        intermediate_size=8192,
+        num_hidden_layers=16,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        tie_word_embeddings=True,
+    )
+    return causal_lm(config, rows, length)
+
+
+def bert(rows: int, length: int) -> Subject:
+    config = hf.BertConfig()
+    model = hf.BertForSequenceClassification(config)
+    kept = torch.randint(length // 2, length + 1, (rows, 1))
+    return model, {
+        "input_ids": torch.randint(config.vocab_size, (rows, length)),
+        "attention_mask": (torch.arange(length) < kept).long(),
+        "labels": torch.randint(2, (rows,)),
+    }
+
+
+WORKLOADS = {
+    "gpt2": Workload(lambda: gpt2(16, 1024, layers=12), "cuda"),
+    "llama-1b": Workload(lambda: llama_1b(4, 2048), "cuda"),
+    "bert": Workload(lambda: bert(32, 128), "cuda", has_dropout=True),
+    "cpu-distilgpt2": Workload(lambda: gpt2(4, 128, layers=6), "cpu"),
+    "cpu-bert": Workload(lambda: bert(4, 128), "cpu", has_dropout=True),
+}
