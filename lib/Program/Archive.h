@@ -65,7 +65,7 @@ private:
   template <typename... Kinds>
   void put(const std::variant<Kinds...> &value) {
     put(static_cast<uint8_t>(value.index()));
-    std::visit([this](const auto &held) { put(held); }, value);
+    std::visit([this](const auto &held) { this->put(held); }, value);
   }
 
   std::string encoded;

@@ -1,0 +1,48 @@
+#include "Metrics.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <fcntl.h>
+#include <sys/file.h>
+
+namespace acc::runtime {
+
+/// The fewest digits that read back as the same double, never looking like an integer.
+static std::string jsonNumber(double value) {
+  std::array<char, 32> buffer{};
+  std::string digits(buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr);
+  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+}
+
+MetricsLog::MetricsLog(const std::filesystem::path &folder) : path(folder / "metrics.jsonl") {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error)
+    throw InputError(
+        text("--out: cannot make the folder ", folder.string(), ": ", error.message()));
+  file = Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  // On a file system without locks the run goes on unguarded.
+  if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw InputError(text("another run is writing to ", folder.string(), "; choose another --out"));
+  if (!file || ::ftruncate(file.get(), 0) != 0)
+    throw InputError(text("cannot write ", path.string(), ": ", systemError()));
+}
+
+void MetricsLog::add(const StepResult &result, double learningRate) {
+  std::string line = text(R"({"step": )", result.step, R"(, "loss": )", jsonNumber(result.loss),
+                          R"(, "grad_norm": )", jsonNumber(result.gradNorm), R"(, "lr": )",
+                          jsonNumber(learningRate), R"(, "step_ms": )",
+                          jsonNumber(std::round(result.time.count() * 1e6) / 1e3), "}\n");
+  for (std::string_view rest = line; !rest.empty();) {
+    ssize_t count = ::write(file.get(), rest.data(), rest.size());
+    if (count < 0)
+      throw RunError(text("cannot write ", path.string(), ": ", systemError()));
+    rest.remove_prefix(count);
+  }
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,169 @@
+#include "Options.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Flags.h"
+#include "acc/Support/Text.h"
+
+#include <cctype>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+namespace acc::runtime {
+
+using Word = const std::string &;
+
+static double parseAmount(Word word) {
+  double amount = parseNumber(word, 0, std::numeric_limits<double>::max());
+  if (amount > std::numeric_limits<float>::max())
+    throw InputError(text(word, " is too large for a float32"));
+  return amount;
+}
+
+static std::array<double, 2> parseBetas(Word word) {
+  size_t comma = word.find(',');
+  if (comma == std::string::npos)
+    throw InputError(text("expected two numbers, such as 0.9,0.999, not '", word, "'"));
+  std::array betas{parseNumber(word.substr(0, comma), 0, 1),
+                   parseNumber(word.substr(comma + 1), 0, 1)};
+  for (double beta : betas)
+    if (static_cast<float>(beta) == 1)
+      throw InputError("each beta must be below 1");
+  return betas;
+}
+
+/// Turns `--betas A B` into `--betas A,B`.
+static std::vector<std::string> joinBetas(std::span<const std::string> words) {
+  std::vector<std::string> joined;
+  for (Word word : words) {
+    bool number = std::isdigit(static_cast<unsigned char>(word[0])) || word[0] == '.';
+    if (number && joined.size() >= 2 && joined.end()[-2] == "--betas" &&
+        joined.back().find(',') == std::string::npos)
+      joined.back() += ',' + word;
+    else
+      joined.push_back(word);
+  }
+  return joined;
+}
+
+static void addDataFlags(FlagParser &parser, Options &options) {
+  parser.group("Data");
+  parser.add({{"--data"},
+              "SOURCE",
+              "an .npz or .safetensors file, or a folder of .npy files, with an array per input; "
+              "a .bin of uint16 tokens; or 'synthetic'",
+              [&](Word word) { options.data = word; }});
+  parser.add({{"--epochs"},
+              "N",
+              "stop after N passes over the data (default: 1, unless --steps is given)",
+              [&](Word word) { options.epochs = parseInteger(word, 1); }});
+  parser.add({{"--steps"}, "N", "stop after N optimizer steps", [&](Word word) {
+                options.steps = parseInteger(word, 1);
+              }});
+  parser.add(
+      {{"--no-shuffle"}, "", "take the rows in order", [&](Word) { options.shuffle = false; }});
+  parser.add({{"--drop-last"}, "", "skip the last batch of an epoch if it is short", [&](Word) {
+                options.dropLast = true;
+              }});
+  parser.add({{"--seed"},
+              "N",
+              text("for shuffling, dropout and synthetic data (default: ", options.seed, ')'),
+              [&](Word word) { options.seed = parseInteger(word, 0); }});
+}
+
+static void addOptimizerFlags(FlagParser &parser, Options &options, const std::string &optimizer) {
+  auto addIf = [&](bool applies, Flag flag) {
+    if (!applies) {
+      flag.help = text("not for ", optimizer);
+      flag.set = [&optimizer](Word) {
+        throw InputError(
+            text("this program's optimizer is ", optimizer,
+                 ", which has no such setting; acc-compile --optimizer chooses another"));
+      };
+    }
+    parser.add(std::move(flag));
+  };
+  auto amount = [](std::string name, std::string_view help, double &value) -> Flag {
+    return {{std::move(name)}, "X", text(help, " (default: ", value, ')'), [&value](Word word) {
+              value = parseAmount(word);
+            }};
+  };
+
+  parser.group(text("Optimizer (", optimizer, ", as in torch.optim)"));
+  parser.add(amount("--lr", "the learning rate", options.learningRate));
+  parser.add(amount("--weight-decay", "for every trained parameter", options.weightDecay));
+  addIf(optimizer == "sgd", amount("--momentum", "the momentum factor", options.momentum));
+  addIf(optimizer != "sgd", {{"--betas"},
+                             "A,B",
+                             text("the decay of the two moments (default: ", options.betas[0], ',',
+                                  options.betas[1], ')'),
+                             [&](Word word) { options.betas = parseBetas(word); }});
+  addIf(optimizer != "sgd", amount("--eps", "added to the update's denominator", options.eps));
+  parser.add(
+      {{"--schedule"},
+       "NAME",
+       text("constant; or linear or cosine, which decay to zero (default: ", options.schedule, ')'),
+       [&](Word word) { options.schedule = parseChoice(word, {"constant", "linear", "cosine"}); }});
+  parser.add(
+      {{"--warmup-steps"}, "N", "raise the rate from zero over the first N steps", [&](Word word) {
+         options.warmupSteps = parseInteger(word, 0);
+       }});
+  parser.add(
+      {{"--clip-grad-norm"}, "X", "scale the gradient down to a norm of at most X", [&](Word word) {
+         options.clipGradNorm = parseAmount(word);
+         if (options.clipGradNorm == 0)
+           throw InputError("0 would erase the gradient; leave the flag out for no clipping");
+       }});
+}
+
+static void addFileFlags(FlagParser &parser, Options &options) {
+  auto parsePath = [](Word word) {
+    if (word.empty())
+      throw InputError("expected a path, not ''");
+    return word;
+  };
+  parser.group("Files");
+  parser.add({{"--out"},
+              "DIR",
+              text("for metrics.jsonl and model.safetensors (default: ", options.out.string(), ')'),
+              [&, parsePath](Word word) { options.out = parsePath(word); }});
+  parser.add({{"--no-save"}, "", "write the log alone", [&](Word) { options.save = false; }});
+  parser.add({{"--weights"},
+              "FILE",
+              "start from these weights instead of those compiled in",
+              [&, parsePath](Word word) { options.weights = parsePath(word); }});
+}
+
+Options parseOptions(std::span<const std::string> words, const std::string &name,
+                     const std::string &optimizer) {
+  Options options;
+  options.out = name + "-out";
+  if (optimizer == "adamw")
+    options.weightDecay = 1e-2;
+
+  FlagParser parser(text("[acc-launch] ", name, " --data SOURCE [flags]"),
+                    "Trains the model that acc-compile built into this executable.");
+  addDataFlags(parser, options);
+  addOptimizerFlags(parser, options, optimizer);
+  addFileFlags(parser, options);
+  if (std::vector<std::string> others = parser.parse(joinBetas(words)); !others.empty())
+    throw InputError(text("unexpected argument '", others.front(), "'; see --help"));
+  if (options.data.empty())
+    throw InputError("--data is required: give a file, a folder or 'synthetic'; see --help");
+  return options;
+}
+
+double learningRate(const Options &options, int64_t step, int64_t steps) {
+  auto done = static_cast<double>(step - 1);
+  auto warmup = static_cast<double>(options.warmupSteps);
+  if (done < warmup)
+    return options.learningRate * done / warmup;
+  double progress = (done - warmup) / (static_cast<double>(steps) - warmup);
+  if (options.schedule == "linear")
+    return options.learningRate * (1 - progress);
+  if (options.schedule == "cosine")
+    return options.learningRate * (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return options.learningRate;
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,41 @@
+// The executable's flags.
+#pragma once
+
+#include "acc/Program/Program.h"
+
+#include <array>
+#include <filesystem>
+#include <span>
+
+namespace acc::runtime {
+
+struct Options {
+  std::string data;
+  std::optional<int64_t> epochs;
+  std::optional<int64_t> steps;
+  bool shuffle = true;
+  bool dropLast = false;
+  int64_t seed = 0;
+
+  double learningRate = 1e-3;
+  double weightDecay = 0;
+  double momentum = 0;
+  std::array<double, 2> betas{0.9, 0.999};
+  double eps = 1e-8;
+  std::string schedule = "constant";
+  int64_t warmupSteps = 0;
+  std::optional<double> clipGradNorm;
+
+  std::filesystem::path out;
+  bool save = true;
+  std::optional<std::filesystem::path> weights;
+};
+
+/// `name` is the executable's, and `optimizer` the program's. Throws InputError.
+Options parseOptions(std::span<const std::string> words, const std::string &name,
+                     const std::string &optimizer);
+
+/// The rate at `step`, counted from 1, of a run of `steps`, as Transformers' schedules give it.
+double learningRate(const Options &options, int64_t step, int64_t steps);
+
+} // namespace acc::runtime

@@ -1,0 +1,61 @@
+#include "Progress.h"
+
+#include "acc/Support/Text.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+namespace acc::runtime {
+
+using namespace std::chrono_literals;
+
+/// "1:02:03".
+static std::string formatTime(double time) {
+  auto seconds = static_cast<int64_t>(std::min(time, 1e9));
+  return text(seconds / 3600, std::setfill('0'), ':', std::setw(2), seconds / 60 % 60, ':',
+              std::setw(2), seconds % 60);
+}
+
+/// `status` behind a bar. It must not wrap, or the next one could not overwrite it.
+static std::string withBar(const std::string &status, double fraction) {
+  winsize size{};
+  int64_t columns =
+      ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+  int64_t width = std::min<int64_t>(30, columns - std::ssize(status) - 4);
+  if (width < 5)
+    return status.substr(0, columns - 1);
+  auto done = static_cast<int64_t>(fraction * static_cast<double>(width));
+  return text('[', std::string(done, '#'), std::string(width - done, '.'), "] ", status);
+}
+
+Progress::Progress(int64_t steps) : steps(steps), terminal(::isatty(STDERR_FILENO) != 0) {}
+
+Progress::~Progress() {
+  if (barShown)
+    std::cerr << '\n';
+}
+
+void Progress::add(const StepResult &result) {
+  unshownTime += result.time;
+  ++unshownSteps;
+  bool due =
+      terminal ? unshownTime >= 100ms : unshownTime >= 5s || result.step % (steps / 20 + 1) == 0;
+  if (!due && result.step != 1 && result.step != steps)
+    return;
+
+  double stepSeconds = unshownTime.count() / static_cast<double>(unshownSteps);
+  std::string status =
+      text("step ", result.step, '/', steps, std::fixed, std::setprecision(4), "  loss ",
+           result.loss, std::setprecision(1), "  ", stepSeconds * 1e3, " ms/step  ",
+           formatTime(stepSeconds * static_cast<double>(steps - result.step)), " left");
+  double fraction = static_cast<double>(result.step) / static_cast<double>(steps);
+  std::cerr << (terminal ? text('\r', withBar(status, fraction), "\033[K") : status + '\n');
+  barShown = terminal;
+  unshownTime = {};
+  unshownSteps = 0;
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,57 @@
+#include "Shard.h"
+
+#include "Mesh.h"
+
+#include <algorithm>
+
+namespace acc::runtime {
+
+Shard::Shard(const program::Shape &shape, std::span<const program::Split> splits,
+             std::span<const program::MeshAxis> mesh, int64_t rank)
+    : whole(shape), local(shape), start(shape.size()), extent(shape) {
+  for (const program::Split &split : splits) {
+    int64_t skipped = axisPosition(mesh, split.axis, rank) * split.tile;
+    start[split.dim] += skipped;
+    extent[split.dim] = std::clamp<int64_t>(extent[split.dim] - skipped, 0, split.tile);
+    local[split.dim] = split.tile;
+  }
+  for (int64_t axis = 0; axis < std::ssize(mesh); ++axis)
+    if (std::ranges::find(splits, axis, &program::Split::axis) == splits.end())
+      owner = owner && axisPosition(mesh, axis, rank) == 0;
+}
+
+void Shard::forEachRun(int64_t begin, int64_t end,
+                       const std::function<void(const Run &)> &visit) const {
+  if (begin >= end)
+    return;
+  // The storage is a series of lines, each spanning the last divided dimension and all after it.
+  int64_t divided = std::ssize(whole) - 1;
+  int64_t inner = 1;
+  for (; divided >= 0 && local[divided] == whole[divided] && extent[divided] == whole[divided];
+       --divided)
+    inner *= whole[divided];
+  if (divided < 0) {
+    visit({begin, begin, end - begin});
+    return;
+  }
+
+  int64_t lineLength = local[divided] * inner;
+  for (int64_t line = begin / lineLength; line * lineLength < end; ++line) {
+    bool padding = false;
+    int64_t origin = start[divided] * inner;
+    int64_t stride = whole[divided] * inner;
+    for (int64_t dim = divided - 1, rest = line; dim >= 0; rest /= local[dim--]) {
+      int64_t index = rest % local[dim];
+      padding = padding || index >= extent[dim];
+      origin += (start[dim] + index) * stride;
+      stride *= whole[dim];
+    }
+    int64_t lineStart = line * lineLength;
+    int64_t first = std::max(begin, lineStart);
+    int64_t last = std::min(end, lineStart + extent[divided] * inner);
+    if (!padding && first < last)
+      visit({origin + first - lineStart, first, last - first});
+  }
+}
+
+} // namespace acc::runtime

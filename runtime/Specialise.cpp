@@ -1,0 +1,66 @@
+#include "Specialise.h"
+
+#include "acc/Support/Environment.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Hash.h"
+#include "acc/Support/Text.h"
+#include "job/Process.h"
+
+#include <iostream>
+
+namespace fs = std::filesystem;
+
+namespace acc::runtime {
+
+static std::optional<fs::path> findCompiler(const program::Bundle &bundle) {
+  if (auto chosen = environment("ACC_COMPILE"))
+    return findExecutable(*chosen);
+  if (auto original = bundle.find(program::section::compiler))
+    if (auto found = findExecutable(*original))
+      return found;
+  return findExecutable("acc-compile");
+}
+
+/// Nothing if the file is missing or damaged: either way it has to be made.
+static std::optional<program::Program> readCached(const fs::path &path) {
+  try {
+    return program::deserialize(MappedFile(path).bytes());
+  } catch (const InputError &) {
+    return std::nullopt;
+  }
+}
+
+program::Program specialise(const program::Bundle &bundle, const fs::path &executable,
+                            int64_t devices, const Dims &dims) {
+  std::vector<std::string> request{"--devices", text(devices)};
+  for (const auto &[name, size] : dims)
+    request.insert(request.end(), {"--dim", text(name, '=', size)});
+  std::string wanted = shellCommand(request);
+  uint64_t key = hashBytes(text(bundle.get(program::section::fingerprint), ' ', wanted));
+  fs::path cached = fs::absolute(cacheFolder() / "programs" / text(std::hex, key, ".program"));
+  if (auto program = readCached(cached))
+    return std::move(*program);
+
+  std::optional<fs::path> compiler = findCompiler(bundle);
+  std::vector<std::string> command{compiler.value_or("acc-compile"), executable, "--specialise"};
+  command.insert(command.end(), request.begin(), request.end());
+  command.insert(command.end(), {"-o", cached});
+  auto failure = [&](const std::string &reason) {
+    return InputError(text("this run needs the program specialised for ", wanted, ", but ", reason,
+                           ". This command does it:\n  ", shellCommand(command)));
+  };
+  if (auto chosen = environment("ACC_COMPILE"); chosen && !compiler)
+    throw failure(text("ACC_COMPILE names ", *chosen, ", which is not an executable"));
+  if (!compiler)
+    throw failure("acc-compile is not on the PATH");
+
+  std::cerr << text("Specialising for ", wanted, '\n');
+  if (int status = waitForProcess(startProcess(command)); status != 0)
+    throw failure(text("acc-compile ", describeEnd(status)));
+  if (auto program = readCached(cached))
+    return std::move(*program);
+  throw failure(text(compiler->string(), " wrote no program that this executable can read, so it ",
+                     "may be of another release"));
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,80 @@
+#include "Weights.h"
+
+#include "Shard.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <utility>
+
+namespace acc::runtime {
+
+using program::State;
+
+static Array checked(Array array, const State &state) {
+  if (array.shape != state.shape || !converts(array.element, state.type))
+    throw InputError(text(array.label, " is ", traits(array.element).name, ' ',
+                          formatShape(array.shape), ", but the model's is ",
+                          program::name(state.type), ' ', formatShape(state.shape)));
+  return array;
+}
+
+InitialWeights::InitialWeights(const program::Program &program,
+                               std::shared_ptr<const program::Bundle> bundle,
+                               const std::optional<std::filesystem::path> &file)
+    : program(program) {
+  Bytes executable(std::shared_ptr<const MappedFile>(bundle, &bundle->mapping()));
+  ArrayFile given = file ? openArrays(*file) : ArrayFile();
+  bool fileServes = false;
+  std::vector<std::string> nowhere;
+  for (const State &state : program.state) {
+    if (state.init != program::Init::Weights)
+      continue;
+    if (auto found = given.find(state.name); found != given.end()) {
+      sources.emplace_back(&state, checked(found->second(), state));
+      fileServes = true;
+    } else if (auto bytes = bundle->find(text(program::section::weightPrefix, state.name))) {
+      sources.emplace_back(&state,
+                           Array(text("the executable's weight '", state.name, '\''),
+                                 elementOf(state.type), state.shape, executable.part(*bytes)));
+      if (file && state.saved)
+        missing.push_back(state.name);
+    } else {
+      nowhere.push_back(state.name);
+    }
+  }
+
+  if (!nowhere.empty() && file)
+    throw InputError(
+        text("neither ", file->string(), " nor the executable holds ", listSome(nowhere)));
+  if (!nowhere.empty())
+    throw InputError(text("the executable holds no initial value for ", listSome(nowhere),
+                          "; pass a file that does with --weights"));
+  if (file && !fileServes)
+    throw InputError(text(file->string(), " holds none of the model's tensors: it has ",
+                          listSome(namesIn(given)), ", and the model has ", listSome(missing)));
+}
+
+static void loadShard(const State &state, const Array &source, const Shard &shard, Device &device) {
+  int64_t size = program::byteSize(state.type);
+  int64_t count = program::elementCount(shard.local);
+  std::vector<std::byte> piece;
+  for (int64_t begin = 0; begin < count; begin += weightPieceBytes / size) {
+    int64_t end = std::min(count, begin + weightPieceBytes / size);
+    piece.assign((end - begin) * size, std::byte{0});
+    shard.forEachRun(begin, end, [&](const Shard::Run &run) {
+      if (auto value = convert(source.element, source.elements(run.whole, run.count), state.type,
+                               &piece[(run.local - begin) * size]))
+        throw InputError(text(source.label, " holds ", *value, ", which does not fit ",
+                              program::name(state.type)));
+    });
+    source.bytes.release(source.bytes.view());
+    device.write(state.offset + begin * size, piece);
+  }
+}
+
+void InitialWeights::load(Device &device, int64_t rank) && {
+  for (const auto &[state, source] : std::exchange(sources, {}))
+    loadShard(*state, source, Shard(state->shape, state->splits, program.mesh, rank), device);
+}
+
+} // namespace acc::runtime

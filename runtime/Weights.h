@@ -1,0 +1,32 @@
+// Putting the initial weights in place.
+#pragma once
+
+#include "Device.h"
+#include "acc/Program/Bundle.h"
+#include "data/Array.h"
+
+namespace acc::runtime {
+
+/// Weights move between files and the arena in pieces of this size, to keep resident memory low.
+inline constexpr int64_t weightPieceBytes = 4 << 20;
+
+class InitialWeights {
+public:
+  /// Finds each weight in `file`, or failing that in the bundle, and checks its shape and type.
+  /// Throws InputError.
+  InitialWeights(const program::Program &program, std::shared_ptr<const program::Bundle> bundle,
+                 const std::optional<std::filesystem::path> &file);
+
+  /// The model's tensors that `file` was given for and lacks.
+  const std::vector<std::string> &notInFile() const { return missing; }
+
+  /// Copies the rank's shards into its arena, and lets go of the files.
+  void load(Device &device, int64_t rank) &&;
+
+private:
+  const program::Program &program;
+  std::vector<std::pair<const program::State *, Array>> sources;
+  std::vector<std::string> missing;
+};
+
+} // namespace acc::runtime

@@ -1,0 +1,154 @@
+// A block holds whole rows of scores, so its softmax is exact and nothing has to be rescaled later.
+// The backward pass computes it again rather than keep a log-sum-exp: beside a bias of -FLT_MAX,
+// that would round away the logarithm.
+#include "cpu/Attention.h"
+
+#include "acc/Support/Error.h"
+#include "cpu/Matmul.h"
+#include "cpu/Softmax.h"
+#include "cpu/Threads.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace acc::runtime::cpu {
+namespace {
+
+using program::Attention;
+using program::Strided;
+
+constexpr int64_t blockQueries = 64;
+
+int64_t blockCount(const Attention &op) { return (op.queries + blockQueries - 1) / blockQueries; }
+
+/// Some consecutive queries of one head, against the keys that they can see.
+class Block {
+public:
+  Block(const Attention &op, std::byte *arena, int64_t sample, int64_t head, int64_t index)
+      : op(op), arena(arena), sample(sample), head(head), keyHead(head / (op.heads / op.keyHeads)),
+        first(index * blockQueries), queries(std::min(blockQueries, op.queries - first)),
+        keys(op.causal ? first + queries : op.keys), leading(paddedLength(keys)) {}
+
+  void forward() const {
+    float *weights = scratch(1);
+    computeProbabilities(weights);
+    drop(weights);
+    multiply({queries,
+              op.width,
+              keys,
+              {weights, leading},
+              keyRows(op.v),
+              at(op.output, first, head),
+              op.output.strides[1]});
+  }
+
+  /// Writes the gradient of its queries, and adds to those of the keys and values.
+  void backward(const Attention::Gradient &gradient) const {
+    float *weights = scratch(2);
+    float *slopes = weights + queries * leading;
+    Operand outputGradient = queryRows(gradient.output);
+    computeProbabilities(weights);
+    multiply({queries, keys, op.width, outputGradient, keyRows(op.v).transpose(), slopes, leading});
+    drop(slopes);
+    for (int64_t row = 0; row < queries; ++row)
+      softmaxGradientRow(slopes + row * leading, weights + row * leading, keys);
+    drop(weights);
+
+    Operand scoreGradient{slopes, leading};
+    float *q =
+        floatsAt(arena, gradient.q) + ((sample * op.queries + first) * op.heads + head) * op.width;
+    multiply(
+        {queries, op.width, keys, scoreGradient, keyRows(op.k), q, op.heads * op.width, op.scale});
+    addToKeys(gradient.k, scoreGradient, queryRows(op.q), op.scale);
+    addToKeys(gradient.v, {weights, leading}, outputGradient, 1);
+  }
+
+private:
+  /// An odd count of cache lines, so that a column does not fall into one set of the cache.
+  static int64_t paddedLength(int64_t length) { return ((length + 15) / 16 | 1) * 16; }
+
+  float *scratch(int64_t matrices) const {
+    thread_local std::vector<float> memory;
+    memory.resize(std::max<size_t>(memory.size(), matrices * queries * leading));
+    return memory.data();
+  }
+
+  float *at(const Strided &tensor, int64_t second, int64_t third) const {
+    return floatsAt(arena, tensor.offset) + sample * tensor.strides[0] +
+           second * tensor.strides[1] + third * tensor.strides[2];
+  }
+  Operand queryRows(const Strided &tensor) const {
+    return {at(tensor, first, head), tensor.strides[1]};
+  }
+  Operand keyRows(const Strided &tensor) const {
+    return {at(tensor, 0, keyHead), tensor.strides[1]};
+  }
+
+  void computeProbabilities(float *scores) const {
+    multiply({queries, keys, op.width, queryRows(op.q), keyRows(op.k).transpose(), scores, leading,
+              op.scale});
+    for (int64_t query = first; query < first + queries; ++query, scores += leading) {
+      // Hiding keys keeps the row a whole count of vectors, which is quicker than shortening it.
+      if (op.causal)
+        std::fill(scores + query + 1, scores + keys, -std::numeric_limits<float>::infinity());
+      softmaxRow(scores, op.bias ? at(*op.bias, head, query) : nullptr, keys);
+    }
+  }
+
+  void drop(float *values) const {
+    if (op.dropout <= 0)
+      return;
+    uint64_t key =
+        reinterpret_cast<const uint64_t *>(arena + op.dropoutKeys)[sample * op.heads + head];
+    for (int64_t query = first; query < first + queries; ++query, values += leading)
+      dropRow(values, keys, key, static_cast<uint32_t>(query * op.keys), op.dropout);
+  }
+
+  /// Adds scale * weights' rows to this key head's part of a dense gradient.
+  void addToKeys(program::Offset gradient, Operand weights, Operand rows, float scale) const {
+    float *result =
+        floatsAt(arena, gradient) + (sample * op.keys * op.keyHeads + keyHead) * op.width;
+    multiply({keys, op.width, queries, weights.transpose(), rows, result, op.keyHeads * op.width,
+              scale, /*accumulate=*/true});
+  }
+
+  const Attention &op;
+  std::byte *arena;
+  int64_t sample, head, keyHead;
+  int64_t first, queries, keys;
+  /// Between rows of scores.
+  int64_t leading;
+};
+
+/// One thread takes all the queries that read a key head, so that its sums have one order.
+void backwardForKeyHead(const Attention &op, std::byte *arena, int64_t sample, int64_t keyHead) {
+  for (program::Offset gradient : {op.gradient->k, op.gradient->v})
+    for (int64_t key = sample * op.keys; key < (sample + 1) * op.keys; ++key)
+      std::fill_n(floatsAt(arena, gradient) + (key * op.keyHeads + keyHead) * op.width, op.width,
+                  0.0F);
+  int64_t group = op.heads / op.keyHeads;
+  for (int64_t head = keyHead * group; head < (keyHead + 1) * group; ++head)
+    for (int64_t block = 0; block < blockCount(op); ++block)
+      Block(op, arena, sample, head, block).backward(*op.gradient);
+}
+
+} // namespace
+
+void runAttention(const Attention &attention, std::byte *arena) {
+  if (attention.type != program::DType::F32)
+    throw RunError("the CPU computes attention in float32 only");
+  if (attention.gradient) {
+    parallelFor(attention.batch * attention.keyHeads, [&](int64_t task) {
+      backwardForKeyHead(attention, arena, task / attention.keyHeads, task % attention.keyHeads);
+    });
+    return;
+  }
+  int64_t blocks = blockCount(attention);
+  parallelFor(attention.batch * attention.heads * blocks, [&](int64_t task) {
+    int64_t head = task / blocks;
+    Block(attention, arena, head / attention.heads, head % attention.heads, task % blocks)
+        .forward();
+  });
+}
+
+} // namespace acc::runtime::cpu

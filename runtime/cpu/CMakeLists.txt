@@ -1,0 +1,22 @@
+find_library(ACC_DNNL dnnl REQUIRED)
+find_library(ACC_GLOO gloo REQUIRED)
+
+add_library(AccCpu OBJECT
+  Attention.cpp
+  Collectives.cpp
+  CpuDevice.cpp
+  Executor.cpp
+  Group.cpp
+  Machine.cpp
+  Matmul.cpp
+  Pages.cpp
+  Profile.cpp
+  Softmax.cpp
+  Threads.cpp)
+# GNU's OpenMP by name, whatever the compiler: it is the one that oneDNN runs on.
+target_link_libraries(AccCpu PUBLIC AccRuntime ${ACC_DNNL} ${ACC_GLOO} -l:libgomp.so.1)
+# The row loops are worthless unless vectorised, also in a debug build.
+set_source_files_properties(Softmax.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
+
+add_executable(acc-runtime-cpu)
+target_link_libraries(acc-runtime-cpu PRIVATE AccCpu)

@@ -1,0 +1,37 @@
+// Matrix products, by oneDNN.
+#pragma once
+
+#include "acc/Program/Program.h"
+
+#include <cstddef>
+
+namespace acc::runtime::cpu {
+
+/// Stored by rows, or by columns if `transposed`, with `leading` elements between them.
+struct Operand {
+  const float *data = nullptr;
+  int64_t leading = 0;
+  bool transposed = false;
+
+  Operand transpose() const { return {data, leading, !transposed}; }
+};
+
+/// result[m, n] = scale * lhs[m, k] rhs[k, n], added to what is there if `accumulate`.
+struct Product {
+  int64_t m = 0, n = 0, k = 0;
+  Operand lhs, rhs;
+  float *result = nullptr;
+  int64_t resultLeading = 0;
+  float scale = 1;
+  bool accumulate = false;
+};
+
+void multiply(const Product &product);
+
+void runMatmul(const program::Matmul &matmul, std::byte *arena);
+
+inline float *floatsAt(std::byte *arena, program::Offset offset) {
+  return reinterpret_cast<float *>(arena + offset);
+}
+
+} // namespace acc::runtime::cpu

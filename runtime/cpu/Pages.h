@@ -1,0 +1,42 @@
+// Memory straight from the kernel: the arena, and the generated code.
+#pragma once
+
+#include "acc/Program/Program.h"
+
+#include <cstddef>
+#include <span>
+
+namespace acc::runtime::cpu {
+
+/// Zeroed memory that starts on a page, and becomes resident only as it is touched.
+class Pages {
+public:
+  explicit Pages(size_t bytes);
+  Pages(const Pages &) = delete;
+  Pages &operator=(const Pages &) = delete;
+  ~Pages();
+
+  std::byte *data() const { return start; }
+
+  void preferHugePages() const;
+  /// Trades the right to write for the right to execute.
+  void makeExecutable() const;
+
+private:
+  size_t bytes;
+  std::byte *start = nullptr;
+};
+
+/// A program's kernels, ready to call.
+class KernelCode {
+public:
+  explicit KernelCode(std::span<const program::Kernel> kernels);
+
+  program::CpuKernel operator[](int64_t kernel) const { return entries[kernel]; }
+
+private:
+  Pages pages;
+  std::vector<program::CpuKernel> entries;
+};
+
+} // namespace acc::runtime::cpu

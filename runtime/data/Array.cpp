@@ -1,0 +1,82 @@
+#include "data/Array.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <utility>
+
+namespace fs = std::filesystem;
+
+namespace acc::runtime {
+
+Array::Array(std::string label, Element element, program::Shape shape, Bytes bytes)
+    : label(std::move(label)), element(element), shape(std::move(shape)), bytes(std::move(bytes)) {
+  int64_t needed = traits(element).bytes;
+  for (int64_t size : this->shape)
+    if (size < 0 || __builtin_mul_overflow(needed, size, &needed))
+      throw InputError(text(this->label, " has the impossible shape ", formatShape(this->shape)));
+  if (size_t found = this->bytes.view().size(); std::cmp_not_equal(found, needed))
+    throw InputError(text(this->label, " is truncated or damaged: ", traits(element).name, ' ',
+                          formatShape(this->shape), " takes ", needed, " bytes, and it has ",
+                          found));
+}
+
+Array Array::repeating(std::string label, Element element, program::Shape shape, Bytes row) {
+  int64_t rows = std::exchange(shape[0], 1);
+  Array array(std::move(label), element, std::move(shape), std::move(row));
+  array.shape[0] = rows;
+  return array;
+}
+
+std::string arrayLabel(std::string_view name, const fs::path &path) {
+  return text("array '", name, "' of ", path.string());
+}
+
+std::string listSome(const std::vector<std::string> &names) {
+  constexpr size_t most = 8;
+  if (names.empty())
+    return "nothing";
+  if (names.size() <= most)
+    return join(names, ", ");
+  return text(join(std::span(names).first(most), ", "), " and ", names.size() - most, " more");
+}
+
+std::vector<std::string> namesIn(const ArrayFile &file) {
+  std::vector<std::string> names;
+  for (const auto &[name, read] : file)
+    names.push_back(name);
+  return names;
+}
+
+static ArrayFile openFolder(const fs::path &folder) {
+  std::error_code error;
+  ArrayFile arrays;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().extension() != ".npy")
+      continue;
+    std::string name = entry.path().stem();
+    arrays[name] = [label = arrayLabel(name, folder), path = entry.path()] {
+      return readNpy(label, Bytes::map(path));
+    };
+  }
+  if (error)
+    throw InputError(text("cannot read ", folder.string(), ": ", error.message()));
+  return arrays;
+}
+
+ArrayFile openArrays(const fs::path &path) {
+  std::error_code error;
+  fs::file_status status = fs::status(path, error);
+  if (error)
+    throw InputError(text("cannot read ", path.string(), ": ", error.message()));
+  if (fs::is_directory(status))
+    return openFolder(path);
+  if (path.extension() == ".npz")
+    return openNpz(path);
+  if (path.extension() == ".safetensors")
+    return openSafetensors(path);
+  throw InputError(text("cannot read ", path.string(),
+                        ": expected an .npz or .safetensors file, or a folder of .npy files"));
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,85 @@
+// Named arrays in files: .npz, .safetensors, or a folder of .npy. Nothing in them is trusted.
+#pragma once
+
+#include "acc/Support/Files.h"
+#include "data/Element.h"
+
+#include <functional>
+#include <map>
+#include <memory>
+
+namespace acc::runtime {
+
+/// Bytes that keep alive the file or buffer they lie in.
+class Bytes {
+public:
+  Bytes() = default;
+  explicit Bytes(std::shared_ptr<const MappedFile> file)
+      : file(std::move(file)), bytes(this->file->bytes()) {}
+  explicit Bytes(std::string owned)
+      : buffer(std::make_shared<std::string>(std::move(owned))), bytes(*buffer) {}
+
+  static Bytes map(const std::filesystem::path &path) {
+    return Bytes(std::make_shared<MappedFile>(path));
+  }
+
+  std::string_view view() const { return bytes; }
+
+  /// `range` lies within `view()`.
+  Bytes part(std::string_view range) const {
+    Bytes narrowed = *this;
+    narrowed.bytes = range;
+    return narrowed;
+  }
+
+  /// Drops a range from resident memory, if it can be read again from a file.
+  void release(std::string_view range) const {
+    if (file)
+      file->release(range);
+  }
+
+private:
+  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<const std::string> buffer;
+  std::string_view bytes;
+};
+
+/// A row-major array.
+class Array {
+public:
+  /// Throws InputError unless `bytes` is exactly as long as the shape needs.
+  Array(std::string label, Element element, program::Shape shape, Bytes bytes);
+
+  /// An array whose rows are all `row`, which is stored once.
+  static Array repeating(std::string label, Element element, program::Shape shape, Bytes row);
+
+  /// Elements [first, first + count). In a repeating array they must lie within one row.
+  std::string_view elements(int64_t first, int64_t count) const {
+    int64_t size = traits(element).bytes;
+    return bytes.view().substr(first * size % bytes.view().size(), count * size);
+  }
+
+  /// For messages: "array 'x' of data.npz".
+  std::string label;
+  Element element;
+  program::Shape shape;
+  Bytes bytes;
+};
+
+/// A file's arrays by name. Each is read only when called for, so those that no one wants cost
+/// nothing, and may be of any type. Everything here throws InputError on a malformed file.
+using ArrayFile = std::map<std::string, std::function<Array()>>;
+
+ArrayFile openArrays(const std::filesystem::path &path);
+ArrayFile openNpz(const std::filesystem::path &path);
+ArrayFile openSafetensors(const std::filesystem::path &path);
+Array readNpy(const std::string &label, const Bytes &file);
+
+std::string arrayLabel(std::string_view name, const std::filesystem::path &path);
+
+/// "a, b, c and 7 more".
+std::string listSome(const std::vector<std::string> &names);
+
+std::vector<std::string> namesIn(const ArrayFile &file);
+
+} // namespace acc::runtime

@@ -1,0 +1,39 @@
+// The training data: a row per sample for each of the program's inputs.
+#pragma once
+
+#include "data/Array.h"
+
+namespace acc::runtime {
+
+using Dims = std::map<std::string, int64_t>;
+
+class Dataset {
+public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t rows() const = 0;
+
+  /// The size that the data gives each symbolic dimension of the inputs.
+  virtual Dims dims() const = 0;
+
+  /// Throws InputError unless the data suits the inputs of the program made for `dims()`.
+  virtual void check(std::span<const program::Input> inputs) const = 0;
+
+  /// Writes one sample in the input's type. Throws InputError on a value that the input cannot
+  /// take, which `check` leaves to be found here only in very large arrays.
+  virtual void readRow(const program::Input &input, int64_t row, std::byte *destination) const = 0;
+};
+
+/// `source` is the value of --data.
+std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Program &program,
+                                     uint64_t seed);
+
+std::unique_ptr<Dataset> syntheticDataset(const program::Program &program, uint64_t seed);
+
+/// A flat file of uint16 tokens, cut into rows for a language model's inputs.
+ArrayFile openTokens(const std::filesystem::path &path, std::span<const program::Input> inputs);
+
+/// The sizes that the inputs' symbolic dimensions were compiled for.
+Dims compiledDims(std::span<const program::Input> inputs);
+
+} // namespace acc::runtime

@@ -1,0 +1,81 @@
+// The format is a JSON header after its length, and then the tensors' bytes.
+#include "data/Safetensors.h"
+
+#include "acc/Support/Text.h"
+#include "data/Array.h"
+#include "data/Cursor.h"
+
+#include <nlohmann/json.hpp>
+
+namespace acc::runtime {
+
+using nlohmann::json;
+
+constexpr const char *metadataKey = "__metadata__";
+
+static std::vector<int64_t> readSizes(const json &entry, const char *key, const Cursor &cursor) {
+  auto list = entry.find(key);
+  cursor.require(list != entry.end() && list->is_array());
+  std::vector<int64_t> sizes;
+  for (const json &size : *list) {
+    cursor.require(size.is_number_unsigned() && size.get<uint64_t>() <= INT64_MAX);
+    sizes.push_back(size.get<int64_t>());
+  }
+  return sizes;
+}
+
+static Array readTensor(const json &entry, const Bytes &tensors, const std::string &label) {
+  Cursor cursor(tensors.view(), text(label, " is truncated or damaged"));
+  std::vector<int64_t> range = readSizes(entry, "data_offsets", cursor);
+  cursor.require(range.size() == 2 && range[0] <= range[1]);
+  cursor.seek(range[0]);
+  Bytes bytes = tensors.part(cursor.take(range[1] - range[0]));
+
+  auto type = entry.find("dtype");
+  cursor.require(type != entry.end() && type->is_string());
+  auto code = type->get<std::string>();
+  for (const ElementTraits &candidate : allElements())
+    if (candidate.safetensorsCode == code)
+      return {label, candidate.element, readSizes(entry, "shape", cursor), bytes};
+  throw InputError(text(label, " has the type ", code.substr(0, 16),
+                        "; expected floats of 16 bits or more, integers or booleans"));
+}
+
+ArrayFile openSafetensors(const std::filesystem::path &path) {
+  constexpr uint64_t longestHeader = 100'000'000; // The format's own limit.
+  Bytes file = Bytes::map(path);
+  Cursor cursor(file.view(), text(path.string(), " is truncated, or not a .safetensors file"));
+  auto length = cursor.read<uint64_t>();
+  cursor.require(length <= longestHeader);
+  auto header = std::make_shared<const json>(
+      json::parse(cursor.take(length), nullptr, /*allow_exceptions=*/false));
+  cursor.require(header->is_object());
+
+  ArrayFile arrays;
+  Bytes tensors = file.part(cursor.rest());
+  for (auto entry = header->begin(); entry != header->end(); ++entry)
+    if (entry.key() != metadataKey)
+      arrays[entry.key()] = [header, entry, tensors, label = arrayLabel(entry.key(), path)] {
+        return readTensor(*entry, tensors, label);
+      };
+  return arrays;
+}
+
+std::string safetensorsHeader(std::span<const program::State *const> tensors) {
+  // Transformers looks for this format.
+  json header = {{metadataKey, {{"format", "pt"}}}};
+  int64_t end = 0;
+  for (const program::State *tensor : tensors) {
+    int64_t start = end;
+    end += program::elementCount(tensor->shape) * program::byteSize(tensor->type);
+    header[tensor->name] = {{"dtype", traits(elementOf(tensor->type)).safetensorsCode},
+                            {"shape", tensor->shape},
+                            {"data_offsets", {start, end}}};
+  }
+  std::string contents = header.dump(-1, ' ', false, json::error_handler_t::replace);
+  contents.resize((contents.size() + 7) / 8 * 8, ' '); // Aligns the tensors.
+  uint64_t length = contents.size();
+  return std::string(reinterpret_cast<const char *>(&length), sizeof length) + contents;
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,30 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_executable(acc-unit-tests
+  ArrayFileTest.cpp
+  AttentionTest.cpp
+  BatchesTest.cpp
+  CollectivesTest.cpp
+  DatasetTest.cpp
+  ExecutorTest.cpp
+  Fixtures.cpp
+  LaunchTest.cpp
+  Main.cpp
+  OptionsTest.cpp
+  ProgramTest.cpp
+  RunTest.cpp
+  ShardTest.cpp
+  StoreTest.cpp
+  SupportTest.cpp
+  ToyJob.cpp)
+target_link_libraries(acc-unit-tests PRIVATE
+  AccCpu GTest::gmock nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_precompile_headers(acc-unit-tests PRIVATE <filesystem> <gmock/gmock.h>)
+# The tests' own code needs no speed, and builds several times faster this way.
+target_compile_options(acc-unit-tests PRIVATE -O0)
+
+add_dependencies(acc-unit-tests acc-launch acc-runtime-cpu)
+target_compile_definitions(acc-unit-tests PRIVATE
+  ACC_LAUNCH="$<TARGET_FILE:acc-launch>" ACC_RUNTIME="$<TARGET_FILE:acc-runtime-cpu>")

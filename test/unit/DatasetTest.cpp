@@ -1,0 +1,112 @@
+#include "data/Dataset.h"
+#include "Fixtures.h"
+
+#include <set>
+
+namespace acc::test {
+namespace {
+
+using namespace runtime;
+using program::DType;
+
+class Data : public testing::Test {
+protected:
+  Data() {
+    program.inputs = {
+        {"input_ids", DType::I64, {3}, {"length"}, "", {{0, 10, {}, "table wte"}}},
+        {"attention_mask", DType::I64, {3}, {"length"}},
+        {"labels", DType::I64, {3}, {"length"}, "input_ids", {{0, 10, -100, "the classes"}}}};
+    set("input_ids", "(2, 3)", {0, 1, 2, 3, 4, 5});
+    set("attention_mask", "(2, 3)", {1, 1, 1, 1, 1, 0});
+  }
+
+  void set(const std::string &name, const std::string &shape, const std::vector<int16_t> &values) {
+    folder.write(name + ".npy", npy("<i2", shape, bytesOf(values)));
+  }
+
+  std::unique_ptr<Dataset> open(const std::string &source) {
+    std::unique_ptr<Dataset> dataset = openDataset(source, program, 0);
+    dataset->check(program.inputs);
+    return dataset;
+  }
+
+  auto opening(const std::string &name = "") {
+    return [this, name] { open(folder / name); };
+  }
+
+  std::vector<int64_t> row(const Dataset &dataset, int input, int64_t index) {
+    std::vector<int64_t> values(3);
+    dataset.readRow(program.inputs[input], index, reinterpret_cast<std::byte *>(values.data()));
+    return values;
+  }
+
+  Folder folder;
+  program::Program program;
+};
+
+TEST_F(Data, FallsBackOnlyWhenTheArrayIsAbsent) {
+  EXPECT_THAT(row(*open(folder / ""), 2, 1), ElementsAre(3, 4, 5));
+  set("labels", "(2, 3)", {0, 0, 0, 9, 9, -100});
+  EXPECT_THAT(row(*open(folder / ""), 2, 1), ElementsAre(9, 9, -100));
+}
+
+TEST_F(Data, GivesTheSizesOfNamedDimensions) {
+  set("input_ids", "(3, 2)", {0, 1, 2, 3, 4, 5});
+  set("attention_mask", "(3, 2)", {1, 1, 1, 1, 1, 1});
+  EXPECT_EQ(openDataset(folder / "", program, 0)->dims(), (Dims{{"length", 2}}));
+  EXPECT_EQ(compiledDims(program.inputs), (Dims{{"length", 3}}));
+}
+
+TEST_F(Data, NamesAMissingArray) {
+  program.inputs[1].name = "mask";
+  EXPECT_THAT(opening(),
+              refuses("no array 'mask' (int64 [rows, length]); it holds attention_mask"));
+}
+
+TEST_F(Data, NamesAMisshapenArray) {
+  set("attention_mask", "(2,)", {1, 1});
+  EXPECT_THAT(opening(),
+              refuses("is int16 [2], but the input 'attention_mask' needs int64 [rows, length]"));
+  set("attention_mask", "(1, 3)", {1, 1, 1});
+  EXPECT_THAT(opening(), refuses("has 1 rows, but array 'input_ids'"));
+  set("attention_mask", "(2, 1)", {1, 1});
+  EXPECT_THAT(opening(), refuses("gives the dimension 'length' the size 1"));
+  program.inputs[1].dimNames = {""};
+  EXPECT_THAT(opening(), refuses("needs int64 [rows, 3]"));
+  set("attention_mask", "(0, 3)", {});
+  EXPECT_THAT(opening(), refuses("is empty"));
+  folder.write("attention_mask.npy", npy("<f4", "(2, 3)", bytesOf(counting<float>(6))));
+  EXPECT_THAT(opening(), refuses("is float32 [2, 3]"));
+}
+
+TEST_F(Data, NamesAnIndexOutsideItsTable) {
+  set("input_ids", "(2, 3)", {0, 1, 2, 3, 10, 5});
+  EXPECT_THAT(opening(), refuses("holds 10 in row 1, outside table wte: expected 0 to 9"));
+  set("input_ids", "(2, 3)", {-100, 1, 2, 3, 4, 5});
+  EXPECT_THAT(opening(), refuses("holds -100 in row 0"));
+}
+
+TEST_F(Data, CutsAFlatFileOfTokensIntoRows) {
+  auto dataset = open(folder.write("tokens.bin", bytesOf(counting<uint16_t>(8))));
+  EXPECT_EQ(dataset->rows(), 2);
+  EXPECT_THAT(row(*dataset, 0, 1), ElementsAre(3, 4, 5));
+  EXPECT_THAT(row(*dataset, 1, 1), ElementsAre(1, 1, 1));
+  EXPECT_THAT(row(*dataset, 2, 1), ElementsAre(3, 4, 5));
+  folder.write("short.bin", "abcd");
+  EXPECT_THAT(opening("short.bin"), refuses("holds 2 tokens, fewer than one row of 3"));
+  folder.write("odd.bin", "abcdefg");
+  EXPECT_THAT(opening("odd.bin"), refuses("odd length"));
+}
+
+TEST_F(Data, IsMadeUpWithinTheTables) {
+  auto dataset = open("synthetic");
+  std::set<int64_t> seen;
+  for (int64_t index = 0; index < dataset->rows(); ++index)
+    for (int64_t value : row(*dataset, 0, index))
+      seen.insert(value);
+  EXPECT_THAT(seen, testing::ElementsAreArray(counting<int64_t>(10)));
+  EXPECT_THAT(row(*dataset, 1, 0), ElementsAre(1, 1, 1));
+}
+
+} // namespace
+} // namespace acc::test

@@ -1,0 +1,93 @@
+#include "cpu/Executor.h"
+#include "Fixtures.h"
+#include "cpu/Threads.h"
+
+#include <cmath>
+
+namespace acc::test {
+namespace {
+
+using namespace program;
+using namespace runtime;
+
+void run(const Program &program, Arena &arena, int threads) {
+  cpu::useThreads(threads);
+  cpu::Executor(program, arena.data(), {}, nullptr, nullptr).run(program.train);
+}
+
+TEST(Executor, CallsAKernelOnceForEachTask) {
+  // ((int64_t *)arguments[0])[task] += tasks, behind a trap that `entry` skips.
+  std::vector<uint8_t> code{0x0f, 0x0b,             // ud2
+                            0x48, 0x8b, 0x07,       // mov rax, [rdi]
+                            0x48, 0x01, 0x14, 0xf0, // add [rax + 8 * rsi], rdx
+                            0xc3};                  // ret
+  Arena arena;
+  Offset wide = arena.add(std::vector<int64_t>(4));
+  Offset narrow = arena.add(std::vector<int64_t>(4));
+  Program program{.kernels = {{"wide", code, 2, 100}, {"narrow", code, 2, 2}}};
+  program.train = {{Repeat{10, {{Launch{0, {wide}}}}}}, {Launch{1, {narrow}}}};
+  run(program, arena, 3);
+  EXPECT_THAT(arena.read<int64_t>(wide, 4), ElementsAre(30, 30, 30, 0));
+  EXPECT_THAT(arena.read<int64_t>(narrow, 4), ElementsAre(2, 2, 0, 0));
+}
+
+void expectRightProduct(Matmul op) {
+  std::vector<float> lhs = randomFloats(2000, 1);
+  std::vector<float> rhs = randomFloats(2000, 2);
+  auto at = [](const Matrices &matrices, int64_t index, int64_t row, int64_t column) {
+    return index * matrices.batchStride + (matrices.transposed ? column * matrices.leading + row
+                                                               : row * matrices.leading + column);
+  };
+  std::vector<float> wanted(op.batch * op.m * op.n);
+  for (int64_t i = 0; i < std::ssize(wanted); ++i)
+    for (int64_t k = 0, index = i / op.n / op.m; k < op.k; ++k)
+      wanted[i] +=
+          lhs.at(at(op.lhs, index, i / op.n % op.m, k)) * rhs.at(at(op.rhs, index, k, i % op.n));
+
+  Arena arena;
+  op.lhs.offset = arena.add(lhs);
+  op.rhs.offset = arena.add(rhs);
+  op.result = arena.add(std::vector(wanted.size(), NAN));
+  run({.train = {{op}}}, arena, 2);
+  EXPECT_THAT(arena.read(op.result, std::ssize(wanted)),
+              testing::Pointwise(testing::FloatNear(1e-5F), wanted));
+}
+
+TEST(Executor, MultipliesInEveryLayout) {
+  for (auto [m, n, k] :
+       {std::array{5, 7, 9}, {1, 7, 9}, {5, 1, 9}, {5, 7, 1}, {1, 1, 1}, {5, 7, 0}})
+    for (int64_t leading : {0, 1, 11})
+      for (int flips = 0; flips < 4; ++flips)
+        expectRightProduct({.batch = 1 + flips,
+                            .m = m,
+                            .n = n,
+                            .k = k,
+                            .lhs = {0, flips % 2 == 1, leading, 200},
+                            .rhs = {0, flips / 2 == 1, leading, 0}});
+}
+
+TEST(Threads, PassOnAFailure) {
+  cpu::useThreads(3);
+  auto task = [](int64_t index) {
+    if (index == 1)
+      throw RunError("task 1");
+  };
+  EXPECT_THROW(cpu::parallelFor(9, task), RunError);
+}
+
+TEST(Worker, RunsNothingAfterAFailure) {
+  Worker worker;
+  bool ran = false;
+  worker.submit([] { throw RunError("first"); });
+  EXPECT_THROW(worker.submit([&] { ran = true; }).get(), RunError);
+  EXPECT_FALSE(ran);
+}
+
+TEST(Machine, RefusesAProgramThatItCannotRun) {
+  EXPECT_THAT([] { checkMachine({.arch = "x86-64-v9"}, {}); }, refuses("compiled for x86-64-v9"));
+  EXPECT_THAT([] { checkMachine({.arch = "x86-64", .arenaBytes = 1L << 50}, {}); },
+              refuses("needs 1024.00 TiB"));
+}
+
+} // namespace
+} // namespace acc::test

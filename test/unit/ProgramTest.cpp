@@ -1,0 +1,60 @@
+#include "ToyJob.h"
+#include "acc/Program/Bundle.h"
+
+namespace acc::test {
+namespace {
+
+using namespace program;
+
+TEST(Serialization, KeepsNestedAndOptionalParts) {
+  Program original = toyProgram(2);
+  Attention attention{.scale = 0.25F, .bias = Strided{64, {0, 0, 5, 1}}};
+  original.train.push_back({Repeat{3, {{attention, "inner"}}}, "outer"});
+
+  Program copy = deserialize(serialize(original));
+  EXPECT_EQ(serialize(copy), serialize(original));
+  EXPECT_EQ(copy.dims, original.dims);
+  const Instruction &inner = std::get<Repeat>(copy.train.back().action).body.at(0);
+  EXPECT_EQ(inner.source, "inner");
+  EXPECT_EQ(std::get<Attention>(inner.action).scale, 0.25F);
+  EXPECT_THAT(std::get<Attention>(inner.action).bias->strides, ElementsAre(0, 0, 5, 1));
+  EXPECT_FALSE(std::get<Attention>(inner.action).gradient);
+}
+
+TEST(Serialization, NoticesAnyDamage) {
+  std::string bytes = serialize(toyProgram(1));
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    std::string flipped = bytes;
+    flipped[i] ^= 1;
+    EXPECT_THROW(deserialize(flipped), InputError);
+    EXPECT_THROW(deserialize(bytes.substr(0, i)), InputError);
+  }
+  bytes[8] = 99;
+  EXPECT_THAT([&] { deserialize(bytes); }, refuses("has format 99"));
+}
+
+TEST(Bundle, FollowsTheRuntimeWithAlignedSections) {
+  Folder folder;
+  BundleWriter writer(folder / "bundle", folder.write("runtime", "machine code"));
+  writer.add("empty", "");
+  writer.add("pieces", [](AtomicFile &file) {
+    file.append("one ");
+    file.append("two");
+  });
+  writer.commit();
+
+  Bundle bundle(folder / "bundle");
+  EXPECT_TRUE(bundle.mapping().bytes().starts_with("machine code"));
+  EXPECT_EQ(bundle.get("empty"), "");
+  EXPECT_EQ(bundle.get("pieces"), "one two");
+  EXPECT_EQ(bundle.mapping().bytes().find("one two") % 64, 0);
+  EXPECT_THAT([&] { bundle.get("absent"); }, refuses("no section 'absent'"));
+
+  std::string bytes = folder.read("bundle");
+  for (size_t length = 0; length < bytes.size(); ++length)
+    EXPECT_THAT([&] { Bundle(folder.write("short", bytes.substr(0, length))); },
+                refuses("or is truncated"));
+}
+
+} // namespace
+} // namespace acc::test

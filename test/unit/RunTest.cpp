@@ -1,0 +1,152 @@
+// A whole executable, run as a user runs it.
+#include "ToyJob.h"
+#include "data/Array.h"
+
+#include <cmath>
+
+namespace acc::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The sums of 0 to 23, and of 24 to 47.
+const auto lossesInOrder = ElementsAre(276, 852);
+
+MATCHER_P2(Ends, status, words, text("exits with ", status, " and says '", words, "' once")) {
+  *result_listener << "it exits with " << arg.status << " and says: " << arg.output;
+  size_t first = arg.output.find(words);
+  return arg.status == status && first != std::string::npos && first == arg.output.rfind(words);
+}
+
+class Training : public ToyJob {
+protected:
+  std::string saved(const std::string &name) const {
+    return std::string(
+        runtime::openArrays(folder / "train-out/model.safetensors").at(name)().bytes.view());
+  }
+
+  /// Stands in for acc-compile: notes its arguments, and delivers `program`.
+  void provideCompiler(const std::string &name, const program::Program &program) const {
+    folder.write("specialised", program::serialize(program));
+    std::string path = folder.write(name, R"(#!/bin/sh
+      PATH=/usr/bin:/bin
+      echo "$@" >>calls
+      for output; do :; done
+      mkdir -p "${output%/*}" && cp specialised "$output")");
+    fs::permissions(path, fs::perms::owner_all);
+  }
+};
+
+TEST_F(Training, LogsAndSavesTheSameOnAnyCountOfRanks) {
+  for (int64_t ranks : {1, 2, 3, 4}) {
+    compile(toyProgram(ranks));
+    ASSERT_THAT(run("acc-launch train --data data --no-shuffle --lr 0.5 --schedule linear"),
+                Ends(0, "step 2/2"));
+    EXPECT_THAT(logged("step"), ElementsAre(1, 2));
+    EXPECT_THAT(logged("loss"), lossesInOrder);
+    EXPECT_THAT(logged("lr"), ElementsAre(0.5, 0.25));
+    EXPECT_THAT(logged("grad_norm"), ElementsAre(0.5, 0.25));
+    EXPECT_THAT(logged("step_ms"), testing::SizeIs(2));
+    EXPECT_THAT(folder.list("train-out"), ElementsAre("metrics.jsonl", "model.safetensors"));
+    EXPECT_THAT(runtime::namesIn(runtime::openArrays(folder / "train-out/model.safetensors")),
+                ElementsAre("columns", "count", "rows"));
+    EXPECT_EQ(saved("rows"), bytesOf(counting<float>(35)));
+    EXPECT_EQ(saved("columns"), bytesOf(randomFloats(35, 1)));
+    EXPECT_EQ(saved("count"), bytesOf<int64_t>({42}));
+  }
+}
+
+TEST_F(Training, NeedsTheLauncherOnlyForSeveralRanks) {
+  EXPECT_THAT(run("./train --data data"),
+              Ends(2, text("acc-launch ", folder / "train", " --data data")));
+  compile(toyProgram(1));
+  EXPECT_THAT(run("./train --data synthetic --steps 3 --no-save --out a/b"), Ends(0, "step 3/3"));
+  EXPECT_THAT(folder.list("a/b"), ElementsAre("metrics.jsonl"));
+}
+
+TEST_F(Training, ReportsBadInputOnceAndWritesNothing) {
+  EXPECT_THAT(run("acc-launch train --data data --epoch 2"), Ends(2, "did you mean '--epochs'?"));
+  EXPECT_THAT(run("acc-launch train --data absent.npz"), Ends(2, "cannot read absent.npz"));
+  EXPECT_THAT(run("acc-launch train --data data --out train/out"),
+              Ends(2, "cannot make the folder"));
+  EXPECT_THAT(run("acc-launch data/x.npy"), Ends(2, "not written by acc-compile"));
+  EXPECT_THAT(run("acc-launch train --help"), Ends(0, "usage:"));
+  folder.write("data/id.npy", npy("<i4", "(24,)", bytesOf(std::vector(24, 50))));
+  EXPECT_THAT(run("acc-launch train --data data"), Ends(2, "holds 50 in row 0, outside table t"));
+  EXPECT_FALSE(fs::exists(folder / "train-out"));
+}
+
+TEST_F(Training, StopsAtANanAndSavesNothing) {
+  std::vector<float> values = counting<float>(48);
+  values.back() = NAN;
+  folder.write("data/x.npy", npy("<f4", "(24, 2)", bytesOf(values)));
+  EXPECT_THAT(run("acc-launch train --data data --no-shuffle"),
+              Ends(1, "the loss is NaN at step 2"));
+  EXPECT_THAT(logged("loss"), ElementsAre(276));
+  EXPECT_THAT(folder.list("train-out"), ElementsAre("metrics.jsonl"));
+}
+
+TEST_F(Training, StopsAtAFault) {
+  EXPECT_THAT(run("acc-launch train --data data --momentum 1"),
+              Ends(1, "at step 1, the toy broke"));
+}
+
+TEST_F(Training, TakesOtherWeights) {
+  folder.write("other/rows.npy", npy("<f8", "(5, 7)", bytesOf(std::vector(35, 0.5))));
+  EXPECT_THAT(run("acc-launch train --data data --weights other"),
+              Ends(0, "warning: other lacks columns, count"));
+  EXPECT_EQ(saved("rows"), bytesOf(std::vector(35, 0.5F)));
+  EXPECT_EQ(saved("columns"), bytesOf(randomFloats(35, 1)));
+
+  EXPECT_THAT(run("acc-launch train --data data --weights data"),
+              Ends(2, "none of the model's tensors"));
+  folder.write("other/rows.npy", npy("<f8", "(7, 5)", bytesOf(std::vector(35, 0.5))));
+  EXPECT_THAT(run("acc-launch train --data data --weights other"),
+              Ends(2, "the model's is float32 [5, 7]"));
+
+  compile(toyProgram(2), /*withWeights=*/false);
+  EXPECT_THAT(run("acc-launch train --data data"),
+              Ends(2, "no initial value for rows, columns, count"));
+  EXPECT_THAT(run("acc-launch train --data data --weights train-out/model.safetensors"),
+              Ends(0, "Saved"));
+  EXPECT_EQ(saved("rows"), bytesOf(std::vector(35, 0.5F)));
+}
+
+TEST_F(Training, SpecialisesOnceForAnotherCountOfRanks) {
+  provideCompiler("compiler", toyProgram(4));
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    ASSERT_THAT(run("acc-launch -n 4 train --data data --no-shuffle"), Ends(0, "Saved"));
+    EXPECT_THAT(logged("loss"), lossesInOrder);
+  }
+  std::string cached = "cache/programs/" + folder.list("cache/programs").at(0);
+  EXPECT_EQ(
+      folder.read("calls"),
+      text(folder / "train", " --specialise --devices 4 --dim width=2 -o ", folder / cached, '\n'));
+
+  folder.write(cached, "damaged");
+  EXPECT_THAT(run("acc-launch -n 4 train --data data"), Ends(0, "Specialising"));
+}
+
+TEST_F(Training, SpecialisesForTheDataWithACompilerOnThePath) {
+  provideCompiler("bin/acc-compile", toyProgram(3, 1));
+  folder.write("data/x.npy", npy("<f4", "(24, 1)", bytesOf(counting<float>(24))));
+  ASSERT_THAT(run("acc-launch train --data data --no-shuffle"),
+              Ends(0, "--devices 3 --dim width=1"));
+  EXPECT_THAT(logged("loss"), ElementsAre(66, 210));
+}
+
+TEST_F(Training, PrintsTheCommandWhenItCannotSpecialise) {
+  std::string command = text(folder / "train", " --specialise --devices 2 --dim width=2 -o ");
+  EXPECT_THAT(run("acc-launch -n 2 train --data data"), Ends(2, "acc-compile " + command));
+  provideCompiler("compiler", toyProgram(2));
+  EXPECT_THAT(run("ACC_COMPILE=/absent acc-launch -n 2 train --data data"), Ends(2, command));
+  EXPECT_THAT(run("ACC_COMPILE=/bin/false acc-launch -n 2 train --data data"),
+              Ends(2, "exited with status 1"));
+}
+
+TEST_F(Training, ProfilesOnRequest) {
+  EXPECT_THAT(run("ACC_CPU_PROFILE=1 acc-launch train --data data"), Ends(0, "matmul sum"));
+}
+
+} // namespace
+} // namespace acc::test

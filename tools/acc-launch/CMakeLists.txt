@@ -1,0 +1,2 @@
+add_executable(acc-launch Main.cpp Supervisor.cpp)
+target_link_libraries(acc-launch PRIVATE AccJob AccProgram)
