@@ -5,9 +5,11 @@
 #include "acc/Support/Text.h"
 
 #include <csignal>
+#include <future>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
+#include <sched.h>
 
 namespace acc::runtime::cpu {
 namespace {
@@ -35,6 +37,18 @@ private:
   std::string prefix;
 };
 
+/// Gloo's event thread spins while another thread holds a connection's lock. Were it to preempt
+/// that thread on waking, it would spin away a whole time slice, some 4 ms at every exchange. So
+/// it is started from a thread whose scheduling policy, which it inherits, never preempts.
+std::shared_ptr<gloo::transport::Device> openLoopback() {
+  auto open = [] {
+    sched_param noPriority{};
+    ::sched_setscheduler(0, SCHED_BATCH, &noPriority); // If refused, only speed is lost.
+    return gloo::transport::tcp::CreateDevice("127.0.0.1");
+  };
+  return std::async(std::launch::async, open).get();
+}
+
 } // namespace
 
 Group::Group(std::span<const program::MeshAxis> mesh, int64_t axis, const Placement &placement,
@@ -45,7 +59,7 @@ Group::Group(std::span<const program::MeshAxis> mesh, int64_t axis, const Placem
     return;
   // Gloo writes to its sockets without MSG_NOSIGNAL. A dead peer should be an error, not our death.
   std::signal(SIGPIPE, SIG_IGN);
-  auto network = gloo::transport::tcp::CreateDevice("127.0.0.1");
+  auto network = openLoopback();
   auto members = std::make_shared<gloo::rendezvous::Context>(self, size());
   members->setTimeout(timeout);
   GroupStore addresses(*store, text("gloo/", mesh[axis].name, '/', ranks[0], '/'));
