@@ -8,10 +8,11 @@ add_executable(acc-runtime-cuda
   Resources.cpp
   StepGraph.cpp
   Watchdog.cpp)
-target_include_directories(acc-runtime-cuda PRIVATE ..)
 target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
 target_link_libraries(acc-runtime-cuda PRIVATE
   AccRuntime CUDA::cudart CUDA::cublasLt CUDA::nvrtc acc::cudnn acc::nccl)
+# CUDA::nvrtc drags the driver's library in, and without a driver we could not even say so.
+target_link_options(acc-runtime-cuda PRIVATE LINKER:--as-needed)
 
 # cuDNN's front end is large, and runs only at start-up: build it as quickly as it allows.
 set_source_files_properties(Attentions.cpp PROPERTIES

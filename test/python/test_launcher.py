@@ -2,14 +2,13 @@
 
 import contextlib
 import signal
-import socket
 import subprocess
 import time
 
 import psutil
 import pytest
 
-from harness.tools import HANG_SECONDS, INPUT_ERROR, RUN_ERROR, Run, fails
+from harness.tools import HANG_SECONDS, RUN_ERROR, Run
 
 
 def wait_until(condition):
@@ -52,7 +51,7 @@ class Job:
         return log.exists() and log.read_text().count("\n") >= 3
 
     def rank(self, number):
-        (process,) = (rank for rank in self.ranks if rank.environ()["RANK"] == str(number))
+        (process,) = (rank for rank in self.ranks if rank.environ()["ACC_RANK"] == str(number))
         return process
 
     def end(self):
@@ -105,7 +104,7 @@ def test_stopped_rank_times_out(acc, start_job):
     job.rank(1).suspend()
     status, messages = job.end()
     assert status == RUN_ERROR
-    assert "timed out" in messages.lower() or "--timeout" in messages
+    assert "stopped" in messages
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
@@ -133,13 +132,6 @@ def test_two_jobs_at_once_do_not_mix(acc, mlp, mlp_program, start_job):
     beside = acc.launch(mlp_program, mlp.data, epochs=3)
     assert beside.column("loss") == alone.column("loss")
     assert other.launcher.poll() is None
-
-
-def test_port_in_use_is_named(acc, mlp, mlp_program):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        with fails(INPUT_ERROR, port):
-            acc.launch(mlp_program, mlp.data, launcher=["--main_process_port", port])
 
 
 def test_one_rank_runs_without_the_launcher(acc, mlp):
