@@ -42,7 +42,7 @@ install_python_environment() {
       python3 -m venv .venv
     fi
   fi
-  .venv/bin/python -m pip install --quiet --requirement requirements.txt
+  .venv/bin/python -m pip install --quiet --root-user-action ignore --requirement requirements.txt
   cp requirements.txt .venv/requirements.txt
 }
 
