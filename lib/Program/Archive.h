@@ -6,7 +6,6 @@
 #include "acc/Support/Error.h"
 
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <optional>
 #include <string>
@@ -100,7 +99,7 @@ private:
   void get(T &value) {
     if constexpr (Number<T>) {
       require(rest.size() >= sizeof value);
-      std::memcpy(&value, rest.data(), sizeof value);
+      rest.copy(reinterpret_cast<char *>(&value), sizeof value);
       rest.remove_prefix(sizeof value);
     } else {
       fields(*this, value);

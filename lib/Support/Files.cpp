@@ -59,7 +59,7 @@ static fs::path temporaryBeside(const fs::path &path) {
   return path.parent_path() / text(".acc-", std::hex, std::random_device()(), ".partial");
 }
 
-AtomicFile::AtomicFile(fs::path destination, bool executable) : path(std::move(destination)) {
+AtomicFile::AtomicFile(fs::path path, bool executable) : path(path) {
   std::error_code missing;
   if (fs::file_status old = fs::status(path, missing); fs::exists(old) && !fs::is_regular_file(old))
     throw InputError(text("cannot write ", path.string(), ": it is ",

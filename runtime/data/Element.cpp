@@ -50,7 +50,7 @@ private:
 /// Each returns whether the value fits.
 template <std::integral From, std::integral To>
 bool assign(From value, To &result) {
-  result = static_cast<To>(value);
+  result = static_cast<To>(value); // NOLINT(bugprone-signed-char-misuse): an int8 is a number.
   return std::cmp_equal(value, +result);
 }
 

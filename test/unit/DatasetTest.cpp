@@ -98,6 +98,14 @@ TEST_F(Data, CutsAFlatFileOfTokensIntoRows) {
   EXPECT_THAT(opening("odd.bin"), refuses("odd length"));
 }
 
+TEST_F(Data, OfAHugeFileIsCheckedAsItIsRead) {
+  std::string path = folder.write("huge.bin", bytesOf<uint16_t>({1, 2, 3, 4, 60000, 6}));
+  std::filesystem::resize_file(path, 1 << 29);
+  auto dataset = open(path);
+  EXPECT_THAT(row(*dataset, 0, 0), ElementsAre(1, 2, 3));
+  EXPECT_THAT([&] { row(*dataset, 0, 1); }, refuses("holds 60000 in row 1"));
+}
+
 TEST_F(Data, IsMadeUpWithinTheTables) {
   auto dataset = open("synthetic");
   std::set<int64_t> seen;

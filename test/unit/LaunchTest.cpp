@@ -12,11 +12,12 @@ namespace acc::test {
 namespace {
 
 class Launch : public ToyJob {
-protected:
+public:
   /// Ranks that outlive their launcher become this process's children, so that we see them end.
   Launch() { ::prctl(PR_SET_CHILD_SUBREAPER, 1); }
   ~Launch() override { ::prctl(PR_SET_CHILD_SUBREAPER, 0); }
 
+protected:
   /// Starts a job of three ranks that never ends, and waits for its first step.
   void startEndless(const std::string &flags = "") {
     std::filesystem::remove_all(folder / "train-out");

@@ -91,6 +91,18 @@ TEST_F(Training, StopsAtAFault) {
               Ends(1, "at step 1, the toy broke"));
 }
 
+TEST_F(Training, KeepsTheOldModelWhenSavingFails) {
+  // A limit of 512 bytes a file admits the log and the model's header, but not its tensors.
+  program::Program program = toyProgram(3);
+  program.state.back().saved = true;
+  compile(program);
+  folder.write("train-out/model.safetensors", "old");
+  EXPECT_THAT(run(R"(/bin/sh -c "trap '' XFSZ; ulimit -f 1; acc-launch train --data data")"),
+              Ends(1, "File too large"));
+  EXPECT_THAT(folder.list("train-out"), ElementsAre("metrics.jsonl", "model.safetensors"));
+  EXPECT_EQ(folder.read("train-out/model.safetensors"), "old");
+}
+
 TEST_F(Training, TakesOtherWeights) {
   folder.write("other/rows.npy", npy("<f8", "(5, 7)", bytesOf(std::vector(35, 0.5))));
   EXPECT_THAT(run("acc-launch train --data data --weights other"),

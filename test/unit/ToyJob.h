@@ -21,10 +21,11 @@ struct Outcome {
 
 /// A folder holding `train` and `data`, 24 rows in which `x` counts from 0.
 class ToyJob : public testing::Test {
-protected:
+public:
   ToyJob();
   ~ToyJob() override;
 
+protected:
   void compile(const program::Program &program, bool withWeights = true) const;
 
   /// Runs a shell command in the folder, where `acc-launch` is on the PATH.
