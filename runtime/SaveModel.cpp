@@ -109,11 +109,12 @@ void saveModel(const program::Program &program, Device &device, Job &job, const 
   std::string header = safetensorsHeader(tensors);
   fs::path partial = path.string() + ".partial";
   Remover remover(partial);
-  if (job.leads())
-    SharedFile(partial, O_CREAT | O_TRUNC).write(0, std::as_bytes(std::span(header)));
+  // All open it before any writes: a rank that fails removes it, and must not fail the others.
+  SharedFile file(partial, job.leads() ? O_CREAT | O_TRUNC : O_CREAT);
   job.barrier();
 
-  SharedFile file(partial, 0);
+  if (job.leads())
+    file.write(0, std::as_bytes(std::span(header)));
   int64_t position = std::ssize(header);
   for (const State *state : tensors) {
     Shard shard(state->shape, state->splits, program.mesh, job.placement().rank);
