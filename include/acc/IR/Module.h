@@ -1,0 +1,72 @@
+// What a module records beside its ops: the names of its inputs and results, and its mesh.
+#pragma once
+
+#include "acc/IR/Step.h"
+
+namespace acc {
+
+namespace attr {
+/// On an argument or result: its name.
+inline constexpr StringLiteral name = "step.name";
+/// On an argument: for each dimension after the batch, its symbolic name or "".
+inline constexpr StringLiteral dims = "step.dims";
+/// On an argument: the input whose data stands in for missing data of its own.
+inline constexpr StringLiteral fallback = "step.fallback";
+/// On an argument: what it indexes, as dictionaries of `least`, `limit`, `ignored` and `subject`.
+inline constexpr StringLiteral ranges = "step.ranges";
+/// On an argument: its #step.split along each mesh axis.
+inline constexpr StringLiteral splits = "step.splits";
+/// On the function: the rows of a batch; the count and rows of its micro-batches, if there are
+/// several; and why it cannot run a short batch, if it cannot.
+inline constexpr StringLiteral rows = "step.rows";
+inline constexpr StringLiteral microBatches = "step.micro_batches";
+inline constexpr StringLiteral microRows = "step.micro_rows";
+inline constexpr StringLiteral whyNoShortBatch = "step.why_no_short_batch";
+/// On the module: its #step.axis list.
+inline constexpr StringLiteral mesh = "step.mesh";
+/// On an op, between propagation and partitioning: its operands' layouts, then its results'.
+inline constexpr StringLiteral layouts = "step.layouts";
+/// On an op, once memory is planned: where each result lies in the arena. On an argument likewise.
+inline constexpr StringLiteral offsets = "step.offsets";
+/// On the module, once memory is planned: `bytes`, and [offset, bytes] of `feed` and `fetch`.
+inline constexpr StringLiteral arena = "step.arena";
+} // namespace attr
+
+/// The module's one function: `forward` as imported, `train` once it has a loss.
+func::FuncOp mainFunction(ModuleOp module);
+func::ReturnOp returnOf(func::FuncOp function);
+
+StringRef inputName(BlockArgument input);
+StringRef resultName(func::FuncOp function, unsigned index);
+BlockArgument appendInput(func::FuncOp function, StringRef name, Type type);
+
+struct NamedValue {
+  std::string name;
+  Value value;
+};
+SmallVector<NamedValue> namedResults(func::FuncOp function);
+void setResults(func::FuncOp function, ArrayRef<NamedValue> results);
+void appendResult(func::FuncOp function, StringRef name, Value value);
+/// Brings the function's type in line with its body.
+void refreshType(func::FuncOp function);
+
+int64_t integerAttr(Operation *op, StringRef name, int64_t absent);
+
+SmallVector<AxisAttr> meshOf(ModuleOp module);
+/// 0 if the mesh has no such axis.
+int64_t axisSize(ModuleOp module, StringRef axis);
+
+SmallVector<SplitAttr> splitsIn(ArrayAttr splits);
+/// The split along `axis`, or null.
+SplitAttr splitAlong(ArrayAttr splits, StringRef axis);
+ArrayAttr appendSplit(ArrayAttr splits, SplitAttr split);
+/// The part of a state that one device keeps.
+RankedTensorType localType(StateOp state);
+
+/// The values that depend on a trainable parameter in a way that a gradient can follow.
+DenseSet<Value> findActiveValues(func::FuncOp function);
+
+/// Erases the ops whose results nothing needs.
+void eraseDeadOps(Operation *root);
+
+} // namespace acc

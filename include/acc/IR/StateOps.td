@@ -1,0 +1,79 @@
+// State, run-time scalars, and the markers that passes leave for each other.
+
+include "acc/IR/Base.td"
+
+def StateOp : Step_Op<"state", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A tensor that lives from step to step";
+  let description = [{
+    `type` is the whole tensor's; `splits` say which part of it a device keeps. Without `init`, a
+    moment starts at zero and other state takes the weight of the same name. A moment names its
+    parameter in `owner`. Constants and moments are not saved with the model.
+
+    ```mlir
+    step.state parameter @weight : tensor<8x4xf32> {init = #step.normal<0.02>}
+    ```
+  }];
+  let arguments = (ins Step_StateKind:$kind, SymbolNameAttr:$sym_name, TypeAttrOf<Step_Tensor>:$type,
+                       OptionalAttr<AnyAttrOf<[ElementsAttr, Step_NormalAttr]>>:$init,
+                       OptionalAttr<FlatSymbolRefAttr>:$owner,
+                       OptionalAttr<TypedArrayAttrBase<Step_SplitAttr, "splits">>:$splits);
+  let assemblyFormat = "$kind $sym_name `:` $type attr-dict";
+  let hasVerifier = 1;
+}
+
+def ReadOp : Step_Op<"read", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "A state's value at the start of the function";
+  let arguments = (ins FlatSymbolRefAttr:$state);
+  let results = (outs Step_Tensor:$result);
+  let assemblyFormat = "$state attr-dict `:` type($result)";
+}
+
+def WriteOp : Step_Op<"write", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "A state's value once the function returns";
+  let arguments = (ins FlatSymbolRefAttr:$state, Step_Tensor:$value);
+  let assemblyFormat = "$state `,` $value attr-dict `:` type($value)";
+}
+
+def ScalarOp : Step_Op<"scalar", [Pure]> {
+  let summary = "A number that the runtime supplies at every step, such as `lr`";
+  let arguments = (ins StrAttr:$name);
+  let results = (outs 0DTensorOf<[I64, F32]>:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def GradientOp : Step_Op<"gradient", [HasFactors, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Marks a value as a parameter's complete gradient";
+  let arguments = (ins FlatSymbolRefAttr:$state, Step_Floats:$input);
+  let results = (outs Step_Floats:$result);
+  let assemblyFormat = "$state `,` $input attr-dict `:` type($input)";
+}
+
+def StopGradientOp : Step_Op<"stop_gradient",
+    [Pure, Elementwise, HasGradient, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, as a constant to differentiation";
+  let arguments = (ins Step_Tensor:$input);
+  let results = (outs Step_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def ExtentOp : Step_Op<"extent", [Pure]> {
+  let summary = "The number of real entries along a dimension";
+  let description = [{
+    It is the dimension's size, except along the batch, where a short last batch makes it smaller.
+  }];
+  let arguments = (ins Step_Tensor:$input, I64Attr:$dim);
+  let results = (outs Step_Count:$result);
+  let assemblyFormat = "$input `dim` $dim attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def BoundOp : Step_Op<"bound", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, of which only `extent` entries along a dimension are real";
+  let description = [{
+    It ties a tensor that was sized after the batch, as `ones_like` is, to the batch.
+  }];
+  let arguments = (ins Step_Tensor:$input, I64Attr:$dim, Step_Count:$extent);
+  let results = (outs Step_Tensor:$result);
+  let assemblyFormat = "$input `dim` $dim `to` $extent attr-dict `:` type($input) `,` type($extent)";
+  let hasVerifier = 1;
+}

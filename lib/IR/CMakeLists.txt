@@ -1,0 +1,16 @@
+acc_compiler_library(AccIR
+  AttentionOps.cpp
+  Builder.cpp
+  CompositeOps.cpp
+  DeviceOps.cpp
+  Dialect.cpp
+  ElementwiseOps.cpp
+  Evaluate.cpp
+  FactorRule.cpp
+  Fusion.cpp
+  IndexingOps.cpp
+  Module.cpp
+  MovementOps.cpp
+  ReductionOps.cpp
+  Shapes.cpp
+  StateOps.cpp)

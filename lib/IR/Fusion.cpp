@@ -1,0 +1,88 @@
+#include "acc/IR/Fusion.h"
+
+namespace acc {
+
+namespace {
+
+/// The divisor of an operand, given that of the op's result.
+Divisor divisorOf(OpOperand &operand, Divisor divisor) {
+  Operation *op = operand.getOwner();
+  if (auto broadcast = dyn_cast<BroadcastOp>(op)) {
+    ArrayRef<int64_t> dims = broadcast.getDims();
+    ArrayRef<int64_t> inner = shapeOf(broadcast).drop_front(dims.empty() ? 0 : dims.back() + 1);
+    bool isOutermost = countOf(operand.get()) * product(inner) == countOf(broadcast);
+    return isOutermost ? divisor * product(inner) : irregular;
+  }
+  if (isa<GatherOp>(op))
+    return operand.getOperandNumber() == 0 ? irregular : divisor;
+  if (isa<ScatterOp>(op))
+    return operand.getOperandNumber() == 0 ? divisor : irregular;
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return reduce.reducesRows() ? divisor : irregular;
+  return isElementwise(op) || isa<ReshapeOp>(op) ? divisor : irregular;
+}
+
+} // namespace
+
+void collectAccesses(Value root, function_ref<bool(Value)> isLeaf, Accesses &accesses) {
+  SmallVector<std::pair<Value, Divisor>> pending{{root, 1}};
+  DenseSet<std::pair<Value, Divisor>> seen;
+  while (!pending.empty()) {
+    auto [value, divisor] = pending.pop_back_val();
+    if (!seen.insert({value, divisor}).second)
+      continue;
+    if (isLeaf(value)) {
+      auto [entry, isNew] = accesses.try_emplace(value, divisor);
+      if (entry->second != divisor)
+        entry->second = irregular;
+      continue;
+    }
+    for (OpOperand &operand : llvm::reverse(value.getDefiningOp()->getOpOperands()))
+      pending.emplace_back(operand.get(), divisorOf(operand, divisor));
+  }
+}
+
+DenseMap<Value, int64_t> phasesOf(FusionOp fusion) {
+  DenseMap<Value, int64_t> phases;
+  for (Operation &op : fusion.getBody()->without_terminator()) {
+    int64_t phase = 0;
+    for (Value operand : op.getOperands())
+      phase = std::max(phase, phases.lookup(operand));
+    phases[op.getResult(0)] = phase + (fusion.getColumns() && isa<ReduceOp>(op) ? 1 : 0);
+  }
+  return phases;
+}
+
+bool canOverwrite(FusionOp fusion, unsigned input, unsigned result) {
+  Block &body = *fusion.getBody();
+  Value old = body.getArgument(input);
+  Value stored = body.getTerminator()->getOperand(result);
+  if (countOf(old) != countOf(stored) || bytesOf(old) != bytesOf(stored))
+    return false;
+
+  // Each place that the kernel computes from: its results, and the inputs of its row reductions.
+  auto isReduced = [&](Value value) {
+    return fusion.getColumns() && value.getDefiningOp<ReduceOp>();
+  };
+  SmallVector<Value> starts(body.getTerminator()->getOperands());
+  for (ReduceOp reduce : body.getOps<ReduceOp>()) {
+    if (!isReduced(reduce))
+      continue;
+    if (countOf(stored) != countOf(reduce.getInput()))
+      return false;
+    starts.push_back(reduce.getInput());
+  }
+
+  DenseMap<Value, int64_t> phases = phasesOf(fusion);
+  return llvm::all_of(starts, [&](Value start) {
+    Accesses accesses;
+    collectAccesses(
+        start, [&](Value value) { return isa<BlockArgument>(value) || isReduced(value); },
+        accesses);
+    return !accesses.contains(old) ||
+           (accesses.lookup(old) == 1 && countOf(start) == countOf(old) &&
+            phases.lookup(start) <= phases.lookup(stored));
+  });
+}
+
+} // namespace acc

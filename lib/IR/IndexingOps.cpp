@@ -1,0 +1,136 @@
+#include "Rules.h"
+
+namespace acc {
+
+namespace {
+
+/// `table` is what is indexed, and `values` what is read from it or added to it.
+LogicalResult verifyIndexing(Operation *op, Value table, Value values, ValueRange indices,
+                             ArrayRef<int64_t> dims) {
+  if (static_cast<int64_t>(dims.size()) != rankOf(table) ||
+      llvm::count(dims, -1) != static_cast<int64_t>(indices.size()))
+    return op->emitOpError() << "needs an entry of `dims` per dimension, and indices for each -1";
+  if (countOf(table) == 0 && countOf(values) != 0)
+    return op->emitOpError() << "indexes an empty tensor";
+  Dims followed = llvm::filter_to_vector(dims, [](int64_t dim) { return dim != -1; });
+  if (failed(verifyDims(op, followed, rankOf(values))))
+    return failure();
+  for (auto [size, dim] : llvm::zip(shapeOf(table), dims))
+    if (dim != -1 && size != shapeOf(values)[dim])
+      return op->emitOpError() << "follows dimension " << dim << " with one of another size";
+  for (Value index : indices)
+    if (failed(verifyShape(op, index, shapeOf(values), "indices")))
+      return failure();
+  return success();
+}
+
+} // namespace
+
+//===--- Iota ---------------------------------------------------------------------------------===//
+
+LogicalResult IotaOp::verify() { return verifyDims(*this, getDim(), rankOf(getResult())); }
+
+FactorRule IotaOp::factors() { return FactorRule::aligned(*this); }
+
+DenseElementsAttr IotaOp::evaluate(ArrayRef<DenseElementsAttr> operands) {
+  SmallVector<int64_t> values;
+  forEachIndex(shapeOf(getResult()),
+               [&](ArrayRef<int64_t> index) { values.push_back(index[getDim()]); });
+  return makeIntegers(getType(), values);
+}
+
+OpFoldResult IotaOp::fold(FoldAdaptor adaptor) {
+  return shapeOf(getResult())[getDim()] == 1 ? makeIntegers(getType(), 0) : OpFoldResult();
+}
+
+//===--- Gather -------------------------------------------------------------------------------===//
+
+LogicalResult GatherOp::verify() {
+  return verifyIndexing(*this, getInput(), getResult(), getIndices(), getDims());
+}
+
+Value GatherOp::gradient(Builder &b, unsigned operand, Expr g) {
+  return b.make<ScatterOp>(b.fullLike(getInput(), 0), g, getIndices(), getDims());
+}
+
+FactorRule GatherOp::factors() {
+  FactorRule rule = FactorRule::aligned(*this);
+  rule.operands[0] = Dims(getDims());
+  return rule;
+}
+
+DenseElementsAttr GatherOp::evaluate(ArrayRef<DenseElementsAttr> operands) {
+  auto indices = llvm::map_to_vector(operands.drop_front(), integersOf);
+  int64_t position = -1;
+  return rearrange(getType(), operands.front(), [&](ArrayRef<int64_t> index) {
+    ++position;
+    Dims source;
+    const auto *next = indices.begin();
+    for (auto [dim, size] : llvm::zip(getDims(), shapeOf(getInput())))
+      source.push_back(dim != -1 ? index[dim]
+                                 : std::clamp<int64_t>((*next++)[position], 0, size - 1));
+    return ElementSource{0, positionOf(source, shapeOf(getInput()))};
+  });
+}
+
+LogicalResult GatherOp::canonicalize(GatherOp op, PatternRewriter &rewriter) {
+  Builder b(op.getLoc(), rewriter);
+  Value input = op.getInput();
+  if (SplatElementsAttr splat; matchPattern(input, m_Constant(&splat)))
+    return replace(rewriter, op, b.constant(splat.resizeSplat(op.getType())));
+  if (op.getIndices().empty())
+    return replace(rewriter, op, b.broadcast(input, shapeOf(op), op.getDims()));
+
+  // An index that is a constant or an iota needs no gathering: it is a slice.
+  Dims dims(op.getDims());
+  SmallVector<Value> indices(op.getIndices());
+  auto *index = indices.begin();
+  for (int64_t dim : dimRange(0, rankOf(input))) {
+    if (dims[dim] != -1)
+      continue;
+    auto size = static_cast<double>(shapeOf(input)[dim]);
+    std::optional<double> fixed = splatOf(*index);
+    auto iota = index->getDefiningOp<IotaOp>();
+    if (fixed && *fixed >= 0 && *fixed < size) {
+      input = b.reshape(b.sliceDim(input, dim, static_cast<int64_t>(*fixed), 1),
+                        pick(shapeOf(input), otherDims(dim, rankOf(input))));
+      dims.erase(dims.begin() + dim);
+    } else if (iota && !llvm::is_contained(dims, static_cast<int64_t>(iota.getDim())) &&
+               shapeOf(op)[iota.getDim()] <= shapeOf(input)[dim]) {
+      dims[dim] = static_cast<int64_t>(iota.getDim());
+      input = b.sliceDim(input, dim, 0, shapeOf(op)[iota.getDim()]);
+    } else {
+      ++index;
+      continue;
+    }
+    indices.erase(index);
+    return replace(rewriter, op, b.gather(input, indices, dims, shapeOf(op)));
+  }
+  return failure();
+}
+
+//===--- Scatter ------------------------------------------------------------------------------===//
+
+LogicalResult ScatterOp::verify() {
+  return verifyIndexing(*this, getInit(), getUpdates(), getIndices(), getDims());
+}
+
+Value ScatterOp::gradient(Builder &b, unsigned operand, Expr g) {
+  return operand == 0 ? g : b.gather(g, getIndices(), getDims(), shapeOf(getUpdates()));
+}
+
+FactorRule ScatterOp::factors() {
+  FactorRule rule(*this);
+  for (int64_t dim : dimRange(0, rankOf(getUpdates()))) {
+    bool followed = llvm::is_contained(getDims(), dim);
+    rule.add(shapeOf(getUpdates())[dim], followed ? std::nullopt : std::optional(Reduction::Sum));
+  }
+  for (Dims &dims : rule.operands)
+    dims = dimRange(0, rankOf(getUpdates()));
+  rule.operands[0] = rule.results[0] = Dims(getDims());
+  rule.linear = {0, 1};
+  rule.accumulator = 0;
+  return rule;
+}
+
+} // namespace acc

@@ -1,0 +1,128 @@
+#include "acc/IR/Module.h"
+
+#include "mlir/IR/Iterators.h"
+
+namespace acc {
+
+func::FuncOp mainFunction(ModuleOp module) {
+  auto functions = module.getOps<func::FuncOp>();
+  if (functions.empty())
+    llvm::reportFatalUsageError("the module has no function");
+  return *functions.begin();
+}
+
+func::ReturnOp returnOf(func::FuncOp function) {
+  return cast<func::ReturnOp>(function.front().getTerminator());
+}
+
+StringRef inputName(BlockArgument input) {
+  auto function = cast<func::FuncOp>(input.getOwner()->getParentOp());
+  auto name = function.getArgAttrOfType<StringAttr>(input.getArgNumber(), attr::name);
+  return name ? name.getValue() : "";
+}
+
+StringRef resultName(func::FuncOp function, unsigned index) {
+  auto name = function.getResultAttrOfType<StringAttr>(index, attr::name);
+  return name ? name.getValue() : "";
+}
+
+BlockArgument appendInput(func::FuncOp function, StringRef name, Type type) {
+  OpBuilder builder(function);
+  auto attributes =
+      builder.getDictionaryAttr(builder.getNamedAttr(attr::name, builder.getStringAttr(name)));
+  (void)function.insertArgument(function.getNumArguments(), type, attributes,
+                                NameLoc::get(builder.getStringAttr(name)));
+  return function.getArguments().back();
+}
+
+SmallVector<NamedValue> namedResults(func::FuncOp function) {
+  SmallVector<NamedValue> results;
+  for (OpOperand &result : returnOf(function)->getOpOperands())
+    results.push_back({resultName(function, result.getOperandNumber()).str(), result.get()});
+  return results;
+}
+
+void setResults(func::FuncOp function, ArrayRef<NamedValue> results) {
+  returnOf(function)->setOperands(
+      llvm::map_to_vector(results, [](const NamedValue &result) { return result.value; }));
+  function.removeResAttrsAttr();
+  refreshType(function);
+  for (auto [index, result] : llvm::enumerate(results))
+    function.setResultAttr(index, attr::name, StringAttr::get(function.getContext(), result.name));
+}
+
+void appendResult(func::FuncOp function, StringRef name, Value value) {
+  SmallVector<NamedValue> results = namedResults(function);
+  results.push_back({name.str(), value});
+  setResults(function, results);
+}
+
+void refreshType(func::FuncOp function) {
+  function.setFunctionType(FunctionType::get(function.getContext(),
+                                             function.front().getArgumentTypes(),
+                                             returnOf(function).getOperandTypes()));
+}
+
+int64_t integerAttr(Operation *op, StringRef name, int64_t absent) {
+  auto value = op->getAttrOfType<IntegerAttr>(name);
+  return value ? value.getInt() : absent;
+}
+
+SmallVector<AxisAttr> meshOf(ModuleOp module) {
+  auto mesh = module->getAttrOfType<ArrayAttr>(attr::mesh);
+  return mesh ? llvm::to_vector(mesh.getAsRange<AxisAttr>()) : SmallVector<AxisAttr>();
+}
+
+int64_t axisSize(ModuleOp module, StringRef axis) {
+  for (AxisAttr candidate : meshOf(module))
+    if (candidate.getName() == axis)
+      return candidate.getSize();
+  return 0;
+}
+
+SmallVector<SplitAttr> splitsIn(ArrayAttr splits) {
+  return splits ? llvm::to_vector(splits.getAsRange<SplitAttr>()) : SmallVector<SplitAttr>();
+}
+
+SplitAttr splitAlong(ArrayAttr splits, StringRef axis) {
+  for (SplitAttr split : splitsIn(splits))
+    if (split.getAxis() == axis)
+      return split;
+  return {};
+}
+
+ArrayAttr appendSplit(ArrayAttr splits, SplitAttr split) {
+  auto all = llvm::to_vector_of<Attribute>(splitsIn(splits));
+  all.push_back(split);
+  return ArrayAttr::get(split.getContext(), all);
+}
+
+RankedTensorType localType(StateOp state) {
+  auto type = cast<RankedTensorType>(state.getType());
+  for (SplitAttr split : splitsIn(state.getSplitsAttr()))
+    type = type.clone(withSize(type.getShape(), split.getDim(), split.getTile()));
+  return type;
+}
+
+DenseSet<Value> findActiveValues(func::FuncOp function) {
+  SymbolTable symbols(function->getParentOp());
+  DenseSet<Value> active;
+  for (Operation &op : function.front()) {
+    auto read = dyn_cast<ReadOp>(op);
+    bool depends = read ? symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter
+                        : llvm::any_of(op.getOperands(),
+                                       [&](Value operand) { return active.contains(operand); });
+    if (depends && op.getNumResults() > 0 && isFloat(op.getResult(0)) && !isa<StopGradientOp>(op))
+      active.insert(op.getResult(0));
+  }
+  return active;
+}
+
+void eraseDeadOps(Operation *root) {
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+    if (op != root && isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+} // namespace acc

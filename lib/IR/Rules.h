@@ -1,0 +1,23 @@
+// Shared by the files that state the ops' rules.
+#pragma once
+
+#include "acc/IR/Builder.h"
+#include "acc/IR/Evaluate.h"
+
+namespace acc {
+
+void attachElementwiseGradients(MLIRContext &context);
+
+LogicalResult verifyShape(Operation *op, Value value, ArrayRef<int64_t> expected, StringRef what);
+/// The dimensions must exist and differ.
+LogicalResult verifyDims(Operation *op, ArrayRef<int64_t> dims, int64_t rank);
+
+/// Ends a canonicalisation.
+inline LogicalResult replace(PatternRewriter &rewriter, Operation *op, Value replacement) {
+  rewriter.replaceOp(op, replacement);
+  return success();
+}
+
+inline ShapedType typeOf(Value value) { return cast<ShapedType>(value.getType()); }
+
+} // namespace acc

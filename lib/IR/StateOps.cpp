@@ -1,0 +1,60 @@
+#include "Rules.h"
+
+#include "acc/IR/Module.h"
+
+namespace acc {
+
+namespace {
+
+LogicalResult verifyAccess(Operation *op, FlatSymbolRefAttr name, Value value,
+                           SymbolTableCollection &symbols) {
+  auto state = symbols.lookupNearestSymbolFrom<StateOp>(op, name);
+  if (!state)
+    return op->emitOpError() << "names no state: " << name;
+  // Axes are partitioned one at a time, so any leading part of the splits may have been applied.
+  auto type = cast<RankedTensorType>(state.getType());
+  for (SplitAttr split : splitsIn(state.getSplitsAttr()))
+    if (type != value.getType())
+      type = type.clone(withSize(type.getShape(), split.getDim(), split.getTile()));
+  if (type != value.getType())
+    return op->emitOpError() << "has type " << value.getType() << ", but " << name << " is "
+                             << state.getType();
+  return success();
+}
+
+} // namespace
+
+LogicalResult StateOp::verify() {
+  auto type = cast<RankedTensorType>(getType());
+  for (SplitAttr split : splitsIn(getSplitsAttr()))
+    if (failed(verifyDims(*this, split.getDim(), type.getRank())))
+      return failure();
+  if (getKind() == StateKind::Parameter && !type.getElementType().isF32())
+    return emitOpError() << "needs f32 to be a trainable parameter";
+  if (isa_and_nonnull<NormalAttr>(getInitAttr()) && !type.getElementType().isF32())
+    return emitOpError() << "needs f32 to start from a normal distribution";
+  if (isa_and_nonnull<ElementsAttr>(getInitAttr())) {
+    auto elements = dyn_cast<DenseElementsAttr>(getInitAttr());
+    if (!elements || elements.getType() != type)
+      return emitOpError() << "needs dense initial values of its own type";
+  }
+  return success();
+}
+
+LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
+  return verifyAccess(*this, getStateAttr(), getResult(), symbolTable);
+}
+
+LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
+  return verifyAccess(*this, getStateAttr(), getValue(), symbolTable);
+}
+
+FactorRule GradientOp::factors() { return FactorRule::aligned(*this); }
+
+Value StopGradientOp::gradient(Builder &b, unsigned operand, Expr g) { return {}; }
+
+LogicalResult ExtentOp::verify() { return verifyDims(*this, getDim(), rankOf(getInput())); }
+
+LogicalResult BoundOp::verify() { return verifyDims(*this, getDim(), rankOf(getInput())); }
+
+} // namespace acc
