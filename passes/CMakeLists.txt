@@ -1,0 +1,27 @@
+acc_compiler_library(AccPasses
+  Rewriting.cpp
+  simplify/AddLoss.cpp
+  simplify/CheckIndices.cpp
+  simplify/LegalizeAttention.cpp
+  simplify/MaskRows.cpp
+  simplify/RaiseAttention.cpp
+  simplify/RaiseComposites.cpp
+  simplify/SelectParameters.cpp
+  simplify/Simplify.cpp
+  train/AddOptimizer.cpp
+  train/Decompose.cpp
+  train/Differentiate.cpp
+  train/MixPrecision.cpp
+  shard/Accumulate.cpp
+  shard/Partition.cpp
+  shard/PropagateShardings.cpp
+  shard/SeedShardings.cpp
+  shard/Sharding.cpp
+  fuse/FormViews.cpp
+  fuse/Fuse.cpp
+  fuse/LowerProducts.cpp
+  fuse/SplitReductions.cpp
+  fuse/Storage.cpp
+  plan/PlanMemory.cpp
+  plan/Schedule.cpp)
+target_link_libraries(AccPasses PUBLIC AccIR)

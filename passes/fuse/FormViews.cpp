@@ -1,0 +1,46 @@
+#include "Storage.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_FORMVIEWS
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// The view of the earliest tensor from which the op can read its operand in place, if any.
+std::optional<StridedView> findView(OpOperand &use) {
+  SmallVector<Operation *> chain;
+  for (Operation *op = use.get().getDefiningOp();
+       isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(op); op = op->getOperand(0).getDefiningOp())
+    chain.insert(chain.begin(), op);
+
+  auto call = dyn_cast<LibraryCall>(use.getOwner());
+  for (ArrayRef<Operation *> rest = chain; !rest.empty(); rest = rest.drop_front()) {
+    std::optional view = StridedView::whole(rest.front()->getOperand(0));
+    for (Operation *op : rest)
+      view = view ? view->after(op) : view;
+    if (view && (call ? call.acceptsView(use.getOperandNumber(), *view) : view->isContiguous()))
+      return view;
+  }
+  return std::nullopt;
+}
+
+struct FormViews : impl::FormViewsBase<FormViews> {
+  void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
+    for (Operation *op : collect<Operation *>(function)) {
+      if (isFusible(op))
+        continue;
+      for (OpOperand &use : op->getOpOperands()) {
+        if (std::optional<StridedView> view = findView(use)) {
+          Builder b(op);
+          use.set(ViewOp::create(b, use.get().getType(), view->base, view->offset, view->strides));
+        }
+      }
+    }
+    eraseDeadOps(function);
+  }
+};
+
+} // namespace
+} // namespace acc

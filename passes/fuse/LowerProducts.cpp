@@ -1,0 +1,125 @@
+#include "../Rewriting.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_LOWERPRODUCTS
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// Tensor cores want rows that are multiples of 16 bytes, and like 128 better: a vocabulary of
+/// 50257 is seven times slower than one of 50304.
+int64_t paddedSize(int64_t size) {
+  constexpr int64_t smallestPadded = 128;
+  return size >= smallestPadded && size % 8 != 0 ? roundUp(size, 64) : size;
+}
+
+struct Operand {
+  Value value;
+  std::string letters;
+
+  int64_t sizeOf(char letter) const { return shapeOf(value)[letters.find(letter)]; }
+
+  /// The operand as [batch, rows, columns], each made of the given letters.
+  Value asMatrices(Builder &b, ArrayRef<std::string> groups) const {
+    Dims order;
+    Shape shape;
+    for (const std::string &group : groups) {
+      shape.push_back(1);
+      for (char letter : group) {
+        order.push_back(static_cast<int64_t>(letters.find(letter)));
+        shape.back() *= sizeOf(letter);
+      }
+    }
+    return b.reshape(b.transpose(value, order), shape);
+  }
+};
+
+std::string lettersIn(StringRef letters, StringRef other, bool present = true) {
+  std::string found;
+  llvm::copy_if(letters, std::back_inserter(found),
+                [&](char letter) { return other.contains(letter) == present; });
+  return found;
+}
+
+Value lowerDot(Builder &b, DotOp op, bool widen) {
+  if (countOf(op.getLhs()) == 0 || countOf(op.getRhs()) == 0)
+    return b.fullLike(op, 0);
+  Einsum formula = op.getEinsum();
+  Operand lhs{op.getLhs(), formula.lhs};
+  Operand rhs{op.getRhs(), formula.rhs};
+  // The operand whose dimension is innermost in the result goes right, which spares a transpose.
+  if (!formula.result.empty() && !StringRef(rhs.letters).contains(formula.result.back()))
+    std::swap(lhs, rhs);
+
+  std::string innermost;
+  for (StringRef letters :
+       {StringRef(formula.lhs), StringRef(formula.rhs), StringRef(formula.result)})
+    innermost += letters.take_back();
+  for (Operand *operand : {&lhs, &rhs}) {
+    if (elementTypeOf(operand->value).isF32())
+      continue;
+    for (auto [dim, letter] : llvm::enumerate(operand->letters))
+      if (StringRef(innermost).contains(letter))
+        operand->value = b.resizeDim(operand->value, static_cast<int64_t>(dim),
+                                     paddedSize(operand->sizeOf(letter)));
+    if (widen)
+      operand->value = b.convert(operand->value, b.getF32Type());
+  }
+
+  std::string batch = lettersIn(lettersIn(formula.result, lhs.letters), rhs.letters);
+  std::string m = lettersIn(formula.result, rhs.letters, /*present=*/false);
+  std::string n = lettersIn(formula.result, lhs.letters, /*present=*/false);
+  std::string k = lettersIn(lhs.letters, formula.result, /*present=*/false);
+  Value left = lhs.asMatrices(b, {batch, m, k});
+  Value right = rhs.asMatrices(b, {batch, k, n});
+  Type element = elementTypeOf(left).isF32() ? b.getF32Type() : elementTypeOf(op);
+  Value result = MatmulOp::create(
+      b, RankedTensorType::get(withSize(shapeOf(left), 2, shapeOf(right)[2]), element), left,
+      right);
+
+  std::string letters = batch + m + n;
+  Shape shape;
+  for (char letter : letters)
+    shape.push_back((StringRef(n).contains(letter) ? rhs : lhs).sizeOf(letter));
+  Dims order;
+  for (char letter : formula.result)
+    order.push_back(static_cast<int64_t>(letters.find(letter)));
+  result = b.transpose(b.reshape(result, shape), order);
+  return b.convert(b.slice(result, Shape(order.size(), 0), shapeOf(op)), elementTypeOf(op));
+}
+
+/// Runs the op in fp32, on values that are rounded just as before.
+void widenCall(Operation *op) {
+  Builder b(op);
+  for (OpOperand &operand : op->getOpOperands())
+    if (isFloat(operand.get()))
+      operand.set(b.convert(operand.get(), b.getF32Type()));
+  b.setInsertionPointAfter(op);
+  for (Value result : op->getResults()) {
+    auto narrow = cast<ShapedType>(result.getType());
+    if (narrow.getElementType().isF32())
+      continue;
+    result.setType(narrow.clone(b.getF32Type()));
+    auto rounded = arith::TruncFOp::create(b, narrow, result);
+    result.replaceAllUsesExcept(rounded, rounded);
+  }
+}
+
+struct LowerProducts : impl::LowerProductsBase<LowerProducts> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (widen)
+      for (LibraryCall call : collect<LibraryCall>(getOperation()))
+        widenCall(call);
+    for (DotOp op : collect<DotOp>(getOperation())) {
+      Builder b(op);
+      op.replaceAllUsesWith(lowerDot(b, op, widen));
+      op.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace acc

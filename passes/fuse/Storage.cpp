@@ -1,0 +1,89 @@
+#include "Storage.h"
+
+namespace acc {
+
+namespace {
+
+/// Limits on an expression that is computed more than once, and on any expression.
+constexpr size_t mostRepeatedOps = 48;
+constexpr size_t mostOps = 200;
+constexpr size_t mostLeaves = 32;
+
+/// How a value is consumed, looking through the ops that only move it.
+struct Demand {
+  int64_t consumers = 0;
+  /// Some consumer needs each element many times.
+  bool expanded = false;
+  bool stored = false;
+};
+
+bool isMovement(Operation *op) { return op->hasTrait<Movement>(); }
+
+DenseMap<Value, Demand> findDemands(ArrayRef<Operation *> ops) {
+  DenseMap<Value, Demand> demands;
+  for (Operation *op : llvm::reverse(ops)) {
+    Demand passed = isMovement(op) ? demands.lookup(op->getResult(0)) : Demand{1};
+    for (Value operand : SetVector<Value>(op->operand_begin(), op->operand_end())) {
+      Demand &demand = demands[operand];
+      demand.stored |= !isFusible(op);
+      demand.consumers += passed.stored ? 1 : passed.consumers;
+      demand.expanded |= passed.expanded;
+      if (isa<BroadcastOp, GatherOp>(op) && operand == op->getOperand(0))
+        demand.expanded |= countOf(op->getResult(0)) > countOf(operand);
+    }
+  }
+  return demands;
+}
+
+/// Computing a value again pays if that reads little more than its stored fp32 copy would.
+bool isCheapToRepeat(Value value, const Expression &expression) {
+  int64_t bytes = 0;
+  for (Value leaf : expression.leaves)
+    bytes += std::min(countOf(leaf), countOf(value)) * byteSize(elementTypeOf(leaf));
+  // Each repeat of a pad or concat is at other positions, so nested ones would multiply.
+  return bytes <= 5 * countOf(value) && expression.ops.size() <= mostRepeatedOps &&
+         llvm::none_of(expression.ops, llvm::IsaPred<PadOp, ConcatOp>);
+}
+
+bool mustStore(Operation *op, const Expression &expression, const Demand &demand) {
+  if (demand.stored || isa<ReduceOp, ScatterOp>(op) || expression.ops.size() > mostOps ||
+      expression.leaves.size() > mostLeaves)
+    return true;
+  if (isMovement(op) || isFree(op->getResult(0)))
+    return false;
+  if (demand.expanded && !expression.leaves.empty())
+    return true;
+  return demand.consumers > 1 && !isCheapToRepeat(op->getResult(0), expression);
+}
+
+} // namespace
+
+bool isFusible(Operation *op) {
+  return isElementwise(op) || isMovement(op) || isa<IotaOp, GatherOp, ScatterOp, ReduceOp>(op) ||
+         (op->getNumResults() == 1 && splatOf(op->getResult(0)));
+}
+
+llvm::MapVector<Value, Expression> chooseStoredValues(func::FuncOp function) {
+  SmallVector<Operation *> ops = collect<Operation *>(function);
+  DenseMap<Value, Demand> demands = findDemands(ops);
+  DenseMap<Value, Expression> inlined;
+  llvm::MapVector<Value, Expression> stored;
+  for (Operation *op : llvm::make_filter_range(ops, isFusible)) {
+    Expression expression;
+    for (Value operand : op->getOperands()) {
+      if (auto found = inlined.find(operand); found != inlined.end()) {
+        expression.ops.set_union(found->second.ops);
+        expression.leaves.set_union(found->second.leaves);
+      } else {
+        expression.leaves.insert(operand);
+      }
+    }
+    expression.ops.insert(op);
+    Value value = op->getResult(0);
+    bool isStored = mustStore(op, expression, demands.lookup(value));
+    (isStored ? stored[value] : inlined[value]) = std::move(expression);
+  }
+  return stored;
+}
+
+} // namespace acc

@@ -1,0 +1,274 @@
+#include "../Rewriting.h"
+
+#include "acc/IR/Fusion.h"
+
+#include <deque>
+#include <map>
+
+namespace acc {
+
+#define GEN_PASS_DEF_PLANMEMORY
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// What cuBLASLt and the widest vector loads want.
+constexpr int64_t alignment = 256;
+
+struct Buffer {
+  int64_t bytes = 0;
+  /// The first and last time it is in use. Both are included.
+  int64_t first = 0, last = 0;
+  /// Set from the start for state, inputs and results.
+  std::optional<int64_t> offset;
+  /// Whether an op may take it over once it is dead.
+  bool temporary = false;
+  /// Or, this buffer is part of another.
+  Buffer *host = nullptr;
+
+  Buffer *root() { return host ? host->root() : this; }
+};
+
+/// The value whose memory `value` is a view of.
+Value ownerOf(Value value) {
+  while (isa_and_nonnull<ViewOp, AwaitOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+int64_t offsetInOwner(Value value) {
+  auto view = value.getDefiningOp<ViewOp>();
+  return view ? static_cast<int64_t>(view.getOffset()) * byteSize(elementTypeOf(value)) : 0;
+}
+
+/// Lays out the arena: state, constants, the feed, the fetch, and then temporaries, which share
+/// memory when their lifetimes do not meet.
+class Planner {
+public:
+  explicit Planner(ModuleOp module) : module(module), function(mainFunction(module)), b(module) {}
+
+  void run() {
+    number(function.front());
+    reserveFixed();
+    for (Operation *op : ops)
+      addBuffers(op);
+    for (Operation *op : ops)
+      writeInPlace(op);
+    for (Operation *op : ops)
+      reuseDyingInputs(op);
+    placeTemporaries();
+    record();
+  }
+
+private:
+  void number(Block &block) {
+    for (Operation &op : block) {
+      times[&op] = static_cast<int64_t>(ops.size());
+      ops.push_back(&op);
+      if (auto loop = dyn_cast<LoopOp>(op))
+        number(*loop.getBody());
+    }
+  }
+
+  int64_t reserve(int64_t bytes) {
+    return std::exchange(top, top + roundUp(std::max<int64_t>(bytes, 1), alignment));
+  }
+
+  Buffer *fixed(int64_t bytes) {
+    return &buffers.emplace_back(Buffer{bytes, 0, 0, reserve(bytes)});
+  }
+
+  Attribute regionFrom(int64_t start) { return b.getDenseI64ArrayAttr({start, top - start}); }
+
+  void reserveFixed() {
+    for (StateOp state : module.getOps<StateOp>()) {
+      RankedTensorType type = localType(state);
+      Buffer *buffer = fixed(type.getNumElements() * byteSize(type.getElementType()));
+      stateBuffers[state.getSymName()] = buffer;
+      state->setAttr(attr::offsets, b.getDenseI64ArrayAttr(*buffer->offset));
+    }
+    for (Operation *op : ops) {
+      if (auto read = dyn_cast<ReadOp>(op))
+        bufferOf[read] = stateBuffers[read.getState()];
+      else if (isa<arith::ConstantOp>(op))
+        bufferOf[op->getResult(0)] = fixed(bytesOf(op->getResult(0)));
+    }
+    int64_t feed = top;
+    for (BlockArgument input : function.getArguments()) {
+      Buffer *buffer = fixed(bytesOf(input));
+      bufferOf[input] = buffer;
+      function.setArgAttr(input.getArgNumber(), attr::offsets,
+                          b.getDenseI64ArrayAttr(*buffer->offset));
+    }
+    for (Operation *op : ops)
+      if (isa<ScalarOp>(op))
+        bufferOf[op->getResult(0)] = fixed(bytesOf(op->getResult(0)));
+    arena.set("feed", regionFrom(feed));
+    int64_t fetch = top;
+    for (Value result : returnOf(function).getOperands())
+      resultBuffers.push_back(fixed(bytesOf(result)));
+    arena.set("fetch", regionFrom(fetch));
+  }
+
+  Buffer *bufferFor(Value value) { return bufferOf.lookup(ownerOf(value)); }
+
+  /// When an op is done with an operand.
+  int64_t releaseTime(Operation *op, Value operand) {
+    // A write that is not in place is a copy at the end.
+    if (isa<WriteOp>(op))
+      op = returnOf(function);
+    if (isCollective(op))
+      op = *op->user_begin();
+    // The next iteration needs a value from outside the loop again.
+    while (op->getBlock() != ownerOf(operand).getParentBlock() && isa<LoopOp>(op->getParentOp()))
+      if (op = op->getParentOp(); op->getBlock() == ownerOf(operand).getParentBlock())
+        return times[cast<LoopOp>(op).getBody()->getTerminator()] + 1;
+    return times[op];
+  }
+
+  void addBuffers(Operation *op) {
+    for (Value operand : op->getOperands()) {
+      Buffer *buffer = bufferFor(operand);
+      buffer->last = std::max(buffer->last, releaseTime(op, operand));
+    }
+    auto add = [&](Value value, int64_t last, bool temporary) {
+      if (!bufferFor(value))
+        bufferOf[value] =
+            &buffers.emplace_back(Buffer{bytesOf(value), times[op], last, std::nullopt, temporary});
+    };
+    auto loop = dyn_cast<LoopOp>(op);
+    for (OpResult result : op->getResults()) {
+      add(result, times[loop ? loop.getBody()->getTerminator() : op], true);
+      // A carried value lies where the loop's result does, but has uses of its own.
+      if (loop) {
+        Value carried = loop.getBody()->getArgument(result.getResultNumber());
+        add(carried, times[op], false);
+        bufferOf[carried]->host = bufferOf[result];
+      }
+    }
+  }
+
+  static void merge(Buffer *guest, Buffer *host) {
+    guest->host = host = host->root();
+    host->first = std::min(host->first, guest->first);
+    host->last = std::max(host->last, guest->last);
+  }
+
+  /// Whether `value` can be computed straight into `old`, because nothing needs that afterwards.
+  bool canReplace(Value value, Buffer *old) {
+    auto result = cast<OpResult>(ownerOf(value));
+    Operation *op = result.getOwner();
+    if (old->last != times[op])
+      return old->last < times[op];
+    auto fusion = dyn_cast<FusionOp>(op);
+    return fusion && llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
+             return bufferFor(input.get()) != old ||
+                    canOverwrite(fusion, input.getOperandNumber(), result.getResultNumber());
+           });
+  }
+
+  /// A temporary that holds exactly `value` and has no other place yet.
+  Buffer *movable(Value value, Operation *user) {
+    Buffer *buffer = bufferFor(value);
+    return buffer->temporary && !buffer->host && buffer->bytes == bytesOf(value) &&
+                   ownerOf(value).getParentBlock() == user->getBlock()
+               ? buffer
+               : nullptr;
+  }
+
+  /// Lets ops produce new state, results and carried values where those belong.
+  void writeInPlace(Operation *op) {
+    for (OpOperand &use : op->getOpOperands()) {
+      Buffer *buffer = movable(use.get(), op);
+      unsigned index = use.getOperandNumber();
+      Buffer *destination = nullptr;
+      if (auto write = dyn_cast<WriteOp>(op))
+        destination = stateBuffers[write.getState()];
+      else if (isa<YieldOp>(op))
+        destination = bufferOf[op->getBlock()->getArgument(index)];
+      else if (isa<func::ReturnOp>(op))
+        destination = resultBuffers[index];
+      if (buffer && destination && canReplace(use.get(), destination))
+        buffer->host = destination;
+      else if (buffer && isa<LoopOp>(op) && use.get().hasOneUse() && buffer->last == times[op])
+        merge(buffer, bufferOf[op->getResult(index)]);
+    }
+  }
+
+  void reuseDyingInputs(Operation *op) {
+    if (!isa<FusionOp, AllReduceOp>(op))
+      return;
+    for (Value result : op->getResults()) {
+      for (Value input : op->getOperands()) {
+        Buffer *buffer = bufferOf[result];
+        Buffer *old = bufferFor(input)->root();
+        bool dies = old->temporary && old->last == releaseTime(op, input) &&
+                    ownerOf(input).getParentBlock() == op->getBlock() && !isa<BlockArgument>(input);
+        bool fits = isa<AllReduceOp>(op) ? offsetInOwner(input) == 0 && ownerOf(input).hasOneUse()
+                                         : canReplace(result, bufferFor(input));
+        if (!buffer->host && dies && fits)
+          merge(buffer, old);
+      }
+    }
+  }
+
+  /// Largest first, each in the lowest gap among the buffers that live at the same time.
+  void placeTemporaries() {
+    std::multimap<int64_t, Buffer *, std::greater<>> pending;
+    for (Buffer &buffer : buffers)
+      if (!buffer.offset && !buffer.host)
+        pending.emplace(buffer.bytes, &buffer);
+    int64_t base = top;
+    std::vector<Buffer *> byOffset;
+    for (Buffer *buffer : llvm::make_second_range(pending)) {
+      int64_t bytes = roundUp(std::max<int64_t>(buffer->bytes, 1), alignment);
+      int64_t offset = base;
+      for (Buffer *other : byOffset) {
+        if (*other->offset >= offset + bytes)
+          break;
+        if (other->first <= buffer->last && buffer->first <= other->last)
+          offset = std::max(offset, *other->offset + other->bytes);
+      }
+      buffer->offset = offset;
+      buffer->bytes = bytes;
+      byOffset.insert(
+          llvm::partition_point(byOffset, [&](Buffer *other) { return *other->offset < offset; }),
+          buffer);
+      top = std::max(top, offset + bytes);
+    }
+  }
+
+  void record() {
+    for (Operation *op : ops) {
+      Dims offsets;
+      for (Value result : op->getResults())
+        offsets.push_back(*bufferFor(result)->root()->offset + offsetInOwner(result));
+      if (isa<func::ReturnOp>(op))
+        offsets =
+            llvm::map_to_vector(resultBuffers, [](Buffer *buffer) { return *buffer->offset; });
+      if (!offsets.empty())
+        op->setAttr(attr::offsets, b.getDenseI64ArrayAttr(offsets));
+    }
+    arena.set("bytes", b.getI64IntegerAttr(top));
+    module->setAttr(attr::arena, arena.getDictionary(b.getContext()));
+  }
+
+  ModuleOp module;
+  func::FuncOp function;
+  OpBuilder b;
+  SmallVector<Operation *> ops;
+  DenseMap<Operation *, int64_t> times;
+  std::deque<Buffer> buffers;
+  DenseMap<Value, Buffer *> bufferOf;
+  DenseMap<StringRef, Buffer *> stateBuffers;
+  SmallVector<Buffer *> resultBuffers;
+  NamedAttrList arena;
+  int64_t top = 0;
+};
+
+struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
+  void runOnOperation() override { Planner(getOperation()).run(); }
+};
+
+} // namespace
+} // namespace acc

@@ -1,0 +1,178 @@
+#include "Sharding.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_ACCUMULATE
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+constexpr StringLiteral microAxis = "micro";
+
+/// Turns a function that was partitioned along the micro-batch axis into loops.
+class LoopFormer {
+public:
+  LoopFormer(func::FuncOp function, int64_t count)
+      : function(function), count(count), symbols(function->getParentOp()),
+        ops(llvm::to_vector(llvm::make_pointer_range(function.front()))) {}
+
+  LogicalResult run() {
+    for (Operation *op : ops)
+      if (auto gather = dyn_cast<AllGatherOp>(op))
+        return refuse(gather, "needs the whole batch at once");
+    for (Operation *op : ops)
+      if (auto scatter = dyn_cast<ReduceScatterOp>(op))
+        return refuse(scatter, "mixes the samples of a batch");
+    findVarying();
+    SmallVector<SmallVector<AllReduceOp>> loops = assignTotalsToLoops();
+    for (const SmallVector<AllReduceOp> &totals : ArrayRef(loops).drop_back())
+      for (AllReduceOp total : totals)
+        if (llvm::any_of(ancestorsOf(total), [&](Operation *op) { return readsParameter(op); }))
+          return refuse(total, "needs a reduction over the whole batch before it can go on");
+
+    for (BlockArgument input : function.getArguments()) {
+      Shape shape(shapeOf(input));
+      shape.insert(shape.begin(), count);
+      input.setType(cast<ShapedType>(input.getType()).clone(shape));
+      function.removeArgAttr(input.getArgNumber(), attr::splits);
+    }
+    Builder b(ops.front());
+    start = b.integer(0).getDefiningOp();
+    for (const SmallVector<AllReduceOp> &totals : loops)
+      formLoop(totals);
+    refreshType(function);
+    eraseDeadOps(function);
+    return success();
+  }
+
+private:
+  static LogicalResult refuse(Operation *op, StringRef reason) {
+    return emitError(op->getLoc()) << "this op " << reason
+                                   << ", so micro-batches would change the result; compile "
+                                      "without --grad-accum";
+  }
+
+  bool readsParameter(Operation *op) {
+    auto read = dyn_cast<ReadOp>(op);
+    return read && symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter;
+  }
+
+  static bool isPosition(Operation *op) {
+    auto scalar = dyn_cast<ScalarOp>(op);
+    return scalar && scalar.getName() == positionName(microAxis);
+  }
+
+  void findVarying() {
+    auto varies = [&](Value x) {
+      return isa<BlockArgument>(x) || varying.contains(x.getDefiningOp());
+    };
+    for (Operation *op : ops)
+      if (isPosition(op) || (!isa<AllReduceOp>(op) && llvm::any_of(op->getOperands(), varies)))
+        varying.insert(op);
+  }
+
+  /// A total that a later loop needs is summed as early as it can be, and the rest in the last
+  /// loop.
+  SmallVector<SmallVector<AllReduceOp>> assignTotalsToLoops() {
+    DenseMap<Operation *, size_t> loopsBefore;
+    size_t loopCount = 1;
+    for (Operation *op : ops) {
+      size_t before = 0;
+      for (Value operand : op->getOperands())
+        before = std::max(before, loopsBefore.lookup(operand.getDefiningOp()));
+      loopsBefore[op] = before + (isa<AllReduceOp>(op) ? 1 : 0);
+      loopCount = std::max(loopCount, loopsBefore[op]);
+    }
+    DenseSet<Operation *> feedsLoop;
+    for (Operation *op : llvm::reverse(ops))
+      if (llvm::any_of(op->getUsers(), [&](Operation *user) {
+            return varying.contains(user) || feedsLoop.contains(user) || isa<AllReduceOp>(user);
+          }))
+        feedsLoop.insert(op);
+    SmallVector<SmallVector<AllReduceOp>> loops(loopCount);
+    for (Operation *op : ops)
+      if (auto total = dyn_cast<AllReduceOp>(op))
+        loops[feedsLoop.contains(op) ? loopsBefore[op] - 1 : loopCount - 1].push_back(total);
+    return loops;
+  }
+
+  /// The totals, and all that they are computed from.
+  static DenseSet<Operation *> ancestorsOf(ArrayRef<AllReduceOp> totals) {
+    SmallVector<Operation *> pending(totals.begin(), totals.end());
+    DenseSet<Operation *> found;
+    while (!pending.empty())
+      if (Operation *op = pending.pop_back_val(); op && found.insert(op).second)
+        for (Value operand : op->getOperands())
+          pending.push_back(operand.getDefiningOp());
+    return found;
+  }
+
+  /// Loops go at the start of the function, each after the unvarying values that it needs.
+  void formLoop(ArrayRef<AllReduceOp> totals) {
+    DenseSet<Operation *> needed = ancestorsOf(totals);
+    for (Operation *op : ops)
+      if (needed.contains(op) && !varying.contains(op) && !isa<AllReduceOp>(op) &&
+          start->isBeforeInBlock(op))
+        op->moveBefore(start);
+
+    Builder b(start);
+    SmallVector<Value> inits{b.integer(0)};
+    for (AllReduceOp total : totals)
+      inits.push_back(b.identity(total.getKind(), shapeOf(total), elementTypeOf(total)));
+    b.setLoc(NameLoc::get(b.getStringAttr("micro-batches")));
+    auto loop = LoopOp::create(b, ValueRange(inits).getTypes(), count, inits);
+    Block *body = b.createBlock(&loop.getRegion(), {}, loop.getResultTypes(),
+                                SmallVector<Location>(inits.size(), b.getLoc()));
+    SmallVector<Value> yielded(body->getArguments());
+    Value index = yielded.front();
+    IRMapping inLoop;
+    for (Value input : function.getArguments())
+      inLoop.map(input, Value(b.take(input, index, 0)));
+    for (Operation *op : ops) {
+      b.setLoc(op->getLoc());
+      if (const auto *found = llvm::find(totals, op); found != totals.end()) {
+        AllReduceOp total = *found;
+        Value &running = yielded[found - totals.begin() + 1];
+        running = b.combine(total.getKind(), running, inLoop.lookupOrDefault(total.getInput()));
+      } else if (isPosition(op)) {
+        inLoop.map(op->getResult(0), index);
+      } else if (needed.contains(op) && varying.contains(op)) {
+        b.clone(*op, inLoop);
+      }
+    }
+    yielded.front() = b(index) + 1.0;
+    YieldOp::create(b, yielded);
+    for (auto [total, result] : llvm::zip(totals, loop.getResults().drop_front()))
+      total->getResult(0).replaceAllUsesWith(result);
+  }
+
+  func::FuncOp function;
+  int64_t count;
+  SymbolTable symbols;
+  SmallVector<Operation *> ops;
+  DenseSet<Operation *> varying;
+  /// Marks where the ops that follow all loops begin.
+  Operation *start = nullptr;
+};
+
+struct Accumulate : impl::AccumulateBase<Accumulate> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (count <= 1)
+      return;
+    func::FuncOp function = mainFunction(getOperation());
+    OpBuilder b(function);
+    StringAttr axis = b.getStringAttr(microAxis);
+    splitInputs(function, axis, 0, count);
+    propagateShardings(function, axis);
+    partition(function, axis, count);
+    function->setAttr(attr::microBatches, b.getI64IntegerAttr(count));
+    function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(function.getArgument(0))[0]));
+    if (failed(LoopFormer(function, count).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace acc

@@ -1,0 +1,216 @@
+#include "Sharding.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_PARTITION
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// A gathered weight is gathered again, rather than kept, once this many products have run.
+constexpr int64_t productsToKeepWeights = 1;
+
+/// Changes each op's types to one device's, in place, and reshards its operands as it wants them.
+class Partitioner {
+public:
+  Partitioner(func::FuncOp function, StringAttr axis, int64_t devices)
+      : function(function), axis(axis), devices(devices),
+        whole(WholeAttr::get(axis.getContext(), axis)), b(function.getLoc(), axis.getContext()) {}
+
+  void run() {
+    for (BlockArgument input : function.getArguments())
+      if (SplitAttr split = inputSplit(input, axis))
+        localize(input, split);
+    SmallVector<Operation *> ops;
+    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
+    SmallVector<Operation *> constraints;
+    for (Operation *op : ops) {
+      if (op->getNumResults() != 1 || !isFree(op->getResult(0)))
+        rewrite(op);
+      if (constrains(op, axis))
+        constraints.push_back(op);
+    }
+    for (Operation *op : constraints) {
+      op->replaceAllUsesWith(op->getOperands());
+      op->erase();
+    }
+    refreshType(function);
+    eraseDeadOps(function);
+  }
+
+private:
+  struct Placed {
+    Attribute layout;
+    Shape globalShape;
+  };
+  struct Resharded {
+    Value value;
+    int64_t products = 0;
+  };
+
+  void localize(Value value, Attribute layout) {
+    placed[value] = {layout, Shape(shapeOf(value))};
+    value.setType(localType(value, shapeOf(value), layout));
+  }
+
+  static RankedTensorType localType(Value value, ArrayRef<int64_t> shape, Attribute layout) {
+    auto split = dyn_cast<SplitAttr>(layout);
+    return RankedTensorType::get(split ? withSize(shape, split.getDim(), split.getTile())
+                                       : Shape(shape),
+                                 elementTypeOf(value));
+  }
+
+  Placed placementOf(Value value) {
+    auto found = placed.find(value);
+    return found != placed.end() ? found->second : Placed{whole, Shape(shapeOf(value))};
+  }
+
+  void rewrite(Operation *op) {
+    SmallVector<Attribute> layouts(op->getNumOperands() + op->getNumResults(), whole);
+    if (auto given = dyn_cast_or_null<ArrayAttr>(op->removeAttr(attr::layouts)))
+      layouts.assign(given.begin(), given.end());
+    ArrayRef<Attribute> resultLayouts = ArrayRef(layouts).drop_front(op->getNumOperands());
+    auto pending = resultLayouts.empty() ? nullptr : dyn_cast<PendingAttr>(resultLayouts.front());
+    bool fromWeights = llvm::all_of(op->getOperands(), [&](Value x) { return isWeight(x); });
+
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
+    for (auto [operand, layout] : llvm::zip(op->getOpOperands(), layouts)) {
+      Shape shape = placementOf(operand.get()).globalShape;
+      Value local = inLayout(operand.get(), layout);
+      // Indices need no mask: the values that they place have one.
+      if (auto split = dyn_cast<SplitAttr>(layout);
+          split && pending && !isa<LoopOp>(op) && isFloat(local) == isFloat(op->getResult(0)))
+        local = maskPadding(local, split, shape[split.getDim()], pending.getKind());
+      operand.set(local);
+    }
+    for (auto [result, layout] : llvm::zip(op->getResults(), resultLayouts)) {
+      localize(result, layout);
+      if (fromWeights)
+        weights.insert(result);
+    }
+    if (auto loop = dyn_cast<LoopOp>(op))
+      for (auto [carried, layout] : llvm::zip(loop.getBody()->getArguments(), resultLayouts))
+        localize(carried, layout);
+    if (isa<DotOp, LibraryCall>(op))
+      ++products;
+  }
+
+  /// Whether a value depends on nothing but state and constants.
+  bool isWeight(Value value) const { return weights.contains(value) || splatOf(value); }
+
+  Value inLayout(Value value, Attribute layout) {
+    if (isFree(value) && !isa<PendingAttr>(layout))
+      return remakeFree(value, layout);
+    Placed from = placementOf(value);
+    if (from.layout == layout)
+      return value;
+
+    Resharded earlier = resharded.lookup({value, layout});
+    if (earlier.value &&
+        earlier.value.getParentRegion()->isAncestor(b.getInsertionBlock()->getParent()) &&
+        (!isWeight(value) || products - earlier.products <= productsToKeepWeights))
+      return earlier.value;
+    Value result = reshard(value, from, layout);
+    resharded[{value, layout}] = {result, products};
+    return result;
+  }
+
+  Value reshard(Value value, const Placed &from, Attribute layout) {
+    auto split = dyn_cast<SplitAttr>(layout);
+    if (auto pending = dyn_cast<PendingAttr>(from.layout); pending && !isa<PendingAttr>(layout))
+      return reduce(value, pending.getKind(), split);
+    if (layout == whole)
+      return gather(value, cast<SplitAttr>(from.layout), from.globalShape);
+    Value all = inLayout(value, whole);
+    if (split)
+      return b.take(all, globalIndices(split), split.getDim());
+    // The first device contributes the value, and the others nothing.
+    Value nothing =
+        b.identity(cast<PendingAttr>(layout).getKind(), shapeOf(all), elementTypeOf(all));
+    return splatOf(all) == splatOf(nothing) ? all : b.select(equal(position(), 0.0), all, nothing);
+  }
+
+  Value reduce(Value x, Reduction kind, SplitAttr split) {
+    Type element = elementTypeOf(x);
+    if (isFloat(x))
+      x = b.convert(x, b.getF32Type());
+    if (!split)
+      return b.convert(AllReduceOp::create(b, x.getType(), kind, x, axis), element);
+    x = b.resizeDim(b.moveDim(x, split.getDim(), 0), 0, devices * split.getTile());
+    Type part = cast<ShapedType>(x.getType()).clone(withSize(shapeOf(x), 0, split.getTile()));
+    x = ReduceScatterOp::create(b, part, kind, x, axis);
+    return b.convert(b.moveDim(x, 0, split.getDim()), element);
+  }
+
+  Value gather(Value x, SplitAttr split, ArrayRef<int64_t> globalShape) {
+    x = b.moveDim(x, split.getDim(), 0);
+    Shape joined = withSize(shapeOf(x), 0, devices * split.getTile());
+    x = AllGatherOp::create(b, cast<ShapedType>(x.getType()).clone(joined), x, axis);
+    return b.moveDim(b.resizeDim(x, 0, globalShape[split.getDim()]), 0, split.getDim());
+  }
+
+  Value remakeFree(Value value, Attribute layout) {
+    auto split = dyn_cast<SplitAttr>(layout);
+    RankedTensorType type = localType(value, shapeOf(value), layout);
+    if (auto broadcast = value.getDefiningOp<BroadcastOp>()) {
+      Value input =
+          inLayout(broadcast.getInput(), split ? layoutBeforeBroadcast(broadcast, split) : whole);
+      return b.broadcast(input, type.getShape(), broadcast.getDims());
+    }
+    if (!split)
+      return value;
+    if (SplatElementsAttr splat; matchPattern(value, m_Constant(&splat)))
+      return b.constant(splat.resizeSplat(type));
+    auto dim = static_cast<int64_t>(value.getDefiningOp<IotaOp>().getDim());
+    Expr local = b.make<IotaOp>(type, dim);
+    return dim != split.getDim() ? local : local + b.convert(offset(split), type.getElementType());
+  }
+
+  /// A select, since multiplying by zero would let a NaN through.
+  Value maskPadding(Value x, SplitAttr split, int64_t size, Reduction kind) {
+    if (devices * split.getTile() == size)
+      return x;
+    Expr isReal =
+        b.broadcast(globalIndices(split) < static_cast<double>(size), shapeOf(x), split.getDim());
+    return b.select(isReal, x, b.identity(kind, shapeOf(x), elementTypeOf(x)));
+  }
+
+  Expr position() { return b.scalar(positionName(axis), b.getI64Type()); }
+  Expr offset(SplitAttr split) { return position() * static_cast<double>(split.getTile()); }
+  Expr globalIndices(SplitAttr split) {
+    Expr local = b.iota(split.getTile(), 0);
+    return local + offset(split);
+  }
+
+  func::FuncOp function;
+  StringAttr axis;
+  int64_t devices;
+  Attribute whole;
+  Builder b;
+  DenseMap<Value, Placed> placed;
+  DenseMap<std::pair<Value, Attribute>, Resharded> resharded;
+  DenseSet<Value> weights;
+  int64_t products = 0;
+};
+
+struct Partition : impl::PartitionBase<Partition> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    int64_t devices = axisSize(getOperation(), axis);
+    if (devices == 0) {
+      getOperation().emitError() << "the mesh has no axis '" << axis << "'";
+      return signalPassFailure();
+    }
+    partition(mainFunction(getOperation()), StringAttr::get(&getContext(), axis), devices);
+  }
+};
+
+} // namespace
+
+void partition(func::FuncOp function, StringAttr axis, int64_t devices) {
+  Partitioner(function, axis, devices).run();
+}
+
+} // namespace acc

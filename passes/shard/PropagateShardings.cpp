@@ -1,0 +1,202 @@
+#include "Sharding.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_PROPAGATESHARDINGS
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// Decides, op by op, which factor the axis splits. A decision is never revised, so seeds that
+/// spread first win: the batch goes before state and `step.shard`. Free values get no layout, since
+/// partitioning makes them again in whichever one each use wants.
+class Propagation {
+public:
+  Propagation(func::FuncOp function, StringAttr axis)
+      : function(function), axis(axis), whole(WholeAttr::get(axis.getContext(), axis)),
+        pendingSum(PendingAttr::get(axis.getContext(), axis, Reduction::Sum)),
+        ops(collect<Operation *>(function)) {}
+
+  void run() {
+    for (BlockArgument input : function.getArguments())
+      produced[input] = orWhole(inputSplit(input, axis));
+    spread();
+    seedStateAndConstraints();
+    spread();
+    for (Operation *op : ops)
+      record(op);
+  }
+
+private:
+  Attribute orWhole(Attribute layout) const { return layout ? layout : whole; }
+
+  void seedStateAndConstraints() {
+    SymbolTable symbols(function->getParentOp());
+    auto layoutOf = [&](StringRef state) {
+      return orWhole(splitAlong(symbols.lookup<StateOp>(state).getSplitsAttr(), axis));
+    };
+    for (Operation *op : ops) {
+      if (auto read = dyn_cast<ReadOp>(op))
+        produced[read] = layoutOf(read.getState());
+      else if (auto write = dyn_cast<WriteOp>(op))
+        wanted[&write.getValueMutable()] = layoutOf(write.getState());
+      else if (constrains(op, axis))
+        wanted[&op->getOpOperand(0)] = produced[op->getResult(0)] = cast<ShardOp>(op).getLayout();
+    }
+  }
+
+  void spread() {
+    for (size_t known = 0; std::exchange(known, produced.size()) != produced.size();) {
+      for (Operation *op : ops) {
+        if (isa<YieldOp>(op))
+          followCarried(cast<LoopOp>(op->getParentOp()));
+        else if (std::optional<FactorRule> rule = undecidedRule(op))
+          followOperands(op, *rule);
+      }
+      for (Operation *op : llvm::reverse(ops))
+        if (std::optional<FactorRule> rule = undecidedRule(op))
+          followUses(op, *rule);
+    }
+  }
+
+  std::optional<FactorRule> undecidedRule(Operation *op) {
+    if (op->getNumResults() == 0 || produced.contains(op->getResult(0)) ||
+        isFree(op->getResult(0)) || constrains(op, axis))
+      return std::nullopt;
+    return factorsOf(op);
+  }
+
+  SplitAttr splitOf(Value value) {
+    auto broadcast = value.getDefiningOp<BroadcastOp>();
+    if (!broadcast)
+      return dyn_cast_or_null<SplitAttr>(produced.lookup(value));
+    SplitAttr inner = splitOf(broadcast.getInput());
+    return inner ? split(broadcast.getDims()[inner.getDim()], inner.getTile()) : inner;
+  }
+
+  SplitAttr splitWantedOf(Value value) {
+    for (OpOperand &use : value.getUses()) {
+      Attribute layout = wanted.lookup(&use);
+      if (auto broadcast = dyn_cast<BroadcastOp>(use.getOwner()))
+        if (SplitAttr outer = splitWantedOf(broadcast))
+          layout = layoutBeforeBroadcast(broadcast, outer);
+      if (isa_and_nonnull<SplitAttr>(layout))
+        return cast<SplitAttr>(layout);
+    }
+    return {};
+  }
+
+  SplitAttr split(int64_t dim, int64_t tile) const {
+    return SplitAttr::get(axis.getContext(), axis, dim, tile);
+  }
+
+  void followOperands(Operation *op, const FactorRule &rule) {
+    for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
+      if (splitLike(op, rule, operand, dims, splitOf(operand)))
+        return;
+    if (sumCanWait(op, rule)) {
+      for (unsigned operand : rule.linear)
+        wanted[&op->getOpOperand(operand)] = pendingSum;
+      produced[op->getResult(0)] = pendingSum;
+    }
+  }
+
+  void followUses(Operation *op, const FactorRule &rule) {
+    for (auto [result, dims] : llvm::zip(op->getResults(), rule.results))
+      if (splitLike(op, rule, result, dims, splitWantedOf(result)))
+        return;
+  }
+
+  /// Splits the factor that gives `value` the layout `example`, if there is one.
+  bool splitLike(Operation *op, const FactorRule &rule, Value value, ArrayRef<int64_t> factors,
+                 SplitAttr example) {
+    int64_t factor = example ? factors[example.getDim()] : FactorRule::none;
+    if (factor == FactorRule::none || countOf(value) == 0)
+      return false;
+    const FactorRule::Factor &chosen = rule.factors[factor];
+    int64_t unit = shapeOf(value)[example.getDim()] / chosen.size;
+    if (example.getTile() % unit != 0)
+      return false;
+
+    auto layoutOf = [&](Value other, ArrayRef<int64_t> dims, Attribute otherwise) -> Attribute {
+      std::optional<int64_t> dim = dimOfFactor(dims, factor);
+      return dim ? split(*dim, example.getTile() / unit * (shapeOf(other)[*dim] / chosen.size))
+                 : otherwise;
+    };
+    Attribute lacking = whole;
+    if (chosen.reduction)
+      lacking = PendingAttr::get(axis.getContext(), axis, *chosen.reduction);
+    for (auto [operand, dims] : llvm::zip(op->getOpOperands(), rule.operands))
+      wanted[&operand] = layoutOf(operand.get(), dims,
+                                  rule.accumulator == operand.getOperandNumber() ? lacking : whole);
+    for (auto [result, dims] : llvm::zip(op->getResults(), rule.results))
+      produced[result] = layoutOf(result, dims, lacking);
+    return true;
+  }
+
+  /// A loop's running total that nothing else looks at.
+  static bool isRunningTotal(Value value, Operation *user) {
+    auto carried = dyn_cast<BlockArgument>(value);
+    return carried && isa<LoopOp>(carried.getOwner()->getParentOp()) && value.hasOneUse() &&
+           carried.getOwner()->getTerminator()->getOperand(carried.getArgNumber()) ==
+               user->getResult(0);
+  }
+
+  /// Whether reducing the op's result costs no more than reducing its operands.
+  bool sumCanWait(Operation *op, const FactorRule &rule) {
+    int64_t pendingCount = 0;
+    for (unsigned index : rule.linear) {
+      Value operand = op->getOperand(index);
+      if (produced.lookup(operand) == pendingSum && operand.hasOneUse())
+        pendingCount += countOf(operand);
+      else if (rankOf(operand) > 0 && splatOf(operand) != 0.0 && !isRunningTotal(operand, op))
+        return false;
+    }
+    return pendingCount > 0 && countOf(op->getResult(0)) <= pendingCount;
+  }
+
+  void followCarried(LoopOp loop) {
+    for (auto [init, carried, yielded, result] :
+         llvm::zip(loop->getOpOperands(), loop.getBody()->getArguments(),
+                   loop.getBody()->getTerminator()->getOpOperands(), loop.getResults()))
+      if (Attribute layout = produced.lookup(yielded.get())) {
+        wanted[&init] = layout;
+        wanted[&yielded] = layout;
+        produced[carried] = layout;
+        produced[result] = layout;
+      }
+  }
+
+  void record(Operation *op) {
+    SmallVector<Attribute> layouts;
+    for (OpOperand &operand : op->getOpOperands())
+      layouts.push_back(orWhole(wanted.lookup(&operand)));
+    for (Value result : op->getResults())
+      layouts.push_back(orWhole(produced.lookup(result)));
+    if (llvm::any_of(layouts, [&](Attribute layout) { return layout != whole; }))
+      op->setAttr(attr::layouts, ArrayAttr::get(axis.getContext(), layouts));
+  }
+
+  func::FuncOp function;
+  StringAttr axis;
+  Attribute whole, pendingSum;
+  SmallVector<Operation *> ops;
+  DenseMap<Value, Attribute> produced;
+  DenseMap<OpOperand *, Attribute> wanted;
+};
+
+struct PropagateShardings : impl::PropagateShardingsBase<PropagateShardings> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    propagateShardings(mainFunction(getOperation()), StringAttr::get(&getContext(), axis));
+  }
+};
+
+} // namespace
+
+void propagateShardings(func::FuncOp function, StringAttr axis) {
+  Propagation(function, axis).run();
+}
+
+} // namespace acc

@@ -1,0 +1,93 @@
+#include "Sharding.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_SEEDSHARDINGS
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// What a strategy splits besides the batch. Each level includes those before it.
+enum class Level : uint8_t { Nothing, Moments, Gradients, Parameters };
+
+/// The first dimension that wastes little on padding, else the one that wastes least. Collectives
+/// work on the first dimension without a transpose.
+Attribute chooseLayout(ArrayRef<int64_t> shape, StringAttr axis, int64_t devices) {
+  auto padding = [&](int64_t dim) {
+    constexpr double little = 1.05;
+    return std::max(little, static_cast<double>(roundUp(shape[dim], devices)) /
+                                static_cast<double>(shape[dim]));
+  };
+  if (product(shape) <= 1)
+    return WholeAttr::get(axis.getContext(), axis);
+  Dims dims = dimRange(0, static_cast<int64_t>(shape.size()));
+  int64_t dim =
+      *llvm::min_element(dims, [&](int64_t a, int64_t b) { return padding(a) < padding(b); });
+  return SplitAttr::get(axis.getContext(), axis, dim, ceilDiv(shape[dim], devices));
+}
+
+void constrain(OpOperand &use, Attribute layout) {
+  Builder b(use.getOwner());
+  use.set(ShardOp::create(b, use.get(), layout));
+}
+
+/// What each micro-batch adds to a gradient, if a loop accumulates it.
+OpOperand *addendOf(Value gradient) {
+  auto loop = gradient.getDefiningOp<LoopOp>();
+  if (!loop)
+    return nullptr;
+  Value total =
+      loop.getBody()->getTerminator()->getOperand(cast<OpResult>(gradient).getResultNumber());
+  auto add = total.getDefiningOp<arith::AddFOp>();
+  return add ? &add->getOpOperand(isa<BlockArgument>(add.getLhs()) ? 1 : 0) : nullptr;
+}
+
+void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
+  OpBuilder b(module);
+  module->setAttr(attr::mesh, b.getArrayAttr(AxisAttr::get(b.getContext(), axis, devices)));
+  func::FuncOp function = mainFunction(module);
+  splitInputs(function, axis, function->hasAttr(attr::microBatches) ? 1 : 0, devices);
+
+  for (StateOp state : module.getOps<StateOp>()) {
+    StateKind kind = state.getKind();
+    bool isWeight = kind == StateKind::Parameter || kind == StateKind::Frozen;
+    auto split = dyn_cast<SplitAttr>(
+        chooseLayout(cast<ShapedType>(state.getType()).getShape(), axis, devices));
+    if (split && (kind == StateKind::Moment ? level >= Level::Moments
+                                            : isWeight && level == Level::Parameters))
+      state.setSplitsAttr(appendSplit(state.getSplitsAttr(), split));
+  }
+  for (GradientOp gradient : collect<GradientOp>(function)) {
+    Attribute layout = level == Level::Nothing ? WholeAttr::get(b.getContext(), axis)
+                                               : chooseLayout(shapeOf(gradient), axis, devices);
+    if (OpOperand *addend = addendOf(gradient.getInput()); addend && level >= Level::Gradients)
+      constrain(*addend, layout);
+    constrain(gradient.getInputMutable(), layout);
+  }
+}
+
+struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto level = llvm::StringSwitch<std::optional<Level>>(strategy)
+                     .Cases({"single", "ddp"}, Level::Nothing)
+                     .Case("zero1", Level::Moments)
+                     .Case("zero2", Level::Gradients)
+                     .Case("fsdp", Level::Parameters)
+                     .Default(std::nullopt);
+    if (!level) {
+      getOperation().emitError() << "unknown strategy '" << strategy << "'";
+      return signalPassFailure();
+    }
+    if (devices > 1)
+      seed(getOperation(), StringAttr::get(&getContext(), dataAxisOf(strategy)), devices, *level);
+    for (GradientOp gradient : collect<GradientOp>(getOperation())) {
+      gradient.replaceAllUsesWith(gradient.getInput());
+      gradient.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace acc

@@ -1,0 +1,30 @@
+// Partitioning along one mesh axis. Axes compose by doing it once for each.
+#pragma once
+
+#include "../Rewriting.h"
+
+namespace acc {
+
+/// Gives each op `step.layouts` along the axis, from the splits of inputs and state and from
+/// `step.shard` ops. An op that gets none keeps everything whole.
+void propagateShardings(func::FuncOp function, StringAttr axis);
+
+/// Rewrites the function as one of `devices` runs it, with collectives where layouts differ.
+void partition(func::FuncOp function, StringAttr axis, int64_t devices);
+
+/// The scalar that holds a device's position along the axis.
+std::string positionName(StringRef axis);
+
+/// Splits dimension `dim` of every input among `devices`.
+void splitInputs(func::FuncOp function, StringAttr axis, int64_t dim, int64_t devices);
+
+/// An input's split along the axis, or null.
+SplitAttr inputSplit(BlockArgument input, StringAttr axis);
+
+/// Whether the op is a `step.shard` along the axis.
+bool constrains(Operation *op, StringAttr axis);
+
+/// The layout of a broadcast's input that gives its result `layout`.
+Attribute layoutBeforeBroadcast(BroadcastOp op, SplitAttr layout);
+
+} // namespace acc

@@ -1,0 +1,27 @@
+#include "../Rewriting.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_LEGALIZEATTENTION
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+struct LegalizeAttention : impl::LegalizeAttentionBase<LegalizeAttention> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
+    DenseSet<Value> active = findActiveValues(function);
+    auto unsupported = llvm::filter_to_vector(collect<AttentionOp>(function), [&](AttentionOp op) {
+      int64_t width = shapeOf(op.getQ()).back();
+      return width > widest || width % widthMultiple != 0 ||
+             (op.getBias() && active.contains(op.getBias()));
+    });
+    for (AttentionOp op : unsupported)
+      decompose(op);
+  }
+};
+
+} // namespace
+} // namespace acc

@@ -1,0 +1,284 @@
+#include "../Rewriting.h"
+
+#include <cmath>
+
+namespace acc {
+
+#define GEN_PASS_DEF_RAISEATTENTION
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+// Scores are [batch, heads, queries, keys].
+constexpr int64_t queryDim = 2;
+constexpr int64_t keyDim = 3;
+/// A score lowered by this much has no weight left in fp32.
+constexpr double masksOut = -1e4;
+
+/// Takes constant multipliers and divisors off `value`, and collects them in `scale`.
+Value withoutScale(Value value, double &scale) {
+  for (;;) {
+    auto divide = value.getDefiningOp<arith::DivFOp>();
+    if (auto product = withConstant<arith::MulFOp>(value)) {
+      scale *= product->second;
+      value = product->first;
+    } else if (divide && splatOf(divide.getRhs())) {
+      scale /= *splatOf(divide.getRhs());
+      value = divide.getLhs();
+    } else {
+      return value;
+    }
+  }
+}
+
+/// `x`, whose dimensions are `letters`, with them in the order `wanted`.
+Value arrange(Builder &b, Value x, StringRef letters, ArrayRef<char> wanted) {
+  Dims order;
+  for (char letter : wanted)
+    order.push_back(static_cast<int64_t>(letters.find(letter)));
+  return b.transpose(x, order);
+}
+
+bool hasLetters(StringRef letters, ArrayRef<char> wanted) {
+  return letters.size() == wanted.size() &&
+         llvm::all_of(wanted, [&](char letter) { return letters.contains(letter); });
+}
+
+/// A tensor whose heads are fewer heads, each repeated: the broadcast that repeats them.
+BroadcastOp repeatedHeads(Value x, int64_t headDim) {
+  auto reshape = x.getDefiningOp<ReshapeOp>();
+  auto broadcast = reshape ? reshape.getInput().getDefiningOp<BroadcastOp>() : nullptr;
+  if (!broadcast || rankOf(broadcast) != 5 || !isUniformAlong(broadcast, headDim + 1))
+    return {};
+  ArrayRef<int64_t> shape = shapeOf(broadcast);
+  bool mergesHeads = shape.take_front(headDim) == shapeOf(x).take_front(headDim) &&
+                     shape.drop_front(headDim + 2) == shapeOf(x).drop_front(headDim + 1);
+  return mergesHeads ? broadcast : nullptr;
+}
+
+/// k or v, on its way to [batch, keys, heads, width].
+struct KeyOperand {
+  Value value;
+  std::string letters;
+  SmallVector<char> wanted;
+
+  /// Looks through a transpose, beyond which repeated heads may show.
+  void skipTranspose() {
+    if (auto transpose = value.getDefiningOp<TransposeOp>()) {
+      for (auto [letter, dim] : llvm::zip(std::string(letters), transpose.getPermutation()))
+        letters[dim] = letter;
+      value = transpose.getInput();
+    }
+  }
+  int64_t headDim() const { return static_cast<int64_t>(letters.find(wanted[2])); }
+  int64_t repeats() const {
+    BroadcastOp broadcast = repeatedHeads(value, headDim());
+    return broadcast ? shapeOf(broadcast)[headDim() + 1] : 1;
+  }
+  void dropRepeats(Builder &b) {
+    Shape shape = withSize(shapeOf(value), headDim(), shapeOf(value)[headDim()] / repeats());
+    value = b.reshape(b.sliceDim(repeatedHeads(value, headDim()), headDim() + 1, 0, 1), shape);
+  }
+};
+
+/// Rebuilds a mask without its terms "key <= query". `query` and `key` are its own dimensions.
+Value withoutCausalTerms(Builder &b, Value mask, int64_t query, int64_t key, bool &found) {
+  auto isIota = [](Value value, int64_t dim) {
+    auto iota = value.getDefiningOp<IotaOp>();
+    return iota && static_cast<int64_t>(iota.getDim()) == dim;
+  };
+  if (auto compare = mask.getDefiningOp<arith::CmpIOp>()) {
+    bool atMost = compare.getPredicate() == arith::CmpIPredicate::sle;
+    if ((!atMost && compare.getPredicate() != arith::CmpIPredicate::sge) ||
+        !isIota(compare.getLhs(), atMost ? key : query) ||
+        !isIota(compare.getRhs(), atMost ? query : key))
+      return mask;
+    found = true;
+    return b.fullLike(mask, 1);
+  }
+  if (auto both = mask.getDefiningOp<arith::AndIOp>()) {
+    Value first = withoutCausalTerms(b, both.getLhs(), query, key, found);
+    return b.logicalAnd(first, withoutCausalTerms(b, both.getRhs(), query, key, found));
+  }
+  if (auto broadcast = mask.getDefiningOp<BroadcastOp>()) {
+    std::optional<int64_t> innerQuery = dimOfFactor(broadcast.getDims(), query);
+    std::optional<int64_t> innerKey = dimOfFactor(broadcast.getDims(), key);
+    if (innerQuery && innerKey)
+      return b.broadcast(withoutCausalTerms(b, broadcast.getInput(), *innerQuery, *innerKey, found),
+                         shapeOf(mask), broadcast.getDims());
+  }
+  if (auto reshape = mask.getDefiningOp<ReshapeOp>()) {
+    auto inner = [&](int64_t dim) {
+      return dimAfterReshape(shapeOf(mask), shapeOf(reshape.getInput()), dim);
+    };
+    if (inner(query) && inner(key))
+      return b.reshape(withoutCausalTerms(b, reshape.getInput(), *inner(query), *inner(key), found),
+                       shapeOf(mask));
+  }
+  return mask;
+}
+
+/// `x` with size 1 along the batch and the heads, where it does not vary with them.
+Value shareAcrossHeads(Builder &b, Value x) {
+  Shape shape(shapeOf(x));
+  for (int64_t dim : {0, 1})
+    shape[dim] = isUniformAlong(x, dim) ? 1 : shape[dim];
+  return b.slice(x, Shape(4, 0), shape);
+}
+
+/// What stands between the product of q and k and the softmax.
+struct Scores {
+  DotOp product;
+  double scale = 1;
+  /// Added to the scores.
+  Value bias;
+  /// Or: where this is false, the scores are lowered by `fill`.
+  Value keep;
+  double fill = 0;
+
+  static std::optional<Scores> match(Value value) {
+    Scores scores;
+    if (auto add = value.getDefiningOp<arith::AddFOp>()) {
+      double ignored = 1;
+      unsigned side = withoutScale(add.getLhs(), ignored).getDefiningOp<DotOp>() ? 0 : 1;
+      value = add.getOperand(side);
+      scores.bias = add.getOperand(1 - side);
+    } else if (auto select = value.getDefiningOp<arith::SelectOp>();
+               select && splatOf(select.getFalseValue()).value_or(0) <= masksOut) {
+      value = select.getTrueValue();
+      scores.keep = select.getCondition();
+      scores.fill = *splatOf(select.getFalseValue());
+    }
+    scores.product = withoutScale(value, scores.scale).getDefiningOp<DotOp>();
+    return scores.product && scores.product->hasOneUse() ? std::optional(scores) : std::nullopt;
+  }
+
+  /// Recognises a bias that is a boolean mask in disguise.
+  void findMask(Builder &b) {
+    Value source = bias;
+    while (source && isa_and_nonnull<BroadcastOp, ReshapeOp>(source.getDefiningOp()))
+      source = source.getDefiningOp()->getOperand(0);
+    auto select = source ? source.getDefiningOp<arith::SelectOp>() : nullptr;
+    if (!select || splatOf(select.getTrueValue()) != 0.0 ||
+        splatOf(select.getFalseValue()).value_or(0) > masksOut)
+      return;
+    std::function<Value(Value)> moveAlike = [&](Value moved) -> Value {
+      if (moved == source)
+        return select.getCondition();
+      Operation *op = moved.getDefiningOp();
+      Type type = cast<ShapedType>(moved.getType()).clone(b.getI1Type());
+      return b.remake(op, moveAlike(op->getOperand(0)), type)->getResult(0);
+    };
+    keep = moveAlike(std::exchange(bias, {}));
+    fill = *splatOf(select.getFalseValue());
+  }
+
+  /// Turns the mask into a bias and the returned causal flag. `zeroesEmptyRows` says that the
+  /// graph gives a query with no key no weights, as PyTorch's fused attention does; otherwise such
+  /// a query weighs all keys, later ones too.
+  bool lowerMask(Builder &b, bool zeroesEmptyRows) {
+    bool causal = false;
+    if (keep && shapeOf(keep)[queryDim] == shapeOf(keep)[keyDim]) {
+      Value rest = withoutCausalTerms(b, keep, queryDim, keyDim, causal);
+      causal = causal && (zeroesEmptyRows || splatOf(rest) == 1.0);
+      keep = causal ? rest : keep;
+    }
+    if (keep && splatOf(keep) != 1.0) {
+      // Still finite in bf16.
+      constexpr double lowestFinite = -1e38;
+      bias = b.select(shareAcrossHeads(b, keep), 0.0,
+                      zeroesEmptyRows ? -HUGE_VAL : std::max(fill, lowestFinite));
+    } else if (bias) {
+      bias = shareAcrossHeads(b, bias);
+    }
+    return causal;
+  }
+};
+
+/// The input of select(isnan(x), 0, x).
+Value beforeNanGuard(Value value) {
+  auto select = value.getDefiningOp<arith::SelectOp>();
+  auto test = select ? select.getCondition().getDefiningOp<arith::CmpFOp>() : nullptr;
+  Value x = test ? select.getFalseValue() : Value();
+  return test && test.getPredicate() == arith::CmpFPredicate::UNE && test.getLhs() == x &&
+                 test.getRhs() == x && splatOf(select.getTrueValue()) == 0.0
+             ? x
+             : Value();
+}
+
+LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
+  Value weights = op.getLhs();
+  auto dropout = weights.getDefiningOp<DropoutOp>();
+  weights = dropout ? dropout.getInput() : weights;
+  Value guarded = beforeNanGuard(weights);
+  auto softmax = (guarded ? guarded : weights).getDefiningOp<SoftmaxOp>();
+  if (!softmax || rankOf(softmax) != 4 || softmax.getDim() != keyDim || rankOf(op) != 4 ||
+      !elementTypeOf(softmax).isF32() || !op.getLhs().hasOneUse() || countOf(op) == 0)
+    return failure();
+  std::optional<Scores> scores = Scores::match(softmax.getInput());
+  if (!scores)
+    return failure();
+
+  Einsum first = scores->product.getEinsum();
+  Einsum second = op.getEinsum();
+  auto widthLetter = [](StringRef letters, StringRef scoreLetters) {
+    size_t at = letters.find_first_not_of(scoreLetters);
+    return at == StringRef::npos ? '?' : letters[at];
+  };
+  auto order = [](StringRef scoreLetters, int64_t length, char width) {
+    return SmallVector<char>{scoreLetters[0], scoreLetters[length], scoreLetters[1], width};
+  };
+  char width = widthLetter(first.lhs, first.result);
+  char valueWidth = widthLetter(second.rhs, second.lhs);
+  SmallVector<char> queryOrder = order(first.result, queryDim, width);
+  SmallVector<char> outputOrder = order(second.lhs, queryDim, valueWidth);
+  KeyOperand k{scores->product.getRhs(), first.rhs, order(first.result, keyDim, width)};
+  KeyOperand v{op.getRhs(), second.rhs, order(second.lhs, keyDim, valueWidth)};
+  if (!hasLetters(first.lhs, queryOrder) || !hasLetters(k.letters, k.wanted) ||
+      !hasLetters(v.letters, v.wanted) || !hasLetters(second.result, outputOrder) ||
+      countOf(k.value) != countOf(v.value))
+    return failure();
+
+  Builder b(softmax.getLoc(), rewriter);
+  Value q =
+      arrange(b, withoutScale(scores->product.getLhs(), scores->scale), first.lhs, queryOrder);
+  k.value = withoutScale(k.value, scores->scale);
+  k.skipTranspose();
+  v.skipTranspose();
+  if (k.repeats() > 1 && k.repeats() == v.repeats()) {
+    k.dropRepeats(b);
+    v.dropRepeats(b);
+  }
+  scores->findMask(b);
+  bool causal = scores->lowerMask(b, static_cast<bool>(guarded));
+
+  Shape heads(shapeOf(softmax).take_front(2));
+  Value keys;
+  if (dropout) {
+    // An odd multiplier spreads neighbouring heads over both halves of the key.
+    Expr head = b.convert(b.linearIndex(heads, 0), b.getI64Type());
+    head = head * b.integer(static_cast<int64_t>(0x9e3779b97f4a7c15));
+    keys = head + b.randomKey(static_cast<int64_t>(dropout.getStream()));
+  }
+  Value keyTensor = arrange(b, k.value, k.letters, k.wanted);
+  Value valueTensor = arrange(b, v.value, v.letters, v.wanted);
+  auto attention = AttentionOp::create(
+      b, q.getType(), softmax.getType().clone(shapeOf(softmax).drop_back()), q, keyTensor,
+      valueTensor, scores->bias, keys, APFloat(static_cast<float>(scores->scale)), causal,
+      dropout ? dropout.getProbability() : APFloat(0.0F));
+  rewriter.replaceOp(op, arrange(b, attention.getResult(), StringRef(outputOrder.data(), 4),
+                                 ArrayRef(second.result.data(), 4)));
+  return success();
+}
+
+struct RaiseAttention : impl::RaiseAttentionBase<RaiseAttention> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add(raiseAttention);
+    if (failed(rewriteToFixedPoint(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace acc

@@ -1,0 +1,29 @@
+#include "../Rewriting.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_DECOMPOSE
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+struct Decompose : impl::DecomposeBase<Decompose> {
+  void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
+    for (Decomposable op : collect<Decomposable>(function))
+      if (!isa<LibraryCall>(*op))
+        decompose(op);
+    // A composite that works across the batch was decomposed when the rows were masked.
+    for (ExtentOp op : collect<ExtentOp>(function)) {
+      op.replaceAllUsesWith(Value(Builder(op).integer(shapeOf(op.getInput())[op.getDim()])));
+      op.erase();
+    }
+    for (StopGradientOp op : collect<StopGradientOp>(function)) {
+      op.replaceAllUsesWith(op.getInput());
+      op.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace acc

@@ -1,0 +1,95 @@
+#include "../Rewriting.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_MIXPRECISION
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+bool isProduct(Operation *op) { return isa<DotOp, AttentionOp, AttentionGradientOp>(op); }
+
+/// Products of positions and frequencies, as in rotary embeddings, need fp32 and cost nothing. So
+/// a dot is narrowed only if it depends on a weight.
+DenseSet<Operation *> findOpsAfterWeights(func::FuncOp function) {
+  SymbolTable symbols(function->getParentOp());
+  DenseSet<Operation *> found;
+  for (Operation &op : function.front()) {
+    auto read = dyn_cast<ReadOp>(op);
+    if ((read && llvm::is_contained({StateKind::Parameter, StateKind::Frozen},
+                                    symbols.lookup<StateOp>(read.getState()).getKind())) ||
+        llvm::any_of(op.getOperands(), [&](Value x) { return found.contains(x.getDefiningOp()); }))
+      found.insert(&op);
+  }
+  return found;
+}
+
+DenseSet<Operation *> findOpsBeforeProducts(func::FuncOp function) {
+  DenseSet<Operation *> found;
+  for (Operation &op : llvm::reverse(function.front()))
+    if (llvm::any_of(op.getUsers(),
+                     [&](Operation *user) { return isProduct(user) || found.contains(user); }))
+      found.insert(&op);
+  return found;
+}
+
+class Narrower {
+public:
+  void narrowProduct(Operation *op, bool keepsWideResult) {
+    Builder b(op);
+    Value statistics;
+    if (auto attention = dyn_cast<AttentionOp>(op))
+      statistics = attention.getStatistics();
+    else if (auto gradient = dyn_cast<AttentionGradientOp>(op))
+      statistics = gradient.getStatistics();
+    for (OpOperand &operand : op->getOpOperands())
+      if (isFloat(operand.get()) && operand.get() != statistics)
+        operand.set(narrow(b, operand.get()));
+
+    b.setInsertionPointAfter(op);
+    for (Value result : op->getResults()) {
+      if (keepsWideResult || result == statistics)
+        continue;
+      auto wide = cast<ShapedType>(result.getType());
+      result.setType(wide.clone(b.getBF16Type()));
+      auto widened = arith::ExtFOp::create(b, wide, result);
+      result.replaceAllUsesExcept(widened, widened);
+      narrowed[widened] = result;
+    }
+  }
+
+private:
+  /// Casts ahead of reshapes, transposes and slices, so that those can still become strides.
+  Value narrow(Builder &b, Value x) {
+    if (Value known = narrowed.lookup(x))
+      return known;
+    Operation *op = x.getDefiningOp();
+    Value result = isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(op)
+                       ? b.remake(op, narrow(b, op->getOperand(0)),
+                                  cast<ShapedType>(x.getType()).clone(b.getBF16Type()))
+                             ->getResult(0)
+                       : Value(b.convert(x, b.getBF16Type()));
+    return narrowed[x] = result;
+  }
+
+  DenseMap<Value, Value> narrowed;
+};
+
+struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
+  void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
+    DenseSet<Operation *> afterWeights = findOpsAfterWeights(function);
+    DenseSet<Operation *> beforeProducts = findOpsBeforeProducts(function);
+    Narrower narrower;
+    for (Operation *op : collect<Operation *>(function)) {
+      if (!isProduct(op) || !elementTypeOf(op->getResult(0)).isF32())
+        continue;
+      // A dot that no product follows is a weight's gradient, which is summed in fp32.
+      if (!isa<DotOp>(op) || afterWeights.contains(op))
+        narrower.narrowProduct(op, isa<DotOp>(op) && !beforeProducts.contains(op));
+    }
+  }
+};
+
+} // namespace
+} // namespace acc
