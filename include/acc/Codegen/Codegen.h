@@ -1,0 +1,28 @@
+// From a planned module to a program: generated kernels, and the instructions around them.
+#pragma once
+
+#include "acc/IR/Step.h"
+#include "acc/Program/Program.h"
+
+#include <filesystem>
+
+namespace acc {
+
+struct Target {
+  bool isCuda = false;
+  /// "x86-64-v3", "x86-64-v4", or "sm_90" and the like.
+  std::string arch;
+};
+
+/// The widest x86-64 level that this machine runs.
+std::string hostArch();
+
+/// Whether kernels can be generated for the target.
+bool isSupported(const Target &target);
+
+/// Fills in all of the program that the module determines. Each distinct kernel is generated once,
+/// and also written under `dumpFolder` unless that is empty.
+FailureOr<program::Program> emitProgram(ModuleOp module, const Target &target,
+                                        const std::filesystem::path &dumpFolder);
+
+} // namespace acc

@@ -1,0 +1,95 @@
+#include "Kernels.h"
+
+#include "acc/Support/Files.h"
+
+#include "mlir/IR/OperationSupport.h"
+#include "mlir/IR/Threading.h"
+
+namespace acc::codegen {
+
+namespace {
+
+/// Fusions are the same kernel if they differ only in where their arguments lie.
+struct SameKernel : DenseMapInfo<Operation *> {
+  static unsigned getHashValue(Operation *fusion) {
+    llvm::hash_code hash{0};
+    for (Operation &op : fusion->getRegion(0).front())
+      hash = llvm::hash_combine(hash, op.getName(), llvm::hash_combine_range(op.getOperandTypes()));
+    return hash;
+  }
+
+  static bool isEqual(Operation *a, Operation *b) {
+    auto isMarker = [](Operation *op) { return op == getEmptyKey() || op == getTombstoneKey(); };
+    if (a == b || isMarker(a) || isMarker(b))
+      return a == b;
+    return cast<FusionOp>(a).getColumns() == cast<FusionOp>(b).getColumns() &&
+           OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
+                                                      OperationEquivalence::IgnoreLocations);
+  }
+};
+
+std::string kernelName(FusionOp fusion, size_t number) {
+  StringRef kind = fusion.getColumns()                              ? "rows"
+                   : !fusion.getBody()->getOps<ScatterOp>().empty() ? "scatter"
+                   : !fusion.getBody()->getOps<ReduceOp>().empty()  ? "columns"
+                                                                    : "map";
+  return (kind + "_" + Twine(number)).str();
+}
+
+struct Job {
+  FusionOp fusion;
+  program::Kernel kernel;
+  /// Kept for the dump.
+  std::string loops, code;
+};
+
+LogicalResult generate(Job &job, const Target &target, bool keepsLoops) {
+  OwningOpRef<ModuleOp> loops = buildLoops(job.fusion, target, job.kernel);
+  if (keepsLoops) {
+    llvm::raw_string_ostream stream(job.loops);
+    loops->print(stream);
+  }
+  FailureOr<std::string> code = lower(*loops, target);
+  if (failed(code))
+    return failure();
+  job.code = std::move(*code);
+  if (target.isCuda)
+    job.kernel.code.assign(job.code.begin(), job.code.end());
+  else if (llvm::Error error = link(job.code, job.kernel))
+    return job.fusion.emitError() << llvm::toString(std::move(error));
+  return success();
+}
+
+} // namespace
+
+FailureOr<KernelTable> generateKernels(ModuleOp module, const Target &target,
+                                       const std::filesystem::path &dumpFolder) {
+  KernelTable table;
+  std::vector<Job> jobs;
+  DenseMap<Operation *, int64_t, SameKernel> distinct;
+  module.walk([&](FusionOp fusion) {
+    auto [entry, isNew] = distinct.try_emplace(fusion, jobs.size());
+    if (isNew)
+      jobs.push_back({fusion, {kernelName(fusion, jobs.size())}});
+    table.numbers[fusion] = entry->second;
+  });
+
+  prepareContext(*module.getContext());
+  if (failed(failableParallelForEach(module.getContext(), jobs, [&](Job &job) {
+        return generate(job, target, !dumpFolder.empty());
+      })))
+    return failure();
+
+  if (!dumpFolder.empty())
+    std::filesystem::create_directories(dumpFolder);
+  for (Job &job : jobs) {
+    if (!dumpFolder.empty()) {
+      writeFile(dumpFolder / (job.kernel.name + ".mlir"), job.loops);
+      writeFile(dumpFolder / (job.kernel.name + (target.isCuda ? ".ptx" : ".o")), job.code);
+    }
+    table.kernels.push_back(std::move(job.kernel));
+  }
+  return table;
+}
+
+} // namespace acc::codegen

@@ -1,0 +1,165 @@
+// From a kernel's loops, through LLVM, to machine code.
+
+#include "Kernels.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+
+namespace acc {
+
+namespace {
+
+const llvm::Target &llvmTarget(const llvm::Triple &triple) {
+  [[maybe_unused]] static const bool initialized = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    return true;
+  }();
+  std::string error;
+  return *llvm::TargetRegistry::lookupTarget(triple, error);
+}
+
+llvm::Triple tripleOf(const Target &target) {
+  return llvm::Triple(target.isCuda ? "nvptx64-nvidia-cuda" : "x86_64-unknown-linux-gnu");
+}
+
+std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvmTarget(tripleOf(target))
+          .createTargetMachine(tripleOf(target), target.arch, "", options, llvm::Reloc::PIC_));
+}
+
+/// Both targets use the same polynomials, so kernels call no library and CPU tests cover them.
+LogicalResult convertToLLVMDialect(ModuleOp module) {
+  MLIRContext *context = module.getContext();
+  RewritePatternSet approximations(context);
+  populateMathPolynomialApproximationPatterns(approximations,
+                                              [](StringRef op) { return op != "math.rsqrt"; });
+  if (failed(applyPatternsGreedily(module, std::move(approximations))))
+    return failure();
+
+  LLVMTypeConverter types(context);
+  RewritePatternSet patterns(context);
+  populateSCFToControlFlowConversionPatterns(patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+  arith::populateArithToLLVMConversionPatterns(types, patterns);
+  populateMathToLLVMConversionPatterns(types, patterns);
+  populateVectorToLLVMConversionPatterns(types, patterns);
+  LLVMConversionTarget legal(*context);
+  legal.addLegalDialect<NVVM::NVVMDialect>();
+  legal.addLegalOp<ModuleOp>();
+  return applyFullConversion(module, legal, std::move(patterns));
+}
+
+void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Target &target) {
+  for (llvm::Function &function : module) {
+    if (function.isDeclaration())
+      continue;
+    function.addFnAttr(llvm::Attribute::NoUnwind);
+    // A loop must not become a call to memset.
+    function.addFnAttr("no-builtins");
+  }
+  // The loops are vectorised already. A GPU gains from unrolling, which overlaps its loads.
+  llvm::PipelineTuningOptions tuning;
+  tuning.LoopVectorization = tuning.SLPVectorization = tuning.LoopInterleaving = false;
+  tuning.LoopUnrolling = target.isCuda;
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine, tuning);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(module, modules);
+}
+
+} // namespace
+
+std::string hostArch() {
+  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  bool hasAvx512 =
+      llvm::all_of(std::array{"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+                   [&](const char *name) { return features.lookup(name); });
+  return hasAvx512 ? "x86-64-v4" : "x86-64-v3";
+}
+
+bool isSupported(const Target &target) {
+  if (!target.isCuda)
+    return target.arch == "x86-64-v3" || target.arch == "x86-64-v4";
+  // bf16 and cuDNN's attention start with Ampere.
+  StringRef number = target.arch;
+  int capability = 0;
+  if (!number.consume_front("sm_") || number.getAsInteger(10, capability) || capability < 80)
+    return false;
+  std::unique_ptr<llvm::MCSubtargetInfo> known(
+      llvmTarget(tripleOf(target)).createMCSubtargetInfo(tripleOf(target), "", ""));
+  return known->isCPUStringValid(target.arch);
+}
+
+void codegen::prepareContext(MLIRContext &context) {
+  registerBuiltinDialectTranslation(context);
+  registerLLVMDialectTranslation(context);
+  registerNVVMDialectTranslation(context);
+  context.loadDialect<cf::ControlFlowDialect, scf::SCFDialect, vector::VectorDialect,
+                      LLVM::LLVMDialect, NVVM::NVVMDialect>();
+}
+
+FailureOr<std::string> codegen::lower(ModuleOp loops, const Target &target) {
+  if (failed(verify(loops)) || failed(convertToLLVMDialect(loops)))
+    return failure();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(loops, context);
+  if (!module)
+    return failure();
+  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  module->setTargetTriple(machine->getTargetTriple());
+  module->setDataLayout(machine->createDataLayout());
+  optimize(*module, *machine, target);
+
+  SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  llvm::legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr,
+                                   target.isCuda ? llvm::CodeGenFileType::AssemblyFile
+                                                 : llvm::CodeGenFileType::ObjectFile))
+    return loops.emitError() << "LLVM cannot generate code for " << target.arch;
+  passes.run(*module);
+  return code.str().str();
+}
+
+} // namespace acc

@@ -1,0 +1,54 @@
+// Arithmetic inside a kernel, the same for every target.
+//
+// A value is a vector, or a scalar where all lanes agree. Narrow floats are held as the f32 of the
+// same value, and booleans as i1.
+#pragma once
+
+#include "acc/IR/Step.h"
+
+namespace acc::codegen {
+
+inline bool isVector(Value value) { return isa<VectorType>(value.getType()); }
+
+/// `element`, or a vector of it, as `like` is.
+Type typeLike(Value like, Type element);
+Value integerLike(ImplicitLocOpBuilder &b, Value like, int64_t value);
+Value toVector(ImplicitLocOpBuilder &b, Value value, int64_t lanes);
+/// Turns all into vectors if any is one.
+SmallVector<Value> alike(ImplicitLocOpBuilder &b, ValueRange values);
+
+template <typename Op, typename... Values>
+Value apply(ImplicitLocOpBuilder &b, Values... values) {
+  SmallVector<Value> operands = alike(b, {values...});
+  return b.createOrFold<Op>(operands.back().getType(), operands);
+}
+
+Value resizeInteger(ImplicitLocOpBuilder &b, Value value, Type element);
+Value combine(ImplicitLocOpBuilder &b, Reduction kind, Value x, Value y);
+Value combineLanes(ImplicitLocOpBuilder &b, Reduction kind, Value value);
+Value identityOf(ImplicitLocOpBuilder &b, Reduction kind, Type element);
+
+class Scalars {
+public:
+  Scalars(ImplicitLocOpBuilder &b, bool hasBF16Conversion)
+      : b(b), hasBF16Conversion(hasBF16Conversion) {}
+
+  /// What memory holds for an element type.
+  Type storageType(Type element) const;
+  Value fromStorage(Value stored, Type element);
+  Value toStorage(Value value, Type element);
+
+  Value splat(SplatElementsAttr elements);
+  /// An elementwise op of the tensor program.
+  Value compute(Operation *op, ValueRange operands);
+
+private:
+  Value computeWide(Operation *op, ArrayRef<Value> operands, Type result);
+
+  ImplicitLocOpBuilder &b;
+  bool hasBF16Conversion;
+  /// The bits that a widened value came from, so that storing it does not round again.
+  DenseMap<Value, Value> narrowBits;
+};
+
+} // namespace acc::codegen
