@@ -1,5 +1,2 @@
-foreach(suite unit lit)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/CMakeLists.txt)
-    add_subdirectory(${suite})
-  endif()
-endforeach()
+add_subdirectory(lit)
+add_subdirectory(unit)

@@ -1,14 +1,9 @@
+add_subdirectory(acc-compile)
+add_subdirectory(acc-launch)
+add_subdirectory(acc-opt)
+
 # All that a user needs, without the tests.
-add_custom_target(acc-tools)
-
-foreach(tool acc-compile acc-opt acc-launch)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${tool}/CMakeLists.txt)
-    add_subdirectory(${tool})
-  endif()
-endforeach()
-
-foreach(tool acc-compile acc-opt acc-launch acc-runtime-cpu acc-runtime-cuda)
-  if(TARGET ${tool})
-    add_dependencies(acc-tools ${tool})
-  endif()
-endforeach()
+add_custom_target(acc-tools DEPENDS acc-compile acc-launch acc-opt acc-runtime-cpu)
+if(ACC_CUDA)
+  add_dependencies(acc-tools acc-runtime-cuda)
+endif()

@@ -20,7 +20,7 @@ inline constexpr std::string_view source = "source";
 inline constexpr std::string_view flags = "flags";
 /// Where acc-compile was when it wrote the bundle.
 inline constexpr std::string_view compiler = "compiler";
-/// A hash of `source`, `flags` and the compiler's build, in hexadecimal: it keys the cache.
+/// A hash of `source`, `flags` and `program`, in hexadecimal: it keys the cache.
 inline constexpr std::string_view fingerprint = "fingerprint";
 /// Followed by a state's name: the whole tensor, row-major, in the state's type.
 inline constexpr std::string_view weightPrefix = "weight:";

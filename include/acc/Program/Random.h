@@ -17,7 +17,8 @@ constexpr uint32_t mix(uint32_t bits) {
 
 /// A value in [0, 1). Only 32-bit products are used, so that it vectorises everywhere.
 constexpr float uniform(uint64_t key, uint32_t counter) {
-  uint32_t bits = mix(mix(counter ^ static_cast<uint32_t>(key)) + static_cast<uint32_t>(key >> 32U));
+  uint32_t bits =
+      mix(mix(counter ^ static_cast<uint32_t>(key)) + static_cast<uint32_t>(key >> 32U));
   return static_cast<float>(static_cast<int32_t>(bits >> 8U)) * 0x1p-24F;
 }
 

@@ -1,0 +1,9 @@
+acc_compiler_library(AccDriver
+  Diagnostics.cpp
+  Driver.cpp
+  Gpus.cpp
+  Options.cpp
+  Packaging.cpp
+  Pipeline.cpp
+  Plan.cpp)
+target_link_libraries(AccDriver PUBLIC AccCodegen AccImport AccPasses)

@@ -1,0 +1,37 @@
+#include "Diagnostics.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+namespace acc {
+
+Diagnostics::Diagnostics(MLIRContext &context, bool strict)
+    : strict(strict), handler(&context, [this](Diagnostic &diagnostic) {
+        std::string source = sourceName(diagnostic.getLocation());
+        std::string line = (source.empty() ? "" : source + ": ") + diagnostic.str();
+        DiagnosticSeverity severity = diagnostic.getSeverity();
+        std::vector<std::string> &lines = severity == DiagnosticSeverity::Error     ? errors
+                                          : severity == DiagnosticSeverity::Warning ? warnings
+                                                                                    : notes;
+        if (!llvm::is_contained(lines, line))
+          lines.push_back(line);
+      }) {
+  context.printOpOnDiagnostic(false);
+}
+
+void Diagnostics::report() {
+  if (strict && !warnings.empty())
+    throw InputError(join(warnings, "\n") + " (an error under --strict)");
+  for (const std::string &note : std::exchange(notes, {}))
+    llvm::errs() << "acc-compile: note: " << note << "\n";
+  for (const std::string &warning : std::exchange(warnings, {}))
+    llvm::errs() << "acc-compile: warning: " << warning << "\n";
+}
+
+std::string Diagnostics::takeErrors() {
+  notes.clear();
+  warnings.clear();
+  return join(std::exchange(errors, {}), "\n");
+}
+
+} // namespace acc

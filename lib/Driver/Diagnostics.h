@@ -1,0 +1,25 @@
+// MLIR's diagnostics, in the words of a command-line tool.
+#pragma once
+
+#include "acc/IR/Step.h"
+
+namespace acc {
+
+/// Collects a context's diagnostics, each led by the source node that it is about.
+class Diagnostics {
+public:
+  Diagnostics(MLIRContext &context, bool strict);
+
+  /// Prints the notes and warnings so far. Throws InputError for a warning, if strict.
+  void report();
+  /// Returns the errors so far, a line each, and forgets all.
+  std::string takeErrors();
+
+private:
+  bool strict;
+
+  std::vector<std::string> errors, warnings, notes;
+  ScopedDiagnosticHandler handler;
+};
+
+} // namespace acc

@@ -1,0 +1,39 @@
+#include "Gpus.h"
+
+#include "acc/Support/Text.h"
+
+#include <dlfcn.h>
+
+namespace acc {
+
+namespace {
+
+// From cuda.h, which the compiler is built without.
+constexpr int computeCapabilityMajor = 75;
+constexpr int computeCapabilityMinor = 76;
+
+template <typename... Arguments>
+bool call(void *driver, const char *name, Arguments... arguments) {
+  auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name));
+  return function && function(arguments...) == 0;
+}
+
+} // namespace
+
+Gpus findGpus() {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  int count = 0;
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  size_t bytes = 0;
+  if (!driver || !call(driver, "cuInit", 0U) || !call(driver, "cuDeviceGetCount", &count) ||
+      !call(driver, "cuDeviceGet", &device, 0) ||
+      !call(driver, "cuDeviceGetAttribute", &major, computeCapabilityMajor, device) ||
+      !call(driver, "cuDeviceGetAttribute", &minor, computeCapabilityMinor, device) ||
+      !call(driver, "cuDeviceTotalMem_v2", &bytes, device))
+    return {};
+  return {count, text("sm_", major, minor), static_cast<int64_t>(bytes)};
+}
+
+} // namespace acc

@@ -1,0 +1,19 @@
+// The GPUs of the compiling machine, which only set defaults.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace acc {
+
+struct Gpus {
+  int64_t count = 0;
+  /// Of the first: "sm_90" or the like, and its memory.
+  std::string arch;
+  int64_t memoryBytes = 0;
+};
+
+/// Asks NVIDIA's driver, if there is one.
+Gpus findGpus();
+
+} // namespace acc

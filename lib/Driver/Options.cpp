@@ -1,0 +1,171 @@
+#include "Options.h"
+
+#include "Pipeline.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Flags.h"
+#include "acc/Support/Text.h"
+
+namespace acc {
+
+namespace {
+
+constexpr int64_t mostDevices = 1 << 16;
+constexpr int64_t largestSize = 1 << 30;
+
+Flag choice(const std::string &name, const std::string &value, const std::string &help,
+            const std::vector<std::string> &choices, std::string &option) {
+  std::string listed = join(choices, " ");
+  return {{name},
+          value,
+          help + ": " + listed + (option.empty() ? "" : " (default " + option + ")"),
+          [choices, &option](const std::string &word) { option = parseChoice(word, choices); }};
+}
+
+Flag toggle(const std::string &name, const std::string &help, bool &option) {
+  return {{name}, "", help, [&option](const std::string &) { option = true; }};
+}
+
+template <typename Option>
+auto store(Option &option) {
+  return [&option](const std::string &word) { option = word; };
+}
+
+template <typename Option>
+auto storeCount(Option &option, int64_t most) {
+  return [&option, most](const std::string &word) { option = parseInteger(word, 1, most); };
+}
+
+auto append(std::vector<std::string> &option) {
+  return [&option](const std::string &word) { option.push_back(word); };
+}
+
+void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
+  parser.group("Distribution");
+  parser.add(choice("--strategy", "NAME", "what is sharded",
+                    {"single", "ddp", "zero1", "zero2", "fsdp", "zero3"}, options.strategy));
+  parser.add({{"--devices"},
+              "N",
+              "ranks in all (default: the visible GPUs; on CPU, 2)",
+              storeCount(options.devices, mostDevices)});
+  parser.add(choice("--target", "NAME", "what runs it, by default cuda if a GPU is visible",
+                    {"cpu", "cuda"}, options.target));
+  parser.add({{"--arch"},
+              "NAME",
+              "sm_80 or later; x86-64-v3 or x86-64-v4 (default: this machine's)",
+              store(options.arch)});
+  parser.add({{"--memory-limit"},
+              "SIZE",
+              "refuse a plan that needs more on a device, as in 16GiB",
+              [&](const std::string &word) { options.memoryLimit = parseBytes(word); }});
+
+  parser.group("Training");
+  parser.add({{"--batch-size"},
+              "B",
+              "rows in a step, over all devices (default: the file's, or 32)",
+              storeCount(options.batchSize, largestSize)});
+  parser.add({{"--dim"},
+              "NAME=SIZE",
+              "a symbolic dimension; the data corrects it at launch",
+              [&](const std::string &word) {
+                size_t equals = word.rfind('=');
+                if (equals == std::string::npos)
+                  throw InputError("expected NAME=SIZE, not '" + word + "'");
+                options.dims[word.substr(0, equals)] =
+                    parseInteger(word.substr(equals + 1), 1, largestSize);
+              }});
+  parser.add({{"--grad-accum"},
+              "K",
+              "split each step into K micro-batches (default 1)",
+              storeCount(options.gradAccum, largestSize)});
+  parser.add(choice("--mixed-precision", "TYPE", "the type of matrix products", {"no", "bf16"},
+                    options.mixedPrecision));
+  parser.add(choice("--optimizer", "NAME", "as in torch.optim", {"sgd", "adam", "adamw"},
+                    options.optimizer));
+  parser.add({{"--loss"},
+              "LOSS",
+              "output:NAME; or cross-entropy causal-lm mse bce, of the first output and `labels` "
+              "(default: the scalar output, else cross-entropy)",
+              [&](const std::string &word) {
+                options.loss = word.starts_with("output:")
+                                   ? word
+                                   : parseChoice(word, {"cross-entropy", "causal-lm", "mse", "bce",
+                                                        "output:NAME"});
+              }});
+  parser.add({{"--train"},
+              "REGEX",
+              "train only the parameters in whose names it is found",
+              append(options.train)});
+  parser.add({{"--freeze"},
+              "REGEX",
+              "then freeze those in whose names it is found",
+              append(options.freeze)});
+}
+
+} // namespace
+
+std::vector<std::string> ProgramOptions::toFlags() const {
+  std::vector<std::string> flags;
+  auto add = [&](std::string_view name, const auto &value) {
+    if (!text(value).empty())
+      flags.push_back(text(name, "=", value));
+  };
+  add("--strategy", strategy);
+  add("--target", target);
+  add("--arch", arch);
+  add("--grad-accum", gradAccum);
+  add("--mixed-precision", mixedPrecision);
+  add("--optimizer", optimizer);
+  add("--loss", loss);
+  for (auto [name, count] : {std::pair("--devices", devices),
+                             {"--batch-size", batchSize},
+                             {"--memory-limit", memoryLimit}})
+    if (count)
+      add(name, *count);
+  for (const auto &[name, size] : dims)
+    add("--dim", text(name, "=", size));
+  for (const std::string &pattern : train)
+    flags.push_back("--train=" + pattern);
+  for (const std::string &pattern : freeze)
+    flags.push_back("--freeze=" + pattern);
+  return flags;
+}
+
+void Options::parse(std::span<const std::string> words) {
+  FlagParser parser("acc-compile MODEL [flags]",
+                    "Compiles a .onnx or .mlir model into an executable that trains it.");
+  parser.group("Output");
+  parser.add({{"-o", "--output"},
+              "FILE",
+              "the executable (default: the model's name without extension)",
+              store(output)});
+  parser.add(toggle("--strict", "turn warnings about the model into errors", strict));
+  parser.add(toggle("--specialise",
+                    "MODEL is an executable: write only its program, for other --devices or --dim",
+                    specialise));
+  declareProgramFlags(parser, program);
+
+  parser.group("Looking inside");
+  parser.add(toggle("--explain", "print the plan: shardings, memory, traffic", explain));
+  parser.add({{"--explain-json"}, "FILE", "write the plan as JSON", store(explainJson)});
+  parser.add(toggle("--plan-only", "stop after the plan, without reading the weights", planOnly));
+  parser.add({{"--dump-passes"},
+              "DIR",
+              "write the IR after every pass, and the kernels",
+              store(dumpFolder)});
+  parser.add(choice("--emit", "PHASE", "print the IR after a phase and stop", phaseNames(), emit));
+  parser.add(toggle("--list-ops", "print the ONNX ops that can be imported", listOps));
+
+  std::vector<std::string> files = parser.parse(words);
+  if (files.size() > 1)
+    throw InputError("expected one model, but got " + join(files, " and "));
+  if (!files.empty())
+    model = files.front();
+  if (model.empty() && !listOps)
+    throw InputError(
+        "expected a model, as in `acc-compile model.onnx --strategy fsdp`; see --help");
+  if (program.strategy == "zero3")
+    program.strategy = "fsdp";
+}
+
+} // namespace acc

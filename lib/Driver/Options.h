@@ -1,0 +1,48 @@
+// acc-compile's flags.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace acc {
+
+/// What decides the program. An executable keeps these, to be specialised again.
+struct ProgramOptions {
+  std::string strategy = "ddp";
+  std::optional<int64_t> devices;
+  /// Empty to choose by the machine.
+  std::string target, arch;
+  std::optional<int64_t> batchSize;
+  std::map<std::string, int64_t> dims;
+  int64_t gradAccum = 1;
+  std::string mixedPrecision = "no";
+  std::string optimizer = "adamw";
+  std::string loss;
+  std::vector<std::string> train, freeze;
+  std::optional<int64_t> memoryLimit;
+
+  /// Flags that give these options again.
+  std::vector<std::string> toFlags() const;
+};
+
+struct Options {
+  std::filesystem::path model, output;
+  ProgramOptions program;
+  bool strict = false;
+  std::filesystem::path dumpFolder, explainJson;
+  std::string emit;
+  bool explain = false;
+  bool planOnly = false;
+  bool listOps = false;
+  bool specialise = false;
+
+  /// Applies the words on top of what is set. Throws InputError.
+  void parse(std::span<const std::string> words);
+};
+
+} // namespace acc

@@ -1,0 +1,120 @@
+#include "Pipeline.h"
+
+#include "acc/Passes/Passes.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Files.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace acc {
+
+namespace {
+
+LegalizeAttentionOptions attentionLibraryOf(const ProgramOptions &options) {
+  if (options.target != "cuda")
+    return {.widthMultiple = 1, .widest = INT64_MAX};
+  // cuDNN has no fp32 attention, and only Hopper's takes heads wider than 128.
+  int64_t widest = options.arch == "sm_90" ? 256 : 128;
+  return {.widthMultiple = 8, .widest = options.mixedPrecision == "no" ? 0 : widest};
+}
+
+} // namespace
+
+std::vector<Phase> buildPipeline(const ProgramOptions &options) {
+  std::vector<Phase> phases;
+  auto begin = [&](const char *name) { phases.push_back({name}); };
+  auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
+  bool isCuda = options.target == "cuda";
+  int64_t devices = options.devices.value_or(1);
+
+  begin("import");
+
+  begin("simplify");
+  add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}),
+      createAddLoss({options.loss}), createMaskRows(), createSimplify(), createRaiseComposites(),
+      createRaiseAttention(), createLegalizeAttention(attentionLibraryOf(options)),
+      createSimplify(), createCheckIndices());
+
+  begin("differentiate");
+  add(createDifferentiate(), createDecompose(), createSimplify());
+
+  begin("precision");
+  if (options.mixedPrecision != "no")
+    add(createMixPrecision());
+
+  begin("optimizer");
+  add(createAddOptimizer({options.optimizer}), createSimplify());
+
+  begin("accumulate");
+  if (options.gradAccum > 1)
+    add(createAccumulate({options.gradAccum}));
+
+  std::string axis = dataAxisOf(options.strategy).str();
+  begin("shard");
+  add(createSeedShardings({options.strategy, devices}));
+  if (devices > 1)
+    add(createPropagateShardings({axis}));
+
+  begin("partition");
+  if (devices > 1)
+    add(createPartition({axis}));
+  add(createSimplify());
+
+  begin("fuse");
+  add(createLowerProducts({.widen = !isCuda}), createSimplify(),
+      createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews(), createFuse());
+
+  begin("schedule");
+  add(createSchedule());
+
+  begin("plan");
+  add(createPlanMemory());
+  return phases;
+}
+
+std::vector<std::string> phaseNames() {
+  std::vector<std::string> names;
+  for (const Phase &phase : buildPipeline({}))
+    names.push_back(phase.name);
+  return names;
+}
+
+std::string printModule(ModuleOp module) {
+  std::string result;
+  llvm::raw_string_ostream stream(result);
+  module.print(stream, OpPrintingFlags().enableDebugInfo().useLocalScope().assumeVerified());
+  return result + "\n";
+}
+
+PhaseRunner::PhaseRunner(ModuleOp module, std::filesystem::path dumpFolder)
+    : module(module), dumpFolder(std::move(dumpFolder)) {
+  dump("import");
+}
+
+LogicalResult PhaseRunner::run(Phase phase) {
+  for (std::unique_ptr<Pass> &pass : phase.passes) {
+    std::string name = pass->getArgument().str();
+    PassManager manager(module.getContext());
+    manager.enableVerifier(false);
+    manager.addPass(std::move(pass));
+    if (failed(manager.run(module)))
+      return failure();
+    if (failed(verify(module)))
+      throw RunError("the pass " + name + " wrote invalid IR, which is a fault in acc");
+    dump(name);
+  }
+  return success();
+}
+
+void PhaseRunner::dump(StringRef name) {
+  if (dumpFolder.empty())
+    return;
+  std::error_code ignored; // Writing the file reports it.
+  std::filesystem::create_directories(dumpFolder, ignored);
+  writeFile(dumpFolder / llvm::formatv("{0,0+2}-{1}.mlir", dumps++, name).str(),
+            printModule(module));
+}
+
+} // namespace acc

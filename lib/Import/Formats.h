@@ -1,0 +1,18 @@
+// The formats behind Source.
+#pragma once
+
+#include "acc/Import/Source.h"
+
+namespace acc {
+
+/// `graphBytes` starts with its format's tag.
+inline constexpr std::string_view onnxTag = "onnx\n";
+inline constexpr std::string_view mlirTag = "mlir\n";
+
+/// `path` names the file in messages, and its folder holds any external weights.
+std::unique_ptr<Source> readOnnx(std::string_view bytes, const std::filesystem::path &path,
+                                 MLIRContext &context);
+std::unique_ptr<Source> readMlir(std::string_view text, const std::filesystem::path &path,
+                                 MLIRContext &context);
+
+} // namespace acc

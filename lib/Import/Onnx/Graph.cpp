@@ -1,0 +1,199 @@
+#include "Node.h"
+
+#include "acc/IR/Module.h"
+
+#include "mlir/IR/Verifier.h"
+
+#include <set>
+
+namespace acc::importer {
+
+namespace {
+
+constexpr int64_t oldestOpset = 7;
+
+const OpTable &opTable() {
+  static const OpTable table = [] {
+    OpTable all;
+    for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps})
+      add(all);
+    return all;
+  }();
+  return table;
+}
+
+bool isStandard(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// "module.path/node". The recorded path is like ": Model/net.fc: Linear/linear: aten.linear".
+std::string nameOf(const onnx::NodeProto &node) {
+  std::string name = !node.name().empty() || node.output().empty() ? node.name() : node.output(0);
+  StringRef module =
+      metadata(node, key::modulePath).rsplit('/').first.rsplit('/').second.split(':').first;
+  return module.empty() ? name : module.str() + "/" + name;
+}
+
+class GraphImporter {
+public:
+  GraphImporter(const onnx::ModelProto &model, const Roles &roles, const TensorReader &tensors,
+                MLIRContext &context)
+      : graph(model.graph()), roles(roles), b(UnknownLoc::get(&context), &context),
+        module(ModuleOp::create(b.getLoc())), scope{b, tensors} {
+    for (const onnx::OperatorSetIdProto &opset : model.opset_import())
+      if (isStandard(opset.domain()))
+        scope.opset = opset.version();
+    if (scope.opset < oldestOpset)
+      throw InputError(
+          text("the model has opset ", scope.opset, "; export it with ", oldestOpset, " or later"));
+    scope.materialize = [this](const std::string &name) { return materialize(name); };
+  }
+
+  OwningOpRef<ModuleOp> run(const Sizes &sizes) {
+    b.setInsertionPointToStart(module->getBody());
+    declareState();
+    b.setLoc(b.getUnknownLoc());
+    auto function = func::FuncOp::create(b, "forward", b.getFunctionType({}, {}));
+    b.setInsertionPointToStart(function.addEntryBlock());
+    b.setInsertionPoint(func::ReturnOp::create(b));
+    declareInputs(function, sizes);
+    for (const onnx::NodeProto &node : graph.node())
+      if (failed(importNode(node)))
+        return nullptr;
+    SmallVector<NamedValue> results;
+    for (const onnx::ValueInfoProto &output : graph.output())
+      results.push_back({output.name(), scope.find(output.name())});
+    setResults(function, results);
+    eraseDeadOps(function);
+    if (scope.unmarkedDropouts > 0)
+      emitRemark(module->getLoc()) << scope.unmarkedDropouts
+                                   << " Dropout nodes have no training_mode, which PyTorch omits "
+                                      "inside attention; they drop in training";
+    return std::move(module);
+  }
+
+private:
+  Location locate(const std::string &name) { return NameLoc::get(b.getStringAttr(name)); }
+
+  void declareState() {
+    int64_t widened = 0;
+    for (const onnx::TensorProto &tensor : graph.initializer()) {
+      initializers[tensor.name()] = &tensor;
+      std::optional<StateKind> kind = roles.at(tensor.name());
+      if (!kind)
+        continue;
+      b.setLoc(locate(tensor.name()));
+      StateOp::create(b, *kind, tensor.name(), typeOf(tensor, *b.getContext()), Attribute(),
+                      FlatSymbolRefAttr(), ArrayAttr());
+      widened +=
+          kind == StateKind::Parameter && tensor.data_type() != onnx::TensorProto::FLOAT ? 1 : 0;
+    }
+    if (widened > 0)
+      emitWarning(module->getLoc()) << widened << " parameters are not float32; they are trained "
+                                    << "and saved as float32";
+  }
+
+  void declareInputs(func::FuncOp function, const Sizes &sizes) {
+    for (const onnx::ValueInfoProto *input : userInputs(graph)) {
+      const onnx::TypeProto::Tensor &type = input->type().tensor_type();
+      Shape shape{sizes.batch};
+      SmallVector<Attribute> names;
+      for (int dim = 1; dim < type.shape().dim_size(); ++dim) {
+        std::string symbol = symbolOf(*input, dim);
+        shape.push_back(symbol.empty() ? type.shape().dim(dim).dim_value() : sizes.dims.at(symbol));
+        names.push_back(b.getStringAttr(symbol));
+      }
+      checkShape(shape, "input '" + input->name() + "'");
+      BlockArgument argument = appendInput(
+          function, input->name(),
+          RankedTensorType::get(shape, elementTypeFor(type.elem_type(), *b.getContext())));
+      function.setArgAttr(argument.getArgNumber(), attr::dims, b.getArrayAttr(names));
+      scope.values[input->name()] = argument;
+    }
+  }
+
+  Value materialize(const std::string &name) {
+    const onnx::TensorProto *tensor = initializers.lookup(name);
+    if (!tensor)
+      throw InputError(text("no earlier node makes the tensor '", name, "'"));
+    if (!roles.at(name))
+      return b.constant(scope.tensors.elements(*tensor));
+    return ReadOp::create(b, locate(name), typeOf(*tensor, *b.getContext()), name);
+  }
+
+  LogicalResult importNode(const onnx::NodeProto &proto) {
+    b.setLoc(locate(nameOf(proto)));
+    Operation *end = &*b.getInsertionPoint();
+    Operation *last = end->getPrevNode();
+    try {
+      Node node(proto, scope);
+      if (Value first = opTable().at(proto.op_type())(node))
+        node.setOutput(0, first);
+    } catch (const InputError &error) {
+      return emitError(b.getLoc()) << proto.op_type() << ": " << error.what();
+    }
+    // Later nodes rely on the shapes being consistent.
+    for (Operation *op = end->getPrevNode(); op != last; op = op->getPrevNode())
+      if (failed(op->getName().verifyInvariants(op)))
+        return failure();
+    return success();
+  }
+
+  const onnx::GraphProto &graph;
+  const Roles &roles;
+  Builder b;
+  OwningOpRef<ModuleOp> module;
+  Scope scope;
+  llvm::StringMap<const onnx::TensorProto *> initializers;
+};
+
+} // namespace
+
+std::vector<const onnx::ValueInfoProto *> userInputs(const onnx::GraphProto &graph) {
+  std::set<std::string_view> initialized;
+  for (const onnx::TensorProto &tensor : graph.initializer())
+    initialized.insert(tensor.name());
+  std::vector<const onnx::ValueInfoProto *> inputs;
+  for (const onnx::ValueInfoProto &input : graph.input())
+    if (!initialized.contains(input.name()))
+      inputs.push_back(&input);
+  return inputs;
+}
+
+std::string symbolOf(const onnx::ValueInfoProto &input, int dim) {
+  const onnx::TensorShapeProto::Dimension &size = input.type().tensor_type().shape().dim(dim);
+  if (size.has_dim_value() && size.dim_value() >= 0)
+    return "";
+  return size.dim_param().empty() ? text(input.name(), ".", dim) : size.dim_param();
+}
+
+void checkOps(const onnx::GraphProto &graph, StringRef file) {
+  std::map<std::string, std::vector<std::string>> unsupported;
+  for (const onnx::NodeProto &node : graph.node()) {
+    std::string op =
+        isStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+    if (!opTable().contains(op))
+      unsupported[op].push_back(nameOf(node));
+  }
+  if (unsupported.empty())
+    return;
+  constexpr size_t mostNamed = 8;
+  std::string message = text(file.str(), " uses ops that acc does not support:");
+  for (const auto &[op, nodes] : unsupported) {
+    message += text("\n  ", op, ", at ", join(ArrayRef(nodes).take_front(mostNamed), ", "));
+    if (nodes.size() > mostNamed)
+      message += text(" and ", nodes.size() - mostNamed, " more");
+  }
+  throw InputError(message + "\n`acc-compile --list-ops` prints the supported ones");
+}
+
+OwningOpRef<ModuleOp> importGraph(const onnx::ModelProto &model, const Roles &roles,
+                                  const TensorReader &tensors, const Sizes &sizes,
+                                  MLIRContext &context) {
+  return GraphImporter(model, roles, tensors, context).run(sizes);
+}
+
+} // namespace acc::importer
+
+std::vector<std::string> acc::supportedOnnxOps() {
+  auto names = llvm::make_first_range(importer::opTable());
+  return {names.begin(), names.end()};
+}

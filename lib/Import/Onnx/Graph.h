@@ -1,0 +1,39 @@
+// Turns an ONNX graph into a module.
+#pragma once
+
+#include "Tensors.h"
+
+namespace acc::importer {
+
+/// What an initializer becomes: state of this kind, or, without one, a constant in the IR.
+using Roles = std::map<std::string, std::optional<StateKind>>;
+
+/// The graph's inputs that are not initializers.
+std::vector<const onnx::ValueInfoProto *> userInputs(const onnx::GraphProto &graph);
+
+/// The name of an input's symbolic dimension, or "" if it is fixed.
+std::string symbolOf(const onnx::ValueInfoProto &input, int dim);
+
+/// The value of a metadata key of a node or value, or "".
+template <typename Proto>
+StringRef metadata(const Proto &proto, StringRef key) {
+  for (const onnx::StringStringEntryProto &entry : proto.metadata_props())
+    if (entry.key() == key)
+      return entry.value();
+  return "";
+}
+
+namespace key {
+inline constexpr StringLiteral modulePath = "namespace";
+inline constexpr StringLiteral fxNode = "pkg.torch.onnx.fx_node";
+} // namespace key
+
+/// Throws one InputError that lists every op that cannot be imported.
+void checkOps(const onnx::GraphProto &graph, StringRef file);
+
+/// Null after reporting an error at the node.
+OwningOpRef<ModuleOp> importGraph(const onnx::ModelProto &model, const Roles &roles,
+                                  const TensorReader &tensors, const Sizes &sizes,
+                                  MLIRContext &context);
+
+} // namespace acc::importer

@@ -1,0 +1,147 @@
+#include "Node.h"
+
+namespace acc::importer {
+
+namespace {
+
+/// `x` with the dimensions from `first` on merged into one.
+Expr mergedFrom(Builder &b, Value x, int64_t first) {
+  Shape shape(shapeOf(x).take_front(first));
+  shape.push_back(product(shapeOf(x).drop_front(first)));
+  return b.reshape(x, shape);
+}
+
+template <typename Op>
+Value softmax(Node &n) {
+  Expr x = n.floats(0);
+  bool mergesDims = n.scope.opset < 13;
+  int64_t dim = n.axis(n.integer("axis", mergesDims ? 1 : -1), rankOf(x));
+  return n.b.reshape(n.b.make<Op>(mergesDims ? mergedFrom(n.b, x, dim) : x, dim), shapeOf(x));
+}
+
+/// Normalises over the dimensions from `first` on.
+Expr normalize(Node &n, Value x, int64_t first, bool centered) {
+  Expr rows = mergedFrom(n.b, x, first);
+  auto type = cast<ShapedType>(rows.getType());
+  auto op = NormalizeOp::create(n.b, type, type.clone(type.getShape().drop_back()), rows,
+                                APFloat(static_cast<float>(n.number("epsilon", 1e-5))), centered);
+  return n.b.reshape(op.getResult(), shapeOf(x));
+}
+
+/// Applies inputs 1 and 2, a scale and a bias that lack the last `trailing` dimensions.
+Value scaleAndShift(Node &n, Expr x, int64_t trailing) {
+  auto spread = [&](int index) {
+    Shape shape(shapeOf(n.floats(index)));
+    shape.append(trailing, 1);
+    return n.broadcastTo(n.b.reshape(n.floats(index), shape), shapeOf(x));
+  };
+  x = x * spread(1);
+  return n.has(2) ? x + spread(2) : x;
+}
+
+Importer normalizingRows(bool centered) {
+  return [centered](Node &n) {
+    Expr x = n.floats(0);
+    return scaleAndShift(n, normalize(n, x, n.axis(n.integer("axis", -1), rankOf(x)), centered), 0);
+  };
+}
+
+Value instanceNorm(Node &n) {
+  Expr x = n.floats(0);
+  n.require(rankOf(x) > 2, "it needs a batch, channels and at least one more axis");
+  return scaleAndShift(n, normalize(n, x, 2, true), rankOf(x) - 2);
+}
+
+Value groupNorm(Node &n) {
+  Expr x = n.floats(0);
+  int64_t groups = n.integer("num_groups", 0);
+  n.require(rankOf(x) >= 2 && groups > 0 && shapeOf(x)[1] % groups == 0,
+            "num_groups must divide the channels");
+  Expr grouped = n.b.reshape(x, {shapeOf(x)[0], groups, product(shapeOf(x).drop_front()) / groups});
+  return scaleAndShift(n, n.b.reshape(normalize(n, grouped, 2, true), shapeOf(x)), rankOf(x) - 2);
+}
+
+Value dropout(Node &n) {
+  Expr x = n.floats(0);
+  double probability = n.has(1) ? n.knownNumber(1) : n.number("ratio", 0.5);
+  n.require(probability >= 0 && probability <= 1, "its ratio must be from 0 to 1");
+  bool drops = probability > 0 && (!n.has(2) || n.knownNumber(2) != 0);
+  n.scope.unmarkedDropouts += drops && !n.has(2) ? 1 : 0;
+  int64_t stream = n.scope.randomStreams++;
+  auto apply = [&](Expr value) {
+    return drops ? n.b.make<DropoutOp>(value, APFloat(static_cast<float>(probability)), stream)
+                 : value;
+  };
+  if (n.wants(1))
+    n.setOutput(1, notEqual(apply(n.b.fullLike(x, 1)), 0.0));
+  return apply(x);
+}
+
+/// What the two classification losses share. Scores are [batch, classes, ...].
+class Classification {
+public:
+  explicit Classification(Node &n) : n(n), b(n.b), scores(n.floats(0)), labels(n.integers(1)) {
+    n.require(rankOf(scores) >= 2 &&
+                  ArrayRef(pick(shapeOf(scores), otherDims(1, rankOf(scores)))) == shapeOf(labels),
+              "labels of shape ", formatShape(shapeOf(labels)), " do not fit scores of shape ",
+              formatShape(shapeOf(scores)));
+    counted = notEqual(labels, static_cast<double>(ignored));
+    classes = b.select(counted, labels, 0.0);
+  }
+
+  Value crossEntropy() {
+    if (n.wants(1))
+      n.setOutput(1, b.make<LogSoftmaxOp>(scores, 1));
+    auto type = RankedTensorType::get(shapeOf(labels), b.getF32Type());
+    Value logits = b.moveDim(scores, 1, rankOf(labels));
+    return reduce(b(CrossEntropyOp::create(b, type, type, logits, labels, ignored).getResult()));
+  }
+
+  Value negativeLikelihood() {
+    Dims dims = dimRange(0, rankOf(labels));
+    dims.insert(dims.begin() + 1, -1);
+    return reduce(b.select(counted, -b.gather(scores, classes, dims, shapeOf(labels)), 0.0));
+  }
+
+private:
+  Value reduce(Expr losses) {
+    Expr weights = b.convert(counted, b.getF32Type());
+    if (n.has(2)) {
+      n.require(shapeOf(n.floats(2)) == shapeOf(scores).slice(1, 1),
+                "it needs a weight for each class");
+      weights = weights * b.take(n.floats(2), classes, 0);
+      losses = losses * weights;
+    }
+    std::string reduction = n.word("reduction", "mean");
+    n.require(llvm::is_contained({"none", "sum", "mean"}, reduction), "unknown reduction ",
+              reduction);
+    if (reduction == "none")
+      return losses;
+    Expr total = b.sumAll(losses);
+    return reduction == "sum" ? total : total / b.sumAll(weights);
+  }
+
+  Node &n;
+  Builder &b;
+  Expr scores, labels, counted, classes;
+  /// Without the attribute, a value that no class has.
+  int64_t ignored = n.integer("ignore_index", INT32_MIN);
+};
+
+} // namespace
+
+void addLayerOps(OpTable &table) {
+  table.insert({
+      {"Softmax", softmax<SoftmaxOp>},
+      {"LogSoftmax", softmax<LogSoftmaxOp>},
+      {"LayerNormalization", normalizingRows(true)},
+      {"RMSNormalization", normalizingRows(false)},
+      {"InstanceNormalization", instanceNorm},
+      {"GroupNormalization", groupNorm},
+      {"Dropout", dropout},
+      {"SoftmaxCrossEntropyLoss", [](Node &n) { return Classification(n).crossEntropy(); }},
+      {"NegativeLogLikelihoodLoss", [](Node &n) { return Classification(n).negativeLikelihood(); }},
+  });
+}
+
+} // namespace acc::importer

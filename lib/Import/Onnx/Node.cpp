@@ -1,0 +1,122 @@
+#include "Node.h"
+
+namespace acc::importer {
+
+Value Scope::find(const std::string &name) {
+  Value value = values.lookup(name);
+  if (!value)
+    value = values[name] = materialize(name);
+  return value;
+}
+
+Expr Node::input(int index) {
+  require(has(index), "input ", index, " is missing");
+  return b(scope.find(proto.input(index)));
+}
+
+Expr Node::floats(int index) {
+  Expr x = input(index);
+  require(isFloat(x), "input ", index, " must hold floats");
+  return x;
+}
+
+Expr Node::integers(int index) {
+  Expr x = input(index);
+  require(!isFloat(x) && !elementTypeOf(x).isInteger(1), "input ", index, " must hold integers");
+  return x;
+}
+
+SmallVector<Value> Node::alikeInputs() {
+  SmallVector<Value> inputs{input(0)};
+  Shape shape(shapeOf(inputs.front()));
+  for (int index = 1; index < proto.input_size(); ++index) {
+    Value x = inputs.emplace_back(input(index));
+    std::optional<Shape> joint = broadcastShape(shape, shapeOf(x));
+    require(joint.has_value(), "the shapes ", formatShape(shape), " and ", formatShape(shapeOf(x)),
+            " do not broadcast");
+    require(elementTypeOf(x) == elementTypeOf(inputs.front()), "its inputs differ in type");
+    shape = *joint;
+  }
+  return inputs;
+}
+
+Expr Node::broadcastTo(Value x, ArrayRef<int64_t> shape) {
+  require(broadcastShape(shapeOf(x), shape) == Shape(shape), "the shape ", formatShape(shapeOf(x)),
+          " does not broadcast to ", formatShape(shape));
+  return b.broadcastTo(x, shape);
+}
+
+SmallVector<Value> &Node::sequence(int index) {
+  require(has(index) && scope.sequences.contains(proto.input(index)), "input ", index,
+          " must be a sequence");
+  return scope.sequences[proto.input(index)];
+}
+
+SmallVector<int64_t> Node::knownIntegers(int index) {
+  Value x = input(index);
+  DenseElementsAttr known = isFloat(x) ? DenseElementsAttr() : scope.evaluator(x);
+  require(static_cast<bool>(known), "input ", index, " ('", proto.input(index),
+          "') must be integers that do not depend on the data, since shapes are static");
+  return integersOf(known);
+}
+
+double Node::knownNumber(int index) {
+  DenseElementsAttr known = scope.evaluator(input(index));
+  require(known && known.size() == 1, "input ", index, " ('", proto.input(index),
+          "') must be one number that does not depend on the data");
+  if (isa<FloatType>(known.getElementType()))
+    return known.getSplatValue<APFloat>().convertToDouble();
+  return static_cast<double>(integersOf(known).front());
+}
+
+std::optional<SmallVector<int64_t>> Node::list(int index, StringRef name) {
+  if (const onnx::AttributeProto *given = attribute(name))
+    return SmallVector<int64_t>(given->ints().begin(), given->ints().end());
+  return index >= 0 && has(index) ? std::optional(knownIntegers(index)) : std::nullopt;
+}
+
+const onnx::AttributeProto *Node::attribute(StringRef name) const {
+  for (const onnx::AttributeProto &candidate : proto.attribute())
+    if (candidate.name() == name)
+      return &candidate;
+  return nullptr;
+}
+
+int64_t Node::integer(StringRef name, int64_t absent) const {
+  return attribute(name) ? attribute(name)->i() : absent;
+}
+
+double Node::number(StringRef name, double absent) const {
+  return attribute(name) ? attribute(name)->f() : absent;
+}
+
+std::string Node::word(StringRef name, StringRef absent) const {
+  return attribute(name) ? attribute(name)->s() : absent.str();
+}
+
+int64_t Node::axis(int64_t given, int64_t rank) const {
+  require(given >= -rank && given < rank, "axis ", given, " is outside a tensor of rank ", rank);
+  return given < 0 ? given + rank : given;
+}
+
+Dims Node::axes(ArrayRef<int64_t> given, int64_t rank) const {
+  Dims dims = llvm::map_to_vector(given, [&](int64_t one) { return axis(one, rank); });
+  llvm::sort(dims);
+  require(llvm::adjacent_find(dims) == dims.end(), "the axes ", formatShape(given), " repeat");
+  return dims;
+}
+
+Expr Node::sizedBy(Value x, int64_t dim, Value sizes, int64_t index) {
+  Value size = b.reshape(b.sliceDim(b.reshape(sizes, countOf(sizes)), 0, index, 1), {});
+  if (splatOf(size) || shapeOf(x)[dim] <= 1)
+    return b(x);
+  return b.make<BoundOp>(x, dim, b.convert(size, b.getI64Type()));
+}
+
+void Node::setOutput(int index, Value value) {
+  checkShape(shapeOf(value), "its result");
+  if (wants(index))
+    scope.values[proto.output(index)] = value;
+}
+
+} // namespace acc::importer

@@ -1,0 +1,94 @@
+// One ONNX node, as its op's importer sees it. Whatever is wrong with it throws InputError.
+#pragma once
+
+#include "Graph.h"
+
+#include "acc/IR/Builder.h"
+#include "acc/IR/Evaluate.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+namespace acc::importer {
+
+/// What the nodes of one graph share.
+struct Scope {
+  Builder &b;
+  const TensorReader &tensors;
+  int64_t opset = 0;
+  /// Builds an initializer's value at its first use, so that weights stand beside their layers.
+  std::function<Value(const std::string &)> materialize;
+
+  llvm::StringMap<Value> values;
+  llvm::StringMap<SmallVector<Value>> sequences;
+  Evaluator evaluator;
+  int64_t randomStreams = 0;
+  /// Dropout nodes that do not say whether they are in training mode.
+  int64_t unmarkedDropouts = 0;
+
+  Value find(const std::string &name);
+};
+
+class Node {
+public:
+  Node(const onnx::NodeProto &proto, Scope &scope) : proto(proto), scope(scope), b(scope.b) {}
+
+  const onnx::NodeProto &proto;
+  Scope &scope;
+  Builder &b;
+
+  template <typename... Parts>
+  void require(bool condition, const Parts &...parts) const {
+    if (!condition)
+      throw InputError(text(parts...));
+  }
+
+  bool has(int index) const { return index < proto.input_size() && !proto.input(index).empty(); }
+  Expr input(int index);
+  Expr floats(int index);
+  Expr integers(int index);
+  /// All inputs, checked to have one type and shapes that broadcast.
+  SmallVector<Value> alikeInputs();
+  /// Checks that NumPy's rules broadcast `x` to exactly `shape`, and does it.
+  Expr broadcastTo(Value x, ArrayRef<int64_t> shape);
+  SmallVector<Value> &sequence(int index);
+
+  /// An input that must be known when compiling.
+  SmallVector<int64_t> knownIntegers(int index);
+  double knownNumber(int index);
+  /// A list that newer opsets take as an input and older ones as an attribute.
+  std::optional<SmallVector<int64_t>> list(int index, StringRef name);
+
+  const onnx::AttributeProto *attribute(StringRef name) const;
+  int64_t integer(StringRef name, int64_t absent) const;
+  double number(StringRef name, double absent) const;
+  std::string word(StringRef name, StringRef absent) const;
+
+  /// Counts a negative axis from the end, and checks it.
+  int64_t axis(int64_t given, int64_t rank) const;
+  /// Sorted and distinct.
+  Dims axes(ArrayRef<int64_t> given, int64_t rank) const;
+
+  /// Ties dimension `dim` of `x` to the run-time value of `sizes[index]`, which may follow the
+  /// batch.
+  Expr sizedBy(Value x, int64_t dim, Value sizes, int64_t index);
+
+  /// The call to PyTorch that the exporter recorded for the node, or "".
+  StringRef torchCall() const { return metadata(proto, key::fxNode); }
+
+  bool wants(int index) const {
+    return index < proto.output_size() && !proto.output(index).empty();
+  }
+  void setOutput(int index, Value value);
+};
+
+/// Returns the first output, or null if it set its outputs itself.
+using Importer = std::function<Value(Node &)>;
+using OpTable = std::map<std::string, Importer>;
+
+void addElementwiseOps(OpTable &table);
+void addShapeOps(OpTable &table);
+void addIndexingOps(OpTable &table);
+void addReductionOps(OpTable &table);
+void addLayerOps(OpTable &table);
+
+} // namespace acc::importer

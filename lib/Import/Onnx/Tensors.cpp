@@ -1,0 +1,205 @@
+#include "Tensors.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <bit>
+#include <cstring>
+
+namespace acc::importer {
+
+namespace {
+
+using Tensor = onnx::TensorProto;
+
+constexpr int64_t mostElements = int64_t{1} << 40;
+constexpr size_t mostDimensions = 16;
+constexpr size_t pieceBytes = 4 << 20;
+
+/// 0 for an unsupported type.
+size_t storedSize(int32_t type) {
+  switch (type) {
+  case Tensor::BOOL:
+  case Tensor::INT8:
+  case Tensor::UINT8:
+    return 1;
+  case Tensor::INT16:
+  case Tensor::UINT16:
+  case Tensor::FLOAT16:
+  case Tensor::BFLOAT16:
+    return 2;
+  case Tensor::INT32:
+  case Tensor::UINT32:
+  case Tensor::FLOAT:
+    return 4;
+  case Tensor::INT64:
+  case Tensor::UINT64:
+  case Tensor::DOUBLE:
+    return 8;
+  default:
+    return 0;
+  }
+}
+
+template <typename From, typename To, typename Convert>
+std::string convertEach(std::string_view bytes, Convert convert) {
+  std::string result(bytes.size() / sizeof(From) * sizeof(To), '\0');
+  for (size_t i = 0; i < bytes.size() / sizeof(From); ++i) {
+    From from;
+    std::memcpy(&from, bytes.data() + i * sizeof(From), sizeof from);
+    auto to = static_cast<To>(convert(from));
+    std::memcpy(result.data() + i * sizeof(To), &to, sizeof to);
+  }
+  return result;
+}
+
+/// Nothing, if the type is used as it is stored.
+std::optional<std::string> widen(int32_t type, std::string_view bytes) {
+  switch (type) {
+  case Tensor::BOOL:
+    return convertEach<uint8_t, uint8_t>(bytes, [](uint8_t value) { return value != 0; });
+  case Tensor::INT8:
+    return convertEach<int8_t, int32_t>(bytes, std::identity());
+  case Tensor::UINT8:
+    return convertEach<uint8_t, int32_t>(bytes, std::identity());
+  case Tensor::INT16:
+    return convertEach<int16_t, int32_t>(bytes, std::identity());
+  case Tensor::UINT16:
+    return convertEach<uint16_t, int32_t>(bytes, std::identity());
+  case Tensor::UINT32:
+    return convertEach<uint32_t, int64_t>(bytes, std::identity());
+  case Tensor::DOUBLE:
+    return convertEach<double, float>(bytes, std::identity());
+  case Tensor::BFLOAT16:
+    return convertEach<uint16_t, float>(
+        bytes, [](uint32_t bits) { return std::bit_cast<float>(bits << 16U); });
+  case Tensor::FLOAT16:
+    return convertEach<uint16_t, float>(bytes, [](uint16_t bits) {
+      return APFloat(APFloat::IEEEhalf(), APInt(16, bits)).convertToFloat();
+    });
+  default:
+    return std::nullopt;
+  }
+}
+
+/// The bytes that `raw_data` would hold, from whichever typed field the tensor uses.
+std::string packTypedFields(const Tensor &tensor) {
+  std::string bytes;
+  auto pack = [&](const auto &values) {
+    for (auto value : values)
+      bytes.append(reinterpret_cast<const char *>(&value),
+                   std::min(sizeof value, storedSize(tensor.data_type())));
+  };
+  pack(tensor.float_data());
+  pack(tensor.double_data());
+  pack(tensor.int32_data());
+  pack(tensor.int64_data());
+  pack(tensor.uint64_data());
+  return bytes;
+}
+
+} // namespace
+
+Type elementTypeFor(int32_t onnxType, MLIRContext &context) {
+  if (storedSize(onnxType) == 0)
+    return {};
+  if (llvm::is_contained({Tensor::FLOAT, Tensor::DOUBLE, Tensor::FLOAT16, Tensor::BFLOAT16},
+                         onnxType))
+    return Float32Type::get(&context);
+  bool isWide = storedSize(onnxType) == 8 || onnxType == Tensor::UINT32;
+  return IntegerType::get(&context, onnxType == Tensor::BOOL ? 1 : isWide ? 64 : 32);
+}
+
+void checkShape(ArrayRef<int64_t> shape, StringRef what) {
+  double count = 1;
+  for (int64_t size : shape)
+    count *= size < 0 ? HUGE_VAL : static_cast<double>(std::max<int64_t>(size, 1));
+  if (count > mostElements || shape.size() > mostDimensions)
+    throw InputError(text(what.str(), " has the impossible shape ", formatShape(shape)));
+}
+
+RankedTensorType typeOf(const Tensor &tensor, MLIRContext &context) {
+  Type element = elementTypeFor(tensor.data_type(), context);
+  if (!element)
+    throw InputError(
+        text("tensor '", tensor.name(), "' has the unsupported ONNX type ", tensor.data_type()));
+  Shape shape(tensor.dims().begin(), tensor.dims().end());
+  checkShape(shape, "tensor '" + tensor.name() + "'");
+  return RankedTensorType::get(shape, element);
+}
+
+TensorReader::Bytes TensorReader::bytesOf(const Tensor &tensor) const {
+  size_t length = typeOf(tensor, context).getNumElements() * storedSize(tensor.data_type());
+  if (tensor.data_location() == Tensor::EXTERNAL)
+    return externalBytes(tensor, length);
+  Bytes bytes{tensor.raw_data()};
+  if (!tensor.has_raw_data()) {
+    bytes.owned = std::make_shared<std::string>(packTypedFields(tensor));
+    bytes.view = *bytes.owned;
+  }
+  if (bytes.view.size() != length)
+    throw InputError(text("tensor '", tensor.name(), "' holds ", bytes.view.size(),
+                          " bytes, but its shape needs ", length));
+  return bytes;
+}
+
+TensorReader::Bytes TensorReader::externalBytes(const Tensor &tensor, size_t length) const {
+  std::map<std::string, std::string> where{{"offset", "0"}, {"length", std::to_string(length)}};
+  for (const onnx::StringStringEntryProto &entry : tensor.external_data())
+    where[entry.key()] = entry.value();
+  std::string about = "tensor '" + tensor.name() + "'";
+  std::filesystem::path location = std::filesystem::path(where["location"]).lexically_normal();
+  if (location.empty() || location.is_absolute() || *location.begin() == "..")
+    throw InputError(text(about, " lies in '", where["location"], "', outside the model's folder"));
+  size_t offset = 0;
+  size_t stated = 0;
+  if (StringRef(where["offset"]).getAsInteger(10, offset) ||
+      StringRef(where["length"]).getAsInteger(10, stated) || stated != length)
+    throw InputError(text(about, " needs ", length, " bytes, but is given offset '",
+                          where["offset"], "' and length '", where["length"], "'"));
+
+  std::unique_ptr<MappedFile> &file = files[location];
+  try {
+    if (!file)
+      file = std::make_unique<MappedFile>(folder / location);
+  } catch (const InputError &error) {
+    throw InputError(text(error.what(), "; it should hold ", about));
+  }
+  size_t size = file->bytes().size();
+  if (offset > size || length > size - offset)
+    throw InputError(text((folder / location).string(), " is truncated: it has ", size,
+                          " bytes, but ", about, " needs ", length, " at offset ", offset));
+  return {file->bytes().substr(offset, length), file.get()};
+}
+
+void TensorReader::check(const Tensor &tensor) const { bytesOf(tensor); }
+
+void TensorReader::read(const Tensor &tensor, Source::Sink sink) const {
+  Bytes bytes = bytesOf(tensor);
+  for (size_t start = 0; start < bytes.view.size(); start += pieceBytes) {
+    std::string_view piece = bytes.view.substr(start, pieceBytes);
+    std::optional<std::string> widened = widen(tensor.data_type(), piece);
+    sink(widened ? *widened : piece);
+    if (bytes.file)
+      bytes.file->release(piece);
+  }
+}
+
+DenseElementsAttr TensorReader::elements(const Tensor &tensor) const {
+  std::vector<char> bytes;
+  read(tensor, [&](std::string_view piece) { llvm::append_range(bytes, piece); });
+  RankedTensorType type = typeOf(tensor, context);
+  if (type.getElementType().isInteger(1))
+    return DenseElementsAttr::get(type, llvm::to_vector_of<bool>(bytes));
+  return DenseElementsAttr::getFromRawBuffer(type, bytes);
+}
+
+void TensorReader::embed(Tensor &tensor) const {
+  if (tensor.data_location() != Tensor::EXTERNAL)
+    return;
+  tensor.set_raw_data(std::string(bytesOf(tensor).view));
+  tensor.clear_external_data();
+  tensor.clear_data_location();
+}
+
+} // namespace acc::importer
