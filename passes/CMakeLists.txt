@@ -1,27 +1,3 @@
-acc_compiler_library(AccPasses
-  Rewriting.cpp
-  simplify/AddLoss.cpp
-  simplify/CheckIndices.cpp
-  simplify/LegalizeAttention.cpp
-  simplify/MaskRows.cpp
-  simplify/RaiseAttention.cpp
-  simplify/RaiseComposites.cpp
-  simplify/SelectParameters.cpp
-  simplify/Simplify.cpp
-  train/AddOptimizer.cpp
-  train/Decompose.cpp
-  train/Differentiate.cpp
-  train/MixPrecision.cpp
-  shard/Accumulate.cpp
-  shard/Partition.cpp
-  shard/PropagateShardings.cpp
-  shard/SeedShardings.cpp
-  shard/Sharding.cpp
-  fuse/FormViews.cpp
-  fuse/Fuse.cpp
-  fuse/LowerProducts.cpp
-  fuse/SplitReductions.cpp
-  fuse/Storage.cpp
-  plan/PlanMemory.cpp
-  plan/Schedule.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+acc_compiler_library(AccPasses ${sources})
 target_link_libraries(AccPasses PUBLIC AccIR)

@@ -41,16 +41,14 @@ void chooseMachine(ProgramOptions &options) {
   if (!options.devices)
     options.devices = isSingle ? 1 : isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks;
   if (isSingle && *options.devices > 1)
-    throw InputError(text("--strategy single runs on one device, not ", *options.devices,
-                          "; for several, compile with --strategy ddp or fsdp"));
+    throw InputError(text("--strategy single runs on one device, but --devices is ",
+                          *options.devices, "; for several, compile with --strategy ddp or fsdp"));
 }
 
 void chooseBatch(ProgramOptions &options, const Source &source) {
+  if (std::string reason = source.whyNoBatch(); !reason.empty())
+    throw InputError("the model cannot be trained: " + reason);
   std::optional<int64_t> fixed = source.fixedBatch();
-  if (fixed && options.batchSize && options.batchSize != fixed)
-    throw InputError(text("--batch-size ", *options.batchSize, ": the model fixes its batch at ",
-                          *fixed,
-                          " rows; leave the flag out, or export with a dynamic first dimension"));
   options.batchSize = options.batchSize.value_or(fixed.value_or(defaultBatchSize));
   if (options.gradAccum > *options.batchSize)
     throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",

@@ -49,6 +49,8 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
   bundle.add(section::flags, flags);
   bundle.add(section::compiler, currentExecutable().string());
   bundle.add(section::fingerprint, llvm::toHex(hash.final<16>(), /*LowerCase=*/true));
+  for (const auto &[name, bytes] : source.exportSections())
+    bundle.add(name, bytes);
   for (StateOp state : weights)
     bundle.add(text(section::weightPrefix, state.getSymName().str()), [&](AtomicFile &file) {
       source.readWeight(state, [&](std::string_view piece) { file.append(piece); });

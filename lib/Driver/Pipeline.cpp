@@ -32,6 +32,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options) {
   begin("import");
 
   begin("simplify");
+  add(createRebatch({options.batchSize.value_or(1)}));
   add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}),
       createAddLoss({options.loss}), createMaskRows(), createSimplify(), createRaiseComposites(),
       createRaiseAttention(), createLegalizeAttention(attentionLibraryOf(options)),

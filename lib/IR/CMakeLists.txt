@@ -2,6 +2,7 @@ acc_compiler_library(AccIR
   AttentionOps.cpp
   Builder.cpp
   CompositeOps.cpp
+  ConvolutionOps.cpp
   DeviceOps.cpp
   Dialect.cpp
   ElementwiseOps.cpp

@@ -53,6 +53,12 @@ FactorRule GradientOp::factors() { return FactorRule::aligned(*this); }
 
 Value StopGradientOp::gradient(Builder &b, unsigned operand, Expr g) { return {}; }
 
+FactorRule PerMicroBatchOp::factors() { return FactorRule::aligned(*this); }
+
+Value PerMicroBatchOp::gradient(Builder &b, unsigned operand, Expr g) {
+  return b.make<PerMicroBatchOp>(g);
+}
+
 LogicalResult ExtentOp::verify() { return verifyDims(*this, getDim(), rankOf(getInput())); }
 
 LogicalResult BoundOp::verify() { return verifyDims(*this, getDim(), rankOf(getInput())); }

@@ -11,16 +11,6 @@ target_compile_options(AccOnnxSchema PRIVATE -w -O1)
 target_include_directories(AccOnnxSchema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(AccOnnxSchema PUBLIC protobuf::libprotobuf-lite)
 
-acc_compiler_library(AccImport
-  MlirSource.cpp
-  Source.cpp
-  Onnx/ElementwiseOps.cpp
-  Onnx/Graph.cpp
-  Onnx/IndexingOps.cpp
-  Onnx/LayerOps.cpp
-  Onnx/Node.cpp
-  Onnx/OnnxSource.cpp
-  Onnx/ReductionOps.cpp
-  Onnx/ShapeOps.cpp
-  Onnx/Tensors.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+acc_compiler_library(AccImport ${sources})
 target_link_libraries(AccImport PUBLIC AccIR AccSupport PRIVATE AccOnnxSchema)

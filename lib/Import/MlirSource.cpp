@@ -76,12 +76,13 @@ public:
   MlirSource(std::string_view text, OwningOpRef<ModuleOp> module)
       : text(text), module(std::move(module)) {}
 
+  std::string whyNoBatch() const override { return ""; }
   std::optional<int64_t> fixedBatch() const override {
     return shapeOf(mainFunction(*module).getArgument(0))[0];
   }
   std::vector<std::string> symbolicDims() const override { return {}; }
 
-  OwningOpRef<ModuleOp> import(const Sizes &sizes) const override {
+  OwningOpRef<ModuleOp> import(const Specialisation &wanted) const override {
     ModuleOp copy = module.get().clone();
     // The sizes are static here, whatever they were in the file that this IR came from.
     func::FuncOp function = mainFunction(copy);

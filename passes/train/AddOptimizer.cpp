@@ -76,8 +76,8 @@ private:
   StateOp addMoment(StateOp parameter, StringRef name) {
     OpBuilder detached(b.getContext());
     auto moment = StateOp::create(detached, b.getLoc(), StateKind::Moment,
-                                  (parameter.getSymName() + ":" + name).str(), parameter.getType(),
-                                  Attribute(), FlatSymbolRefAttr::get(parameter), ArrayAttr());
+                                  (parameter.getSymName() + ":" + name).str(), parameter.getType());
+    moment.setOwner(parameter.getSymName());
     symbols.insert(moment, std::next(parameter->getIterator()));
     return moment;
   }

@@ -45,6 +45,12 @@ def Step_StateKind : I32EnumAttr<"StateKind", "what a state tensor is for", [
   let cppNamespace = "::acc";
 }
 
+def Step_ConvolutionPart : I32EnumAttr<"ConvolutionPart", "one of a convolution's tensors", [
+    I32EnumAttrCase<"Input", 0, "input">, I32EnumAttrCase<"Filter", 1, "filter">,
+    I32EnumAttrCase<"Output", 2, "output">]> {
+  let cppNamespace = "::acc";
+}
+
 class Step_Attr<string name, string keyword> : AttrDef<Step_Dialect, name> {
   let mnemonic = keyword;
 }

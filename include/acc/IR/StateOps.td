@@ -7,7 +7,8 @@ def StateOp : Step_Op<"state", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let description = [{
     `type` is the whole tensor's; `splits` say which part of it a device keeps. Without `init`, a
     moment starts at zero and other state takes the weight of the same name. A moment names its
-    parameter in `owner`. Constants and moments are not saved with the model.
+    parameter in `owner`. Constants and moments are not saved with the model; a tied tensor is
+    saved under its `aliases` too.
 
     ```mlir
     step.state parameter @weight : tensor<8x4xf32> {init = #step.normal<0.02>}
@@ -16,7 +17,11 @@ def StateOp : Step_Op<"state", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let arguments = (ins Step_StateKind:$kind, SymbolNameAttr:$sym_name, TypeAttrOf<Step_Tensor>:$type,
                        OptionalAttr<AnyAttrOf<[ElementsAttr, Step_NormalAttr]>>:$init,
                        OptionalAttr<FlatSymbolRefAttr>:$owner,
-                       OptionalAttr<TypedArrayAttrBase<Step_SplitAttr, "splits">>:$splits);
+                       OptionalAttr<TypedArrayAttrBase<Step_SplitAttr, "splits">>:$splits,
+                       OptionalAttr<StrArrayAttr>:$aliases);
+  let builders = [OpBuilder<(ins "::acc::StateKind":$kind, "::llvm::StringRef":$name, "::mlir::Type":$type), [{
+    build($_builder, $_state, kind, name, ::llvm::cast<::mlir::RankedTensorType>(type), {}, {}, {}, {});
+  }]>];
   let assemblyFormat = "$kind $sym_name `:` $type attr-dict";
   let hasVerifier = 1;
 }
@@ -53,6 +58,18 @@ def StopGradientOp : Step_Op<"stop_gradient",
   let summary = "The input, as a constant to differentiation";
   let arguments = (ins Step_Tensor:$input);
   let results = (outs Step_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def PerMicroBatchOp : Step_Op<"per_micro_batch",
+    [Pure, HasGradient, HasFactors, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, except that a sum over the batch stays that of one micro-batch";
+  let description = [{
+    BatchNorm wraps its statistics in it, and again where they spread back over the batch, which is
+    where its gradient sums. Without it, an op that mixes samples refuses to be split.
+  }];
+  let arguments = (ins Step_Floats:$input);
+  let results = (outs Step_Floats:$result);
   let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 

@@ -8,10 +8,12 @@
 
 namespace acc {
 
-/// The sizes that make a graph's shapes static.
-struct Sizes {
+/// What makes a graph static: its sizes and its mode.
+struct Specialisation {
   int64_t batch = 1;
   std::map<std::string, int64_t> dims;
+  /// Otherwise dropout is off, BatchNorm uses its running statistics, and no buffer changes.
+  bool training = true;
 };
 
 class Source {
@@ -25,16 +27,21 @@ public:
 
   virtual ~Source() = default;
 
-  /// The batch size, if the file fixes it. Dimension 0 of every input is the batch.
+  /// Why dimension 0 of the inputs cannot be a batch, or "". Such a model can only be run as it is.
+  virtual std::string whyNoBatch() const = 0;
+  /// The batch size, if the file fixes it.
   virtual std::optional<int64_t> fixedBatch() const = 0;
   /// The names of the inputs' other symbolic dimensions.
   virtual std::vector<std::string> symbolicDims() const = 0;
 
   /// The state and `@forward`, for these sizes. Null after reporting errors as diagnostics.
-  virtual OwningOpRef<ModuleOp> import(const Sizes &sizes) const = 0;
+  virtual OwningOpRef<ModuleOp> import(const Specialisation &wanted) const = 0;
 
   /// The graph without its weights, for an executable to carry.
   virtual std::string graphBytes() const = 0;
+
+  /// Further sections of the executable, by name: what the run needs to write the model back.
+  virtual std::map<std::string, std::string> exportSections() const { return {}; }
 
   /// Whether the file gives a state's first value. Throws InputError if it should, and cannot.
   virtual bool hasWeight(StateOp state) const = 0;

@@ -9,6 +9,10 @@ class AccPass<string name, string text> : Pass<name, "::mlir::ModuleOp"> {
 
 //===--- simplify/ ----------------------------------------------------------------------------===//
 
+def Rebatch : AccPass<"rebatch", "Change the batch size of a graph that was exported for one"> {
+  let options = [Option<"rows", "rows", "int64_t", "1", "The new batch size">];
+}
+
 def SelectParameters : AccPass<"select-parameters", "Choose which parameters are trained"> {
   let options = [
     ListOption<"train", "train", "std::string", "Train exactly the names in which one is found">,

@@ -24,6 +24,10 @@ inline constexpr std::string_view compiler = "compiler";
 inline constexpr std::string_view fingerprint = "fingerprint";
 /// Followed by a state's name: the whole tensor, row-major, in the state's type.
 inline constexpr std::string_view weightPrefix = "weight:";
+/// For a model that came from ONNX: its ModelProto without the initializers that are state; and,
+/// followed by a state's name, that initializer's TensorProto without its data.
+inline constexpr std::string_view onnxModel = "onnx";
+inline constexpr std::string_view onnxTensorPrefix = "onnx-tensor:";
 } // namespace section
 
 class BundleWriter {

@@ -12,17 +12,12 @@ namespace {
 
 constexpr int64_t oldestOpset = 7;
 
-const OpTable &opTable() {
-  static const OpTable table = [] {
-    OpTable all;
-    for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps})
-      add(all);
-    return all;
-  }();
-  return table;
-}
-
 bool isStandard(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// The op's key in the table: "Add", or outside ONNX's own domain, "aten.add".
+std::string opOf(const onnx::NodeProto &node) {
+  return isStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+}
 
 /// "module.path/node". The recorded path is like ": Model/net.fc: Linear/linear: aten.linear".
 std::string nameOf(const onnx::NodeProto &node) {
@@ -47,14 +42,15 @@ public:
     scope.materialize = [this](const std::string &name) { return materialize(name); };
   }
 
-  OwningOpRef<ModuleOp> run(const Sizes &sizes) {
+  OwningOpRef<ModuleOp> run(const Specialisation &wanted) {
+    scope.training = wanted.training;
     b.setInsertionPointToStart(module->getBody());
     declareState();
     b.setLoc(b.getUnknownLoc());
     auto function = func::FuncOp::create(b, "forward", b.getFunctionType({}, {}));
     b.setInsertionPointToStart(function.addEntryBlock());
     b.setInsertionPoint(func::ReturnOp::create(b));
-    declareInputs(function, sizes);
+    declareInputs(function, wanted);
     for (const onnx::NodeProto &node : graph.node())
       if (failed(importNode(node)))
         return nullptr;
@@ -62,6 +58,8 @@ public:
     for (const onnx::ValueInfoProto &output : graph.output())
       results.push_back({output.name(), scope.find(output.name())});
     setResults(function, results);
+    for (const auto &[name, value] : scope.updatedBuffers)
+      WriteOp::create(b, locate(name), name, value);
     eraseDeadOps(function);
     if (scope.unmarkedDropouts > 0)
       emitRemark(module->getLoc()) << scope.unmarkedDropouts
@@ -77,12 +75,14 @@ private:
     int64_t widened = 0;
     for (const onnx::TensorProto &tensor : graph.initializer()) {
       initializers[tensor.name()] = &tensor;
-      std::optional<StateKind> kind = roles.at(tensor.name());
+      std::optional<StateKind> kind = roles.at(tensor.name()).kind;
       if (!kind)
         continue;
       b.setLoc(locate(tensor.name()));
-      StateOp::create(b, *kind, tensor.name(), typeOf(tensor, *b.getContext()), Attribute(),
-                      FlatSymbolRefAttr(), ArrayAttr());
+      auto state = StateOp::create(b, *kind, tensor.name(), typeOf(tensor, *b.getContext()));
+      if (const std::vector<std::string> &aliases = roles.at(tensor.name()).aliases;
+          !aliases.empty())
+        state.setAliasesAttr(b.getStrArrayAttr(llvm::to_vector_of<StringRef>(aliases)));
       widened +=
           kind == StateKind::Parameter && tensor.data_type() != onnx::TensorProto::FLOAT ? 1 : 0;
     }
@@ -91,14 +91,18 @@ private:
                                     << "and saved as float32";
   }
 
-  void declareInputs(func::FuncOp function, const Sizes &sizes) {
+  void declareInputs(func::FuncOp function, const Specialisation &wanted) {
     for (const onnx::ValueInfoProto *input : userInputs(graph)) {
       const onnx::TypeProto::Tensor &type = input->type().tensor_type();
-      Shape shape{sizes.batch};
+      Shape shape;
+      if (!type.shape().dim().empty())
+        shape.push_back(symbolOf(*input, 0).empty() ? type.shape().dim(0).dim_value()
+                                                    : wanted.batch);
       SmallVector<Attribute> names;
       for (int dim = 1; dim < type.shape().dim_size(); ++dim) {
         std::string symbol = symbolOf(*input, dim);
-        shape.push_back(symbol.empty() ? type.shape().dim(dim).dim_value() : sizes.dims.at(symbol));
+        shape.push_back(symbol.empty() ? type.shape().dim(dim).dim_value()
+                                       : wanted.dims.at(symbol));
         names.push_back(b.getStringAttr(symbol));
       }
       checkShape(shape, "input '" + input->name() + "'");
@@ -114,7 +118,7 @@ private:
     const onnx::TensorProto *tensor = initializers.lookup(name);
     if (!tensor)
       throw InputError(text("no earlier node makes the tensor '", name, "'"));
-    if (!roles.at(name))
+    if (!roles.at(name).kind)
       return b.constant(scope.tensors.elements(*tensor));
     return ReadOp::create(b, locate(name), typeOf(*tensor, *b.getContext()), name);
   }
@@ -125,7 +129,7 @@ private:
     Operation *last = end->getPrevNode();
     try {
       Node node(proto, scope);
-      if (Value first = opTable().at(proto.op_type())(node))
+      if (Value first = opTable().at(opOf(proto))(node))
         node.setOutput(0, first);
     } catch (const InputError &error) {
       return emitError(b.getLoc()) << proto.op_type() << ": " << error.what();
@@ -168,8 +172,7 @@ std::string symbolOf(const onnx::ValueInfoProto &input, int dim) {
 void checkOps(const onnx::GraphProto &graph, StringRef file) {
   std::map<std::string, std::vector<std::string>> unsupported;
   for (const onnx::NodeProto &node : graph.node()) {
-    std::string op =
-        isStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+    std::string op = opOf(node);
     if (!opTable().contains(op))
       unsupported[op].push_back(nameOf(node));
   }
@@ -186,9 +189,9 @@ void checkOps(const onnx::GraphProto &graph, StringRef file) {
 }
 
 OwningOpRef<ModuleOp> importGraph(const onnx::ModelProto &model, const Roles &roles,
-                                  const TensorReader &tensors, const Sizes &sizes,
+                                  const TensorReader &tensors, const Specialisation &wanted,
                                   MLIRContext &context) {
-  return GraphImporter(model, roles, tensors, context).run(sizes);
+  return GraphImporter(model, roles, tensors, context).run(wanted);
 }
 
 } // namespace acc::importer

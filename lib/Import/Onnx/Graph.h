@@ -6,7 +6,12 @@
 namespace acc::importer {
 
 /// What an initializer becomes: state of this kind, or, without one, a constant in the IR.
-using Roles = std::map<std::string, std::optional<StateKind>>;
+struct Role {
+  std::optional<StateKind> kind;
+  /// The other names of a tied tensor.
+  std::vector<std::string> aliases;
+};
+using Roles = std::map<std::string, Role>;
 
 /// The graph's inputs that are not initializers.
 std::vector<const onnx::ValueInfoProto *> userInputs(const onnx::GraphProto &graph);
@@ -26,6 +31,9 @@ StringRef metadata(const Proto &proto, StringRef key) {
 namespace key {
 inline constexpr StringLiteral modulePath = "namespace";
 inline constexpr StringLiteral fxNode = "pkg.torch.onnx.fx_node";
+/// On an initializer's value_info: "False" for a frozen parameter; and one entry for each alias.
+inline constexpr StringLiteral requiresGrad = "acc.requires_grad";
+inline constexpr StringLiteral alias = "acc.alias";
 } // namespace key
 
 /// Throws one InputError that lists every op that cannot be imported.
@@ -33,7 +41,7 @@ void checkOps(const onnx::GraphProto &graph, StringRef file);
 
 /// Null after reporting an error at the node.
 OwningOpRef<ModuleOp> importGraph(const onnx::ModelProto &model, const Roles &roles,
-                                  const TensorReader &tensors, const Sizes &sizes,
+                                  const TensorReader &tensors, const Specialisation &wanted,
                                   MLIRContext &context);
 
 } // namespace acc::importer

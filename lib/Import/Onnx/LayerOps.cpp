@@ -65,7 +65,7 @@ Value dropout(Node &n) {
   Expr x = n.floats(0);
   double probability = n.has(1) ? n.knownNumber(1) : n.number("ratio", 0.5);
   n.require(probability >= 0 && probability <= 1, "its ratio must be from 0 to 1");
-  bool drops = probability > 0 && (!n.has(2) || n.knownNumber(2) != 0);
+  bool drops = n.scope.training && probability > 0 && (!n.has(2) || n.knownNumber(2) != 0);
   n.scope.unmarkedDropouts += drops && !n.has(2) ? 1 : 0;
   int64_t stream = n.scope.randomStreams++;
   auto apply = [&](Expr value) {

@@ -1,5 +1,7 @@
 #include "Node.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace acc::importer {
 
 Value Scope::find(const std::string &name) {
@@ -7,6 +9,25 @@ Value Scope::find(const std::string &name) {
   if (!value)
     value = values[name] = materialize(name);
   return value;
+}
+
+std::string Scope::bufferOf(Value value) const {
+  for (const auto &[name, latest] : updatedBuffers)
+    if (latest == value)
+      return name;
+  auto read = value.getDefiningOp<ReadOp>();
+  auto state =
+      read ? SymbolTable::lookupNearestSymbolFrom<StateOp>(read, read.getStateAttr()) : nullptr;
+  return state && state.getKind() == StateKind::Buffer ? state.getSymName().str() : "";
+}
+
+void Scope::updateBuffer(Value old, Value updated) {
+  std::string name = bufferOf(old);
+  if (!training || name.empty())
+    return;
+  if (old.getType() != updated.getType())
+    throw InputError(text("it changes the shape or type of buffer '", name, "'"));
+  values[name] = updatedBuffers[name] = b.stopGradient(updated);
 }
 
 Expr Node::input(int index) {
@@ -113,10 +134,65 @@ Expr Node::sizedBy(Value x, int64_t dim, Value sizes, int64_t index) {
   return b.make<BoundOp>(x, dim, b.convert(size, b.getI64Type()));
 }
 
+SmallVector<Value> Node::call(StringRef op, ArrayRef<Value> inputs,
+                              ArrayRef<onnx::AttributeProto> attributes, int outputs) {
+  onnx::NodeProto part;
+  part.set_op_type(op.str());
+  *part.mutable_metadata_props() = proto.metadata_props();
+  // A NUL keeps these names apart from any that an exporter writes.
+  auto freshName = [&] { return text('\0', scope.values.size()); };
+  for (Value input : inputs) {
+    part.add_input(input ? freshName() : "");
+    if (input)
+      scope.values[*part.input().rbegin()] = input;
+  }
+  for (int index = 0; index < outputs; ++index) {
+    part.add_output(freshName());
+    scope.values[part.output(index)] = {};
+  }
+  for (const onnx::AttributeProto &attribute : attributes)
+    *part.add_attribute() = attribute;
+
+  llvm::SaveAndRestore<int64_t> opset(scope.opset, INT64_MAX);
+  Node node(part, scope);
+  if (Value first = opTable().at(op.str())(node))
+    node.setOutput(0, first);
+  return llvm::map_to_vector(part.output(),
+                             [&](const std::string &name) { return scope.values[name]; });
+}
+
 void Node::setOutput(int index, Value value) {
   checkShape(shapeOf(value), "its result");
   if (wants(index))
     scope.values[proto.output(index)] = value;
+}
+
+onnx::AttributeProto integerAttribute(StringRef name, int64_t value) {
+  onnx::AttributeProto attribute;
+  attribute.set_name(name.str());
+  attribute.set_i(value);
+  return attribute;
+}
+
+onnx::AttributeProto integersAttribute(StringRef name, ArrayRef<int64_t> values) {
+  onnx::AttributeProto attribute;
+  attribute.set_name(name.str());
+  attribute.mutable_ints()->Add(values.begin(), values.end());
+  return attribute;
+}
+
+onnx::AttributeProto numberAttribute(StringRef name, double value) {
+  onnx::AttributeProto attribute;
+  attribute.set_name(name.str());
+  attribute.set_f(static_cast<float>(value));
+  return attribute;
+}
+
+onnx::AttributeProto wordAttribute(StringRef name, StringRef value) {
+  onnx::AttributeProto attribute;
+  attribute.set_name(name.str());
+  attribute.set_s(value.str());
+  return attribute;
 }
 
 } // namespace acc::importer

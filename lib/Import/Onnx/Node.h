@@ -25,7 +25,15 @@ struct Scope {
   /// Dropout nodes that do not say whether they are in training mode.
   int64_t unmarkedDropouts = 0;
 
+  bool training = true;
+  /// The latest value of each buffer that the forward pass changes.
+  std::map<std::string, Value> updatedBuffers;
+
   Value find(const std::string &name);
+  /// The buffer of which `value` is the first or the latest value, or "".
+  std::string bufferOf(Value value) const;
+  /// In training, gives that buffer its next value. Anything but a buffer is left alone.
+  void updateBuffer(Value old, Value updated);
 };
 
 class Node {
@@ -75,15 +83,28 @@ public:
   /// The call to PyTorch that the exporter recorded for the node, or "".
   StringRef torchCall() const { return metadata(proto, key::fxNode); }
 
+  /// Imports an ONNX op, of the newest opset, as a part of this node. A null input is an absent
+  /// one.
+  SmallVector<Value> call(StringRef op, ArrayRef<Value> inputs,
+                          ArrayRef<onnx::AttributeProto> attributes = {}, int outputs = 1);
+
   bool wants(int index) const {
     return index < proto.output_size() && !proto.output(index).empty();
   }
   void setOutput(int index, Value value);
 };
 
+onnx::AttributeProto integerAttribute(StringRef name, int64_t value);
+onnx::AttributeProto integersAttribute(StringRef name, ArrayRef<int64_t> values);
+onnx::AttributeProto numberAttribute(StringRef name, double value);
+onnx::AttributeProto wordAttribute(StringRef name, StringRef value);
+
 /// Returns the first output, or null if it set its outputs itself.
 using Importer = std::function<Value(Node &)>;
 using OpTable = std::map<std::string, Importer>;
+
+/// Every op that can be imported.
+const OpTable &opTable();
 
 void addElementwiseOps(OpTable &table);
 void addShapeOps(OpTable &table);

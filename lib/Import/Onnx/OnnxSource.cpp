@@ -17,11 +17,12 @@ using namespace importer;
 constexpr int64_t largestFoldedFloats = 16;
 
 /// PyTorch's exporter says what each initializer was. Without that, floats are parameters.
-std::optional<StateKind> roleOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
+std::optional<StateKind> kindOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
   StringRef kind = about ? metadata(*about, "pkg.torch.export.graph_signature.InputSpec.kind") : "";
   bool holdsFloats = isa<FloatType>(type.getElementType());
   if (kind == "PARAMETER")
-    return holdsFloats ? StateKind::Parameter : StateKind::Frozen;
+    return holdsFloats && metadata(*about, key::requiresGrad) != "False" ? StateKind::Parameter
+                                                                         : StateKind::Frozen;
   if (kind == "BUFFER" &&
       metadata(*about, "pkg.torch.export.graph_signature.InputSpec.persistent") != "False")
     return StateKind::Buffer;
@@ -30,6 +31,15 @@ std::optional<StateKind> roleOf(RankedTensorType type, const onnx::ValueInfoProt
   if (type.getNumElements() > (holdsFloats ? largestFoldedFloats : Evaluator::largestCount))
     return StateKind::Constant;
   return std::nullopt;
+}
+
+Role roleOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
+  Role role{kindOf(type, about)};
+  if (about)
+    for (const onnx::StringStringEntryProto &entry : about->metadata_props())
+      if (entry.key() == key::alias)
+        role.aliases.push_back(entry.value());
+  return role;
 }
 
 template <typename Message, typename Predicate>
@@ -50,9 +60,26 @@ public:
     separateWeights();
   }
 
+  std::string whyNoBatch() const override {
+    std::vector<const onnx::ValueInfoProto *> inputs = userInputs(model.graph());
+    for (const onnx::ValueInfoProto *input : inputs) {
+      const onnx::TensorShapeProto &shape = input->type().tensor_type().shape();
+      if (shape.dim().empty())
+        return text("input '", input->name(), "' has no first dimension to be the batch");
+      for (int dim = 0; dim < shape.dim_size(); ++dim)
+        if (symbolOf(*input, dim).empty() && shape.dim(dim).dim_value() == 0)
+          return text("input '", input->name(), "' is empty");
+      if (symbolOf(*input, 0).empty() && shape.dim(0).dim_value() != fixedBatch())
+        return text("input '", input->name(), "' has ", shape.dim(0).dim_value(),
+                    " rows and another has ", *fixedBatch(),
+                    ", but the first dimension of every input must be the batch");
+    }
+    return inputs.empty() ? "it has no input" : "";
+  }
+
   std::optional<int64_t> fixedBatch() const override {
     for (const onnx::ValueInfoProto *input : userInputs(model.graph()))
-      if (symbolOf(*input, 0).empty())
+      if (!input->type().tensor_type().shape().dim().empty() && symbolOf(*input, 0).empty())
         return input->type().tensor_type().shape().dim(0).dim_value();
     return std::nullopt;
   }
@@ -66,8 +93,8 @@ public:
     return {names.begin(), names.end()};
   }
 
-  OwningOpRef<ModuleOp> import(const Sizes &sizes) const override {
-    return importGraph(model, roles, tensors, sizes, context);
+  OwningOpRef<ModuleOp> import(const Specialisation &wanted) const override {
+    return importGraph(model, roles, tensors, wanted, context);
   }
 
   std::string graphBytes() const override {
@@ -85,25 +112,9 @@ public:
 
 private:
   void checkInputs() const {
-    std::vector<const onnx::ValueInfoProto *> inputs = userInputs(model.graph());
-    if (inputs.empty())
-      throw InputError(text(file, " has no input to train on"));
-    for (const onnx::ValueInfoProto *input : inputs) {
-      const onnx::TypeProto::Tensor &type = input->type().tensor_type();
-      if (!elementTypeFor(type.elem_type(), context) || type.shape().dim().empty())
-        throw InputError(text(file, ": input '", input->name(),
-                              "' must be a tensor of numbers whose first dimension is the batch"));
-    }
-    for (const onnx::ValueInfoProto *input : inputs) {
-      const onnx::TensorShapeProto &shape = input->type().tensor_type().shape();
-      for (int dim = 0; dim < shape.dim_size(); ++dim)
-        if (symbolOf(*input, dim).empty() && shape.dim(dim).dim_value() == 0)
-          throw InputError(text(file, ": input '", input->name(), "' is empty"));
-      if (symbolOf(*input, 0).empty() && shape.dim(0).dim_value() != fixedBatch())
-        throw InputError(text(file, ": input '", input->name(), "' has ", shape.dim(0).dim_value(),
-                              " rows and another has ", *fixedBatch(),
-                              "; the first dimension of every input must be the batch"));
-    }
+    for (const onnx::ValueInfoProto *input : userInputs(model.graph()))
+      if (!elementTypeFor(input->type().tensor_type().elem_type(), context))
+        throw InputError(text(file, ": input '", input->name(), "' must be a tensor of numbers"));
   }
 
   /// Leaves in `model` just what importing needs: it is what an executable carries.
@@ -118,7 +129,7 @@ private:
       if (!isNew || tensor.name().empty())
         throw InputError(
             text(file, " needs a distinct name for each initializer, not '", tensor.name(), "'"));
-      if (!role->second) {
+      if (!role->second.kind) {
         tensors.embed(tensor);
         continue;
       }

@@ -1,0 +1,15 @@
+#include "Onnx/Node.h"
+
+namespace acc::importer {
+
+const OpTable &opTable() {
+  static const OpTable table = [] {
+    OpTable all;
+    for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps})
+      add(all);
+    return all;
+  }();
+  return table;
+}
+
+} // namespace acc::importer
