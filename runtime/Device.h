@@ -3,6 +3,7 @@
 
 #include "acc/Program/Program.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <memory>
@@ -32,33 +33,49 @@ struct Placement {
   std::chrono::seconds timeout{1800};
 };
 
-/// One rank's arena, and the means to run the program over it.
+/// The functions that a run will call.
+using Functions = std::vector<const program::Function *>;
+
+/// The size of an arena that serves each of them in turn.
+inline int64_t arenaBytes(const Functions &functions) {
+  int64_t bytes = 0;
+  for (const program::Function *function : functions)
+    bytes = std::max(bytes, function->arenaBytes);
+  return bytes;
+}
+
+/// One rank's arena, and the means to run functions over it.
 class Device {
 public:
-  /// Steps that may be under way at once, so that the device never waits for the host.
+  /// Calls that may be under way at once, so that the device never waits for the host.
   static constexpr int slots = 2;
 
   virtual ~Device() = default;
 
-  /// Blocking copies into and out of the arena, for use while no step is under way.
+  /// Blocking copies into and out of the arena, for use while no call is under way.
   virtual void write(program::Offset offset, std::span<const std::byte> bytes) = 0;
   virtual void read(program::Offset offset, std::span<std::byte> bytes) = 0;
 
-  /// Host memory for a slot's copy of the program's `feed` region.
+  /// Chooses, among the functions that the device was opened for, the one that the members below
+  /// refer to. No call may be under way.
+  virtual void select(const program::Function &function) = 0;
+  /// Host memory for a slot's copy of the `feed` region.
   virtual std::span<std::byte> feed(int slot) = 0;
-  /// Queues a step on the slot's feed, after those already started. It may run only in `finish`.
+  /// Queues a call on the slot's feed, after those already started. It may run only in `finish`.
   virtual void start(int slot) = 0;
-  /// Waits for the slot's step, and returns its copy of the `fetch` region. Throws RunError.
+  /// Waits for the slot's call, and returns its copy of the `fetch` region, which is good until
+  /// the next `start` or `finish`. Throws RunError.
   virtual std::span<const std::byte> finish(int slot) = 0;
 };
 
 // Each runtime executable links one back end, which defines these two.
 
-/// Throws InputError if this machine cannot run the program on `placement.localRanks` ranks.
-void checkMachine(const program::Program &program, const Placement &placement);
+/// Throws InputError if this machine cannot run the functions on `placement.localRanks` ranks.
+void checkMachine(const program::Program &program, const Functions &functions,
+                  const Placement &placement);
 
-/// The arena is zeroed. `store` is null for a job of one rank. `program` outlives the device.
-std::unique_ptr<Device> openDevice(const program::Program &program, const Placement &placement,
-                                   Store *store);
+/// The arena is zeroed. `store` is null for a job of one rank. The functions outlive the device.
+std::unique_ptr<Device> openDevice(const program::Program &program, const Functions &functions,
+                                   const Placement &placement, Store *store);
 
 } // namespace acc::runtime

@@ -12,16 +12,16 @@ namespace acc::runtime {
 Feed::Feed(const program::Program &program, const Options &options, const Dataset &dataset,
            const Batches &batches, int64_t rank)
     : program(program), options(options), dataset(dataset), batches(batches), rank(rank),
-      rows({program.batch.microRows}, program.batch.splits, program.mesh, rank) {}
+      rows({program.train->batch.microRows}, program.train->batch.splits, program.mesh, rank) {}
 
 void Feed::fill(int64_t step, std::span<std::byte> region) const {
-  for (const program::Input &input : program.inputs)
-    writeRows(input, step, region.data() + input.offset - program.feed.offset);
+  for (const program::Input &input : program.train->inputs)
+    writeRows(input, step, region.data() + input.offset - program.train->feed.offset);
   writeScalars(step, region);
 }
 
 void Feed::writeRows(const program::Input &input, int64_t step, std::byte *destination) const {
-  const program::BatchLayout &layout = program.batch;
+  const program::BatchLayout &layout = program.train->batch;
   int64_t rowBytes = program::elementCount(input.rowShape) * program::byteSize(input.type);
   // A slot with no row of its own repeats the last one that was real.
   int64_t lastReal = 0;
@@ -50,8 +50,8 @@ void Feed::writeScalars(int64_t step, std::span<std::byte> region) const {
     integers[text(program::positionPrefix, program.mesh[axis].name)] =
         axisPosition(program.mesh, axis, rank);
 
-  for (const program::Scalar &scalar : program.scalars) {
-    std::byte *destination = region.data() + scalar.offset - program.feed.offset;
+  for (const program::Scalar &scalar : program.train->scalars) {
+    std::byte *destination = region.data() + scalar.offset - program.train->feed.offset;
     if (scalar.type == program::DType::F32 && reals.contains(scalar.name))
       std::memcpy(destination, &reals.at(scalar.name), sizeof(float));
     else if (scalar.type == program::DType::I64 && integers.contains(scalar.name))

@@ -32,9 +32,9 @@ public:
 
     dataset = openDataset(options.data, program, options.seed);
     if (job.placement().ranks != program.devices() ||
-        dataset->dims() != compiledDims(program.inputs))
+        dataset->dims() != compiledDims(program.train->inputs))
       program = specialise(*bundle, executable, job.placement().ranks, dataset->dims());
-    batches.emplace(dataset->rows(), program.batch, options);
+    batches.emplace(dataset->rows(), program.train->batch, options);
     weights.emplace(program, bundle, options.weights);
     if (job.leads())
       checkOnce();
@@ -42,11 +42,13 @@ public:
   }
 
   void execute() {
-    std::unique_ptr<Device> device = openDevice(program, job.placement(), job.store());
+    std::unique_ptr<Device> device =
+        openDevice(program, {&*program.train}, job.placement(), job.store());
     // A failure is reported while the device is open. Closing it first would fail the peers too.
     job.reportingFailure([&] {
-      for (const program::Constant &constant : program.constants)
+      for (const program::Constant &constant : program.train->constants)
         device->write(constant.offset, std::as_bytes(std::span(constant.bytes)));
+      device->select(*program.train);
       std::move(*weights).load(*device, job.placement().rank);
       job.barrier();
       trainOn(*device);
@@ -63,8 +65,8 @@ private:
 
   /// The checks and warnings that need not be repeated by every rank.
   void checkOnce() {
-    checkMachine(program, job.placement());
-    dataset->check(program.inputs);
+    checkMachine(program, {&*program.train}, job.placement());
+    dataset->check(program.train->inputs);
     if (std::error_code missing; options.save && fs::is_directory(modelPath(), missing))
       throw InputError(text("cannot write ", modelPath().string(), ": it is a folder"));
     log.emplace(options.out);

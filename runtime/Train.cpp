@@ -14,9 +14,9 @@ namespace acc::runtime {
 static StepResult readResults(const program::Program &program, int64_t step,
                               std::span<const std::byte> fetched) {
   StepResult result{.step = step};
-  for (const program::Scalar &scalar : program.results) {
+  for (const program::Scalar &scalar : program.train->results) {
     float value = 0;
-    std::memcpy(&value, &fetched[scalar.offset - program.fetch.offset], sizeof value);
+    std::memcpy(&value, &fetched[scalar.offset - program.train->fetch.offset], sizeof value);
     if (scalar.name == "loss")
       result.loss = value;
     else if (scalar.name == "grad_norm")
@@ -34,7 +34,7 @@ static StepResult readResults(const program::Program &program, int64_t step,
 void train(const program::Program &program, Device &device, const Feed &feed, int64_t steps,
            const std::function<void(const StepResult &)> &report) {
   // The loader fills `staged` for one step while those before it are on the device.
-  std::vector<std::byte> staged(program.feed.bytes);
+  std::vector<std::byte> staged(program.train->feed.bytes);
   Worker loader;
   auto load = [&](int64_t step) { return loader.submit([&, step] { feed.fill(step, staged); }); };
   auto slotOf = [](int64_t step) { return static_cast<int>(step % Device::slots); };

@@ -89,7 +89,7 @@ public:
   Emitter(ModuleOp module, codegen::KernelTable table)
       : module(module), function(mainFunction(module)), symbols(module),
         kernelNumbers(std::move(table.numbers)) {
-    program.kernels = std::move(table.kernels);
+    emitted.kernels = std::move(table.kernels);
   }
 
   program::Program run() {
@@ -97,7 +97,8 @@ public:
       program.mesh.push_back({axis.getName().str(), axis.getSize()});
     describeArena();
     describeInputs();
-    program.train = emitBlock(function.front());
+    emitted.instructions = emitBlock(function.front());
+    program.train = std::move(emitted);
     return std::move(program);
   }
 
@@ -122,9 +123,9 @@ private:
       auto pair = arena.getAs<DenseI64ArrayAttr>(name);
       return program::Region{pair[0], pair[1]};
     };
-    program.arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
-    program.feed = region("feed");
-    program.fetch = region("fetch");
+    emitted.arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
+    emitted.feed = region("feed");
+    emitted.fetch = region("fetch");
     for (StateOp state : module.getOps<StateOp>()) {
       auto type = cast<ShapedType>(state.getType());
       bool isMoment = state.getKind() == StateKind::Moment;
@@ -135,17 +136,17 @@ private:
                                !isMoment && state.getKind() != StateKind::Constant});
     }
     for (ScalarOp scalar : function.getOps<ScalarOp>())
-      program.scalars.push_back({scalar.getName().str(), dtypeOf(scalar), offsetOf(scalar)});
+      emitted.scalars.push_back({scalar.getName().str(), dtypeOf(scalar), offsetOf(scalar)});
     for (auto constant : function.getOps<arith::ConstantOp>()) {
       std::string bytes = rawBytesOf(cast<DenseElementsAttr>(constant.getValue()));
-      program.constants.push_back({offsetOf(constant), {bytes.begin(), bytes.end()}});
+      emitted.constants.push_back({offsetOf(constant), {bytes.begin(), bytes.end()}});
     }
     for (auto [result, offset] : llvm::zip(namedResults(function), offsetsOf(returnOf(function))))
-      program.results.push_back({result.name, dtypeOf(result.value), offset});
+      emitted.results.push_back({result.name, dtypeOf(result.value), offset});
   }
 
   void describeInputs() {
-    program::BatchLayout &batch = program.batch;
+    program::BatchLayout &batch = emitted.batch;
     batch.rows = integerAttr(function, attr::rows, 1);
     batch.microBatches = integerAttr(function, attr::microBatches, 1);
     batch.microRows = integerAttr(function, attr::microRows, batch.rows);
@@ -171,7 +172,7 @@ private:
       if (auto ranges = about.getAs<ArrayAttr>(attr::ranges))
         for (auto range : ranges.getAsRange<DictionaryAttr>())
           input.ranges.push_back(rangeOf(range));
-      program.inputs.push_back(std::move(input));
+      emitted.inputs.push_back(std::move(input));
     }
   }
 
@@ -261,6 +262,7 @@ private:
   SymbolTable symbols;
   DenseMap<Operation *, int64_t> kernelNumbers;
   DenseMap<Value, int64_t> collectiveNumbers;
+  program::Function emitted;
   program::Program program;
 };
 

@@ -21,17 +21,21 @@ constexpr uint32_t formatVersion = 1;
 
 ACC_FIELDS(MeshAxis, name, size)
 ACC_FIELDS(Split, axis, dim, tile)
-ACC_FIELDS(State, name, type, shape, splits, offset, init, saved)
+ACC_FIELDS(State, name, type, shape, splits, offset, init, saved, aliases)
 ACC_FIELDS(IndexRange, least, limit, ignored, subject)
 ACC_FIELDS(Input, name, type, rowShape, dimNames, fallback, ranges, offset)
-ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoShortBatch)
+ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoShortBatch,
+           whyNoBatch)
 ACC_FIELDS(Scalar, name, type, offset)
+ACC_FIELDS(Output, name, type, shape, perRow, offset)
 ACC_FIELDS(Constant, offset, bytes)
 ACC_FIELDS(Kernel, name, code, entry, blocks, threads)
 ACC_FIELDS(Launch, kernel, arguments)
 ACC_FIELDS(Copy, from, to, bytes)
 ACC_FIELDS(Matrices, offset, transposed, leading, batchStride)
 ACC_FIELDS(Matmul, batch, m, n, k, operandType, resultType, lhs, rhs, result)
+ACC_FIELDS(Convolution, computed, operandType, resultType, groups, inputShape, filterShape,
+           outputShape, strides, dilations, padding, input, filter, output)
 ACC_FIELDS(Strided, offset, strides)
 ACC_FIELDS(Attention::Gradient, output, q, k, v)
 ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale, causal, q, k, v,
@@ -41,8 +45,10 @@ ACC_FIELDS(Await, id)
 ACC_FIELDS(Repeat, count, body)
 ACC_FIELDS(Instruction, action, source)
 ACC_FIELDS(Region, offset, bytes)
-ACC_FIELDS(Program, target, arch, strategy, optimizer, mesh, dims, arenaBytes, feed, fetch, state,
-           constants, batch, inputs, scalars, results, kernels, train)
+ACC_FIELDS(Function, arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
+           kernels, instructions)
+ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
+           predict)
 
 #undef ACC_FIELDS
 

@@ -14,18 +14,19 @@ namespace {
 
 class CpuDevice final : public Device {
 public:
-  CpuDevice(const program::Program &program, const Placement &placement, Store *store)
-      : program(program), arena(program.arenaBytes),
-        profiling(placement.rank == 0 && environment("ACC_CPU_PROFILE") == "1"),
-        executor(program, arena.data(), placement, store, profiling ? &profile : nullptr) {
+  CpuDevice(const program::Program &program, const Functions &functions, const Placement &placement,
+            Store *store)
+      : arena(arenaBytes(functions)),
+        profiled(placement.rank == 0 && environment("ACC_CPU_PROFILE") == "1" ? functions.front()
+                                                                              : nullptr),
+        executor(program.mesh, arena.data(), placement, store) {
     arena.preferHugePages();
     cpu::useThreads(cpu::threadsPerRank(placement.localRanks));
-    feeds.fill(std::vector<std::byte>(program.feed.bytes));
   }
 
   ~CpuDevice() override {
-    if (profiling)
-      std::cerr << profile.report(program);
+    if (profiled)
+      std::cerr << profile.report(*profiled);
   }
 
   void write(program::Offset offset, std::span<const std::byte> bytes) override {
@@ -36,31 +37,37 @@ public:
     std::copy_n(arena.data() + offset, bytes.size(), bytes.begin());
   }
 
+  void select(const program::Function &function) override {
+    selected = &function;
+    executor.select(function, selected == profiled ? &profile : nullptr);
+    feeds.fill(std::vector<std::byte>(function.feed.bytes));
+  }
+
   std::span<std::byte> feed(int slot) override { return feeds.at(slot); }
 
   void start(int slot) override {}
 
   std::span<const std::byte> finish(int slot) override {
-    write(program.feed.offset, feeds.at(slot));
-    executor.run(program.train);
-    profile.endStep();
-    return {arena.data() + program.fetch.offset, static_cast<size_t>(program.fetch.bytes)};
+    write(selected->feed.offset, feeds.at(slot));
+    executor.call();
+    return {arena.data() + selected->fetch.offset, static_cast<size_t>(selected->fetch.bytes)};
   }
 
 private:
-  const program::Program &program;
   cpu::Pages arena;
+  const program::Function *selected = nullptr;
   std::array<std::vector<std::byte>, slots> feeds;
-  bool profiling;
+  /// The run's first function, or null.
+  const program::Function *profiled;
   cpu::Profile profile;
   cpu::Executor executor;
 };
 
 } // namespace
 
-std::unique_ptr<Device> openDevice(const program::Program &program, const Placement &placement,
-                                   Store *store) {
-  return std::make_unique<CpuDevice>(program, placement, store);
+std::unique_ptr<Device> openDevice(const program::Program &program, const Functions &functions,
+                                   const Placement &placement, Store *store) {
+  return std::make_unique<CpuDevice>(program, functions, placement, store);
 }
 
 } // namespace acc::runtime

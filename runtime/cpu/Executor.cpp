@@ -1,5 +1,6 @@
 #include "cpu/Executor.h"
 
+#include "acc/Support/Error.h"
 #include "cpu/Attention.h"
 #include "cpu/Matmul.h"
 #include "cpu/Threads.h"
@@ -9,19 +10,30 @@
 
 namespace acc::runtime::cpu {
 
-Executor::Executor(const program::Program &program, std::byte *arena, const Placement &placement,
-                   Store *store, Profile *profile)
-    : program(program), arena(arena), profile(profile), kernels(program.kernels),
-      collectives(program.mesh, placement, store) {}
+Executor::Executor(std::span<const program::MeshAxis> mesh, std::byte *arena,
+                   const Placement &placement, Store *store)
+    : arena(arena), collectives(mesh, placement, store) {}
+
+void Executor::select(const program::Function &function, Profile *profile) {
+  selected = &function;
+  times = profile;
+  kernels.emplace(function.kernels);
+}
+
+void Executor::call() {
+  run(selected->instructions);
+  if (times)
+    times->endStep();
+}
 
 void Executor::run(std::span<const program::Instruction> instructions) {
   using Clock = std::chrono::steady_clock;
   for (const program::Instruction &instruction : instructions) {
-    bool timed = profile && !std::holds_alternative<program::Repeat>(instruction.action);
+    bool timed = times && !std::holds_alternative<program::Repeat>(instruction.action);
     Clock::time_point start = timed ? Clock::now() : Clock::time_point();
     std::visit([this](const auto &action) { this->execute(action); }, instruction.action);
     if (timed)
-      profile->add(instruction, Clock::now() - start);
+      times->add(instruction, Clock::now() - start);
   }
 }
 
@@ -29,8 +41,8 @@ void Executor::execute(const program::Launch &launch) {
   arguments.clear();
   for (program::Offset offset : launch.arguments)
     arguments.push_back(arena + offset);
-  int64_t tasks = std::min<int64_t>(program.kernels[launch.kernel].blocks, threadCount());
-  auto runTask = [&](int64_t task) { kernels[launch.kernel](arguments.data(), task, tasks); };
+  int64_t tasks = std::min<int64_t>(selected->kernels[launch.kernel].blocks, threadCount());
+  auto runTask = [&](int64_t task) { (*kernels)[launch.kernel](arguments.data(), task, tasks); };
   parallelFor(tasks, std::ref(runTask));
 }
 
@@ -39,6 +51,10 @@ void Executor::execute(const program::Copy &copy) {
 }
 
 void Executor::execute(const program::Matmul &matmul) { runMatmul(matmul, arena); }
+
+void Executor::execute(const program::Convolution &) {
+  throw RunError("this runtime has no convolutions");
+}
 
 void Executor::execute(const program::Attention &attention) { runAttention(attention, arena); }
 

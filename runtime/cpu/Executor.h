@@ -10,25 +10,28 @@ namespace acc::runtime::cpu {
 
 class Executor {
 public:
-  /// `profile` may be null.
-  Executor(const program::Program &program, std::byte *arena, const Placement &placement,
-           Store *store, Profile *profile);
+  Executor(std::span<const program::MeshAxis> mesh, std::byte *arena, const Placement &placement,
+           Store *store);
 
-  void run(std::span<const program::Instruction> instructions);
+  /// Chooses what `call` runs, and where its times go unless `profile` is null.
+  void select(const program::Function &function, Profile *profile);
+  void call();
 
 private:
+  void run(std::span<const program::Instruction> instructions);
   void execute(const program::Launch &launch);
   void execute(const program::Copy &copy);
   void execute(const program::Matmul &matmul);
+  void execute(const program::Convolution &convolution);
   void execute(const program::Attention &attention);
   void execute(const program::Collective &collective);
   void execute(const program::Await &await);
   void execute(const program::Repeat &repeat);
 
-  const program::Program &program;
   std::byte *arena;
-  Profile *profile;
-  KernelCode kernels;
+  const program::Function *selected = nullptr;
+  Profile *times = nullptr;
+  std::optional<KernelCode> kernels;
   std::vector<void *> arguments;
   Collectives collectives;
   /// By the collective's id.

@@ -50,7 +50,8 @@ static std::vector<std::string> supportedLevels() {
   return levels;
 }
 
-void checkMachine(const program::Program &program, const Placement &placement) {
+void checkMachine(const program::Program &program, const Functions &functions,
+                  const Placement &placement) {
   std::vector<std::string> levels = supportedLevels();
   if (std::ranges::find(levels, program.arch) == levels.end())
     throw InputError(text("the program was compiled for ", program.arch, ", but this processor is ",
@@ -59,8 +60,9 @@ void checkMachine(const program::Program &program, const Placement &placement) {
   struct sysinfo system{};
   ::sysinfo(&system);
   auto memory = static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
-  if (program.arenaBytes > memory / placement.localRanks)
-    throw InputError(text("the program needs ", formatBytes(program.arenaBytes), " on each of ",
+  int64_t needed = arenaBytes(functions);
+  if (needed > memory / placement.localRanks)
+    throw InputError(text("the program needs ", formatBytes(needed), " on each of ",
                           placement.localRanks, " ranks, but this machine has ",
                           formatBytes(memory),
                           "; compile it with --strategy fsdp, a larger --grad-accum or a smaller "

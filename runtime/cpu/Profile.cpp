@@ -11,16 +11,16 @@ namespace acc::runtime::cpu {
 using Totals = std::map<std::string, double>;
 
 static std::string_view kindOf(const program::Instruction &instruction) {
-  constexpr std::array kinds{"kernel",     "copy",  "matmul", "attention",
-                             "collective", "await", "repeat"};
+  constexpr std::array kinds{"kernel",    "copy",       "matmul", "convolution",
+                             "attention", "collective", "await",  "repeat"};
   static_assert(kinds.size() == std::variant_size_v<decltype(instruction.action)>);
   return kinds.at(instruction.action.index());
 }
 
 static std::string detailOf(const program::Instruction &instruction,
-                            const program::Program &program) {
+                            const program::Function &function) {
   if (const auto *launch = std::get_if<program::Launch>(&instruction.action))
-    return program.kernels[launch->kernel].name;
+    return function.kernels[launch->kernel].name;
   if (const auto *op = std::get_if<program::Matmul>(&instruction.action))
     return text(op->lhs.transposed ? 'T' : 'N', op->rhs.transposed ? 'T' : 'N',
                 " batch=", op->batch, " m=", op->m, " n=", op->n, " k=", op->k);
@@ -48,7 +48,7 @@ void Profile::endStep() {
     times.clear();
 }
 
-std::string Profile::report(const program::Program &program) const {
+std::string Profile::report(const program::Function &function) const {
   if (steps < 2)
     return "The profile leaves out the first step, and there was no other.\n";
   Totals byKind;
@@ -58,7 +58,7 @@ std::string Profile::report(const program::Program &program) const {
     double perStep = time.count() / static_cast<double>(steps - 1);
     std::string kind(kindOf(*instruction));
     byKind[kind] += perStep;
-    byWork[text(kind, ' ', detailOf(*instruction, program))] += perStep;
+    byWork[text(kind, ' ', detailOf(*instruction, function))] += perStep;
     bySource[text(kind, ' ', instruction->source)] += perStep;
   }
   return table("kind", byKind) + table("kernel or shape", byWork) + table("source", bySource);

@@ -18,7 +18,7 @@ public:
   void endStep();
 
   /// Milliseconds a step by kind of instruction, by kernel or shape, and by source node.
-  std::string report(const program::Program &program) const;
+  std::string report(const program::Function &function) const;
 
 private:
   std::unordered_map<const program::Instruction *, Duration> times;

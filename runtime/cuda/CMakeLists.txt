@@ -2,11 +2,11 @@ add_executable(acc-runtime-cuda
   Attentions.cpp
   Collectives.cpp
   CudaDevice.cpp
+  Graphs.cpp
   Kernels.cpp
   Machine.cpp
   Matmuls.cpp
   Resources.cpp
-  StepGraph.cpp
   Watchdog.cpp)
 target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
 target_link_libraries(acc-runtime-cuda PRIVATE

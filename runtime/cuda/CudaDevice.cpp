@@ -1,8 +1,8 @@
 // The Device contract on one GPU.
 
 #include "Device.h"
+#include "Graphs.h"
 #include "Machine.h"
-#include "StepGraph.h"
 #include "Watchdog.h"
 #include "acc/Support/Error.h"
 
@@ -13,18 +13,24 @@ namespace {
 
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const program::Program &program, const Placement &placement, Store *store)
-      : program(program), watchdog(placement),
-        arena(allocateOnDevice(program.arenaBytes, "the arena")) {
+  CudaDevice(const program::Program &program, const Functions &functions,
+             const Placement &placement, Store *store)
+      : watchdog(placement), arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
+    int64_t feedBytes = 0;
+    int64_t fetchBytes = 0;
+    for (const program::Function *function : functions) {
+      feedBytes = std::max(feedBytes, function->feed.bytes);
+      fetchBytes = std::max(fetchBytes, function->fetch.bytes);
+    }
     for (Staging &slot : staging) {
-      slot.feed = allocatePinned(program.feed.bytes, "a batch");
-      slot.fetch = allocatePinned(program.fetch.bytes, "a step's results");
+      slot.feed = allocatePinned(feedBytes, "a batch");
+      slot.fetch = allocatePinned(fetchBytes, "a step's results");
     }
     Watchdog::Guard guard(watchdog, "connecting to the other ranks");
     // A local, so that a failure unwinds it while the watchdog is still looking.
     auto joined =
         std::make_unique<Collectives>(program.mesh, placement, store, arena.get(), stream.get());
-    step = std::make_unique<StepGraph>(program, arena.get(), *joined, stream.get());
+    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, stream.get());
     collectives = std::move(joined);
   }
 
@@ -33,9 +39,9 @@ public:
       Watchdog::Guard guard = watchPeers("finishing the steps under way");
       (void)cudaStreamSynchronize(stream.get());
     }
-    // NCCL waits for every graph that holds its work, so the step goes first.
+    // NCCL waits for every graph that holds its work, so the graphs go first.
     Watchdog::Guard guard(watchdog, "disconnecting from the other ranks");
-    step.reset();
+    graphs.reset();
     collectives.reset();
   }
 
@@ -49,18 +55,20 @@ public:
     check(cudaStreamSynchronize(stream.get()), "copying from the GPU");
   }
 
+  void select(const program::Function &function) override { selected = &function; }
+
   std::span<std::byte> feed(int slot) override {
-    return {staging[slot].feed.get(), static_cast<size_t>(program.feed.bytes)};
+    return {staging[slot].feed.get(), static_cast<size_t>(selected->feed.bytes)};
   }
 
   void start(int slot) override {
     // Launching blocks when the driver's queue is full of a step that cannot end.
     Watchdog::Guard guard = watchPeers("starting a step");
     const Staging &host = staging[slot];
-    copy(arena.get() + program.feed.offset, host.feed.get(), program.feed.bytes,
+    copy(arena.get() + selected->feed.offset, host.feed.get(), selected->feed.bytes,
          cudaMemcpyHostToDevice);
-    step->enqueue();
-    copy(host.fetch.get(), arena.get() + program.fetch.offset, program.fetch.bytes,
+    graphs->enqueue(*selected);
+    copy(host.fetch.get(), arena.get() + selected->fetch.offset, selected->fetch.bytes,
          cudaMemcpyDeviceToHost);
     check(cudaEventRecord(host.fetched.get(), stream.get()), "starting a step");
   }
@@ -71,7 +79,7 @@ public:
     // NCCL's kernels may give up on a lost peer and end early, leaving partial sums.
     if (auto failure = collectives->failure())
       throw RunError(*failure);
-    return {staging[slot].fetch.get(), static_cast<size_t>(program.fetch.bytes)};
+    return {staging[slot].fetch.get(), static_cast<size_t>(selected->fetch.bytes)};
   }
 
 private:
@@ -89,21 +97,22 @@ private:
     return {watchdog, activity, [this] { return collectives->failure(); }};
   }
 
-  const program::Program &program;
+  const program::Function *selected = nullptr;
   Watchdog watchdog;
   Stream stream = createStream(Priority::Normal);
   DeviceMemory arena;
   std::array<Staging, slots> staging;
   std::unique_ptr<Collectives> collectives;
-  std::unique_ptr<StepGraph> step;
+  std::unique_ptr<Graphs> graphs;
 };
 
 } // namespace
 } // namespace acc::runtime::cuda
 
 std::unique_ptr<acc::runtime::Device> acc::runtime::openDevice(const program::Program &program,
+                                                               const Functions &functions,
                                                                const Placement &placement,
                                                                Store *store) {
   cuda::selectGpu(placement);
-  return std::make_unique<cuda::CudaDevice>(program, placement, store);
+  return std::make_unique<cuda::CudaDevice>(program, functions, placement, store);
 }

@@ -46,7 +46,7 @@ bool runsOn(std::string_view arch, int capability) {
   return capability >= needed && (!arch.ends_with('f') || capability / 10 == needed / 10);
 }
 
-void checkGpu(const program::Program &program, int gpu, int64_t ranks) {
+void checkGpu(const program::Program &program, int gpu, int64_t bytes) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, gpu), "asking for a GPU's properties");
   std::string name = text("GPU ", gpu, " (", properties.name, ")");
@@ -57,9 +57,9 @@ void checkGpu(const program::Program &program, int gpu, int64_t ranks) {
                           " cannot run; compile again with --arch sm_", capability));
 
   auto memory = static_cast<int64_t>(properties.totalGlobalMem);
-  if (program.arenaBytes * ranks > memory)
-    throw InputError(text("this program needs ", formatBytes(program.arenaBytes * ranks), " on ",
-                          name, ", which has ", formatBytes(memory),
+  if (bytes > memory)
+    throw InputError(text("this program needs ", formatBytes(bytes), " on ", name, ", which has ",
+                          formatBytes(memory),
                           "; compile again with --strategy fsdp, more devices, a higher "
                           "--grad-accum or a smaller --batch-size"));
 }
@@ -74,12 +74,14 @@ bool gpusAreShared(const Placement &placement) { return placement.localRanks > c
 
 } // namespace acc::runtime::cuda
 
-void acc::runtime::checkMachine(const program::Program &program, const Placement &placement) {
+void acc::runtime::checkMachine(const program::Program &program, const Functions &functions,
+                                const Placement &placement) {
   int gpus = cuda::countGpus();
   if (placement.localRanks > gpus && !placement.shareGpu)
     throw InputError(text(placement.localRanks, " ranks need a GPU each, but this machine shows ",
                           gpus, "; launch with -n ", gpus, ", or with --share-gpu"));
   // Ranks are dealt to the GPUs in turn.
   for (int gpu = 0; gpu < std::min<int64_t>(gpus, placement.localRanks); ++gpu)
-    cuda::checkGpu(program, gpu, (placement.localRanks - gpu + gpus - 1) / gpus);
+    cuda::checkGpu(program, gpu,
+                   (placement.localRanks - gpu + gpus - 1) / gpus * arenaBytes(functions));
 }

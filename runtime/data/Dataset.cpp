@@ -149,8 +149,8 @@ std::unique_ptr<Dataset> openDataset(const std::string &source, const program::P
   if (source == "synthetic")
     return syntheticDataset(program, seed);
   ArrayFile file =
-      source.ends_with(".bin") ? openTokens(source, program.inputs) : openArrays(source);
-  return std::make_unique<FileDataset>(source, file, program.inputs);
+      source.ends_with(".bin") ? openTokens(source, program.train->inputs) : openArrays(source);
+  return std::make_unique<FileDataset>(source, file, program.train->inputs);
 }
 
 Dims compiledDims(std::span<const Input> inputs) {

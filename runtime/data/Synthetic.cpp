@@ -30,8 +30,8 @@ void writeRow(Element element, const Input &input, std::byte *destination,
 class SyntheticDataset final : public Dataset {
 public:
   SyntheticDataset(const program::Program &program, uint64_t seed)
-      : count(program.batch.rows * batchesPerEpoch), sizes(compiledDims(program.inputs)),
-        seed(seed) {}
+      : count(program.train->batch.rows * batchesPerEpoch),
+        sizes(compiledDims(program.train->inputs)), seed(seed) {}
 
   int64_t rows() const override { return count; }
   Dims dims() const override { return sizes; }

@@ -56,16 +56,16 @@ TEST(Batches, RefuseWhatCannotRun) {
 
 TEST(Feed, GivesARankItsRowsOfEachMicroBatch) {
   // Two micro-batches of 3 rows, on two ranks with 2 slots each. The second step has 2 rows.
-  program::Program program{.mesh = {{"dp", 2}}, .feed = {64, 48}};
-  program.batch = {6, 2, 3, 2, {{0, 0, 2}}};
-  program.inputs = {{.name = "id", .type = program::DType::I64, .offset = 64}};
-  program.scalars = {{"valid_rows", program::DType::I64, 96},
-                     {"position.dp", program::DType::I64, 104}};
+  program::Program program{.mesh = {{"dp", 2}}, .train = program::Function{.feed = {64, 48}}};
+  program.train->batch = {6, 2, 3, 2, {{0, 0, 2}}};
+  program.train->inputs = {{.name = "id", .type = program::DType::I64, .offset = 64}};
+  program.train->scalars = {{"valid_rows", program::DType::I64, 96},
+                            {"position.dp", program::DType::I64, 104}};
   Folder folder;
   folder.write("id.npy", npy("<i8", "(8,)", bytesOf(counting<int64_t>(8))));
   Options options{.shuffle = false};
   auto dataset = openDataset(folder / "", program, 0);
-  Batches batches(8, program.batch, options);
+  Batches batches(8, program.train->batch, options);
 
   auto fed = [&](int64_t rank, int64_t step) {
     std::vector<int64_t> values(6);

@@ -12,7 +12,7 @@ using program::DType;
 class Data : public testing::Test {
 protected:
   Data() {
-    program.inputs = {
+    program.train->inputs = {
         {"input_ids", DType::I64, {3}, {"length"}, "", {{0, 10, {}, "table wte"}}},
         {"attention_mask", DType::I64, {3}, {"length"}},
         {"labels", DType::I64, {3}, {"length"}, "input_ids", {{0, 10, -100, "the classes"}}}};
@@ -26,7 +26,7 @@ protected:
 
   std::unique_ptr<Dataset> open(const std::string &source) {
     std::unique_ptr<Dataset> dataset = openDataset(source, program, 0);
-    dataset->check(program.inputs);
+    dataset->check(program.train->inputs);
     return dataset;
   }
 
@@ -36,12 +36,13 @@ protected:
 
   std::vector<int64_t> row(const Dataset &dataset, int input, int64_t index) {
     std::vector<int64_t> values(3);
-    dataset.readRow(program.inputs[input], index, reinterpret_cast<std::byte *>(values.data()));
+    dataset.readRow(program.train->inputs[input], index,
+                    reinterpret_cast<std::byte *>(values.data()));
     return values;
   }
 
   Folder folder;
-  program::Program program;
+  program::Program program{.train = program::Function()};
 };
 
 TEST_F(Data, FallsBackOnlyWhenTheArrayIsAbsent) {
@@ -54,11 +55,11 @@ TEST_F(Data, GivesTheSizesOfNamedDimensions) {
   set("input_ids", "(3, 2)", {0, 1, 2, 3, 4, 5});
   set("attention_mask", "(3, 2)", {1, 1, 1, 1, 1, 1});
   EXPECT_EQ(openDataset(folder / "", program, 0)->dims(), (Dims{{"length", 2}}));
-  EXPECT_EQ(compiledDims(program.inputs), (Dims{{"length", 3}}));
+  EXPECT_EQ(compiledDims(program.train->inputs), (Dims{{"length", 3}}));
 }
 
 TEST_F(Data, NamesAMissingArray) {
-  program.inputs[1].name = "mask";
+  program.train->inputs[1].name = "mask";
   EXPECT_THAT(opening(),
               refuses("no array 'mask' (int64 [rows, length]); it holds attention_mask"));
 }
@@ -71,7 +72,7 @@ TEST_F(Data, NamesAMisshapenArray) {
   EXPECT_THAT(opening(), refuses("has 1 rows, but array 'input_ids'"));
   set("attention_mask", "(2, 1)", {1, 1});
   EXPECT_THAT(opening(), refuses("gives the dimension 'length' the size 1"));
-  program.inputs[1].dimNames = {""};
+  program.train->inputs[1].dimNames = {""};
   EXPECT_THAT(opening(), refuses("needs int64 [rows, 3]"));
   set("attention_mask", "(0, 3)", {});
   EXPECT_THAT(opening(), refuses("is empty"));

@@ -10,9 +10,11 @@ namespace {
 using namespace program;
 using namespace runtime;
 
-void run(const Program &program, Arena &arena, int threads) {
+void run(const Function &function, Arena &arena, int threads) {
   cpu::useThreads(threads);
-  cpu::Executor(program, arena.data(), {}, nullptr, nullptr).run(program.train);
+  cpu::Executor executor({}, arena.data(), {}, nullptr);
+  executor.select(function, nullptr);
+  executor.call();
 }
 
 TEST(Executor, CallsAKernelOnceForEachTask) {
@@ -24,9 +26,9 @@ TEST(Executor, CallsAKernelOnceForEachTask) {
   Arena arena;
   Offset wide = arena.add(std::vector<int64_t>(4));
   Offset narrow = arena.add(std::vector<int64_t>(4));
-  Program program{.kernels = {{"wide", code, 2, 100}, {"narrow", code, 2, 2}}};
-  program.train = {{Repeat{10, {{Launch{0, {wide}}}}}}, {Launch{1, {narrow}}}};
-  run(program, arena, 3);
+  Function function{.kernels = {{"wide", code, 2, 100}, {"narrow", code, 2, 2}}};
+  function.instructions = {{Repeat{10, {{Launch{0, {wide}}}}}}, {Launch{1, {narrow}}}};
+  run(function, arena, 3);
   EXPECT_THAT(arena.read<int64_t>(wide, 4), ElementsAre(30, 30, 30, 0));
   EXPECT_THAT(arena.read<int64_t>(narrow, 4), ElementsAre(2, 2, 0, 0));
 }
@@ -48,7 +50,7 @@ void expectRightProduct(Matmul op) {
   op.lhs.offset = arena.add(lhs);
   op.rhs.offset = arena.add(rhs);
   op.result = arena.add(std::vector(wanted.size(), NAN));
-  run({.train = {{op}}}, arena, 2);
+  run({.instructions = {{op}}}, arena, 2);
   EXPECT_THAT(arena.read(op.result, std::ssize(wanted)),
               testing::Pointwise(testing::FloatNear(1e-5F), wanted));
 }
@@ -84,9 +86,10 @@ TEST(Worker, RunsNothingAfterAFailure) {
 }
 
 TEST(Machine, RefusesAProgramThatItCannotRun) {
-  EXPECT_THAT([] { checkMachine({.arch = "x86-64-v9"}, {}); }, refuses("compiled for x86-64-v9"));
-  EXPECT_THAT([] { checkMachine({.arch = "x86-64", .arenaBytes = 1L << 50}, {}); },
-              refuses("needs 1024.00 TiB"));
+  EXPECT_THAT([] { checkMachine({.arch = "x86-64-v9"}, {}, {}); },
+              refuses("compiled for x86-64-v9"));
+  Function huge{.arenaBytes = 1L << 50};
+  EXPECT_THAT([&] { checkMachine({.arch = "x86-64"}, {&huge}, {}); }, refuses("needs 1024.00 TiB"));
 }
 
 } // namespace

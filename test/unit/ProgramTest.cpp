@@ -9,12 +9,12 @@ using namespace program;
 TEST(Serialization, KeepsNestedAndOptionalParts) {
   Program original = toyProgram(2);
   Attention attention{.scale = 0.25F, .bias = Strided{64, {0, 0, 5, 1}}};
-  original.train.push_back({Repeat{3, {{attention, "inner"}}}, "outer"});
+  original.train->instructions.push_back({Repeat{3, {{attention, "inner"}}}, "outer"});
 
   Program copy = deserialize(serialize(original));
   EXPECT_EQ(serialize(copy), serialize(original));
   EXPECT_EQ(copy.dims, original.dims);
-  const Instruction &inner = std::get<Repeat>(copy.train.back().action).body.at(0);
+  const Instruction &inner = std::get<Repeat>(copy.train->instructions.back().action).body.at(0);
   EXPECT_EQ(inner.source, "inner");
   EXPECT_EQ(std::get<Attention>(inner.action).scale, 0.25F);
   EXPECT_THAT(std::get<Attention>(inner.action).bias->strides, ElementsAre(0, 0, 5, 1));

@@ -59,6 +59,8 @@ struct State {
   Init init = Init::Zeros;
   /// Whether it belongs in model.safetensors.
   bool saved = false;
+  /// The other names of a tied tensor. It is saved under each, and `--weights` may use any.
+  std::vector<std::string> aliases;
 };
 
 /// An input's values must lie in [least, limit), or equal `ignored`.
@@ -95,13 +97,16 @@ struct BatchLayout {
   std::vector<Split> splits;
   /// Empty, or why a batch of fewer than `rows` rows cannot be run, naming the op.
   std::string whyNoShortBatch;
+  /// Empty, or why the inputs have no batch dimension. Then each `rowShape` is the array's whole
+  /// shape, `rows` is 1, and the function runs exactly once.
+  std::string whyNoBatch;
 };
 
 /// A value that the runtime supplies (`scalars`) or reads (`results`) at every step.
 ///
 /// Supplied, as F32: lr, weight_decay, momentum, beta1, beta2, eps, and max_grad_norm (infinity
 /// for no clipping). As I64: step (from 1), seed, valid_rows, and position.AXIS for each mesh axis.
-/// A program lists only those it uses.
+/// A function lists only those it uses.
 ///
 /// Read, as F32 and equal on all ranks: loss and grad_norm. A result whose name starts with
 /// `faultPrefix` stops the run unless it is zero; the rest of the name is the message.
@@ -113,6 +118,18 @@ struct Scalar {
 
 inline constexpr std::string_view faultPrefix = "fault: ";
 inline constexpr std::string_view positionPrefix = "position.";
+
+/// One array of a prediction. It lies in the `fetch` region.
+struct Output {
+  std::string name;
+  DType type = DType::F32;
+  /// For a full batch.
+  Shape shape;
+  /// If set, dimension 0 is a multiple of the batch's rows, and a rank holds the part that belongs
+  /// to its rows: [microBatches, localRows, a row's part]. Otherwise every rank holds the whole.
+  bool perRow = false;
+  Offset offset = 0;
+};
 
 struct Constant {
   Offset offset = 0;
@@ -166,6 +183,24 @@ struct Matmul {
   Offset result = 0;
 };
 
+enum class ConvolutionPart : uint8_t { Input, Filter, Output };
+
+/// Computes one of a convolution's three tensors from the other two: the output, or the gradient
+/// of the input or of the filter. Sums are in fp32. CPU programs use F32 only, CUDA programs F32
+/// (without TF32) or BF16, and `resultType` equals `operandType`.
+struct Convolution {
+  ConvolutionPart computed = ConvolutionPart::Output;
+  DType operandType = DType::F32;
+  DType resultType = DType::F32;
+  int64_t groups = 1;
+  /// Dense [batch, channels, space...], [features, channels / groups, window...] and
+  /// [batch, features, space...], with 1 to 3 dimensions of space.
+  Shape inputShape, filterShape, outputShape;
+  /// For each dimension of space. The padding is on both sides.
+  Shape strides, dilations, padding;
+  Offset input = 0, filter = 0, output = 0;
+};
+
 /// A tensor of rank 4. The last stride is 1; a zero stride repeats the dimension.
 struct Strided {
   Offset offset = 0;
@@ -217,7 +252,7 @@ struct Collective {
   int64_t count = 0;
   Offset from = 0;
   Offset to = 0;
-  /// Numbers the program's collectives from 0.
+  /// Numbers the function's collectives from 0.
   int64_t id = 0;
 };
 
@@ -234,7 +269,7 @@ struct Repeat {
 };
 
 struct Instruction {
-  std::variant<Launch, Copy, Matmul, Attention, Collective, Await, Repeat> action;
+  std::variant<Launch, Copy, Matmul, Convolution, Attention, Collective, Await, Repeat> action;
   /// The source node, for errors and profiles.
   std::string source;
 };
@@ -242,6 +277,27 @@ struct Instruction {
 struct Region {
   Offset offset = 0;
   int64_t bytes = 0;
+};
+
+/// All functions agree on where the state lies. The rest of their memory overlaps, so it holds
+/// anything when a function takes over, until the runtime has written its `constants`. Between
+/// consecutive calls of one function, its memory stays as it was left.
+struct Function {
+  /// State included. The arena is aligned to 256 bytes.
+  int64_t arenaBytes = 0;
+  /// `inputs` and `scalars` lie in `feed`, and `results` and `outputs` in `fetch`: one copy each
+  /// way a call.
+  Region feed, fetch;
+
+  std::vector<Constant> constants;
+  BatchLayout batch;
+  std::vector<Input> inputs;
+  std::vector<Scalar> scalars;
+  std::vector<Scalar> results;
+  std::vector<Output> outputs;
+
+  std::vector<Kernel> kernels;
+  std::vector<Instruction> instructions;
 };
 
 struct Program {
@@ -252,24 +308,20 @@ struct Program {
   std::string strategy;
   /// "sgd", "adam" or "adamw".
   std::string optimizer;
+  /// The kind of `--loss` if the compiler added the input `labels`, or "".
+  std::string loss;
   std::vector<MeshAxis> mesh;
   /// The size that each symbolic dimension was compiled for.
   std::map<std::string, int64_t> dims;
 
-  /// The arena starts zeroed, and aligned to 256 bytes.
-  int64_t arenaBytes = 0;
-  /// `inputs` and `scalars` lie in `feed`, and `results` in `fetch`: one copy each way a step.
-  Region feed, fetch;
-
   std::vector<State> state;
-  std::vector<Constant> constants;
-  BatchLayout batch;
-  std::vector<Input> inputs;
-  std::vector<Scalar> scalars;
-  std::vector<Scalar> results;
 
-  std::vector<Kernel> kernels;
-  std::vector<Instruction> train;
+  /// One optimizer step. An `--inference` program has `predict` alone.
+  std::optional<Function> train;
+  /// Called on the batches of a set in order, with `step` counting them from 1. It keeps running
+  /// totals, so the `loss` of its last call is that of the whole set.
+  std::optional<Function> evaluate;
+  std::optional<Function> predict;
 
   int64_t devices() const;
 };

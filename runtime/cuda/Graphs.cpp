@@ -1,4 +1,4 @@
-#include "StepGraph.h"
+#include "Graphs.h"
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
@@ -10,33 +10,38 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 } // namespace
 
-StepGraph::StepGraph(const program::Program &program, std::byte *arena, Collectives &collectives,
-                     cudaStream_t stream)
-    : arena(arena), stream(stream), collectives(collectives),
-      kernels(program.kernels, arena, stream), matmuls(arena, workspace, stream),
+Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
+               cudaStream_t stream)
+    : arena(arena), stream(stream), collectives(collectives), matmuls(arena, workspace, stream),
       attentions(arena, workspace, stream) {
-  warmUp(program);
-  capture(program);
+  // All are warmed up before any is captured, since a warm-up may move the workspace.
+  warmUp(functions);
+  for (const program::Function *function : functions)
+    capture(*function);
 }
 
-void StepGraph::enqueue() const { check(cudaGraphLaunch(graph.get(), stream), "starting a step"); }
+void Graphs::enqueue(const program::Function &function) const {
+  check(cudaGraphLaunch(graphs.at(&function).get(), stream), "starting a step");
+}
 
 // The libraries plan, allocate and connect on first use, which a capture forbids. They can run on
 // any values. Generated kernels cannot, since they index by what they read, and they need not.
-void StepGraph::warmUp(const program::Program &program) {
+void Graphs::warmUp(const Functions &functions) {
   constexpr std::string_view activity = "warming up the libraries";
-  issue(program.train, Pass::WarmUp);
-  check(cudaMemsetAsync(arena, 0, program.arenaBytes, stream), activity);
+  for (const program::Function *function : functions)
+    issue(function->instructions, Pass::WarmUp);
+  check(cudaMemsetAsync(arena, 0, arenaBytes(functions), stream), activity);
   check(cudaStreamSynchronize(stream), activity);
 }
 
-void StepGraph::capture(const program::Program &program) {
+void Graphs::capture(const program::Function &function) {
   constexpr std::string_view activity = "capturing the step";
+  kernels.emplace_back(function.kernels, arena, stream);
   // Thread-local, so that NCCL's own threads stay free to call CUDA.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), activity);
   cudaGraph_t captured = nullptr;
   try {
-    issue(program.train, Pass::Capture);
+    issue(function.instructions, Pass::Capture);
   } catch (...) {
     // NCCL cannot shut down while a graph holds its work.
     if (cudaStreamEndCapture(stream, &captured) == cudaSuccess)
@@ -49,10 +54,10 @@ void StepGraph::capture(const program::Program &program) {
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, captured, cudaGraphInstantiateFlagUseNodePriority),
         activity);
-  graph.reset(executable);
+  graphs[&function].reset(executable);
 }
 
-void StepGraph::issue(std::span<const program::Instruction> instructions, Pass pass) {
+void Graphs::issue(std::span<const program::Instruction> instructions, Pass pass) {
   for (const program::Instruction &instruction : instructions) {
     try {
       std::visit([&](const auto &action) { issue(action, pass); }, instruction.action);
@@ -64,19 +69,23 @@ void StepGraph::issue(std::span<const program::Instruction> instructions, Pass p
   }
 }
 
-void StepGraph::issue(const program::Launch &launch, Pass pass) {
+void Graphs::issue(const program::Launch &launch, Pass pass) {
   if (pass == Pass::Capture)
-    kernels.enqueue(launch);
+    kernels.back().enqueue(launch);
 }
 
-void StepGraph::issue(const program::Copy &copy, Pass pass) {
+void Graphs::issue(const program::Copy &copy, Pass pass) {
   if (pass == Pass::Capture)
     check(cudaMemcpyAsync(arena + copy.to, arena + copy.from, copy.bytes, cudaMemcpyDeviceToDevice,
                           stream),
           "copying");
 }
 
-void StepGraph::issue(const program::Repeat &repeat, Pass pass) {
+void Graphs::issue(const program::Convolution &, Pass) {
+  throw RunError("this runtime has no convolutions");
+}
+
+void Graphs::issue(const program::Repeat &repeat, Pass pass) {
   for (int64_t turn = 0; turn < (pass == Pass::Capture ? repeat.count : 1); ++turn)
     issue(repeat.body, pass);
 }

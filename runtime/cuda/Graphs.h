@@ -1,4 +1,4 @@
-// A whole step as one CUDA graph.
+// Each function as one CUDA graph.
 #pragma once
 
 #include "Attentions.h"
@@ -8,27 +8,28 @@
 
 namespace acc::runtime::cuda {
 
-class StepGraph {
+class Graphs {
 public:
   /// Warms the libraries up on the arena, which must hold nothing yet and is left zeroed. Every
   /// rank must take part.
-  StepGraph(const program::Program &program, std::byte *arena, Collectives &collectives,
-            cudaStream_t stream);
+  Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
+         cudaStream_t stream);
 
-  void enqueue() const;
+  void enqueue(const program::Function &function) const;
 
 private:
   /// A warm-up runs the libraries' instructions only, and each once.
   enum class Pass : uint8_t { WarmUp, Capture };
 
-  void warmUp(const program::Program &program);
-  void capture(const program::Program &program);
+  void warmUp(const Functions &functions);
+  void capture(const program::Function &function);
   void issue(std::span<const program::Instruction> instructions, Pass pass);
 
   void issue(const program::Launch &launch, Pass pass);
   void issue(const program::Copy &copy, Pass pass);
   void issue(const program::Repeat &repeat, Pass pass);
   void issue(const program::Matmul &matmul, Pass) { matmuls.enqueue(matmul); }
+  void issue(const program::Convolution &convolution, Pass);
   void issue(const program::Attention &attention, Pass) { attentions.enqueue(attention); }
   void issue(const program::Collective &collective, Pass) { collectives.enqueue(collective); }
   void issue(const program::Await &await, Pass) { collectives.enqueue(await); }
@@ -37,11 +38,12 @@ private:
   cudaStream_t stream;
   Collectives &collectives;
   Workspace workspace;
-  Kernels kernels;
   Matmuls matmuls;
   Attentions attentions;
-  /// Last, so that it goes before the kernels and plans that it refers to.
-  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+  /// The last is that of the function being captured.
+  std::vector<Kernels> kernels;
+  /// Last, so that they go before the kernels and plans that they refer to.
+  std::map<const program::Function *, Owned<cudaGraphExec_t, cudaGraphExecDestroy>> graphs;
 };
 
 } // namespace acc::runtime::cuda
