@@ -49,8 +49,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options) {
   add(createAddOptimizer({options.optimizer}), createSimplify());
 
   begin("accumulate");
-  if (options.gradAccum > 1)
-    add(createAccumulate({options.gradAccum}));
+  add(createAccumulate({options.gradAccum}));
 
   std::string axis = dataAxisOf(options.strategy).str();
   begin("shard");

@@ -269,6 +269,12 @@ Expr Builder::sliceDim(Value x, int64_t dim, int64_t start, int64_t size, int64_
 }
 
 Expr Builder::concat(ValueRange inputs, int64_t dim) {
+  if (inputs.size() > widestConcat) {
+    SmallVector<Value> groups;
+    for (size_t first = 0; first < inputs.size(); first += widestConcat)
+      groups.push_back(concat(inputs.drop_front(first).take_front(widestConcat), dim));
+    return concat(groups, dim);
+  }
   int64_t size = 0;
   for (Value input : inputs)
     size += shapeOf(input)[dim];

@@ -31,7 +31,8 @@ bool belongsInModel(Operation *op) {
     return isa<DenseElementsAttr>(constant.getValue());
   if (isa<GradientOp, ShardOp, AttentionGradientOp>(op) || isCollective(op))
     return false;
-  return isa<Factorable, ReadOp, ExtentOp, BoundOp, func::ReturnOp>(op) || isElementwise(op);
+  return isa<Factorable, ReadOp, WriteOp, ExtentOp, BoundOp, func::ReturnOp>(op) ||
+         isElementwise(op);
 }
 
 LogicalResult verifyModel(ModuleOp module) {

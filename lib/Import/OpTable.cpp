@@ -5,7 +5,8 @@ namespace acc::importer {
 const OpTable &opTable() {
   static const OpTable table = [] {
     OpTable all;
-    for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps})
+    for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps,
+                     addWindowOps, addRecurrentOps, addAttentionOps})
       add(all);
     return all;
   }();

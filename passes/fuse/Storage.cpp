@@ -47,7 +47,7 @@ bool isCheapToRepeat(Value value, const Expression &expression) {
 
 bool mustStore(Operation *op, const Expression &expression, const Demand &demand) {
   if (demand.stored || isa<ReduceOp, ScatterOp>(op) || expression.ops.size() > mostOps ||
-      expression.leaves.size() > mostLeaves)
+      expression.leaves.size() > mostLeaves || op->getNumOperands() >= widestConcat)
     return true;
   if (isMovement(op) || isFree(op->getResult(0)))
     return false;

@@ -159,9 +159,21 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (count <= 1)
-      return;
     func::FuncOp function = mainFunction(getOperation());
+    if (count > 1 && failed(split(function)))
+      return signalPassFailure();
+    SmallVector<PerMicroBatchOp> markers = collect<PerMicroBatchOp>(function);
+    if (count > 1 && !markers.empty())
+      emitWarning(markers.front().getLoc())
+          << "with --grad-accum, BatchNorm uses the statistics of each micro-batch, so the result "
+             "differs from that of one whole batch";
+    for (PerMicroBatchOp marker : markers) {
+      marker.replaceAllUsesWith(marker.getInput());
+      marker.erase();
+    }
+  }
+
+  LogicalResult split(func::FuncOp function) {
     OpBuilder b(function);
     StringAttr axis = b.getStringAttr(microAxis);
     splitInputs(function, axis, 0, count);
@@ -169,8 +181,7 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
     partition(function, axis, count);
     function->setAttr(attr::microBatches, b.getI64IntegerAttr(count));
     function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(function.getArgument(0))[0]));
-    if (failed(LoopFormer(function, count).run()))
-      signalPassFailure();
+    return LoopFormer(function, count).run();
   }
 };
 

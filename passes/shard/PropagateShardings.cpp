@@ -91,6 +91,12 @@ private:
   }
 
   void followOperands(Operation *op, const FactorRule &rule) {
+    // Each micro-batch takes its own part of the sum for the whole.
+    if (isa<PerMicroBatchOp>(op) && produced.lookup(op->getOperand(0)) == pendingSum) {
+      wanted[&op->getOpOperand(0)] = pendingSum;
+      produced[op->getResult(0)] = whole;
+      return;
+    }
     for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
       if (splitLike(op, rule, operand, dims, splitOf(operand)))
         return;

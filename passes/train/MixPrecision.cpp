@@ -7,7 +7,7 @@ namespace acc {
 
 namespace {
 
-bool isProduct(Operation *op) { return isa<DotOp, AttentionOp, AttentionGradientOp>(op); }
+bool isProduct(Operation *op) { return isa<DotOp, LibraryCall>(op); }
 
 /// Products of positions and frequencies, as in rotary embeddings, need fp32 and cost nothing. So
 /// a dot is narrowed only if it depends on a weight.

@@ -18,6 +18,9 @@ struct Term {
 
 enum class Comparison : uint8_t { Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual };
 
+/// A longer concat is built as a tree, since a kernel takes a limited number of arguments.
+inline constexpr size_t widestConcat = 16;
+
 class Builder : public ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;

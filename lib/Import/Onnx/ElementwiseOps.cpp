@@ -177,6 +177,7 @@ void addElementwiseOps(OpTable &table) {
   table.insert({
       {"Add", folding(&Builder::add)},
       {"Sum", folding(&Builder::add)},
+      {"Mean", [](Node &n) { return n.b(n.call("Sum", n.allInputs())[0]) / n.proto.input_size(); }},
       {"Sub", folding(&Builder::subtract)},
       {"Mul", folding(&Builder::multiply)},
       {"Div", folding(&Builder::divide)},

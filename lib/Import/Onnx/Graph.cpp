@@ -27,6 +27,17 @@ std::string nameOf(const onnx::NodeProto &node) {
   return module.empty() ? name : module.str() + "/" + name;
 }
 
+void findUnsupported(const onnx::GraphProto &graph,
+                     std::map<std::string, std::vector<std::string>> &nodesByOp) {
+  for (const onnx::NodeProto &node : graph.node()) {
+    if (!opTable().contains(opOf(node)))
+      nodesByOp[opOf(node)].push_back(nameOf(node));
+    for (const onnx::AttributeProto &attribute : node.attribute())
+      if (attribute.has_g())
+        findUnsupported(attribute.g(), nodesByOp);
+  }
+}
+
 class GraphImporter {
 public:
   GraphImporter(const onnx::ModelProto &model, const Roles &roles, const TensorReader &tensors,
@@ -36,6 +47,10 @@ public:
     for (const onnx::OperatorSetIdProto &opset : model.opset_import())
       if (isStandard(opset.domain()))
         scope.opset = opset.version();
+    scope.isFromPyTorch =
+        model.producer_name() == "pytorch" ||
+        llvm::any_of(model.opset_import(), [](auto &opset) { return opset.domain() == "aten"; });
+    scope.importBranch = [this](const onnx::GraphProto &branch) { return importBranch(branch); };
     if (scope.opset < oldestOpset)
       throw InputError(
           text("the model has opset ", scope.opset, "; export it with ", oldestOpset, " or later"));
@@ -123,6 +138,16 @@ private:
     return ReadOp::create(b, locate(name), typeOf(*tensor, *b.getContext()), name);
   }
 
+  SmallVector<Value> importBranch(const onnx::GraphProto &branch) {
+    for (const onnx::TensorProto &tensor : branch.initializer())
+      scope.values[tensor.name()] = b.constant(scope.tensors.elements(tensor));
+    for (const onnx::NodeProto &node : branch.node())
+      if (failed(importNode(node)))
+        throw InputError("the branch that it takes cannot be imported");
+    return llvm::map_to_vector(branch.output(),
+                               [&](auto &output) { return scope.find(output.name()); });
+  }
+
   LogicalResult importNode(const onnx::NodeProto &proto) {
     b.setLoc(locate(nameOf(proto)));
     Operation *end = &*b.getInsertionPoint();
@@ -171,11 +196,7 @@ std::string symbolOf(const onnx::ValueInfoProto &input, int dim) {
 
 void checkOps(const onnx::GraphProto &graph, StringRef file) {
   std::map<std::string, std::vector<std::string>> unsupported;
-  for (const onnx::NodeProto &node : graph.node()) {
-    std::string op = opOf(node);
-    if (!opTable().contains(op))
-      unsupported[op].push_back(nameOf(node));
-  }
+  findUnsupported(graph, unsupported);
   if (unsupported.empty())
     return;
   constexpr size_t mostNamed = 8;

@@ -123,11 +123,33 @@ Value scatter(Node &n, const Addressing &where) {
   return b.convert(b.select(hits > 0.0, written, x), element);
 }
 
+Value oneHot(Node &n) {
+  Builder &b = n.b;
+  Expr indices = b.convert(n.input(0), b.getI64Type());
+  double depth = n.knownNumber(1);
+  n.require(depth >= 1 && depth < 0x1p40 && countOf(n.input(2)) == 2,
+            "it needs a depth and two values");
+  int64_t dim = n.axis(n.integer("axis", -1), rankOf(indices) + 1);
+  Shape shape(shapeOf(indices));
+  shape.insert(shape.begin() + dim, static_cast<int64_t>(depth));
+  checkShape(shape, "its result");
+  Expr negative = indices < 0.0;
+  indices = b.broadcast(b.select(negative, indices + depth, indices), shape,
+                        otherDims(dim, rankOf(indices) + 1));
+  auto value = [&](int64_t which) {
+    return b.reshape(b.sliceDim(b.reshape(n.input(2), 2), 0, which, 1), {});
+  };
+  Expr isHot = equal(indices, b.iota(shape, dim));
+  Expr on = value(1);
+  return b.select(isHot, on, value(0));
+}
+
 } // namespace
 
 void addIndexingOps(OpTable &table) {
   table.insert({
       {"Gather", gather},
+      {"OneHot", oneHot},
       {"GatherElements", gathering(alongAxis)},
       {"GatherND", gathering(byCoordinates)},
       {"ScatterElements", [](Node &n) { return scatter(n, alongAxis(n, n.input(0))); }},

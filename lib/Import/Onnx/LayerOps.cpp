@@ -42,7 +42,16 @@ Value scaleAndShift(Node &n, Expr x, int64_t trailing) {
 Importer normalizingRows(bool centered) {
   return [centered](Node &n) {
     Expr x = n.floats(0);
-    return scaleAndShift(n, normalize(n, x, n.axis(n.integer("axis", -1), rankOf(x)), centered), 0);
+    int64_t first = n.axis(n.integer("axis", -1), rankOf(x));
+    Expr y = normalize(n, x, first, centered);
+    if (n.wants(1) || n.wants(2)) {
+      onnx::AttributeProto axes = integersAttribute("axes", dimRange(first, rankOf(x)));
+      Expr mean = n.b(n.call("ReduceMean", {x}, axes)[0]);
+      Expr variance = n.b(n.call("ReduceMean", {n.b.power(x - mean, 2.0)}, axes)[0]);
+      n.setOutput(1, mean);
+      n.setOutput(2, n.b.make<math::RsqrtOp>(variance + n.number("epsilon", 1e-5)));
+    }
+    return scaleAndShift(n, y, 0);
   };
 }
 
@@ -60,6 +69,65 @@ Value groupNorm(Node &n) {
   Expr grouped = n.b.reshape(x, {shapeOf(x)[0], groups, product(shapeOf(x).drop_front()) / groups});
   return scaleAndShift(n, n.b.reshape(normalize(n, grouped, 2, true), shapeOf(x)), rankOf(x) - 2);
 }
+
+/// Statistics are those of the whole batch, on any mesh, or of one micro-batch.
+class BatchNorm {
+public:
+  explicit BatchNorm(Node &n) : n(n), b(n.b), x(n.floats(0)) {
+    n.require(rankOf(x) >= 2 && countOf(x) > 0, "it needs a batch and channels");
+    for (int index : {1, 2, 3, 4})
+      n.require(shapeOf(n.floats(index)) == shapeOf(x).slice(1, 1), "input ", index,
+                " needs a number for each channel");
+  }
+
+  Value run() {
+    bool trains = n.scope.opset >= 14 ? n.integer("training_mode", 0) != 0 : n.wants(1);
+    // Evaluation switches to the running statistics, if the model keeps any.
+    if (trains && (n.scope.training || !n.floats(3).getDefiningOp<ReadOp>()))
+      return withBatchStatistics();
+    n.setOutput(1, n.floats(3));
+    n.setOutput(2, n.floats(4));
+    Expr centered = x - spread(n.floats(3));
+    return scaleAndShift(n, centered * spread(inverseDeviation(n.floats(4))), rankOf(x) - 2);
+  }
+
+private:
+  Expr spread(Value perChannel) { return b.broadcast(perChannel, shapeOf(x), 1); }
+  Expr local(Value statistic) { return b.make<PerMicroBatchOp>(statistic); }
+  Expr inverseDeviation(Expr variance) {
+    return b.make<math::RsqrtOp>(variance + n.number("epsilon", 1e-5));
+  }
+
+  Value withBatchStatistics() {
+    Dims dims = otherDims(1, rankOf(x));
+    // Counted from x itself, the rows are masked and divided up just as x's are.
+    Shape firsts = withSize(Shape(rankOf(x), 1), 0, shapeOf(x)[0]);
+    Expr ones = b.stopGradient(b.slice(x, Shape(rankOf(x), 0), firsts)) * 0.0 + 1.0;
+    Expr count = b.sumAll(ones) * static_cast<double>(product(shapeOf(x).drop_front(2)));
+    Expr localCount = b.maximum(local(count), 1.0);
+    Expr total = b.sum(x, dims);
+    Expr centered = x - spread(local(local(total) / localCount));
+    Expr squares = b.sum(centered * centered, dims);
+    Expr scale = local(inverseDeviation(local(squares) / localCount));
+
+    track(3, total / count);
+    track(4, squares / (n.scope.isFromPyTorch ? b.maximum(count - 1.0, 1.0) : count));
+    return scaleAndShift(n, centered * spread(scale), rankOf(x) - 2);
+  }
+
+  void track(int input, Expr statistic) {
+    double momentum = n.number("momentum", 0.9);
+    Expr old = n.floats(input);
+    Expr kept = old * momentum;
+    Expr updated = kept + statistic * (1 - momentum);
+    n.scope.updateBuffer(old, updated);
+    n.setOutput(input - 2, updated);
+  }
+
+  Node &n;
+  Builder &b;
+  Expr x;
+};
 
 Value dropout(Node &n) {
   Expr x = n.floats(0);
@@ -138,6 +206,7 @@ void addLayerOps(OpTable &table) {
       {"RMSNormalization", normalizingRows(false)},
       {"InstanceNormalization", instanceNorm},
       {"GroupNormalization", groupNorm},
+      {"BatchNormalization", [](Node &n) { return BatchNorm(n).run(); }},
       {"Dropout", dropout},
       {"SoftmaxCrossEntropyLoss", [](Node &n) { return Classification(n).crossEntropy(); }},
       {"NegativeLogLikelihoodLoss", [](Node &n) { return Classification(n).negativeLikelihood(); }},

@@ -47,6 +47,11 @@ Expr Node::integers(int index) {
   return x;
 }
 
+SmallVector<Value> Node::allInputs() {
+  return llvm::map_to_vector(llvm::seq(proto.input_size()),
+                             [&](int index) -> Value { return input(index); });
+}
+
 SmallVector<Value> Node::alikeInputs() {
   SmallVector<Value> inputs{input(0)};
   Shape shape(shapeOf(inputs.front()));
@@ -81,13 +86,19 @@ SmallVector<int64_t> Node::knownIntegers(int index) {
   return integersOf(known);
 }
 
-double Node::knownNumber(int index) {
+SmallVector<double> Node::knownNumbers(int index) {
   DenseElementsAttr known = scope.evaluator(input(index));
-  require(known && known.size() == 1, "input ", index, " ('", proto.input(index),
-          "') must be one number that does not depend on the data");
-  if (isa<FloatType>(known.getElementType()))
-    return known.getSplatValue<APFloat>().convertToDouble();
-  return static_cast<double>(integersOf(known).front());
+  require(static_cast<bool>(known), "input ", index, " ('", proto.input(index),
+          "') must not depend on the data");
+  if (!isa<FloatType>(known.getElementType()))
+    return llvm::to_vector_of<double>(integersOf(known));
+  return llvm::map_to_vector(known.getValues<APFloat>(),
+                             [](const APFloat &value) { return value.convertToDouble(); });
+}
+
+double Node::knownNumber(int index) {
+  require(countOf(input(index)) == 1, "input ", index, " must be one number");
+  return knownNumbers(index).front();
 }
 
 std::optional<SmallVector<int64_t>> Node::list(int index, StringRef name) {

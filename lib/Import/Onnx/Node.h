@@ -25,7 +25,12 @@ struct Scope {
   /// Dropout nodes that do not say whether they are in training mode.
   int64_t unmarkedDropouts = 0;
 
+  /// Imports the nodes of a branch, and returns its outputs.
+  std::function<SmallVector<Value>(const onnx::GraphProto &)> importBranch;
+
   bool training = true;
+  /// Where PyTorch and ONNX disagree about an op, the file's producer decides.
+  bool isFromPyTorch = false;
   /// The latest value of each buffer that the forward pass changes.
   std::map<std::string, Value> updatedBuffers;
 
@@ -54,6 +59,7 @@ public:
   Expr input(int index);
   Expr floats(int index);
   Expr integers(int index);
+  SmallVector<Value> allInputs();
   /// All inputs, checked to have one type and shapes that broadcast.
   SmallVector<Value> alikeInputs();
   /// Checks that NumPy's rules broadcast `x` to exactly `shape`, and does it.
@@ -62,6 +68,7 @@ public:
 
   /// An input that must be known when compiling.
   SmallVector<int64_t> knownIntegers(int index);
+  SmallVector<double> knownNumbers(int index);
   double knownNumber(int index);
   /// A list that newer opsets take as an input and older ones as an attribute.
   std::optional<SmallVector<int64_t>> list(int index, StringRef name);
@@ -111,5 +118,8 @@ void addShapeOps(OpTable &table);
 void addIndexingOps(OpTable &table);
 void addReductionOps(OpTable &table);
 void addLayerOps(OpTable &table);
+void addWindowOps(OpTable &table);
+void addRecurrentOps(OpTable &table);
+void addAttentionOps(OpTable &table);
 
 } // namespace acc::importer

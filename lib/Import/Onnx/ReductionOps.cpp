@@ -73,6 +73,33 @@ Value cumulativeSum(Node &n) {
                dim);
 }
 
+/// Ranks each element by counting those that beat it: quadratic in the axis, but never stored.
+Value topK(Node &n) {
+  Builder &b = n.b;
+  Expr x = n.input(0);
+  int64_t dim = n.axis(n.integer("axis", -1), rankOf(x));
+  double count = n.has(1) ? n.knownNumber(1) : static_cast<double>(n.integer("k", 0));
+  n.require(count >= 0 && count <= static_cast<double>(shapeOf(x)[dim]), "it cannot take ", count,
+            " of ", shapeOf(x)[dim]);
+  Shape pairs(shapeOf(x));
+  pairs.insert(pairs.begin() + dim, shapeOf(x)[dim]);
+  Dims alongFirst = otherDims(dim + 1, rankOf(x) + 1);
+  Expr rival = b.broadcast(x, pairs, alongFirst);
+  Expr own = b.broadcast(x, pairs, otherDims(dim, rankOf(x) + 1));
+  Expr rivalPlace = b.iota(pairs, dim);
+  Expr isEarlier = rivalPlace < b.iota(pairs, dim + 1);
+  Expr winsTie = b.logicalAnd(isEarlier, equal(rival, own));
+  Expr beats = b.logicalOr(winsTie, n.integer("largest", 1) != 0 ? rival > own : rival < own);
+  Expr ranks = b.sum(b.convert(beats, b.getI64Type()), dim);
+
+  pairs[dim + 1] = static_cast<int64_t>(count);
+  Expr place = b.iota(pairs, dim + 1);
+  Expr hasPlace = equal(place, b.broadcast(ranks, pairs, alongFirst));
+  Expr indices = b.reduce(Reduction::Max, b.select(hasPlace, b.iota(pairs, dim), 0.0), dim);
+  n.setOutput(1, indices);
+  return b.gather(x, indices, withSize(dimRange(0, rankOf(x)), dim, -1), shapeOf(indices));
+}
+
 /// A tensor with a letter for each dimension.
 struct Lettered {
   Value value;
@@ -206,6 +233,7 @@ void addReductionOps(OpTable &table) {
       {"ReduceLogSumExp", reducing(logSumExp, /*needsFloats=*/true)},
       {"ArgMax", locating(Reduction::Max)},
       {"ArgMin", locating(Reduction::Min)},
+      {"TopK", topK},
       {"CumSum", cumulativeSum},
       {"MatMul", matmul},
       {"Gemm", gemm},

@@ -183,12 +183,6 @@ Value concatenate(Node &n, SmallVector<Value> parts, int64_t axis) {
   return n.b.concat(parts, dim);
 }
 
-Value concat(Node &n) {
-  auto parts = llvm::map_to_vector(llvm::seq(n.proto.input_size()),
-                                   [&](int index) -> Value { return n.input(index); });
-  return concatenate(n, parts, n.integer("axis", 0));
-}
-
 Shape chunksOf(Node &n, int64_t total, int64_t chunk) {
   constexpr int64_t mostChunks = 1 << 16;
   n.require(chunk > 0 && total / chunk <= mostChunks, "cannot split ", total, " into parts of ",
@@ -245,6 +239,31 @@ Value sequenceAt(Node &n) {
   double index = n.knownNumber(1);
   n.require(index >= -count && index < count, "position ", index, " is outside the sequence");
   return parts[static_cast<size_t>(index < 0 ? index + count : index)];
+}
+
+Value makeSequence(Node &n) {
+  if (n.wants(0))
+    n.scope.sequences[n.proto.output(0)] = n.allInputs();
+  return {};
+}
+
+Value joinSequence(Node &n) {
+  SmallVector<Value> parts = n.sequence(0);
+  int64_t axis = n.integer("axis", 0);
+  if (n.integer("new_axis", 0) != 0)
+    for (Value &part : parts)
+      part = n.call("Unsqueeze", {part}, {integersAttribute("axes", axis)})[0];
+  return concatenate(n, parts, axis);
+}
+
+/// Shapes are static, so a condition on them has one answer.
+Value branch(Node &n) {
+  const onnx::AttributeProto *taken =
+      n.attribute(n.knownNumber(0) != 0 ? "then_branch" : "else_branch");
+  n.require(taken != nullptr, "it needs two branches");
+  for (auto [index, value] : llvm::enumerate(n.scope.importBranch(taken->g())))
+    n.setOutput(static_cast<int>(index), value);
+  return {};
 }
 
 Value tile(Node &n) {
@@ -337,10 +356,13 @@ void addShapeOps(OpTable &table) {
       {"Unsqueeze", unsqueeze},
       {"Transpose", transpose},
       {"Slice", slice},
-      {"Concat", concat},
+      {"Concat", [](Node &n) { return concatenate(n, n.allInputs(), n.integer("axis", 0)); }},
       {"Split", split},
       {"SplitToSequence", splitToSequence},
       {"SequenceAt", sequenceAt},
+      {"SequenceConstruct", makeSequence},
+      {"ConcatFromSequence", joinSequence},
+      {"If", branch},
       {"Tile", tile},
       {"Pad", pad},
       {"Trilu", triangle},

@@ -1,0 +1,343 @@
+// Ops that slide over the spatial dimensions of [batch, channels, space...].
+
+#include "Node.h"
+
+#include <cmath>
+
+namespace acc::importer {
+
+namespace {
+
+constexpr int64_t firstSpatialDim = 2;
+
+/// How a window moves along each spatial dimension.
+struct Window {
+  Shape sizes, strides, dilations, before, after;
+  std::string autoPad;
+
+  Window(Node &n, Value x, Shape kernel)
+      : sizes(std::move(kernel)), autoPad(n.word("auto_pad", "NOTSET")) {
+    size_t space = sizes.size();
+    n.require(space > 0 && shapeOf(x).size() == space + firstSpatialDim, "its window ",
+              formatShape(sizes), " does not fit an input of shape ", formatShape(shapeOf(x)));
+    strides = n.list(-1, "strides").value_or(Shape(space, 1));
+    dilations = n.list(-1, "dilations").value_or(Shape(space, 1));
+    Shape pads = n.list(-1, "pads").value_or(Shape(2 * space, 0));
+    auto isSane = [](int64_t value) { return value >= 1 && value < (1 << 20); };
+    n.require(strides.size() == space && dilations.size() == space && pads.size() == 2 * space &&
+                  llvm::all_of(llvm::concat<int64_t>(sizes, strides, dilations), isSane) &&
+                  llvm::all_of(pads, [&](int64_t pad) { return pad == 0 || isSane(pad); }),
+              "it needs a positive size, stride and dilation, and two pads, for each spatial axis");
+    before.assign(pads.begin(), pads.begin() + space);
+    after.assign(pads.begin() + space, pads.end());
+  }
+
+  int64_t span(size_t axis) const { return dilations[axis] * (sizes[axis] - 1) + 1; }
+  bool padsToSameSize() const { return autoPad.starts_with("SAME"); }
+
+  /// Shares a total padding between the two ends.
+  void distribute(size_t axis, int64_t total) {
+    before[axis] = autoPad == "SAME_UPPER" ? total / 2 : total - total / 2;
+    after[axis] = total - before[axis];
+  }
+
+  /// The count of windows along an axis of the input, with the padding that `auto_pad` asks for.
+  int64_t fit(Node &n, size_t axis, int64_t size) {
+    if (padsToSameSize())
+      distribute(axis,
+                 std::max<int64_t>(
+                     (ceilDiv(size, strides[axis]) - 1) * strides[axis] + span(axis) - size, 0));
+    int64_t room = before[axis] + size + after[axis] - span(axis);
+    bool roundsUp = n.integer("ceil_mode", 0) != 0 && autoPad == "NOTSET";
+    int64_t reach = room + (roundsUp ? strides[axis] - 1 : 0);
+    n.require(reach >= 0, "its window is larger than its padded input");
+    int64_t count = reach / strides[axis] + 1;
+    // Rounding up adds no window that starts beyond the input.
+    return roundsUp && (count - 1) * strides[axis] >= before[axis] + size ? count - 1 : count;
+  }
+};
+
+Expr padAxis(Builder &b, Value x, int64_t dim, int64_t before, int64_t after, Term fill = 0.0) {
+  return b.pad(x, withSize(Shape(rankOf(x), 0), dim, before),
+               withSize(shapeOf(x), dim, before + shapeOf(x)[dim] + after), fill);
+}
+
+//===--- Convolution --------------------------------------------------------------------------===//
+
+Value addChannelBias(Node &n, Expr y) {
+  if (!n.has(2))
+    return y;
+  n.require(shapeOf(n.floats(2)) == shapeOf(y).slice(1, 1), "it needs a bias for each feature");
+  return y + n.b.broadcast(n.floats(2), shapeOf(y), 1);
+}
+
+Window windowOfFilter(Node &n) {
+  n.require(rankOf(n.floats(1)) > firstSpatialDim, "its filter has no spatial axis");
+  return {n, n.floats(0), Shape(shapeOf(n.floats(1)).drop_front(firstSpatialDim))};
+}
+
+Value convolution(Node &n) {
+  Expr x = n.floats(0);
+  Expr filter = n.floats(1);
+  Window window = windowOfFilter(n);
+  Shape shape{shapeOf(x)[0], shapeOf(filter)[0]};
+  Shape padding;
+  for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
+    auto dim = static_cast<int64_t>(axis) + firstSpatialDim;
+    shape.push_back(window.fit(n, axis, shapeOf(x)[dim]));
+    // The libraries pad both ends alike.
+    int64_t shared = padding.emplace_back(std::min(window.before[axis], window.after[axis]));
+    x = padAxis(n.b, x, dim, window.before[axis] - shared, window.after[axis] - shared);
+  }
+  checkShape(shape, "its result");
+  return addChannelBias(n,
+                        n.b.make<ConvolutionOp>(RankedTensorType::get(shape, n.b.getF32Type()),
+                                                ConvolutionPart::Output, x, filter, window.strides,
+                                                window.dilations, padding, n.integer("group", 1)));
+}
+
+Value transposedConvolution(Node &n) {
+  Expr x = n.floats(0);
+  Expr filter = n.floats(1);
+  Window window = windowOfFilter(n);
+  size_t space = window.sizes.size();
+  int64_t groups = n.integer("group", 1);
+  Shape extra = n.list(-1, "output_padding").value_or(Shape(space, 0));
+  std::optional<Shape> wanted = n.list(-1, "output_shape");
+  n.require(extra.size() == space && (!wanted || wanted->size() >= space) && groups > 0 &&
+                groups <= shapeOf(x)[1],
+            "its output_padding, output_shape or group does not fit its input");
+  checkShape(extra, "its output_padding");
+
+  // Compute every position that a window reaches, and then cut or pad to size.
+  Shape full{shapeOf(x)[0], shapeOf(filter)[1] * groups};
+  for (size_t axis = 0; axis < space; ++axis)
+    full.push_back((shapeOf(x)[axis + firstSpatialDim] - 1) * window.strides[axis] +
+                   window.span(axis));
+  checkShape(full, "its result");
+  Expr y =
+      n.b.make<ConvolutionOp>(RankedTensorType::get(full, n.b.getF32Type()), ConvolutionPart::Input,
+                              filter, x, window.strides, window.dilations, Shape(space, 0), groups);
+  for (size_t axis = 0; axis < space; ++axis) {
+    auto dim = static_cast<int64_t>(axis) + firstSpatialDim;
+    int64_t size = full[dim] + extra[axis] - window.before[axis] - window.after[axis];
+    if (wanted || window.padsToSameSize()) {
+      size = wanted ? ArrayRef(*wanted).take_back(space)[axis]
+                    : shapeOf(x)[dim] * window.strides[axis];
+      checkShape(size, "its result");
+      window.distribute(axis, std::max<int64_t>(full[dim] + extra[axis] - size, 0));
+    }
+    n.require(size > 0 && window.before[axis] < full[dim], "its pads leave nothing");
+    y = n.b.resizeDim(n.b.sliceDim(y, dim, window.before[axis], full[dim] - window.before[axis]),
+                      dim, size);
+  }
+  return addChannelBias(n, y);
+}
+
+//===--- Pooling ------------------------------------------------------------------------------===//
+
+/// Pools one axis at a time, as a chain of shifted slices that fuses into one kernel.
+class Pooling {
+public:
+  explicit Pooling(Node &n)
+      : n(n), b(n.b), input(n.input(0)),
+        window(n, input, n.list(-1, "kernel_shape").value_or(Shape())) {
+    constexpr int64_t longestWindow = 4096;
+    n.require(*llvm::max_element(window.sizes) <= longestWindow, "its window is longer than ",
+              longestWindow);
+    for (size_t axis = 0; axis < window.sizes.size(); ++axis)
+      counts.push_back(window.fit(n, axis, shapeOf(input)[axis + firstSpatialDim]));
+  }
+
+  /// The first of equal maxima wins, as in PyTorch. Inner axes go first to keep that order.
+  Value maximum() {
+    Expr best = input;
+    Expr where = positions();
+    for (size_t axis = counts.size(); axis-- > 0;) {
+      SmallVector<Expr> values =
+          taps(best, axis, b.identity(Reduction::Max, {}, elementTypeOf(best)));
+      SmallVector<Expr> places = taps(where, axis, 0.0);
+      best = values.front();
+      where = places.front();
+      for (auto [value, place] : llvm::drop_begin(llvm::zip(values, places))) {
+        Expr greater = value > best;
+        Expr wins = b.logicalOr(greater, notEqual(value, value));
+        best = b.select(wins, value, best);
+        where = b.select(wins, place, where);
+      }
+    }
+    n.setOutput(1, where);
+    return best;
+  }
+
+  Value average() {
+    Expr total = n.floats(0);
+    for (size_t axis = counts.size(); axis-- > 0;) {
+      SmallVector<Expr> values = taps(total, axis, 0.0);
+      total = values.front();
+      for (Expr value : llvm::drop_begin(values))
+        total = total + value;
+      total = total * b.broadcast(shares(axis), shapeOf(total),
+                                  static_cast<int64_t>(axis) + firstSpatialDim);
+    }
+    return total;
+  }
+
+private:
+  /// What each position of the window reads, over all windows along the axis.
+  SmallVector<Expr> taps(Expr x, size_t axis, Term fill) {
+    auto dim = static_cast<int64_t>(axis) + firstSpatialDim;
+    int64_t reach = (counts[axis] - 1) * window.strides[axis] + window.span(axis);
+    x = padAxis(b, x, dim, window.before[axis],
+                std::max<int64_t>(reach - window.before[axis] - shapeOf(x)[dim], 0), fill);
+    return llvm::map_to_vector(dimRange(0, window.sizes[axis]), [&](int64_t tap) {
+      return b.sliceDim(x, dim, tap * window.dilations[axis], counts[axis],
+                        counts[axis] > 1 ? window.strides[axis] : 1);
+    });
+  }
+
+  /// One over the count of each window's positions that count.
+  Expr shares(size_t axis) {
+    bool countsPads = n.integer("count_include_pad", 0) != 0;
+    int64_t first = countsPads ? 0 : window.before[axis];
+    int64_t end = window.before[axis] + shapeOf(input)[axis + firstSpatialDim] +
+                  (countsPads ? window.after[axis] : 0);
+    auto values = llvm::map_to_vector(dimRange(0, counts[axis]), [&](int64_t index) {
+      return 1.0F /
+             static_cast<float>(llvm::count_if(llvm::seq(window.sizes[axis]), [&](int64_t tap) {
+               int64_t position = index * window.strides[axis] + tap * window.dilations[axis];
+               return position >= first && position < end;
+             }));
+    });
+    return b.constant(DenseElementsAttr::get(RankedTensorType::get(counts[axis], b.getF32Type()),
+                                             ArrayRef(values)));
+  }
+
+  /// Each element's number, in the order that MaxPool's second output uses.
+  Expr positions() {
+    Dims order = dimRange(0, rankOf(input));
+    if (n.integer("storage_order", 0) != 0)
+      std::reverse(order.begin() + firstSpatialDim, order.end());
+    return b.transpose(b.convert(b.linearIndex(pick(shapeOf(input), order), 0), b.getI64Type()),
+                       order);
+  }
+
+  Node &n;
+  Builder &b;
+  Expr input;
+  Window window;
+  Shape counts;
+};
+
+Importer poolingAll(const char *reduction) {
+  return [reduction](Node &n) {
+    Expr x = n.floats(0);
+    n.require(rankOf(x) > firstSpatialDim, "its input has no spatial axis");
+    return n.call(reduction, {x},
+                  {integersAttribute("axes", dimRange(firstSpatialDim, rankOf(x)))})[0];
+  };
+}
+
+//===--- Resizing -----------------------------------------------------------------------------===//
+
+/// Where in the input an index of the result falls.
+double sourceOf(Node &n, int64_t index, int64_t from, int64_t to, double scale) {
+  std::string mode =
+      n.word("coordinate_transformation_mode", n.scope.opset < 11 ? "asymmetric" : "half_pixel");
+  auto at = static_cast<double>(index);
+  if (mode == "asymmetric")
+    return at / scale;
+  if (mode == "align_corners")
+    return to > 1 ? at * static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
+  n.require(mode == "half_pixel" || mode == "pytorch_half_pixel", mode,
+            " coordinates are not supported");
+  return to > 1 || mode == "half_pixel" ? (at + 0.5) / scale - 0.5 : 0;
+}
+
+Expr resizeAxis(Node &n, Expr x, int64_t dim, int64_t to, double scale) {
+  Builder &b = n.b;
+  int64_t from = shapeOf(x)[dim];
+  std::string mode = n.word("mode", "nearest");
+  std::string rounding =
+      n.word("nearest_mode", n.scope.opset < 11 ? "floor" : "round_prefer_floor");
+  n.require(mode == "nearest" || mode == "linear", "mode '", mode, "' is not supported");
+  n.require(from > 0 && to > 0 && to <= Evaluator::largestCount, "cannot resize ", from, " to ",
+            to);
+  Dims lower;
+  SmallVector<float> fractions;
+  for (int64_t index : dimRange(0, to)) {
+    double source =
+        std::clamp<double>(sourceOf(n, index, from, to, scale), 0, static_cast<double>(from - 1));
+    double chosen = mode == "linear" || rounding == "floor" ? std::floor(source)
+                    : rounding == "ceil"                    ? std::ceil(source)
+                    : rounding == "round_prefer_ceil"       ? std::floor(source + 0.5)
+                                                            : std::ceil(source - 0.5);
+    lower.push_back(static_cast<int64_t>(chosen));
+    fractions.push_back(static_cast<float>(source - chosen));
+  }
+  Expr indices = b.constant(b.getI64TensorAttr(lower));
+  Expr near = b.take(x, indices, dim);
+  if (mode == "nearest")
+    return near;
+  Expr far = b.take(x, b.minimum(indices + 1.0, static_cast<double>(from - 1)), dim);
+  Expr weights = b.constant(
+      DenseElementsAttr::get(RankedTensorType::get(to, b.getF32Type()), ArrayRef(fractions)));
+  Expr rise = far - near;
+  return near + rise * b.broadcast(weights, shapeOf(near), dim);
+}
+
+Value resize(Node &n) {
+  Expr x = n.floats(0);
+  n.require(n.integer("antialias", 0) == 0 &&
+                n.word("keep_aspect_ratio_policy", "stretch") == "stretch",
+            "antialias and keep_aspect_ratio_policy are not supported");
+  Dims axes = n.list(-1, "axes").value_or(dimRange(0, rankOf(x)));
+  Shape sizes = n.has(3) ? n.knownIntegers(3) : Shape();
+  SmallVector<double> scales =
+      sizes.empty() ? n.knownNumbers(n.scope.opset < 11 ? 1 : 2) : SmallVector<double>();
+  n.require(sizes.size() + scales.size() == axes.size(),
+            "it needs a size or a scale for each axis");
+  for (auto [index, axis] : llvm::enumerate(axes)) {
+    int64_t dim = n.axis(axis, rankOf(x));
+    auto from = static_cast<double>(shapeOf(x)[dim]);
+    double scale = sizes.empty() ? scales[index] : static_cast<double>(sizes[index]) / from;
+    n.require(scale > 0 && scale < 0x1p20, "it cannot scale by ", scale);
+    if (scale != 1)
+      x = resizeAxis(n, x, dim, sizes.empty() ? static_cast<int64_t>(from * scale) : sizes[index],
+                     scale);
+  }
+  return x;
+}
+
+Value depthToSpace(Node &n) {
+  Expr x = n.input(0);
+  int64_t block = n.integer("blocksize", 0);
+  n.require(rankOf(x) == 4 && block > 0 && block <= shapeOf(x)[1] &&
+                shapeOf(x)[1] % (block * block) == 0,
+            "the square of blocksize must divide the channels of an image");
+  ArrayRef<int64_t> shape = shapeOf(x);
+  int64_t channels = shape[1] / (block * block);
+  x = n.word("mode", "DCR") == "DCR"
+          ? n.b.transpose(n.b.reshape(x, {shape[0], block, block, channels, shape[2], shape[3]}),
+                          {0, 3, 4, 1, 5, 2})
+          : n.b.transpose(n.b.reshape(x, {shape[0], channels, block, block, shape[2], shape[3]}),
+                          {0, 1, 4, 2, 5, 3});
+  return n.b.reshape(x, {shape[0], channels, shape[2] * block, shape[3] * block});
+}
+
+} // namespace
+
+void addWindowOps(OpTable &table) {
+  table.insert({
+      {"Conv", convolution},
+      {"ConvTranspose", transposedConvolution},
+      {"MaxPool", [](Node &n) { return Pooling(n).maximum(); }},
+      {"AveragePool", [](Node &n) { return Pooling(n).average(); }},
+      {"GlobalAveragePool", poolingAll("ReduceMean")},
+      {"GlobalMaxPool", poolingAll("ReduceMax")},
+      {"Resize", resize},
+      {"DepthToSpace", depthToSpace},
+  });
+}
+
+} // namespace acc::importer
