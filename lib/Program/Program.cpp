@@ -43,6 +43,30 @@ int64_t elementCount(const Shape &shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+Shape denseStrides(const Shape &shape) {
+  Shape strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies());
+  return strides;
+}
+
+const Shape &Convolution::resultShape() const {
+  return computed == ConvolutionPart::Input    ? inputShape
+         : computed == ConvolutionPart::Filter ? filterShape
+                                               : outputShape;
+}
+
+Offset Convolution::resultOffset() const {
+  return computed == ConvolutionPart::Input    ? input
+         : computed == ConvolutionPart::Filter ? filter
+                                               : output;
+}
+
+bool Convolution::hasNoTerms() const {
+  return elementCount(inputShape) == 0 || elementCount(filterShape) == 0 ||
+         elementCount(outputShape) == 0;
+}
+
 int64_t Program::devices() const {
   int64_t count = 1;
   for (const MeshAxis &axis : mesh)

@@ -4,6 +4,7 @@ find_library(ACC_GLOO gloo REQUIRED)
 add_library(AccCpu OBJECT
   Attention.cpp
   Collectives.cpp
+  Convolutions.cpp
   CpuDevice.cpp
   Executor.cpp
   Group.cpp

@@ -1,6 +1,5 @@
 #include "cpu/Executor.h"
 
-#include "acc/Support/Error.h"
 #include "cpu/Attention.h"
 #include "cpu/Matmul.h"
 #include "cpu/Threads.h"
@@ -52,8 +51,8 @@ void Executor::execute(const program::Copy &copy) {
 
 void Executor::execute(const program::Matmul &matmul) { runMatmul(matmul, arena); }
 
-void Executor::execute(const program::Convolution &) {
-  throw RunError("this runtime has no convolutions");
+void Executor::execute(const program::Convolution &convolution) {
+  convolutions.run(convolution, arena);
 }
 
 void Executor::execute(const program::Attention &attention) { runAttention(attention, arena); }

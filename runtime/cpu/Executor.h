@@ -3,6 +3,7 @@
 
 #include "Worker.h"
 #include "cpu/Collectives.h"
+#include "cpu/Convolutions.h"
 #include "cpu/Pages.h"
 #include "cpu/Profile.h"
 
@@ -33,6 +34,7 @@ private:
   Profile *times = nullptr;
   std::optional<KernelCode> kernels;
   std::vector<void *> arguments;
+  Convolutions convolutions;
   Collectives collectives;
   /// By the collective's id.
   std::map<int64_t, std::future<void>> underWay;

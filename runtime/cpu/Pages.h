@@ -17,6 +17,7 @@ public:
   ~Pages();
 
   std::byte *data() const { return start; }
+  size_t size() const { return bytes; }
 
   void preferHugePages() const;
   /// Trades the right to write for the right to execute.

@@ -24,6 +24,9 @@ static std::string detailOf(const program::Instruction &instruction,
   if (const auto *op = std::get_if<program::Matmul>(&instruction.action))
     return text(op->lhs.transposed ? 'T' : 'N', op->rhs.transposed ? 'T' : 'N',
                 " batch=", op->batch, " m=", op->m, " n=", op->n, " k=", op->k);
+  if (const auto *op = std::get_if<program::Convolution>(&instruction.action))
+    return text(std::array{"input", "filter", "output"}.at(static_cast<size_t>(op->computed)),
+                " of ", formatShape(op->inputShape), " with ", formatShape(op->filterShape));
   if (const auto *op = std::get_if<program::Attention>(&instruction.action))
     return op->gradient ? "backward" : "forward";
   return "";

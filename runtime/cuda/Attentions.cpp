@@ -1,9 +1,6 @@
 #include "Attentions.h"
 
-#include "acc/Support/Error.h"
-#include "acc/Support/Text.h"
-
-#include <cudnn_frontend.h>
+#include "Cudnn.h"
 
 #include <algorithm>
 #include <map>
@@ -12,7 +9,6 @@
 namespace acc::runtime::cuda {
 namespace {
 
-namespace fe = cudnn_frontend;
 using program::Attention;
 using program::DType;
 using program::Shape;
@@ -38,16 +34,6 @@ struct Problem {
 
   auto operator<=>(const Problem &) const = default;
 };
-
-void check(cudnnStatus_t status, std::string_view activity) {
-  if (status != CUDNN_STATUS_SUCCESS)
-    throw RunError(text("cuDNN failed while ", activity, ": ", cudnnGetErrorString(status)));
-}
-
-void check(fe::error_t status, std::string_view activity) {
-  if (status.is_bad())
-    throw RunError(text("cuDNN failed while ", activity, ": ", status.get_message()));
-}
 
 /// A dimension of size 1 has no meaningful stride, yet cuDNN checks it: give it a dense one.
 Layout makeLayout(Shape dims, Shape strides) {
@@ -193,23 +179,10 @@ private:
   const Problem &problem;
 };
 
-/// Plans assume this alignment, and with less they would fault far from the cause.
-void checkAlignment(const Call &call) {
-  constexpr uintptr_t vectorBytes = 16;
-  for (auto [role, pointer] : call.pointers)
-    if (role != Seed && reinterpret_cast<uintptr_t>(pointer) % vectorBytes != 0)
-      throw RunError(text("cuDNN needs attention's tensors aligned to ", vectorBytes, " bytes"));
-}
-
 } // namespace
 
 struct Attentions::Library {
-  explicit Library(cudaStream_t stream) {
-    cudnnHandle_t created = nullptr;
-    check(cudnnCreate(&created), "starting");
-    handle.reset(created);
-    check(cudnnSetStream(created, stream), "starting");
-  }
+  explicit Library(cudaStream_t stream) : handle(openCudnn(stream)) {}
 
   Graph &planFor(const Problem &problem) {
     auto [entry, isNew] = plans.try_emplace(problem);
@@ -222,7 +195,7 @@ struct Attentions::Library {
     return graph;
   }
 
-  Owned<cudnnHandle_t, cudnnDestroy> handle;
+  CudnnHandle handle;
   DeviceMemory zero = allocateOnDevice(sizeof(int64_t), "dropout's counter");
   std::map<Problem, Graph> plans;
 };
@@ -236,7 +209,9 @@ void Attentions::enqueue(const Attention &attention) {
   if (!library)
     library = std::make_unique<Library>(stream);
   Call call(attention, arena, library->zero.get());
-  checkAlignment(call);
+  for (auto [role, pointer] : call.pointers)
+    if (role != Seed)
+      checkAlignment(pointer);
   Graph &plan = library->planFor(call.problem);
   int64_t workspaceBytes = 0;
   check(plan.get_workspace_size(workspaceBytes), "sizing attention's workspace");

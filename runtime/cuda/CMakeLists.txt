@@ -1,6 +1,7 @@
 add_executable(acc-runtime-cuda
   Attentions.cpp
   Collectives.cpp
+  Convolutions.cpp
   CudaDevice.cpp
   Graphs.cpp
   Kernels.cpp
@@ -15,6 +16,6 @@ target_link_libraries(acc-runtime-cuda PRIVATE
 target_link_options(acc-runtime-cuda PRIVATE LINKER:--as-needed)
 
 # cuDNN's front end is large, and runs only at start-up: build it as quickly as it allows.
-set_source_files_properties(Attentions.cpp PROPERTIES
+set_source_files_properties(Attentions.cpp Convolutions.cpp PROPERTIES
   COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
   COMPILE_OPTIONS -O0)

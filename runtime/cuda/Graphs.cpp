@@ -13,7 +13,7 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
                cudaStream_t stream)
     : arena(arena), stream(stream), collectives(collectives), matmuls(arena, workspace, stream),
-      attentions(arena, workspace, stream) {
+      convolutions(arena, workspace, stream), attentions(arena, workspace, stream) {
   // All are warmed up before any is captured, since a warm-up may move the workspace.
   warmUp(functions);
   for (const program::Function *function : functions)
@@ -79,10 +79,6 @@ void Graphs::issue(const program::Copy &copy, Pass pass) {
     check(cudaMemcpyAsync(arena + copy.to, arena + copy.from, copy.bytes, cudaMemcpyDeviceToDevice,
                           stream),
           "copying");
-}
-
-void Graphs::issue(const program::Convolution &, Pass) {
-  throw RunError("this runtime has no convolutions");
 }
 
 void Graphs::issue(const program::Repeat &repeat, Pass pass) {

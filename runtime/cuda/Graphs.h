@@ -3,6 +3,7 @@
 
 #include "Attentions.h"
 #include "Collectives.h"
+#include "Convolutions.h"
 #include "Kernels.h"
 #include "Matmuls.h"
 
@@ -29,7 +30,7 @@ private:
   void issue(const program::Copy &copy, Pass pass);
   void issue(const program::Repeat &repeat, Pass pass);
   void issue(const program::Matmul &matmul, Pass) { matmuls.enqueue(matmul); }
-  void issue(const program::Convolution &convolution, Pass);
+  void issue(const program::Convolution &convolution, Pass) { convolutions.enqueue(convolution); }
   void issue(const program::Attention &attention, Pass) { attentions.enqueue(attention); }
   void issue(const program::Collective &collective, Pass) { collectives.enqueue(collective); }
   void issue(const program::Await &await, Pass) { collectives.enqueue(await); }
@@ -39,6 +40,7 @@ private:
   Collectives &collectives;
   Workspace workspace;
   Matmuls matmuls;
+  Convolutions convolutions;
   Attentions attentions;
   /// The last is that of the function being captured.
   std::vector<Kernels> kernels;

@@ -7,6 +7,7 @@ add_executable(acc-unit-tests
   AttentionTest.cpp
   BatchesTest.cpp
   CollectivesTest.cpp
+  ConvolutionTest.cpp
   DatasetTest.cpp
   ExecutorTest.cpp
   Fixtures.cpp

@@ -25,6 +25,8 @@ int64_t byteSize(DType type);
 /// As NumPy and PyTorch spell it: "float32".
 std::string_view name(DType type);
 int64_t elementCount(const Shape &shape);
+/// The strides of a row-major tensor.
+Shape denseStrides(const Shape &shape);
 
 /// Ranks are numbered row-major over the axes: the last axis varies fastest.
 struct MeshAxis {
@@ -199,6 +201,11 @@ struct Convolution {
   /// For each dimension of space. The padding is on both sides.
   Shape strides, dilations, padding;
   Offset input = 0, filter = 0, output = 0;
+
+  const Shape &resultShape() const;
+  Offset resultOffset() const;
+  /// Whether a tensor is empty, which leaves the result all zeros.
+  bool hasNoTerms() const;
 };
 
 /// A tensor of rank 4. The last stride is 1; a zero stride repeats the dimension.
