@@ -14,13 +14,18 @@ target_link_libraries(AccJob PUBLIC AccSupport)
 
 # A whole executable, main included, but for the two functions that Device.h leaves to a back end.
 add_library(AccRuntime STATIC
+  Agenda.cpp
+  Calls.cpp
   Feed.cpp
   Main.cpp
   Metrics.cpp
+  OnnxModel.cpp
   Options.cpp
+  Predict.cpp
   Progress.cpp
   SaveModel.cpp
   Shard.cpp
+  SharedFile.cpp
   Specialise.cpp
   Train.cpp
   Weights.cpp
@@ -31,6 +36,7 @@ add_library(AccRuntime STATIC
   data/Element.cpp
   data/Npy.cpp
   data/Npz.cpp
+  data/NpzLayout.cpp
   data/Safetensors.cpp
   data/Synthetic.cpp
   data/Tokens.cpp)

@@ -9,29 +9,33 @@
 
 namespace acc::runtime {
 
-Feed::Feed(const program::Program &program, const Options &options, const Dataset &dataset,
-           const Batches &batches, int64_t rank)
-    : program(program), options(options), dataset(dataset), batches(batches), rank(rank),
-      rows({program.train->batch.microRows}, program.train->batch.splits, program.mesh, rank) {}
+Feed::Feed(const program::Function &function, const Dataset &dataset, const Batches &batches,
+           const Options &options, std::span<const program::MeshAxis> mesh, int64_t rank)
+    : function(function), batches(batches), dataset(dataset), options(options), mesh(mesh),
+      rank(rank), rows({function.batch.microRows}, function.batch.splits, mesh, rank) {}
 
 void Feed::fill(int64_t step, std::span<std::byte> region) const {
-  for (const program::Input &input : program.train->inputs)
-    writeRows(input, step, region.data() + input.offset - program.train->feed.offset);
+  for (const program::Input &input : function.inputs)
+    writeRows(input, step, region.data() + (input.offset - function.feed.offset));
   writeScalars(step, region);
 }
 
+std::optional<int64_t> Feed::positionOf(int64_t step, int64_t slot) const {
+  const program::BatchLayout &layout = function.batch;
+  int64_t local = slot % layout.localRows;
+  int64_t position = slot / layout.localRows * layout.microRows + rows.start[0] + local;
+  if (local >= rows.extent[0] || position >= batches.size(step))
+    return std::nullopt;
+  return position;
+}
+
 void Feed::writeRows(const program::Input &input, int64_t step, std::byte *destination) const {
-  const program::BatchLayout &layout = program.train->batch;
   int64_t rowBytes = program::elementCount(input.rowShape) * program::byteSize(input.type);
   // A slot with no row of its own repeats the last one that was real.
   int64_t lastReal = 0;
-  for (int64_t microBatch = 0; microBatch < layout.microBatches; ++microBatch) {
-    for (int64_t slot = 0; slot < layout.localRows; ++slot, destination += rowBytes) {
-      int64_t position = microBatch * layout.microRows + rows.start[0] + slot;
-      if (slot < rows.extent[0] && position < batches.size(step))
-        lastReal = position;
-      dataset.readRow(input, batches.row(step, lastReal), destination);
-    }
+  for (int64_t slot = 0; slot < slots(); ++slot) {
+    lastReal = positionOf(step, slot).value_or(lastReal);
+    dataset.readRow(input, batches.row(step, lastReal), destination + slot * rowBytes);
   }
 }
 
@@ -46,12 +50,11 @@ void Feed::writeScalars(int64_t step, std::span<std::byte> region) const {
       {"max_grad_norm", options.clipGradNorm.value_or(INFINITY)}};
   std::map<std::string, int64_t> integers{
       {"step", step}, {"seed", options.seed}, {"valid_rows", batches.size(step)}};
-  for (int64_t axis = 0; axis < std::ssize(program.mesh); ++axis)
-    integers[text(program::positionPrefix, program.mesh[axis].name)] =
-        axisPosition(program.mesh, axis, rank);
+  for (int64_t axis = 0; axis < std::ssize(mesh); ++axis)
+    integers[text(program::positionPrefix, mesh[axis].name)] = axisPosition(mesh, axis, rank);
 
-  for (const program::Scalar &scalar : program.train->scalars) {
-    std::byte *destination = region.data() + scalar.offset - program.train->feed.offset;
+  for (const program::Scalar &scalar : function.scalars) {
+    std::byte *destination = region.data() + scalar.offset - function.feed.offset;
     if (scalar.type == program::DType::F32 && reals.contains(scalar.name))
       std::memcpy(destination, &reals.at(scalar.name), sizeof(float));
     else if (scalar.type == program::DType::I64 && integers.contains(scalar.name))

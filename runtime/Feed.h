@@ -11,20 +11,29 @@ namespace acc::runtime {
 class Feed {
 public:
   /// The arguments outlive the feed.
-  Feed(const program::Program &program, const Options &options, const Dataset &dataset,
-       const Batches &batches, int64_t rank);
+  Feed(const program::Function &function, const Dataset &dataset, const Batches &batches,
+       const Options &options, std::span<const program::MeshAxis> mesh, int64_t rank);
 
-  /// Fills a copy of the program's `feed` region. The result depends on the step alone.
+  /// Fills a copy of the function's `feed` region. The result depends on the step alone.
   void fill(int64_t step, std::span<std::byte> region) const;
+
+  /// The rank has a slot for each of its rows, micro-batch after micro-batch.
+  int64_t slots() const { return function.batch.microBatches * function.batch.localRows; }
+  /// The position in the step's batch of a slot's row, unless the slot is padding.
+  std::optional<int64_t> positionOf(int64_t step, int64_t slot) const;
+  /// Of the ranks that are fed the same rows, exactly one owns them.
+  bool ownsRows() const { return rows.owner; }
+
+  const program::Function &function;
+  const Batches &batches;
 
 private:
   void writeRows(const program::Input &input, int64_t step, std::byte *destination) const;
   void writeScalars(int64_t step, std::span<std::byte> region) const;
 
-  const program::Program &program;
-  const Options &options;
   const Dataset &dataset;
-  const Batches &batches;
+  const Options &options;
+  std::span<const program::MeshAxis> mesh;
   int64_t rank;
   /// This rank's part of a micro-batch.
   Shard rows;

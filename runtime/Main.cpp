@@ -1,11 +1,12 @@
-// The main of every compiled executable: one rank of a training job.
+// The main of every compiled executable: one rank of a job.
+#include "Agenda.h"
 #include "Metrics.h"
+#include "Predict.h"
 #include "Progress.h"
 #include "SaveModel.h"
 #include "Specialise.h"
 #include "Weights.h"
 #include "acc/Support/Error.h"
-#include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
 
 #include <iostream>
@@ -20,84 +21,146 @@ class Run {
 public:
   Run(Job &job, const fs::path &executable, std::span<const std::string> words)
       : job(job), name(executable.filename()),
-        bundle(std::make_shared<program::Bundle>(executable)),
-        program(program::deserialize(bundle->get(program::section::program))),
-        options(parseOptions(words, name, program.optimizer)) {
-    if (!job.launched() && program.devices() > 1)
-      throw InputError(text("this program runs on ", program.devices(),
+        bundle(std::make_shared<program::Bundle>(executable)) {
+    program::Program compiled = program::deserialize(bundle->get(program::section::program));
+    options = compiled.train ? parseOptions(words, name, compiled.optimizer)
+                             : parseInferenceOptions(words, name);
+    if (!job.launched() && compiled.devices() > 1)
+      throw InputError(text("this program runs on ", compiled.devices(),
                             " ranks; start it with the launcher:\n  acc-launch ",
                             shellCommand(std::array{executable.string()}), ' ',
                             shellCommand(words)));
-    job.settleRanks(program.devices());
+    job.settleRanks(compiled.devices());
 
-    dataset = openDataset(options.data, program, options.seed);
-    if (job.placement().ranks != program.devices() ||
-        dataset->dims() != compiledDims(program.train->inputs))
-      program = specialise(*bundle, executable, job.placement().ranks, dataset->dims());
-    batches.emplace(dataset->rows(), program.train->batch, options);
-    weights.emplace(program, bundle, options.weights);
+    int64_t ranks = job.placement().ranks;
+    agenda.emplace(std::move(compiled), ranks, options,
+                   [&](const Dims &dims) { return specialise(*bundle, executable, ranks, dims); });
+    weights.emplace(agenda->program(), bundle, options.weights);
+    if (agenda->predict)
+      prediction.emplace(agenda->predict->function, agenda->predict->dataset->rows());
+    if (saves() && bundle->find(program::section::onnxModel))
+      onnx.emplace(agenda->program(), bundle);
     if (job.leads())
       checkOnce();
-    job.assemble(text(hashBytes(program::serialize(program)), ' ', dataset->rows()));
+    job.assemble(agenda->fingerprint());
   }
 
   void execute() {
     std::unique_ptr<Device> device =
-        openDevice(program, {&*program.train}, job.placement(), job.store());
+        openDevice(agenda->program(), agenda->functions(), job.placement(), job.store());
     // A failure is reported while the device is open. Closing it first would fail the peers too.
     job.reportingFailure([&] {
-      for (const program::Constant &constant : program.train->constants)
-        device->write(constant.offset, std::as_bytes(std::span(constant.bytes)));
-      device->select(*program.train);
       std::move(*weights).load(*device, job.placement().rank);
       job.barrier();
-      trainOn(*device);
-      if (options.save)
-        saveModel(program, *device, job, modelPath());
+      try {
+        workOn(*device);
+      } catch (const InputError &error) {
+        throw RunError(error.what()); // Work has begun, which the exit status tells.
+      }
       job.barrier();
     });
-    if (job.leads() && options.save)
-      std::cerr << text("Saved ", modelPath().string(), '\n');
   }
 
 private:
-  fs::path modelPath() const { return options.out / "model.safetensors"; }
+  bool saves() const { return agenda->train && options.save; }
+  fs::path safetensorsPath() const { return options.out / "model.safetensors"; }
+  fs::path onnxPath() const { return options.out / "model.onnx"; }
 
   /// The checks and warnings that need not be repeated by every rank.
   void checkOnce() {
-    checkMachine(program, {&*program.train}, job.placement());
-    dataset->check(program.train->inputs);
-    if (std::error_code missing; options.save && fs::is_directory(modelPath(), missing))
-      throw InputError(text("cannot write ", modelPath().string(), ": it is a folder"));
-    log.emplace(options.out);
+    checkMachine(agenda->program(), agenda->functions(), job.placement());
+    agenda->checkData();
+    weights->checkTies();
+    for (auto [written, path] : {std::pair{saves(), safetensorsPath()}, {!!onnx, onnxPath()}})
+      if (std::error_code missing; written && fs::is_directory(path, missing))
+        throw InputError(text("cannot write ", path.string(), ": it is a folder"));
+    if (options.predict)
+      prepareForPrediction(*options.predict);
+    if (agenda->train || agenda->evaluate)
+      log.emplace(options.out, /*afresh=*/agenda->train.has_value());
+    if (!agenda->program().train && !options.out.empty())
+      say(name, ": warning: an --inference program writes nothing to --out");
     if (!weights->notInFile().empty())
-      std::cerr << text(name, ": warning: ", options.weights->string(), " lacks ",
-                        listSome(weights->notInFile()), "; the executable's own values are used\n");
+      say(name, ": warning: ", options.weights->string(), " lacks ", listSome(weights->notInFile()),
+          "; the executable's own values are used");
+  }
+
+  /// Finds out now, and not after training, whether the file can be written.
+  void prepareForPrediction(const fs::path &path) const {
+    std::error_code reportedBelow;
+    for (const fs::path &read :
+         {fs::path(options.data), fs::path(options.evalData), options.weights.value_or(fs::path())})
+      if (fs::equivalent(path, read, reportedBelow))
+        throw InputError(
+            text("--predict would overwrite ", read.string(), ", which the run reads"));
+    fs::create_directories(path.parent_path(), reportedBelow);
+    AtomicFile trial(path);
+  }
+
+  /// The model is saved as soon as it is trained, so that no later failure can lose it.
+  void workOn(Device &device) {
+    if (agenda->train)
+      trainOn(device);
+    if (saves()) {
+      saveSafetensors(agenda->program(), device, job, safetensorsPath());
+      if (onnx)
+        saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
+      say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");
+    }
+    if (agenda->evaluate)
+      evaluateOn(device, agenda->train ? agenda->train->batches.steps() : 0);
+    if (prediction) {
+      prediction->write(device, feedFor(*agenda->predict), job, *options.predict);
+      say("Wrote ", options.predict->string());
+    }
   }
 
   void trainOn(Device &device) {
-    Feed feed(program, options, *dataset, *batches, job.placement().rank);
-    Progress progress(batches->steps());
-    try {
-      train(program, device, feed, batches->steps(), [&](const StepResult &result) {
+    Feed feed = feedFor(*agenda->train);
+    int64_t steps = feed.batches.steps();
+    Progress progress(steps);
+    for (int64_t done = 0; done < steps;) {
+      int64_t last = done + std::min(steps - done, options.evalEvery.value_or(steps));
+      train(device, feed, done + 1, last, [&](const StepResult &result) {
         if (!job.leads())
           return;
-        log->add(result, learningRate(options, result.step, batches->steps()));
+        log->add(result, learningRate(options, result.step, steps));
         progress.add(result);
       });
-    } catch (const InputError &error) {
-      throw RunError(error.what()); // Work has begun, which the exit status tells.
+      done = last;
+      if (done < steps) {
+        progress.endLine();
+        evaluateOn(device, done);
+      }
     }
+  }
+
+  void evaluateOn(Device &device, int64_t step) {
+    float loss = evaluate(device, feedFor(*agenda->evaluate));
+    if (job.leads())
+      log->addEvaluation(step, loss);
+    say("eval_loss ", loss, " after step ", step);
+  }
+
+  Feed feedFor(const Task &task) const {
+    return {task.function, *task.dataset,          task.batches,
+            options,       agenda->program().mesh, job.placement().rank};
+  }
+
+  /// Prints a line once for the whole job.
+  void say(const auto &...parts) const {
+    if (job.leads())
+      std::cerr << text(parts..., '\n');
   }
 
   Job &job;
   std::string name;
   std::shared_ptr<const program::Bundle> bundle;
-  program::Program program;
   Options options;
-  std::unique_ptr<Dataset> dataset;
-  std::optional<Batches> batches;
+  std::optional<Agenda> agenda;
   std::optional<InitialWeights> weights;
+  std::optional<Prediction> prediction;
+  std::optional<OnnxModel> onnx;
   std::optional<MetricsLog> log;
 };
 

@@ -18,25 +18,35 @@ static std::string jsonNumber(double value) {
   return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
 }
 
-MetricsLog::MetricsLog(const std::filesystem::path &folder) : path(folder / "metrics.jsonl") {
+MetricsLog::MetricsLog(const std::filesystem::path &folder, bool afresh)
+    : path(folder / "metrics.jsonl") {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error)
     throw InputError(
         text("--out: cannot make the folder ", folder.string(), ": ", error.message()));
-  file = Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  file = Descriptor(
+      ::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   // On a file system without locks the run goes on unguarded.
   if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     throw InputError(text("another run is writing to ", folder.string(), "; choose another --out"));
-  if (!file || ::ftruncate(file.get(), 0) != 0)
+  if (!file || (afresh && ::ftruncate(file.get(), 0) != 0))
     throw InputError(text("cannot write ", path.string(), ": ", systemError()));
 }
 
 void MetricsLog::add(const StepResult &result, double learningRate) {
-  std::string line = text(R"({"step": )", result.step, R"(, "loss": )", jsonNumber(result.loss),
-                          R"(, "grad_norm": )", jsonNumber(result.gradNorm), R"(, "lr": )",
-                          jsonNumber(learningRate), R"(, "step_ms": )",
-                          jsonNumber(std::round(result.time.count() * 1e6) / 1e3), "}\n");
+  append(text(R"({"step": )", result.step, R"(, "loss": )", jsonNumber(result.loss),
+              R"(, "grad_norm": )", jsonNumber(result.gradNorm), R"(, "lr": )",
+              jsonNumber(learningRate), R"(, "step_ms": )",
+              jsonNumber(std::round(result.time.count() * 1e6) / 1e3), "}\n"));
+}
+
+void MetricsLog::addEvaluation(int64_t step, float loss) {
+  append(text(R"({"step": )", step, R"(, "eval_loss": )",
+              std::isfinite(loss) ? jsonNumber(loss) : "null", "}\n"));
+}
+
+void MetricsLog::append(std::string_view line) {
   for (std::string_view rest = line; !rest.empty();) {
     ssize_t count = ::write(file.get(), rest.data(), rest.size());
     if (count < 0)

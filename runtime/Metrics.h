@@ -1,4 +1,4 @@
-// metrics.jsonl: a line of JSON per step.
+// metrics.jsonl: a line of JSON per step, and per evaluation.
 #pragma once
 
 #include "Train.h"
@@ -8,12 +8,16 @@ namespace acc::runtime {
 
 class MetricsLog {
 public:
-  /// Makes the folder, claims it against other runs, and starts an empty log. Throws InputError.
-  explicit MetricsLog(const std::filesystem::path &folder);
+  /// Makes the folder and claims it against other runs. If `afresh`, empties the log that is
+  /// there. Throws InputError.
+  MetricsLog(const std::filesystem::path &folder, bool afresh);
 
   void add(const StepResult &result, double learningRate);
+  void addEvaluation(int64_t step, float loss);
 
 private:
+  void append(std::string_view line);
+
   std::filesystem::path path;
   Descriptor file;
 };

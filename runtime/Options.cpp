@@ -4,6 +4,7 @@
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
 
+#include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <limits>
@@ -46,42 +47,62 @@ static std::vector<std::string> joinBetas(std::span<const std::string> words) {
   return joined;
 }
 
+static std::string parsePath(Word word) {
+  if (word.empty())
+    throw InputError("expected a path, not ''");
+  return word;
+}
+
 static void addDataFlags(FlagParser &parser, Options &options) {
   parser.group("Data");
   parser.add({{"--data"},
               "SOURCE",
               "an .npz or .safetensors file, or a folder of .npy files, with an array per input; "
-              "a .bin of uint16 tokens; or 'synthetic'",
-              [&](Word word) { options.data = word; }});
-  parser.add({{"--epochs"},
-              "N",
-              "stop after N passes over the data (default: 1, unless --steps is given)",
-              [&](Word word) { options.epochs = parseInteger(word, 1); }});
-  parser.add({{"--steps"}, "N", "stop after N optimizer steps", [&](Word word) {
-                options.steps = parseInteger(word, 1);
-              }});
+              "one .npy file; a .bin of uint16 tokens; or 'synthetic'",
+              [&](Word word) { options.data = parsePath(word); }});
   parser.add(
       {{"--no-shuffle"}, "", "take the rows in order", [&](Word) { options.shuffle = false; }});
-  parser.add({{"--drop-last"}, "", "skip the last batch of an epoch if it is short", [&](Word) {
-                options.dropLast = true;
-              }});
   parser.add({{"--seed"},
               "N",
               text("for shuffling, dropout and synthetic data (default: ", options.seed, ')'),
               [&](Word word) { options.seed = parseInteger(word, 0); }});
 }
 
-static void addOptimizerFlags(FlagParser &parser, Options &options, const std::string &optimizer) {
+static std::vector<Flag> loopFlags(Options &options) {
+  return {{{"--epochs"},
+           "N",
+           "stop after N passes over the data (default: 1, unless --steps is given); 0 only "
+           "evaluates or predicts",
+           [&](Word word) { options.epochs = parseInteger(word, 0); }},
+          {{"--steps"},
+           "N",
+           "stop after N optimizer steps",
+           [&](Word word) { options.steps = parseInteger(word, 0); }},
+          {{"--drop-last"},
+           "",
+           "skip the last batch of an epoch if it is short",
+           [&](Word) { options.dropLast = true; }},
+          {{"--eval-data"},
+           "SOURCE",
+           "log the loss of this data at the end, in evaluation mode",
+           [&](Word word) { options.evalData = parsePath(word); }},
+          {{"--eval-every"}, "N", "evaluate every N steps too", [&](Word word) {
+             options.evalEvery = parseInteger(word, 1);
+           }}};
+}
+
+static std::vector<Flag> optimizerFlags(Options &options, const std::string &optimizer) {
+  std::vector<Flag> flags;
   auto addIf = [&](bool applies, Flag flag) {
     if (!applies) {
       flag.help = text("not for ", optimizer);
-      flag.set = [&optimizer](Word) {
+      flag.set = [optimizer](Word) {
         throw InputError(
             text("this program's optimizer is ", optimizer,
                  ", which has no such setting; acc-compile --optimizer chooses another"));
       };
     }
-    parser.add(std::move(flag));
+    flags.push_back(std::move(flag));
   };
   auto amount = [](std::string name, std::string_view help, double &value) -> Flag {
     return {{std::move(name)}, "X", text(help, " (default: ", value, ')'), [&value](Word word) {
@@ -89,9 +110,8 @@ static void addOptimizerFlags(FlagParser &parser, Options &options, const std::s
             }};
   };
 
-  parser.group(text("Optimizer (", optimizer, ", as in torch.optim)"));
-  parser.add(amount("--lr", "the learning rate", options.learningRate));
-  parser.add(amount("--weight-decay", "for every trained parameter", options.weightDecay));
+  flags.push_back(amount("--lr", "the learning rate", options.learningRate));
+  flags.push_back(amount("--weight-decay", "for every trained parameter", options.weightDecay));
   addIf(optimizer == "sgd", amount("--momentum", "the momentum factor", options.momentum));
   addIf(optimizer != "sgd", {{"--betas"},
                              "A,B",
@@ -99,39 +119,58 @@ static void addOptimizerFlags(FlagParser &parser, Options &options, const std::s
                                   options.betas[1], ')'),
                              [&](Word word) { options.betas = parseBetas(word); }});
   addIf(optimizer != "sgd", amount("--eps", "added to the update's denominator", options.eps));
-  parser.add(
+  flags.push_back(
       {{"--schedule"},
        "NAME",
        text("constant; or linear or cosine, which decay to zero (default: ", options.schedule, ')'),
        [&](Word word) { options.schedule = parseChoice(word, {"constant", "linear", "cosine"}); }});
-  parser.add(
+  flags.push_back(
       {{"--warmup-steps"}, "N", "raise the rate from zero over the first N steps", [&](Word word) {
          options.warmupSteps = parseInteger(word, 0);
        }});
-  parser.add(
+  flags.push_back(
       {{"--clip-grad-norm"}, "X", "scale the gradient down to a norm of at most X", [&](Word word) {
          options.clipGradNorm = parseAmount(word);
          if (options.clipGradNorm == 0)
            throw InputError("0 would erase the gradient; leave the flag out for no clipping");
        }});
+  return flags;
 }
 
 static void addFileFlags(FlagParser &parser, Options &options) {
-  auto parsePath = [](Word word) {
-    if (word.empty())
-      throw InputError("expected a path, not ''");
-    return word;
-  };
   parser.group("Files");
-  parser.add({{"--out"},
-              "DIR",
-              text("for metrics.jsonl and model.safetensors (default: ", options.out.string(), ')'),
-              [&, parsePath](Word word) { options.out = parsePath(word); }});
+  parser.add(
+      {{"--out"},
+       "DIR",
+       options.trains()
+           ? text("for metrics.jsonl and the trained model (default: ", options.out.string(), ')')
+           : "not used",
+       [&](Word word) { options.out = parsePath(word); }});
   parser.add({{"--no-save"}, "", "write the log alone", [&](Word) { options.save = false; }});
   parser.add({{"--weights"},
               "FILE",
               "start from these weights instead of those compiled in",
-              [&, parsePath](Word word) { options.weights = parsePath(word); }});
+              [&](Word word) { options.weights = parsePath(word); }});
+  parser.add({{"--predict"},
+              "FILE.npz",
+              text("write the model's outputs for each row of ",
+                   options.trains() ? "--eval-data, or else of --data, after training" : "--data"),
+              [&](Word word) {
+                if (!word.ends_with(".npz"))
+                  throw InputError(text("expected the name of an .npz file, not '", word, "'"));
+                options.predict = word;
+              }});
+}
+
+static void addGroup(FlagParser &parser, std::string title, std::vector<Flag> flags) {
+  parser.group(std::move(title));
+  for (Flag &flag : flags)
+    parser.add(std::move(flag));
+}
+
+static void parseAll(const FlagParser &parser, std::span<const std::string> words) {
+  if (std::vector<std::string> others = parser.parse(joinBetas(words)); !others.empty())
+    throw InputError(text("unexpected argument '", others.front(), "'; see --help"));
 }
 
 Options parseOptions(std::span<const std::string> words, const std::string &name,
@@ -144,12 +183,42 @@ Options parseOptions(std::span<const std::string> words, const std::string &name
   FlagParser parser(text("[acc-launch] ", name, " --data SOURCE [flags]"),
                     "Trains the model that acc-compile built into this executable.");
   addDataFlags(parser, options);
-  addOptimizerFlags(parser, options, optimizer);
+  addGroup(parser, "Training and evaluation", loopFlags(options));
+  addGroup(parser, text("Optimizer (", optimizer, ", as in torch.optim)"),
+           optimizerFlags(options, optimizer));
   addFileFlags(parser, options);
-  if (std::vector<std::string> others = parser.parse(joinBetas(words)); !others.empty())
-    throw InputError(text("unexpected argument '", others.front(), "'; see --help"));
-  if (options.data.empty())
+  parseAll(parser, words);
+
+  if (options.data.empty() && (options.trains() || options.evalData.empty()))
     throw InputError("--data is required: give a file, a folder or 'synthetic'; see --help");
+  if (options.evalEvery && options.evalData.empty())
+    throw InputError("--eval-every needs --eval-data");
+  if (!options.trains() && options.evalData.empty() && !options.predict)
+    throw InputError(text(options.steps == 0 ? "--steps" : "--epochs",
+                          " 0 leaves nothing to do without --eval-data or --predict"));
+  return options;
+}
+
+Options parseInferenceOptions(std::span<const std::string> words, const std::string &name) {
+  Options options{.steps = 0};
+  FlagParser parser(text("[acc-launch] ", name, " --data SOURCE --predict FILE.npz [flags]"),
+                    "Runs the model that acc-compile built into this executable.");
+  addDataFlags(parser, options);
+  addFileFlags(parser, options);
+
+  std::vector<Flag> training = loopFlags(options);
+  std::ranges::move(optimizerFlags(options, ""), std::back_inserter(training));
+  for (Flag &flag : training) {
+    flag.help = "refused";
+    flag.set = [](Word) {
+      throw InputError("this program was compiled with --inference, so it can only --predict");
+    };
+  }
+  addGroup(parser, "Only for programs compiled without --inference", std::move(training));
+  parseAll(parser, words);
+
+  if (!options.predict)
+    throw InputError("this program was compiled with --inference, so it needs --predict FILE.npz");
   return options;
 }
 

@@ -11,6 +11,8 @@ namespace acc::runtime {
 
 struct Options {
   std::string data;
+  std::string evalData;
+  std::optional<int64_t> evalEvery;
   std::optional<int64_t> epochs;
   std::optional<int64_t> steps;
   bool shuffle = true;
@@ -29,11 +31,17 @@ struct Options {
   std::filesystem::path out;
   bool save = true;
   std::optional<std::filesystem::path> weights;
+  std::optional<std::filesystem::path> predict;
+
+  bool trains() const { return epochs != 0 && steps != 0; }
 };
 
 /// `name` is the executable's, and `optimizer` the program's. Throws InputError.
 Options parseOptions(std::span<const std::string> words, const std::string &name,
                      const std::string &optimizer);
+
+/// The same for an `--inference` program, which takes no steps.
+Options parseInferenceOptions(std::span<const std::string> words, const std::string &name);
 
 /// The rate at `step`, counted from 1, of a run of `steps`, as Transformers' schedules give it.
 double learningRate(const Options &options, int64_t step, int64_t steps);

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <sys/ioctl.h>
 #include <unistd.h>
+#include <utility>
 
 namespace acc::runtime {
 
@@ -33,8 +34,8 @@ static std::string withBar(const std::string &status, double fraction) {
 
 Progress::Progress(int64_t steps) : steps(steps), terminal(::isatty(STDERR_FILENO) != 0) {}
 
-Progress::~Progress() {
-  if (barShown)
+void Progress::endLine() {
+  if (std::exchange(barShown, false))
     std::cerr << '\n';
 }
 

@@ -10,9 +10,11 @@ public:
   explicit Progress(int64_t steps);
   Progress(const Progress &) = delete;
   Progress &operator=(const Progress &) = delete;
-  ~Progress();
+  ~Progress() { endLine(); }
 
   void add(const StepResult &result);
+  /// Leaves the bar's line, so that something else can be printed.
+  void endLine();
 
 private:
   int64_t steps;

@@ -1,15 +1,11 @@
 #include "SaveModel.h"
 
 #include "Shard.h"
+#include "SharedFile.h"
 #include "Weights.h"
-#include "acc/Support/Descriptor.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "data/Safetensors.h"
-
-#include <atomic>
-#include <csignal>
-#include <fcntl.h>
 
 namespace fs = std::filesystem;
 
@@ -19,115 +15,97 @@ using program::State;
 
 namespace {
 
-/// Removes a file at the end of the scope, or before if the process is told to end, as the
-/// launcher tells it when another rank fails.
-class Remover {
+/// Writes tensors that lie in the arena or in the bundle, a piece at a time.
+class TensorWriter {
 public:
-  explicit Remover(const fs::path &path) {
-    doomed = path.c_str();
-    for (auto &[number, previous] : handlers)
-      previous = std::signal(number, removeAndDie);
-  }
-  Remover(const Remover &) = delete;
-  Remover &operator=(const Remover &) = delete;
-  ~Remover() {
-    ::unlink(doomed);
-    for (auto [number, previous] : handlers)
-      std::signal(number, previous);
-  }
+  TensorWriter(const program::Program &program, Device &device, Job &job, const fs::path &path)
+      : file(job, path), program(program), device(device), job(job) {}
 
-private:
-  static void removeAndDie(int number) {
-    ::unlink(doomed);
-    std::signal(number, SIG_DFL);
-    std::raise(number);
-  }
-
-  static inline std::atomic<const char *> doomed;
-  std::map<int, void (*)(int)> handlers{{SIGINT, SIG_DFL}, {SIGTERM, SIG_DFL}};
-};
-
-/// One rank's handle on a file that all ranks write.
-class SharedFile {
-public:
-  SharedFile(const fs::path &path, int flags)
-      : path(path), file(::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666)) {
-    require(static_cast<bool>(file));
-  }
-
-  void write(int64_t position, std::span<const std::byte> bytes) const {
-    while (!bytes.empty()) {
-      ssize_t count = ::pwrite(file.get(), bytes.data(), bytes.size(), position);
-      require(count > 0);
-      bytes = bytes.subspan(count);
-      position += count;
+  void write(const State &state, Element element, int64_t position) {
+    Shard shard(state.shape, state.splits, program.mesh, job.placement().rank);
+    int64_t size = program::byteSize(state.type);
+    int64_t count = shard.owner ? program::elementCount(shard.local) : 0;
+    std::string piece;
+    for (int64_t begin = 0; begin < count; begin += weightPieceBytes / size) {
+      int64_t end = std::min(count, begin + weightPieceBytes / size);
+      piece.resize((end - begin) * size);
+      device.read(state.offset + begin * size, std::as_writable_bytes(std::span(piece)));
+      shard.forEachRun(begin, end, [&](const Shard::Run &run) {
+        writeAs(element, position + run.whole * traits(element).bytes, state.name,
+                elementOf(state.type),
+                std::string_view(piece).substr((run.local - begin) * size, run.count * size));
+      });
     }
   }
 
-  void sync() const { require(::fdatasync(file.get()) == 0); }
+  void write(const Bytes &bytes, int64_t position) const {
+    for (size_t begin = 0; job.leads() && begin < bytes.view().size(); begin += weightPieceBytes) {
+      std::string_view piece = bytes.view().substr(begin, weightPieceBytes);
+      file.write(position + begin, piece);
+      bytes.release(piece);
+    }
+  }
+
+  void commit() { file.commit(); }
 
 private:
-  void require(bool done) const {
-    if (!done)
-      throw RunError(text("cannot write ", path.string(), ": ", systemError()));
+  void writeAs(Element to, int64_t position, const std::string &name, Element from,
+               std::string_view values) {
+    if (from == to)
+      return file.write(position, values);
+    converted.resize(values.size() / traits(from).bytes * traits(to).bytes);
+    if (auto value = convert(from, values, to, converted.data()))
+      throw RunError(text('\'', name, "' holds ", *value, ", which does not fit its type in the ",
+                          "model's file, ", traits(to).name));
+    file.write(position, converted);
   }
 
-  fs::path path;
-  Descriptor file;
+  SharedFile file;
+  const program::Program &program;
+  Device &device;
+  Job &job;
+  std::vector<std::byte> converted;
 };
 
-void writeShard(const State &state, const Shard &shard, Device &device, const SharedFile &file,
-                int64_t position) {
-  int64_t size = program::byteSize(state.type);
-  int64_t count = program::elementCount(shard.local);
-  std::vector<std::byte> piece;
-  for (int64_t begin = 0; begin < count; begin += weightPieceBytes / size) {
-    int64_t end = std::min(count, begin + weightPieceBytes / size);
-    piece.resize((end - begin) * size);
-    device.read(state.offset + begin * size, piece);
-    shard.forEachRun(begin, end, [&](const Shard::Run &run) {
-      file.write(position + run.whole * size,
-                 std::span(piece).subspan((run.local - begin) * size, run.count * size));
-    });
-  }
-}
-
-/// The widest types go first, which leaves every tensor aligned.
-std::vector<const State *> savedTensors(const program::Program &program) {
-  std::vector<const State *> tensors;
+/// A tensor for each name. The widest types go first, which leaves every tensor aligned.
+std::vector<State> savedTensors(const program::Program &program) {
+  std::vector<State> tensors;
   for (int64_t size : {8, 4, 2, 1})
     for (const State &state : program.state)
       if (state.saved && program::byteSize(state.type) == size)
-        tensors.push_back(&state);
+        for (const std::string &name : state.names())
+          tensors.emplace_back(state).name = name;
   return tensors;
 }
 
 } // namespace
 
-void saveModel(const program::Program &program, Device &device, Job &job, const fs::path &path) {
-  std::vector<const State *> tensors = savedTensors(program);
-  std::string header = safetensorsHeader(tensors);
-  fs::path partial = path.string() + ".partial";
-  Remover remover(partial);
-  // All open it before any writes: a rank that fails removes it, and must not fail the others.
-  SharedFile file(partial, job.leads() ? O_CREAT | O_TRUNC : O_CREAT);
-  job.barrier();
-
-  if (job.leads())
-    file.write(0, std::as_bytes(std::span(header)));
-  int64_t position = std::ssize(header);
-  for (const State *state : tensors) {
-    Shard shard(state->shape, state->splits, program.mesh, job.placement().rank);
-    if (shard.owner)
-      writeShard(*state, shard, device, file, position);
-    position += program::elementCount(state->shape) * program::byteSize(state->type);
+void saveSafetensors(const program::Program &program, Device &device, Job &job,
+                     const fs::path &path) {
+  std::vector<State> tensors = savedTensors(program);
+  Bytes header(safetensorsHeader(tensors));
+  TensorWriter writer(program, device, job, path);
+  writer.write(header, 0);
+  int64_t position = std::ssize(header.view());
+  for (const State &state : tensors) {
+    writer.write(state, elementOf(state.type), position);
+    position += program::elementCount(state.shape) * program::byteSize(state.type);
   }
-  file.sync();
-  job.barrier();
+  writer.commit();
+}
 
-  if (job.leads() && ::rename(partial.c_str(), path.c_str()) != 0)
-    throw RunError(text("cannot write ", path.string(), ": ", systemError()));
-  job.barrier(); // No rank may clean up before the file has its name.
+void saveOnnx(const OnnxModel &model, const program::Program &program, Device &device, Job &job,
+              const fs::path &path) {
+  for (const OnnxModel::File &file : model.layOut(path.filename())) {
+    TensorWriter writer(program, device, job, path.parent_path() / file.name);
+    for (const auto &[position, part] : file.parts) {
+      if (const auto *held = std::get_if<OnnxModel::Held>(&part))
+        writer.write(*held->state, held->element, position);
+      else
+        writer.write(std::get<Bytes>(part), position);
+    }
+    writer.commit();
+  }
 }
 
 } // namespace acc::runtime

@@ -1,4 +1,4 @@
-// The training loop.
+// The loops of training and evaluation.
 #pragma once
 
 #include "Device.h"
@@ -14,9 +14,12 @@ struct StepResult {
   std::chrono::duration<double> time{};
 };
 
-/// Runs steps 1 to `steps`, and reports each. Throws RunError at a fault, or at a loss or gradient
-/// that is not finite.
-void train(const program::Program &program, Device &device, const Feed &feed, int64_t steps,
+/// Runs steps `first` to `last`, and reports each. Throws RunError at a fault, or at a loss or
+/// gradient that is not finite.
+void train(Device &device, const Feed &feed, int64_t first, int64_t last,
            const std::function<void(const StepResult &)> &report);
+
+/// The loss of all the feed's rows, as if they were one batch. Throws RunError at a fault.
+float evaluate(Device &device, const Feed &feed);
 
 } // namespace acc::runtime

@@ -11,7 +11,7 @@ namespace acc::runtime {
 using program::State;
 
 static Array checked(Array array, const State &state) {
-  if (array.shape != state.shape || !converts(array.element, state.type))
+  if (array.shape != state.shape || isFloat(array.element) != isFloat(elementOf(state.type)))
     throw InputError(text(array.label, " is ", traits(array.element).name, ' ',
                           formatShape(array.shape), ", but the model's is ",
                           program::name(state.type), ' ', formatShape(state.shape)));
@@ -29,8 +29,14 @@ InitialWeights::InitialWeights(const program::Program &program,
   for (const State &state : program.state) {
     if (state.init != program::Init::Weights)
       continue;
-    if (auto found = given.find(state.name); found != given.end()) {
-      sources.emplace_back(&state, checked(found->second(), state));
+    std::vector<Array> found;
+    for (const std::string &name : state.names())
+      if (given.contains(name))
+        found.push_back(checked(given.at(name)(), state));
+    if (!found.empty()) {
+      sources.emplace_back(&state, found[0]);
+      for (const Array &other : std::span(found).subspan(1))
+        ties.emplace_back(found[0], other);
       fileServes = true;
     } else if (auto bytes = bundle->find(text(program::section::weightPrefix, state.name))) {
       sources.emplace_back(&state,
@@ -54,6 +60,22 @@ InitialWeights::InitialWeights(const program::Program &program,
                           listSome(namesIn(given)), ", and the model has ", listSome(missing)));
 }
 
+void InitialWeights::checkTies() const {
+  for (const auto &[one, other] : ties) {
+    bool equal = one.element == other.element;
+    for (size_t begin = 0; equal && begin < one.bytes.view().size(); begin += weightPieceBytes) {
+      std::string_view left = one.bytes.view().substr(begin, weightPieceBytes);
+      std::string_view right = other.bytes.view().substr(begin, weightPieceBytes);
+      equal = left == right;
+      one.bytes.release(left);
+      other.bytes.release(right);
+    }
+    if (!equal)
+      throw InputError(
+          text(one.label, " and ", other.label, " differ, but the model ties them; keep only one"));
+  }
+}
+
 static void loadShard(const State &state, const Array &source, const Shard &shard, Device &device) {
   int64_t size = program::byteSize(state.type);
   int64_t count = program::elementCount(shard.local);
@@ -62,8 +84,8 @@ static void loadShard(const State &state, const Array &source, const Shard &shar
     int64_t end = std::min(count, begin + weightPieceBytes / size);
     piece.assign((end - begin) * size, std::byte{0});
     shard.forEachRun(begin, end, [&](const Shard::Run &run) {
-      if (auto value = convert(source.element, source.elements(run.whole, run.count), state.type,
-                               &piece[(run.local - begin) * size]))
+      if (auto value = convert(source.element, source.elements(run.whole, run.count),
+                               elementOf(state.type), &piece[(run.local - begin) * size]))
         throw InputError(text(source.label, " holds ", *value, ", which does not fit ",
                               program::name(state.type)));
     });
@@ -73,6 +95,7 @@ static void loadShard(const State &state, const Array &source, const Shard &shar
 }
 
 void InitialWeights::load(Device &device, int64_t rank) && {
+  ties.clear();
   for (const auto &[state, source] : std::exchange(sources, {}))
     loadShard(*state, source, Shard(state->shape, state->splits, program.mesh, rank), device);
 }

@@ -20,12 +20,17 @@ public:
   /// The model's tensors that `file` was given for and lacks.
   const std::vector<std::string> &notInFile() const { return missing; }
 
+  /// Throws InputError if `file` gives a tied tensor different values under two of its names.
+  void checkTies() const;
+
   /// Copies the rank's shards into its arena, and lets go of the files.
   void load(Device &device, int64_t rank) &&;
 
 private:
   const program::Program &program;
   std::vector<std::pair<const program::State *, Array>> sources;
+  /// Arrays of `file` that stand for the same tensor.
+  std::vector<std::pair<Array, Array>> ties;
   std::vector<std::string> missing;
 };
 

@@ -69,6 +69,14 @@ std::optional<std::string_view> Bundle::find(std::string_view name) const {
   return found->second;
 }
 
+std::map<std::string, std::string_view> Bundle::findAll(std::string_view prefix) const {
+  std::map<std::string, std::string_view> found;
+  for (const auto &[name, bytes] : sections)
+    if (name.starts_with(prefix))
+      found[name.substr(prefix.size())] = bytes;
+  return found;
+}
+
 std::string_view Bundle::get(std::string_view name) const {
   if (auto bytes = find(name))
     return *bytes;

@@ -50,6 +50,12 @@ Shape denseStrides(const Shape &shape) {
   return strides;
 }
 
+std::vector<std::string> State::names() const {
+  std::vector<std::string> all{name};
+  all.insert(all.end(), aliases.begin(), aliases.end());
+  return all;
+}
+
 const Shape &Convolution::resultShape() const {
   return computed == ConvolutionPart::Input    ? inputShape
          : computed == ConvolutionPart::Filter ? filterShape

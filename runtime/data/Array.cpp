@@ -11,10 +11,14 @@ namespace acc::runtime {
 
 Array::Array(std::string label, Element element, program::Shape shape, Bytes bytes)
     : label(std::move(label)), element(element), shape(std::move(shape)), bytes(std::move(bytes)) {
-  int64_t needed = traits(element).bytes;
+  if (this->shape.size() > mostDimensions)
+    throw InputError(text(this->label, " has more than ", mostDimensions, " dimensions"));
+  // A size of zero must not excuse the others, which are multiplied without it elsewhere.
+  int64_t bound = traits(element).bytes;
   for (int64_t size : this->shape)
-    if (size < 0 || __builtin_mul_overflow(needed, size, &needed))
+    if (size < 0 || __builtin_mul_overflow(bound, std::max<int64_t>(size, 1), &bound))
       throw InputError(text(this->label, " has the impossible shape ", formatShape(this->shape)));
+  int64_t needed = program::elementCount(this->shape) * traits(element).bytes;
   if (size_t found = this->bytes.view().size(); std::cmp_not_equal(found, needed))
     throw InputError(text(this->label, " is truncated or damaged: ", traits(element).name, ' ',
                           formatShape(this->shape), " takes ", needed, " bytes, and it has ",
@@ -72,11 +76,14 @@ ArrayFile openArrays(const fs::path &path) {
   if (fs::is_directory(status))
     return openFolder(path);
   if (path.extension() == ".npz")
-    return openNpz(path);
+    return readNpz(path, Bytes::map(path));
   if (path.extension() == ".safetensors")
-    return openSafetensors(path);
-  throw InputError(text("cannot read ", path.string(),
-                        ": expected an .npz or .safetensors file, or a folder of .npy files"));
+    return readSafetensors(path, Bytes::map(path));
+  if (path.extension() == ".npy")
+    return {{path.stem(), [path] { return readNpy(path, Bytes::map(path)); }}};
+  throw InputError(
+      text("cannot read ", path.string(),
+           ": expected an .npz, .npy or .safetensors file, or a folder of .npy files"));
 }
 
 } // namespace acc::runtime

@@ -1,4 +1,4 @@
-// Named arrays in files: .npz, .safetensors, or a folder of .npy. Nothing in them is trusted.
+// Named arrays in files: .npz, .safetensors, .npy, or a folder of .npy. Nothing in them is trusted.
 #pragma once
 
 #include "acc/Support/Files.h"
@@ -47,6 +47,9 @@ private:
 /// A row-major array.
 class Array {
 public:
+  /// As in NumPy.
+  static constexpr size_t mostDimensions = 64;
+
   /// Throws InputError unless `bytes` is exactly as long as the shape needs.
   Array(std::string label, Element element, program::Shape shape, Bytes bytes);
 
@@ -55,6 +58,8 @@ public:
 
   /// Elements [first, first + count). In a repeating array they must lie within one row.
   std::string_view elements(int64_t first, int64_t count) const {
+    if (count == 0)
+      return {};
     int64_t size = traits(element).bytes;
     return bytes.view().substr(first * size % bytes.view().size(), count * size);
   }
@@ -71,8 +76,9 @@ public:
 using ArrayFile = std::map<std::string, std::function<Array()>>;
 
 ArrayFile openArrays(const std::filesystem::path &path);
-ArrayFile openNpz(const std::filesystem::path &path);
-ArrayFile openSafetensors(const std::filesystem::path &path);
+/// `path` is for messages.
+ArrayFile readNpz(const std::filesystem::path &path, const Bytes &file);
+ArrayFile readSafetensors(const std::filesystem::path &path, const Bytes &file);
 Array readNpy(const std::string &label, const Bytes &file);
 
 std::string arrayLabel(std::string_view name, const std::filesystem::path &path);

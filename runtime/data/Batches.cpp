@@ -48,6 +48,21 @@ Batches::Batches(int64_t dataRows, const program::BatchLayout &layout, const Opt
                           dataRows));
 }
 
+Batches::Batches(int64_t dataRows, int64_t batchRows)
+    : dataRows(dataRows), batchRows(batchRows),
+      stepsPerEpoch(dataRows / batchRows + (dataRows % batchRows > 0 ? 1 : 0)),
+      stepCount(stepsPerEpoch) {}
+
+Batches Batches::inOrder(int64_t dataRows, const program::BatchLayout &layout,
+                         const std::string &source) {
+  if (int64_t leftOver = dataRows % layout.rows; leftOver > 0 && !layout.whyNoShortBatch.empty())
+    throw InputError(text("the last batch of ", source, " would have ", leftOver, " of ",
+                          layout.rows,
+                          " rows, which this program cannot run: ", layout.whyNoShortBatch,
+                          "; compile with a --batch-size that divides ", dataRows));
+  return {dataRows, layout.rows};
+}
+
 int64_t Batches::size(int64_t step) const {
   return std::min(batchRows, dataRows - (step - 1) % stepsPerEpoch * batchRows);
 }

@@ -1,4 +1,4 @@
-// Which rows of the data each step trains on. The mesh has no say in it.
+// Which rows of the data each step takes. The mesh has no say in it.
 #pragma once
 
 #include "Options.h"
@@ -13,6 +13,10 @@ public:
   /// Throws InputError if the program cannot run a batch that the options lead to.
   Batches(int64_t dataRows, const program::BatchLayout &layout, const Options &options);
 
+  /// Every row once, in order, as evaluation and prediction take them. `source` names the data.
+  static Batches inOrder(int64_t dataRows, const program::BatchLayout &layout,
+                         const std::string &source);
+
   int64_t steps() const { return stepCount; }
 
   /// The rows in a step's batch. Steps count from 1.
@@ -22,12 +26,14 @@ public:
   int64_t row(int64_t step, int64_t position) const;
 
 private:
+  Batches(int64_t dataRows, int64_t batchRows);
+
   int64_t dataRows;
   int64_t batchRows;
   int64_t stepsPerEpoch;
   int64_t stepCount;
-  bool shuffle;
-  uint64_t seed;
+  bool shuffle = false;
+  uint64_t seed = 0;
 };
 
 } // namespace acc::runtime

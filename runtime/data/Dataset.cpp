@@ -16,22 +16,10 @@ namespace {
 /// Larger arrays are checked as their batches load, so that a huge corpus starts at once.
 constexpr int64_t mostElementsToScan = 1 << 27;
 
+constexpr std::string_view labels = "labels";
+
 std::string_view dimName(const Input &input, size_t dim) {
   return dim < input.dimNames.size() ? input.dimNames[dim] : std::string_view();
-}
-
-/// "int64 [rows, sequence]".
-std::string describe(const Input &input) {
-  std::vector<std::string> sizes{"rows"};
-  for (size_t dim = 0; dim < input.rowShape.size(); ++dim)
-    sizes.push_back(dimName(input, dim).empty() ? text(input.rowShape[dim]) : input.dimNames[dim]);
-  return text(program::name(input.type), " [", join(sizes, ", "), ']');
-}
-
-InputError mismatch(const Array &array, const Input &input) {
-  return InputError(text(array.label, " is ", traits(array.element).name, ' ',
-                         formatShape(array.shape), ", but the input '", input.name, "' needs ",
-                         describe(input)));
 }
 
 template <typename Integer>
@@ -51,11 +39,10 @@ void checkIndices(const Array &array, const Input &input, int64_t row, const std
 
 class FileDataset final : public Dataset {
 public:
-  FileDataset(const std::string &source, const ArrayFile &file, std::span<const Input> inputs) {
-    if (inputs.empty())
-      throw InputError("the program has no inputs to read; use --data synthetic");
+  FileDataset(const std::string &source, const ArrayFile &file, const program::Function &function)
+      : batched(function.batch.whyNoBatch.empty()), rowCount(function.batch.rows) {
     std::vector<std::string> missing;
-    for (const Input &input : inputs) {
+    for (const Input &input : function.inputs) {
       bool standsIn = !file.contains(input.name) && !input.fallback.empty();
       const std::string &name = standsIn ? input.fallback : input.name;
       if (auto known = arrays.find(name); known != arrays.end())
@@ -65,21 +52,25 @@ public:
       else if (!standsIn)
         missing.push_back(text('\'', name, "' (", describe(input), ')'));
     }
+    if (!missing.empty() && source.empty())
+      throw InputError(text("--data is required, with the arrays ", join(missing, " and ")));
     if (!missing.empty())
       throw InputError(text(source, " has no array ", join(missing, " and no "), "; it holds ",
                             listSome(namesIn(file))));
   }
 
-  int64_t rows() const override { return arrays.begin()->second.shape[0]; }
+  int64_t rows() const override { return rowCount; }
 
   Dims dims() const override { return sizes; }
 
   void check(std::span<const Input> inputs) const override {
     for (const Input &input : inputs) {
       const Array &array = arrays.at(input.name);
-      if (!std::ranges::equal(std::span(array.shape).subspan(1), input.rowShape))
+      if (!std::ranges::equal(rowShape(array), input.rowShape))
         throw mismatch(array, input);
-      if (!isFloat(array.element) && program::elementCount(array.shape) <= mostElementsToScan)
+      bool alwaysFits = isFloat(array.element) && array.element == elementOf(input.type);
+      int64_t count = program::elementCount(array.shape);
+      if (!alwaysFits && count > 0 && count <= mostElementsToScan)
         scan(array, input);
     }
   }
@@ -87,8 +78,8 @@ public:
   void readRow(const Input &input, int64_t row, std::byte *destination) const override {
     const Array &array = arrays.at(input.name);
     int64_t count = program::elementCount(input.rowShape);
-    if (auto value =
-            convert(array.element, array.elements(row * count, count), input.type, destination))
+    if (auto value = convert(array.element, array.elements(row * count, count),
+                             elementOf(input.type), destination))
       throw InputError(text(array.label, " holds ", *value, " in row ", row,
                             ", which does not fit the input's type, ", program::name(input.type)));
     if (input.type == DType::I32)
@@ -98,16 +89,34 @@ public:
   }
 
 private:
+  /// "int64 [rows, sequence]".
+  std::string describe(const Input &input) const {
+    std::vector<std::string> dims(batched ? 1 : 0, "rows");
+    for (size_t dim = 0; dim < input.rowShape.size(); ++dim)
+      dims.push_back(dimName(input, dim).empty() ? text(input.rowShape[dim]) : input.dimNames[dim]);
+    return text(program::name(input.type), " [", join(dims, ", "), ']');
+  }
+
+  InputError mismatch(const Array &array, const Input &input) const {
+    return InputError(text(array.label, " is ", traits(array.element).name, ' ',
+                           formatShape(array.shape), ", but the input '", input.name, "' needs ",
+                           describe(input)));
+  }
+
+  std::span<const int64_t> rowShape(const Array &array) const {
+    return std::span(array.shape).subspan(batched ? 1 : 0);
+  }
+
   void add(const Input &input, const Array &array) {
-    if (!converts(array.element, input.type) || array.shape.size() != input.rowShape.size() + 1)
+    if (array.shape.size() != input.rowShape.size() + (batched ? 1 : 0))
       throw mismatch(array, input);
-    if (array.bytes.view().empty())
-      throw InputError(text(array.label, " is empty: its shape is ", formatShape(array.shape)));
-    if (!arrays.empty() && array.shape[0] != rows())
+    if (batched && arrays.empty())
+      rowCount = array.shape[0];
+    if (batched && array.shape[0] != rowCount)
       throw InputError(text(array.label, " has ", array.shape[0], " rows, but ",
-                            arrays.begin()->second.label, " has ", rows()));
+                            arrays.begin()->second.label, " has ", rowCount));
     for (size_t dim = 0; dim < input.rowShape.size(); ++dim) {
-      int64_t size = array.shape[dim + 1];
+      int64_t size = rowShape(array)[dim];
       if (!dimName(input, dim).empty())
         setDim(input.dimNames[dim], size, array);
       else if (size != input.rowShape[dim])
@@ -135,6 +144,8 @@ private:
     }
   }
 
+  bool batched;
+  int64_t rowCount;
   /// By the name of the input.
   std::map<std::string, Array> arrays;
   Dims sizes;
@@ -142,15 +153,42 @@ private:
   std::map<std::string, std::string> witnesses;
 };
 
+/// For a model with one input, the file's only array serves whatever it is called. The labels that
+/// a loss adds count on neither side.
+void nameSoleArray(ArrayFile &file, std::span<const Input> inputs, const std::string &loss) {
+  std::vector<std::string> wanted;
+  for (const Input &input : inputs)
+    if (loss.empty() || input.name != labels)
+      wanted.push_back(input.name);
+  std::vector<std::string> offered = namesIn(file);
+  std::erase(offered, labels);
+  if (wanted.size() == 1 && offered.size() == 1 && !file.contains(wanted[0]))
+    file[wanted[0]] = file.extract(offered[0]).mapped();
+}
+
+ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
+                     const std::string &loss) {
+  if (source.empty())
+    return {};
+  if (!source.ends_with(".bin")) {
+    ArrayFile file = openArrays(source);
+    nameSoleArray(file, inputs, loss);
+    return file;
+  }
+  if (!loss.empty() && loss != "causal-lm" && std::ranges::count(inputs, labels, &Input::name) > 0)
+    throw InputError(
+        text(source, " holds only tokens, and with --loss ", loss, " the model would ",
+             "learn to copy them; compile with --loss causal-lm to predict the next one"));
+  return openTokens(source, inputs);
+}
+
 } // namespace
 
-std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Program &program,
-                                     uint64_t seed) {
+std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Function &function,
+                                     const std::string &loss, uint64_t seed) {
   if (source == "synthetic")
-    return syntheticDataset(program, seed);
-  ArrayFile file =
-      source.ends_with(".bin") ? openTokens(source, program.train->inputs) : openArrays(source);
-  return std::make_unique<FileDataset>(source, file, program.train->inputs);
+    return syntheticDataset(function, seed);
+  return std::make_unique<FileDataset>(source, openSource(source, function.inputs, loss), function);
 }
 
 Dims compiledDims(std::span<const Input> inputs) {

@@ -1,4 +1,5 @@
-// The training data: a row per sample for each of the program's inputs.
+// The data: a row per sample for each of a function's inputs. If they have no batch dimension, the
+// whole of each array is its one row.
 #pragma once
 
 #include "data/Array.h"
@@ -24,11 +25,11 @@ public:
   virtual void readRow(const program::Input &input, int64_t row, std::byte *destination) const = 0;
 };
 
-/// `source` is the value of --data.
-std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Program &program,
-                                     uint64_t seed);
+/// `source` is the value of --data, or "" if there is none. `loss` is the program's.
+std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Function &function,
+                                     const std::string &loss, uint64_t seed);
 
-std::unique_ptr<Dataset> syntheticDataset(const program::Program &program, uint64_t seed);
+std::unique_ptr<Dataset> syntheticDataset(const program::Function &function, uint64_t seed);
 
 /// A flat file of uint16 tokens, cut into rows for a language model's inputs.
 ArrayFile openTokens(const std::filesystem::path &path, std::span<const program::Input> inputs);

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cassert>
 #include <cmath>
 #include <cstring>
+#include <iomanip>
+#include <limits>
 #include <utility>
 
 namespace acc::runtime {
@@ -17,19 +18,19 @@ using program::DType;
 namespace {
 
 constexpr std::array<ElementTraits, 13> elements{{
-    {Element::Bool, 1, "bool", "b1", "BOOL"},
-    {Element::U8, 1, "uint8", "u1", "U8"},
-    {Element::I8, 1, "int8", "i1", "I8"},
-    {Element::U16, 2, "uint16", "u2", "U16"},
-    {Element::I16, 2, "int16", "i2", "I16"},
-    {Element::U32, 4, "uint32", "u4", "U32"},
-    {Element::I32, 4, "int32", "i4", "I32"},
-    {Element::U64, 8, "uint64", "u8", "U64"},
-    {Element::I64, 8, "int64", "i8", "I64"},
-    {Element::F16, 2, "float16", "f2", "F16"},
-    {Element::BF16, 2, "bfloat16", "", "BF16"},
-    {Element::F32, 4, "float32", "f4", "F32"},
-    {Element::F64, 8, "float64", "f8", "F64"},
+    {Element::Bool, 1, "bool", "b1", "BOOL", 9},
+    {Element::U8, 1, "uint8", "u1", "U8", 2},
+    {Element::I8, 1, "int8", "i1", "I8", 3},
+    {Element::U16, 2, "uint16", "u2", "U16", 4},
+    {Element::I16, 2, "int16", "i2", "I16", 5},
+    {Element::U32, 4, "uint32", "u4", "U32", 12},
+    {Element::I32, 4, "int32", "i4", "I32", 6},
+    {Element::U64, 8, "uint64", "u8", "U64", 13},
+    {Element::I64, 8, "int64", "i8", "I64", 7},
+    {Element::F16, 2, "float16", "f2", "F16", 10},
+    {Element::BF16, 2, "bfloat16", "", "BF16", 16},
+    {Element::F32, 4, "float32", "f4", "F32", 1},
+    {Element::F64, 8, "float64", "f8", "F64", 11},
 }};
 
 /// The upper half of a float.
@@ -57,8 +58,20 @@ bool assign(From value, To &result) {
 template <typename From, typename To>
 bool assign(From value, To &result) {
   auto wide = static_cast<double>(value);
-  result = static_cast<To>(wide);
-  return std::isfinite(static_cast<double>(result)) || !std::isfinite(wide);
+  if constexpr (std::integral<To>) {
+    // Unlike the largest value, the one past it is exact as a double.
+    using Limits = std::numeric_limits<To>;
+    bool inRange = wide >= Limits::min() && wide < std::ldexp(1.0, Limits::digits);
+    result = static_cast<To>(inRange ? wide : 0);
+    return inRange && static_cast<double>(result) == wide;
+  } else {
+    result = static_cast<To>(wide);
+    if constexpr (std::integral<From>) {
+      From back{};
+      return assign(result, back) && back == value;
+    }
+    return std::isfinite(static_cast<double>(result)) || !std::isfinite(wide);
+  }
 }
 
 template <typename From, typename To>
@@ -71,24 +84,27 @@ std::optional<std::string> convertEach(std::string_view source, std::byte *desti
       if constexpr (std::integral<From>)
         return std::to_string(value);
       else
-        return text(static_cast<double>(value));
+        return text(std::setprecision(std::numeric_limits<double>::digits10),
+                    static_cast<double>(value));
     }
     std::memcpy(destination + i * sizeof result, &result, sizeof result);
   }
   return std::nullopt;
 }
 
-template <typename From>
-std::optional<std::string> convertFrom(std::string_view source, DType to, std::byte *destination) {
-  if constexpr (std::integral<From>)
-    return to == DType::Bool  ? convertEach<From, bool>(source, destination)
-           : to == DType::I32 ? convertEach<From, int32_t>(source, destination)
-                              : convertEach<From, int64_t>(source, destination);
-  else
-    return to == DType::F16    ? convertEach<From, _Float16>(source, destination)
-           : to == DType::BF16 ? convertEach<From, BFloat16>(source, destination)
-                               : convertEach<From, float>(source, destination);
-}
+/// A converter for each pair of types.
+template <typename... Types>
+struct Converters {
+  /// A stored Bool may be any byte, so it is read as one.
+  template <typename From>
+  static constexpr std::array from{convertEach<From, bool>, convertEach<From, Types>...};
+  static constexpr std::array table{from<uint8_t>, from<Types>...};
+};
+
+/// In the order of Element, after Bool.
+constexpr auto converters = Converters<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t,
+                                       uint64_t, int64_t, _Float16, BFloat16, float, double>::table;
+static_assert(converters.size() == elements.size());
 
 } // namespace
 
@@ -100,22 +116,14 @@ Element elementOf(DType type) {
   return std::ranges::find(elements, program::name(type), &ElementTraits::name)->element;
 }
 
-std::optional<std::string> convert(Element from, std::string_view source, DType to,
+std::optional<std::string> convert(Element from, std::string_view source, Element to,
                                    std::byte *destination) {
-  assert(converts(from, to));
   // Kernels rely on a Bool being 0 or 1, so those are checked even when the types agree.
-  if (from == elementOf(to) && to != DType::Bool) {
+  if (from == to && to != Element::Bool) {
     std::ranges::copy(std::as_bytes(std::span(source)), destination);
     return std::nullopt;
   }
-  // In the order of Element.
-  constexpr std::array converters{
-      convertFrom<uint8_t>, convertFrom<uint8_t>,  convertFrom<int8_t>,   convertFrom<uint16_t>,
-      convertFrom<int16_t>, convertFrom<uint32_t>, convertFrom<int32_t>,  convertFrom<uint64_t>,
-      convertFrom<int64_t>, convertFrom<_Float16>, convertFrom<BFloat16>, convertFrom<float>,
-      convertFrom<double>};
-  static_assert(converters.size() == elements.size());
-  return converters.at(static_cast<size_t>(from))(source, to, destination);
+  return converters.at(static_cast<size_t>(from)).at(static_cast<size_t>(to))(source, destination);
 }
 
 } // namespace acc::runtime

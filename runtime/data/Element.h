@@ -1,4 +1,4 @@
-// The element types that files hold, and their conversion to a program's.
+// The element types that files hold, and their conversion.
 #pragma once
 
 #include "acc/Program/Program.h"
@@ -20,6 +20,7 @@ struct ElementTraits {
   /// NumPy's code without the byte order, or "" if NumPy has none.
   std::string_view numpyCode;
   std::string_view safetensorsCode;
+  uint64_t onnxCode;
 };
 
 std::span<const ElementTraits> allElements();
@@ -28,14 +29,10 @@ Element elementOf(program::DType type);
 
 inline bool isFloat(Element element) { return element >= Element::F16; }
 
-/// Floats convert to floats. Integers and booleans convert to each other.
-inline bool converts(Element from, program::DType to) {
-  return isFloat(from) == isFloat(elementOf(to));
-}
-
-/// Converts elements, which need not be aligned, rounding floats to the nearest. Stops at the
-/// first value outside the range of `to`, and returns it as text.
-std::optional<std::string> convert(Element from, std::string_view source, program::DType to,
+/// Converts elements, which need not be aligned. A float may be rounded to the nearest of another
+/// width; any other value must stay exactly what it is. Stops at the first that does not fit `to`,
+/// and returns it as text.
+std::optional<std::string> convert(Element from, std::string_view source, Element to,
                                    std::byte *destination);
 
 } // namespace acc::runtime

@@ -3,6 +3,7 @@
 #include "data/Array.h"
 #include "data/Cursor.h"
 
+#include <algorithm>
 #include <charconv>
 
 namespace acc::runtime {
@@ -21,28 +22,30 @@ static Cursor valueOf(Cursor header, std::string_view key) {
   return header;
 }
 
-static Element readElement(Cursor value, const std::string &label) {
-  std::string_view code = "a record";
-  if (value.accept("'"))
-    code = value.take(value.rest().find('\''));
-  if (code.starts_with('<') || code.starts_with('|'))
+/// Such as "<f4": a byte order, and then the element's code.
+static std::string_view readType(Cursor value) {
+  return value.accept("'") ? value.take(value.rest().find('\'')) : "a record";
+}
+
+static Element parseElement(std::string_view type, const std::string &label) {
+  if (type.find_first_of("<>=|") == 0)
     for (const ElementTraits &candidate : allElements())
-      if (!candidate.numpyCode.empty() && candidate.numpyCode == code.substr(1))
+      if (!candidate.numpyCode.empty() && candidate.numpyCode == type.substr(1))
         return candidate.element;
-  throw InputError(text(label, " has the type ", code.substr(0, 16),
-                        "; expected little-endian floats, integers or booleans"));
+  throw InputError(text(label, " has the type ", type.substr(0, 16),
+                        "; expected floats of up to 64 bits, integers or booleans"));
 }
 
 static program::Shape readShape(Cursor value) {
-  constexpr size_t mostDimensions = 64;
   program::Shape shape;
   value.require(value.accept("("));
   while (!value.accept(")")) {
     std::string_view rest = value.rest();
     auto [end, error] =
         std::from_chars(rest.data(), rest.data() + rest.size(), shape.emplace_back());
-    value.require(error == std::errc() && shape.size() <= mostDimensions);
+    value.require(error == std::errc() && shape.size() <= Array::mostDimensions);
     value.take(end - rest.data());
+    value.accept("L"); // Python 2 marked its long integers.
     value.accept(",");
     skipSpaces(value);
   }
@@ -65,6 +68,14 @@ static Bytes toRowMajor(const Array &array) {
   return Bytes(std::move(reordered));
 }
 
+static Bytes toLittleEndian(const Array &array) {
+  std::string swapped(array.bytes.view());
+  int64_t size = traits(array.element).bytes;
+  for (auto element = swapped.begin(); element != swapped.end(); element += size)
+    std::reverse(element, element + size);
+  return Bytes(std::move(swapped));
+}
+
 Array readNpy(const std::string &label, const Bytes &file) {
   Cursor cursor(file.view(), text(label, " is truncated, or not in NumPy's .npy format"));
   cursor.require(cursor.accept("\x93NUMPY"));
@@ -73,10 +84,13 @@ Array readNpy(const std::string &label, const Bytes &file) {
   cursor.require(major >= 1 && major <= 3);
   Cursor header = cursor.split(major == 1 ? cursor.read<uint16_t>() : cursor.read<uint32_t>());
 
-  Element element = readElement(valueOf(header, "descr"), label);
-  Array array(label, element, readShape(valueOf(header, "shape")), file.part(cursor.rest()));
+  std::string_view type = readType(valueOf(header, "descr"));
+  Array array(label, parseElement(type, label), readShape(valueOf(header, "shape")),
+              file.part(cursor.rest()));
   if (valueOf(header, "fortran_order").accept("True"))
     array.bytes = toRowMajor(array);
+  if (type.starts_with('>'))
+    array.bytes = toLittleEndian(array);
   return array;
 }
 

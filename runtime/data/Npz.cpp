@@ -2,18 +2,14 @@
 #include "acc/Support/Text.h"
 #include "data/Array.h"
 #include "data/Cursor.h"
+#include "data/Zip.h"
 
 #include <algorithm>
+#include <unistd.h>
 #include <zlib.h>
 
 namespace acc::runtime {
 namespace {
-
-constexpr std::string_view localHeader = "PK\3\4";
-constexpr std::string_view directoryEntry = "PK\1\2";
-constexpr std::string_view directoryEnd = "PK\5\6";
-constexpr std::string_view directoryEnd64 = "PK\6\6";
-constexpr std::string_view locator64 = "PK\6\7";
 
 struct Member {
   std::string_view name;
@@ -32,15 +28,15 @@ uint64_t seekDirectory(Cursor &archive) {
   // Only a comment may follow the end record.
   std::string_view whole = archive.rest();
   size_t tail = whole.size() - std::min(whole.size(), endBytes + UINT16_MAX);
-  size_t end = whole.substr(tail).rfind(directoryEnd);
+  size_t end = whole.substr(tail).rfind(zip::directoryEnd);
   archive.require(end != std::string_view::npos && tail + end + endBytes <= whole.size());
   end += tail;
 
   archive.seek(end - std::min(end, locatorBytes));
-  if (archive.accept(locator64)) {
+  if (archive.accept(zip::locator64)) {
     archive.take(4);
     archive.seek(archive.read<uint64_t>());
-    archive.require(archive.accept(directoryEnd64));
+    archive.require(archive.accept(zip::directoryEnd64));
     archive.take(28);
     auto entries = archive.read<uint64_t>();
     archive.take(8);
@@ -56,7 +52,7 @@ uint64_t seekDirectory(Cursor &archive) {
 
 Member readEntry(Cursor &directory) {
   Member member;
-  directory.require(directory.accept(directoryEntry));
+  directory.require(directory.accept(zip::directoryEntry));
   directory.take(4); // Versions.
   member.encrypted = (directory.read<uint16_t>() & 1U) != 0;
   member.method = directory.read<uint16_t>();
@@ -71,12 +67,11 @@ Member readEntry(Cursor &directory) {
   member.headerOffset = directory.read<uint32_t>();
   member.name = directory.take(nameBytes);
 
-  constexpr uint16_t zip64Tag = 1;
   for (Cursor extras = directory.split(extraBytes); extras.rest().size() >= 4;) {
     auto tag = extras.read<uint16_t>();
     Cursor extra = extras.split(extras.read<uint16_t>());
     for (uint64_t *field : {&member.bytes, &member.storedBytes, &member.headerOffset})
-      if (tag == zip64Tag && *field == UINT32_MAX)
+      if (tag == zip::zip64Tag && *field == UINT32_MAX)
         *field = extra.read<uint64_t>();
   }
   directory.take(commentBytes);
@@ -94,11 +89,12 @@ std::string inflateMember(std::string_view stored, const Member &member, const C
   std::string result;
   for (int status = Z_OK; status != Z_STREAM_END;) {
     std::string_view input = stored.substr(stream.total_in, piece);
-    result.resize(stream.total_out + piece);
+    size_t room = std::min(piece, member.bytes - stream.total_out + 1);
+    result.resize(stream.total_out + room);
     stream.next_in = reinterpret_cast<Bytef *>(const_cast<char *>(input.data()));
     stream.avail_in = input.size();
     stream.next_out = reinterpret_cast<Bytef *>(&result[stream.total_out]);
-    stream.avail_out = piece;
+    stream.avail_out = room;
     status = inflate(&stream, Z_NO_FLUSH);
     archive.require((status == Z_OK || status == Z_STREAM_END) && stream.total_out <= member.bytes);
   }
@@ -109,26 +105,30 @@ std::string inflateMember(std::string_view stored, const Member &member, const C
 }
 
 Bytes readMember(const Bytes &file, const Member &member, const std::string &label) {
-  constexpr uint16_t stored = 0;
-  if (member.encrypted || (member.method != stored && member.method != Z_DEFLATED))
+  if (member.encrypted || (member.method != zip::stored && member.method != zip::deflated))
     throw InputError(text(label, " is encrypted, or compressed in a way that NumPy does not "
                                  "use; write it with numpy.savez"));
+  auto memory = static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  if (member.method == zip::deflated && member.bytes > memory / 2)
+    throw InputError(text(label, " would unpack to ", member.bytes,
+                          " bytes, more than half of this ",
+                          "machine's memory; write it with numpy.savez, which needs no unpacking"));
   Cursor archive(file.view(), text(label, " is damaged"));
   archive.seek(member.headerOffset);
-  archive.require(archive.accept(localHeader));
+  archive.require(archive.accept(zip::localHeader));
   archive.take(22); // What the directory has said already.
   auto nameBytes = archive.read<uint16_t>();
   auto extraBytes = archive.read<uint16_t>();
   archive.take(nameBytes + extraBytes);
   std::string_view bytes = archive.take(member.storedBytes);
-  return member.method == stored ? file.part(bytes) : Bytes(inflateMember(bytes, member, archive));
+  return member.method == zip::stored ? file.part(bytes)
+                                      : Bytes(inflateMember(bytes, member, archive));
 }
 
 } // namespace
 
-ArrayFile openNpz(const std::filesystem::path &path) {
+ArrayFile readNpz(const std::filesystem::path &path, const Bytes &file) {
   constexpr std::string_view suffix = ".npy";
-  Bytes file = Bytes::map(path);
   Cursor archive(file.view(), text(path.string(), " is truncated, or not an .npz file"));
   ArrayFile arrays;
   for (uint64_t left = seekDirectory(archive); left > 0; --left) {

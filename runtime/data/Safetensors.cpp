@@ -41,14 +41,31 @@ static Array readTensor(const json &entry, const Bytes &tensors, const std::stri
                         "; expected floats of 16 bits or more, integers or booleans"));
 }
 
-ArrayFile openSafetensors(const std::filesystem::path &path) {
+/// Looks before parsing, since a parsed bracket takes far more memory than its one byte.
+static bool nestsTooDeep(std::string_view header) {
+  constexpr int mostDepth = 16; // The format needs 3.
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < header.size() && depth <= mostDepth; ++i) {
+    char letter = header[i];
+    if (letter == '"')
+      quoted = !quoted;
+    else if (quoted)
+      i += letter == '\\' ? 1 : 0;
+    else
+      depth += letter == '[' || letter == '{' ? 1 : letter == ']' || letter == '}' ? -1 : 0;
+  }
+  return depth > mostDepth;
+}
+
+ArrayFile readSafetensors(const std::filesystem::path &path, const Bytes &file) {
   constexpr uint64_t longestHeader = 100'000'000; // The format's own limit.
-  Bytes file = Bytes::map(path);
   Cursor cursor(file.view(), text(path.string(), " is truncated, or not a .safetensors file"));
   auto length = cursor.read<uint64_t>();
-  cursor.require(length <= longestHeader);
-  auto header = std::make_shared<const json>(
-      json::parse(cursor.take(length), nullptr, /*allow_exceptions=*/false));
+  std::string_view contents = cursor.take(length);
+  cursor.require(length <= longestHeader && !nestsTooDeep(contents));
+  auto header =
+      std::make_shared<const json>(json::parse(contents, nullptr, /*allow_exceptions=*/false));
   cursor.require(header->is_object());
 
   ArrayFile arrays;
@@ -61,16 +78,16 @@ ArrayFile openSafetensors(const std::filesystem::path &path) {
   return arrays;
 }
 
-std::string safetensorsHeader(std::span<const program::State *const> tensors) {
+std::string safetensorsHeader(std::span<const program::State> tensors) {
   // Transformers looks for this format.
   json header = {{metadataKey, {{"format", "pt"}}}};
   int64_t end = 0;
-  for (const program::State *tensor : tensors) {
+  for (const program::State &tensor : tensors) {
     int64_t start = end;
-    end += program::elementCount(tensor->shape) * program::byteSize(tensor->type);
-    header[tensor->name] = {{"dtype", traits(elementOf(tensor->type)).safetensorsCode},
-                            {"shape", tensor->shape},
-                            {"data_offsets", {start, end}}};
+    end += program::elementCount(tensor.shape) * program::byteSize(tensor.type);
+    header[tensor.name] = {{"dtype", traits(elementOf(tensor.type)).safetensorsCode},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {start, end}}};
   }
   std::string contents = header.dump(-1, ' ', false, json::error_handler_t::replace);
   contents.resize((contents.size() + 7) / 8 * 8, ' '); // Aligns the tensors.

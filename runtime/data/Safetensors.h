@@ -1,4 +1,4 @@
-// Writing .safetensors. Reading is `openSafetensors`, in Array.h.
+// Writing .safetensors. Reading is `readSafetensors`, in Array.h.
 #pragma once
 
 #include "acc/Program/Program.h"
@@ -8,6 +8,6 @@
 namespace acc::runtime {
 
 /// What precedes the bytes of these whole tensors, which follow in this order with no gaps.
-std::string safetensorsHeader(std::span<const program::State *const> tensors);
+std::string safetensorsHeader(std::span<const program::State> tensors);
 
 } // namespace acc::runtime

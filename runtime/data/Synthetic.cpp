@@ -23,15 +23,15 @@ void writeRow(Element element, const Input &input, std::byte *destination,
     values[i] = valueAt(i);
   std::string_view bytes(reinterpret_cast<const char *>(values.data()),
                          values.size() * sizeof(Value));
-  if (auto value = convert(element, bytes, input.type, destination))
+  if (auto value = convert(element, bytes, elementOf(input.type), destination))
     throw InputError(text("the input '", input.name, "' cannot hold the index ", *value));
 }
 
 class SyntheticDataset final : public Dataset {
 public:
-  SyntheticDataset(const program::Program &program, uint64_t seed)
-      : count(program.train->batch.rows * batchesPerEpoch),
-        sizes(compiledDims(program.train->inputs)), seed(seed) {}
+  SyntheticDataset(const program::Function &function, uint64_t seed)
+      : count(function.batch.whyNoBatch.empty() ? function.batch.rows * batchesPerEpoch : 1),
+        sizes(compiledDims(function.inputs)), seed(seed) {}
 
   int64_t rows() const override { return count; }
   Dims dims() const override { return sizes; }
@@ -78,8 +78,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<Dataset> syntheticDataset(const program::Program &program, uint64_t seed) {
-  return std::make_unique<SyntheticDataset>(program, seed);
+std::unique_ptr<Dataset> syntheticDataset(const program::Function &function, uint64_t seed) {
+  return std::make_unique<SyntheticDataset>(function, seed);
 }
 
 } // namespace acc::runtime

@@ -7,7 +7,8 @@ namespace acc::runtime {
 
 ArrayFile openTokens(const std::filesystem::path &path, std::span<const program::Input> inputs) {
   Bytes file = Bytes::map(path);
-  if (inputs.empty() || inputs[0].rowShape.size() != 1 || !converts(Element::U16, inputs[0].type))
+  if (inputs.empty() || inputs[0].rowShape.size() != 1 || inputs[0].rowShape[0] == 0 ||
+      isFloat(elementOf(inputs[0].type)))
     throw InputError(text(path.string(),
                           " would be read as uint16 tokens, but the program's first ",
                           "input is not a sequence of integers; use an .npz file"));

@@ -1,7 +1,9 @@
+#include "../fuzz/ReadArrays.h"
 #include "Fixtures.h"
 #include "data/Array.h"
 
 #include <cmath>
+#include <random>
 
 namespace acc::test {
 namespace {
@@ -51,6 +53,21 @@ TEST(ArrayFile, ReordersColumnMajorArrays) {
   EXPECT_THAT(valuesOf<float>(array.bytes.view()), ElementsAre(0, 2, 4, 1, 3, 5));
 }
 
+TEST(ArrayFile, SwapsBigEndianBytes) {
+  Array array = readNpy("x", Bytes(npy(">u2", "(2,)", "\1\2\3\4")));
+  EXPECT_THAT(valuesOf<uint16_t>(array.bytes.view()), ElementsAre(0x0102, 0x0304));
+}
+
+TEST(ArrayFile, LimitsNestingButNotNames) {
+  auto read = [](const std::string &header) {
+    return readSafetensors("a", Bytes(safetensors(header)));
+  };
+  std::string open(99, '[');
+  EXPECT_THAT([&] { read(text(R"({"x": )", open, std::string(99, ']'), '}')); },
+              refuses("not a .safetensors file"));
+  EXPECT_THAT(namesIn(read(text(R"({"\")", open, R"(": {}})"))), ElementsAre('"' + open));
+}
+
 TEST(ArrayFile, RefusesEveryTruncation) {
   Folder folder;
   for (const auto &[name, bytes] : samples())
@@ -76,6 +93,28 @@ TEST(ArrayFile, StaysInBoundsWhateverByteIsDamaged) {
   }
 }
 
+TEST(ArrayFile, SurvivesSeededDamage) {
+  std::string array = npy(">f4", "(2, 3)", sixFloats, /*columnMajor=*/true);
+  std::vector<std::pair<std::string, std::string>> files{
+      {".npy", array},
+      {".npz", zip({{"x.npy", array}}, {.deflated = true})},
+      {".npz", zip({{"x.npy", array}}, {.zip64 = true})},
+      {".safetensors", samples().at("plain.safetensors")}};
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): the test must repeat.
+  for (const auto &[format, bytes] : files) {
+    ASSERT_TRUE(readArrays(format, bytes));
+    std::array<int, 2> outcomes{};
+    for (int attempt = 0; attempt < 1000; ++attempt) {
+      std::string damaged = bytes;
+      for (int edit = 0; edit <= attempt % 3; ++edit)
+        damaged.replace(random() % damaged.size(), attempt % 2 == 0 ? 1 : random() % 3, 1,
+                        bytes[random() % bytes.size()]);
+      ++outcomes.at(readArrays(format, damaged) ? 1 : 0);
+    }
+    EXPECT_THAT(outcomes, testing::Each(testing::Gt(0))) << format;
+  }
+}
+
 TEST(ArrayFile, RefusesHeadersThatLie) {
   auto reading = [](const std::string &type, const std::string &shape) {
     return [=] { readNpy("x", Bytes(npy(type, shape, sixFloats))); };
@@ -83,7 +122,8 @@ TEST(ArrayFile, RefusesHeadersThatLie) {
   EXPECT_THAT(reading("<f4", "(7,)"), refuses("takes 28 bytes, and it has 24"));
   EXPECT_THAT(reading("<f4", "(-2, -3)"), refuses("impossible shape"));
   EXPECT_THAT(reading("<f4", "(4611686018427387910,)"), refuses("impossible shape"));
-  EXPECT_THAT(reading(">f4", "(6,)"), refuses("has the type >f4"));
+  EXPECT_THAT(reading("<f4", "(0, 4611686018427387910, 4)"), refuses("impossible shape"));
+  EXPECT_THAT(reading("<c8", "(3,)"), refuses("has the type <c8"));
 
   Folder folder;
   std::string path = folder.write("a.safetensors", safetensors(R"({"number": 1,
@@ -96,7 +136,8 @@ TEST(ArrayFile, RefusesHeadersThatLie) {
 template <typename To, typename From>
 std::vector<To> converted(Element from, const std::vector<From> &values, DType to) {
   std::vector<To> result(values.size());
-  if (auto value = convert(from, bytesOf(values), to, reinterpret_cast<std::byte *>(result.data())))
+  if (auto value = convert(from, bytesOf(values), elementOf(to),
+                           reinterpret_cast<std::byte *>(result.data())))
     throw InputError(*value);
   return result;
 }
@@ -125,6 +166,12 @@ TEST(Convert, ReportsAValueThatDoesNot) {
   EXPECT_THAT([] { converted<uint8_t>(Element::I32, std::vector{2}, DType::Bool); }, refuses("2"));
   EXPECT_THAT([] { converted<float>(Element::F64, std::vector{1e60}, DType::F32); },
               refuses("1e+60"));
+  EXPECT_THAT([] { converted<float>(Element::I32, std::vector{(1 << 24) + 1}, DType::F32); },
+              refuses("16777217"));
+  EXPECT_THAT([] { converted<float>(Element::I64, std::vector{INT64_MAX}, DType::F32); },
+              refuses("9223372036854775807"));
+  for (double value : {0.5, 0x1p63, HUGE_VAL, std::nan("")})
+    EXPECT_THROW(converted<int64_t>(Element::F64, std::vector{value}, DType::I64), InputError);
 }
 
 } // namespace

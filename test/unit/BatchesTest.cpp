@@ -64,12 +64,12 @@ TEST(Feed, GivesARankItsRowsOfEachMicroBatch) {
   Folder folder;
   folder.write("id.npy", npy("<i8", "(8,)", bytesOf(counting<int64_t>(8))));
   Options options{.shuffle = false};
-  auto dataset = openDataset(folder / "", program, 0);
+  auto dataset = openDataset(folder / "", *program.train, "", 0);
   Batches batches(8, program.train->batch, options);
 
   auto fed = [&](int64_t rank, int64_t step) {
     std::vector<int64_t> values(6);
-    Feed(program, options, *dataset, batches, rank)
+    Feed(*program.train, *dataset, batches, options, program.mesh, rank)
         .fill(step, std::as_writable_bytes(std::span(values)));
     return values;
   };

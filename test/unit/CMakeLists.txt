@@ -13,6 +13,7 @@ add_executable(acc-unit-tests
   Fixtures.cpp
   LaunchTest.cpp
   Main.cpp
+  OnnxModelTest.cpp
   OptionsTest.cpp
   ProgramTest.cpp
   RunTest.cpp

@@ -12,7 +12,7 @@ using program::DType;
 class Data : public testing::Test {
 protected:
   Data() {
-    program.train->inputs = {
+    function.inputs = {
         {"input_ids", DType::I64, {3}, {"length"}, "", {{0, 10, {}, "table wte"}}},
         {"attention_mask", DType::I64, {3}, {"length"}},
         {"labels", DType::I64, {3}, {"length"}, "input_ids", {{0, 10, -100, "the classes"}}}};
@@ -25,8 +25,8 @@ protected:
   }
 
   std::unique_ptr<Dataset> open(const std::string &source) {
-    std::unique_ptr<Dataset> dataset = openDataset(source, program, 0);
-    dataset->check(program.train->inputs);
+    std::unique_ptr<Dataset> dataset = openDataset(source, function, loss, 0);
+    dataset->check(function.inputs);
     return dataset;
   }
 
@@ -36,13 +36,13 @@ protected:
 
   std::vector<int64_t> row(const Dataset &dataset, int input, int64_t index) {
     std::vector<int64_t> values(3);
-    dataset.readRow(program.train->inputs[input], index,
-                    reinterpret_cast<std::byte *>(values.data()));
+    dataset.readRow(function.inputs[input], index, reinterpret_cast<std::byte *>(values.data()));
     return values;
   }
 
   Folder folder;
-  program::Program program{.train = program::Function()};
+  program::Function function;
+  std::string loss;
 };
 
 TEST_F(Data, FallsBackOnlyWhenTheArrayIsAbsent) {
@@ -54,12 +54,12 @@ TEST_F(Data, FallsBackOnlyWhenTheArrayIsAbsent) {
 TEST_F(Data, GivesTheSizesOfNamedDimensions) {
   set("input_ids", "(3, 2)", {0, 1, 2, 3, 4, 5});
   set("attention_mask", "(3, 2)", {1, 1, 1, 1, 1, 1});
-  EXPECT_EQ(openDataset(folder / "", program, 0)->dims(), (Dims{{"length", 2}}));
-  EXPECT_EQ(compiledDims(program.train->inputs), (Dims{{"length", 3}}));
+  EXPECT_EQ(openDataset(folder / "", function, loss, 0)->dims(), (Dims{{"length", 2}}));
+  EXPECT_EQ(compiledDims(function.inputs), (Dims{{"length", 3}}));
 }
 
 TEST_F(Data, NamesAMissingArray) {
-  program.train->inputs[1].name = "mask";
+  function.inputs[1].name = "mask";
   EXPECT_THAT(opening(),
               refuses("no array 'mask' (int64 [rows, length]); it holds attention_mask"));
 }
@@ -72,12 +72,44 @@ TEST_F(Data, NamesAMisshapenArray) {
   EXPECT_THAT(opening(), refuses("has 1 rows, but array 'input_ids'"));
   set("attention_mask", "(2, 1)", {1, 1});
   EXPECT_THAT(opening(), refuses("gives the dimension 'length' the size 1"));
-  program.train->inputs[1].dimNames = {""};
+  function.inputs[1].dimNames = {""};
   EXPECT_THAT(opening(), refuses("needs int64 [rows, 3]"));
-  set("attention_mask", "(0, 3)", {});
-  EXPECT_THAT(opening(), refuses("is empty"));
-  folder.write("attention_mask.npy", npy("<f4", "(2, 3)", bytesOf(counting<float>(6))));
-  EXPECT_THAT(opening(), refuses("is float32 [2, 3]"));
+}
+
+TEST_F(Data, TakesFloatsForIntegersOnlyIfTheyAreWhole) {
+  folder.write("input_ids.npy", npy("<f4", "(2, 3)", bytesOf(counting<float>(6))));
+  EXPECT_THAT(row(*open(folder / ""), 0, 1), ElementsAre(3, 4, 5));
+  folder.write("input_ids.npy", npy("<f4", "(2, 3)", bytesOf<float>({0, 1, 2, 3, 4.5, 5})));
+  EXPECT_THAT(opening(), refuses("holds 4.5 in row 1, which does not fit the input's type, int64"));
+}
+
+TEST_F(Data, NeedsNoNameForAModelWithOneInput) {
+  loss = "causal-lm";
+  EXPECT_THAT(opening("attention_mask.npy"), refuses("no array 'input_ids'"));
+  function.inputs.erase(function.inputs.begin() + 1);
+  EXPECT_THAT(row(*open(folder / "attention_mask.npy"), 1, 1), ElementsAre(1, 1, 0));
+}
+
+TEST_F(Data, WithoutABatchIsOneRow) {
+  function.batch.whyNoBatch = "an input has rank 0";
+  function.inputs = {
+      {"three", DType::I64, {3}}, {"scalar", DType::I64}, {"none", DType::I64, {0, 2}}};
+  set("three", "(3,)", {7, 8, 9});
+  set("scalar", "()", {4});
+  set("none", "(0, 2)", {});
+  auto dataset = open(folder / "");
+  EXPECT_EQ(dataset->rows(), 1);
+  EXPECT_THAT(row(*dataset, 0, 0), ElementsAre(7, 8, 9));
+  EXPECT_THAT(row(*dataset, 1, 0), ElementsAre(4, 0, 0));
+  EXPECT_THAT(row(*dataset, 2, 0), ElementsAre(0, 0, 0));
+  set("three", "(1, 3)", {7, 8, 9});
+  EXPECT_THAT(opening(), refuses("needs int64 [3]"));
+}
+
+TEST_F(Data, OfBareTokensNeedsALossThatShiftsThem) {
+  folder.write("tokens.bin", bytesOf(counting<uint16_t>(8)));
+  loss = "cross-entropy";
+  EXPECT_THAT(opening("tokens.bin"), refuses("compile with --loss causal-lm"));
 }
 
 TEST_F(Data, NamesAnIndexOutsideItsTable) {

@@ -32,6 +32,20 @@ TEST(Options, RefuseWhatWouldHaveNoEffect) {
   EXPECT_THAT([] { parseOptions({}, "train", "sgd"); }, refuses("--data is required"));
 }
 
+TEST(Options, NeedSomethingToDo) {
+  EXPECT_THAT([] { parse("sgd", {"--epochs", "0"}); }, refuses("--epochs 0 leaves nothing to do"));
+  EXPECT_THAT([] { parse("sgd", {"--eval-every", "5"}); }, refuses("needs --eval-data"));
+  EXPECT_THAT([] { parseInferenceOptions({}, "model"); }, refuses("needs --predict"));
+}
+
+TEST(Options, OfInferenceLeaveTrainingOut) {
+  std::vector<std::string> words{"--predict", "out.npz"};
+  EXPECT_FALSE(parseInferenceOptions(words, "model").trains());
+  words.emplace_back("--lr=1");
+  EXPECT_THAT([&] { parseInferenceOptions(words, "model"); },
+              refuses("--lr: this program was compiled with --inference"));
+}
+
 TEST(Schedule, FollowsTransformers) {
   EXPECT_EQ(learningRate({.learningRate = 1, .schedule = "linear"}, 51, 100), 0.5);
   auto rates = [](const std::string &schedule) {

@@ -25,6 +25,10 @@ protected:
         runtime::openArrays(folder / "train-out/model.safetensors").at(name)().bytes.view());
   }
 
+  runtime::Array predicted(const std::string &name) const {
+    return runtime::openArrays(folder / "out.npz").at(name)();
+  }
+
   /// Stands in for acc-compile: notes its arguments, and delivers `program`.
   void provideCompiler(const std::string &name, const program::Program &program) const {
     folder.write("specialised", program::serialize(program));
@@ -154,6 +158,70 @@ TEST_F(Training, PrintsTheCommandWhenItCannotSpecialise) {
   EXPECT_THAT(run("ACC_COMPILE=/absent acc-launch -n 2 train --data data"), Ends(2, command));
   EXPECT_THAT(run("ACC_COMPILE=/bin/false acc-launch -n 2 train --data data"),
               Ends(2, "exited with status 1"));
+}
+
+TEST_F(Training, SavesAndTakesATiedTensorUnderEachName) {
+  program::Program program = toyProgram(3);
+  program.state[0].aliases = {"tied"};
+  compile(program);
+  folder.write("other/tied.npy", npy("<f4", "(5, 7)", bytesOf(std::vector(35, 0.5F))));
+  ASSERT_THAT(run("acc-launch train --data data --weights other"), Ends(0, "Saved"));
+  EXPECT_EQ(saved("rows"), bytesOf(std::vector(35, 0.5F)));
+  EXPECT_EQ(saved("tied"), saved("rows"));
+  EXPECT_THAT(run("acc-launch train --data data --weights train-out/model.safetensors"),
+              Ends(0, "Saved"));
+  folder.write("other/rows.npy", npy("<f4", "(5, 7)", bytesOf(counting<float>(35))));
+  EXPECT_THAT(run("acc-launch train --data data --weights other"), Ends(2, "the model ties them"));
+}
+
+TEST_F(Training, EvaluatesBetweenStepsAndAtTheEnd) {
+  ASSERT_THAT(
+      run("acc-launch train --data data --no-shuffle --steps 4 --eval-data data --eval-every 2"),
+      Ends(0, "eval_loss 1704 after step 4"));
+  EXPECT_THAT(logged("step"), ElementsAre(1, 2, 2, 3, 4, 4));
+  EXPECT_THAT(logged("loss"), ElementsAre(276, 852, 276, 852));
+
+  ASSERT_THAT(run("acc-launch train --epochs 0 --eval-data data"), Ends(0, "after step 0"));
+  EXPECT_THAT(logged("eval_loss"), ElementsAre(1704, 1704, 1704));
+}
+
+TEST_F(Training, SpecialisesAgainForEvaluationData) {
+  folder.write("narrow/x.npy", npy("<f4", "(24, 1)", bytesOf(counting<float>(24))));
+  folder.write("narrow/id.npy", folder.read("data/id.npy"));
+  provideCompiler("compiler", toyProgram(3, 1));
+  ASSERT_THAT(run("acc-launch train --data data --no-shuffle --eval-data narrow --eval-every 1 "
+                  "--predict out.npz"),
+              Ends(0, "Specialising"));
+  EXPECT_THAT(logged("loss"), lossesInOrder);
+  EXPECT_THAT(logged("eval_loss"), ElementsAre(420, 420));
+  EXPECT_THAT(predicted("/echo").shape, ElementsAre(24, 1));
+}
+
+TEST_F(Training, PredictsEachRowOnceAndInOrder) {
+  for (auto [ranks, rows] : {std::pair{1, 13}, {4, 10}, {3, 29}, {2, 0}}) {
+    compile(toyProgram(ranks));
+    std::string values = bytesOf(counting<float>(2 * rows));
+    folder.write("rows.npy", npy("<f4", text('(', rows, ", 2)"), values));
+    ASSERT_THAT(run("acc-launch train --steps 0 --data rows.npy --predict out.npz"),
+                Ends(0, "Wrote out.npz"));
+    EXPECT_THAT(predicted("/echo").shape, ElementsAre(rows, 2));
+    EXPECT_EQ(predicted("/echo").bytes.view(), values);
+  }
+  EXPECT_FALSE(fs::exists(folder / "train-out"));
+}
+
+TEST_F(Training, RefusesAPredictionThatItCouldNotWrite) {
+  EXPECT_THAT(run("acc-launch train --data data --predict train/out.npz"),
+              Ends(2, "cannot write train/out.npz"));
+  program::Program program = toyProgram(1);
+  program.predict->outputs[0].perRow = false;
+  compile(program);
+  EXPECT_THAT(run("./train --data data --predict out.npz"),
+              Ends(2, "the output '/echo' [12, 2] has no row for each sample"));
+  program.predict->outputs[0] = {"\xff", program::DType::F32, {12}, true};
+  compile(program);
+  EXPECT_THAT(run("./train --data data --predict out.npz"), Ends(2, "must be UTF-8"));
+  EXPECT_FALSE(fs::exists(folder / "train-out"));
 }
 
 TEST_F(Training, ProfilesOnRequest) {

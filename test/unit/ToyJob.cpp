@@ -31,7 +31,7 @@ Program toyProgram(int64_t ranks, int64_t width) {
   int64_t localSize = localRows * width;
   std::string ones = bytesOf(std::vector(localSize, 1.0F));
   auto tile = [&](int64_t size) { return (size + ranks - 1) / ranks; };
-  return {
+  Program program{
       .target = "cpu",
       .arch = "x86-64",
       .optimizer = "sgd",
@@ -60,6 +60,18 @@ Program toyProgram(int64_t ranks, int64_t width) {
                                          {Collective{.count = 1, .from = Loss, .to = Loss}},
                                          {Copy{Lr, Norm, 8}},
                                          {Await{}}}}};
+
+  std::string twos = bytesOf(std::vector(localSize, 2.0F));
+  program.evaluate = program.train;
+  program.evaluate->constants = {{Ones, {twos.begin(), twos.end()}}};
+  program.predict = Function{.arenaBytes = End,
+                             .feed = program.train->feed,
+                             .fetch = {Loss, Ones - Loss},
+                             .batch = program.train->batch,
+                             .inputs = {program.train->inputs[0]},
+                             .outputs = {{"/echo", DType::F32, {12, width}, true, Loss}},
+                             .instructions = {{Copy{X, Loss, localSize * byteSize(DType::F32)}}}};
+  return program;
 }
 
 ToyJob::ToyJob() {
@@ -112,7 +124,8 @@ std::vector<double> ToyJob::logged(const std::string &key, const std::string &ou
   std::vector<double> values;
   std::istringstream lines(folder.read(out + "/metrics.jsonl"));
   for (std::string line; std::getline(lines, line);)
-    values.push_back(nlohmann::json::parse(line).at(key));
+    if (nlohmann::json fields = nlohmann::json::parse(line); fields.contains(key))
+      values.push_back(fields.at(key));
   return values;
 }
 

@@ -11,6 +11,9 @@ namespace acc::test {
 /// 50. Its loss is the sum of the batch's `x`, and its gradient norm is the learning rate. It has a
 /// fault when the momentum is not zero. Its weights never change: `rows` and `columns`, 5x7 and
 /// split along those, and the whole `count`.
+///
+/// Its evaluation gives twice the last batch's loss, from constants that lie over those of
+/// training. It predicts `x` itself, under the name `/echo`.
 program::Program toyProgram(int64_t ranks, int64_t width = 2);
 
 struct Outcome {

@@ -50,6 +50,8 @@ public:
   explicit Bundle(const std::filesystem::path &path);
 
   std::optional<std::string_view> find(std::string_view name) const;
+  /// The sections whose names start with `prefix`, by the rest of their names.
+  std::map<std::string, std::string_view> findAll(std::string_view prefix) const;
   /// Throws InputError if the section is missing.
   std::string_view get(std::string_view name) const;
   const MappedFile &mapping() const { return file; }

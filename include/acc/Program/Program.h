@@ -41,6 +41,8 @@ struct Split {
   int64_t axis = 0;
   int64_t dim = 0;
   int64_t tile = 0;
+
+  bool operator==(const Split &) const = default;
 };
 
 /// Where a state tensor's first value comes from. Padding starts as zero.
@@ -63,6 +65,9 @@ struct State {
   bool saved = false;
   /// The other names of a tied tensor. It is saved under each, and `--weights` may use any.
   std::vector<std::string> aliases;
+
+  /// The name, and then the aliases.
+  std::vector<std::string> names() const;
 };
 
 /// An input's values must lie in [least, limit), or equal `ignored`.

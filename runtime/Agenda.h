@@ -1,0 +1,50 @@
+// What a run will do: which functions it calls, and on which data.
+#pragma once
+
+#include "Device.h"
+#include "acc/Program/Bundle.h"
+#include "data/Batches.h"
+#include "data/Dataset.h"
+
+#include <list>
+
+namespace acc::runtime {
+
+/// A function, specialised for its data.
+struct Task {
+  const program::Function &function;
+  std::unique_ptr<Dataset> dataset;
+  Batches batches;
+};
+
+class Agenda {
+public:
+  /// Makes the program for `ranks` and for other sizes than those compiled.
+  using Specialiser = std::function<program::Program(const Dims &)>;
+
+  /// Opens the data that the options name. Throws InputError.
+  Agenda(program::Program compiled, int64_t ranks, const Options &options,
+         const Specialiser &specialise);
+
+  /// A program with the mesh and the state that all tasks share.
+  const program::Program &program() const { return *shared; }
+  Functions functions() const;
+
+  /// Throws InputError if some data holds a value that its input cannot take.
+  void checkData() const;
+  /// Equal on ranks that are about to do the same.
+  std::string fingerprint() const;
+
+  std::optional<Task> train, evaluate, predict;
+
+private:
+  std::vector<const Task *> tasks() const;
+  /// Adopts the first program that a task uses, and checks later ones against it.
+  void share(const program::Program &program);
+
+  /// The compiled program, and then its specialisations.
+  std::list<program::Program> programs;
+  const program::Program *shared = nullptr;
+};
+
+} // namespace acc::runtime

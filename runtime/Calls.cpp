@@ -1,0 +1,55 @@
+#include "Calls.h"
+
+#include "Worker.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace acc::runtime {
+
+float Fetched::valueOf(const program::Scalar &scalar) const {
+  float value = 0;
+  std::memcpy(&value, bytes(scalar.offset, sizeof value).data(), sizeof value);
+  return value;
+}
+
+float Fetched::result(std::string_view name) const {
+  auto found = std::ranges::find(function.results, name, &program::Scalar::name);
+  return found == function.results.end() ? 0 : valueOf(*found);
+}
+
+std::optional<std::string_view> Fetched::fault() const {
+  for (const program::Scalar &scalar : function.results)
+    if (scalar.name.starts_with(program::faultPrefix) && valueOf(scalar) != 0)
+      return std::string_view(scalar.name).substr(program::faultPrefix.size());
+  return std::nullopt;
+}
+
+void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
+               const std::function<void(int64_t, const Fetched &)> &receive) {
+  device.select(feed.function);
+  for (const program::Constant &constant : feed.function.constants)
+    device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));
+
+  // The loader fills `staged` for one step while those before it are on the device.
+  std::vector<std::byte> staged(feed.function.feed.bytes);
+  Worker loader;
+  auto load = [&](int64_t step) {
+    return step > last ? std::future<void>()
+                       : loader.submit([&, step] { feed.fill(step, staged); });
+  };
+  auto slotOf = [](int64_t step) { return static_cast<int>(step % Device::slots); };
+
+  std::future<void> loaded = load(first);
+  for (int64_t step = first, next = first; step <= last; ++step) {
+    while (next <= last && next < step + Device::slots) {
+      loaded.get();
+      std::ranges::copy(staged, device.feed(slotOf(next)).begin());
+      device.start(slotOf(next));
+      loaded = load(++next);
+    }
+    receive(step, Fetched(feed.function, device.finish(slotOf(step))));
+  }
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,69 @@
+#include "SharedFile.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <atomic>
+#include <csignal>
+#include <fcntl.h>
+
+namespace acc::runtime {
+
+static std::atomic<const char *> unfinished;
+
+static void removeAndDie(int number) {
+  ::unlink(unfinished);
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
+SharedFile::SharedFile(Job &job, std::filesystem::path path)
+    : job(job), path(std::move(path)), partial(this->path.string() + ".partial") {
+  // All open it before any can remove it: a rank that fails must not fail the others.
+  int flags = O_RDWR | O_CLOEXEC | O_CREAT | (job.leads() ? O_TRUNC : 0);
+  file = Descriptor(::open(partial.c_str(), flags, 0666));
+  require(static_cast<bool>(file));
+  job.barrier();
+  unfinished = partial.c_str();
+  for (int number : {SIGINT, SIGTERM})
+    handlers[number] = std::signal(number, removeAndDie);
+}
+
+SharedFile::~SharedFile() {
+  ::unlink(partial.c_str());
+  for (auto [number, previous] : handlers)
+    std::signal(number, previous);
+}
+
+void SharedFile::write(int64_t position, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    ssize_t count = ::pwrite(file.get(), bytes.data(), bytes.size(), position);
+    require(count > 0);
+    bytes = bytes.subspan(count);
+    position += count;
+  }
+}
+
+void SharedFile::read(int64_t position, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    ssize_t count = ::pread(file.get(), bytes.data(), bytes.size(), position);
+    require(count > 0);
+    bytes = bytes.subspan(count);
+    position += count;
+  }
+}
+
+void SharedFile::commit() {
+  require(::fdatasync(file.get()) == 0);
+  job.barrier();
+  if (job.leads())
+    require(::rename(partial.c_str(), path.c_str()) == 0);
+  job.barrier(); // No rank may clean up before the file has its name.
+}
+
+void SharedFile::require(bool done) const {
+  if (!done)
+    throw RunError(text("cannot write ", path.string(), ": ", systemError()));
+}
+
+} // namespace acc::runtime
