@@ -84,6 +84,45 @@ program::Attention attentionOf(Op op, Value output) {
   return call;
 }
 
+program::Convolution convolutionOf(ConvolutionOp op) {
+  SmallVector<Value, 3> parts = op.getParts();
+  return {static_cast<program::ConvolutionPart>(op.getComputed()),
+          dtypeOf(op.getLhs()),
+          dtypeOf(op),
+          static_cast<int64_t>(op.getGroups()),
+          shapeOf(parts[0]),
+          shapeOf(parts[1]),
+          shapeOf(parts[2]),
+          op.getStrides(),
+          op.getDilations(),
+          op.getPadding(),
+          offsetOf(parts[0]),
+          offsetOf(parts[1]),
+          offsetOf(parts[2])};
+}
+
+int64_t axisNumber(ModuleOp module, StringRef name) {
+  SmallVector<AxisAttr> mesh = meshOf(module);
+  return llvm::find_if(mesh, [&](AxisAttr axis) { return axis.getName() == name; }) - mesh.begin();
+}
+
+std::vector<program::Split> splitsOf(ModuleOp module, ArrayAttr splits) {
+  std::vector<program::Split> result;
+  for (SplitAttr split : splitsIn(splits))
+    result.push_back({axisNumber(module, split.getAxis()), split.getDim(), split.getTile()});
+  return result;
+}
+
+std::vector<std::string> stringsOf(ArrayAttr strings) {
+  std::vector<std::string> result;
+  if (strings)
+    for (StringRef string : strings.getAsValueRange<StringAttr>())
+      result.push_back(string.str());
+  return result;
+}
+
+std::string stringOf(Attribute string) { return string ? cast<StringAttr>(string).str() : ""; }
+
 class Emitter {
 public:
   Emitter(ModuleOp module, codegen::KernelTable table)
@@ -92,30 +131,17 @@ public:
     emitted.kernels = std::move(table.kernels);
   }
 
-  program::Program run() {
-    for (AxisAttr axis : meshOf(module))
-      program.mesh.push_back({axis.getName().str(), axis.getSize()});
+  program::Function run() {
     describeArena();
+    describeBatch();
     describeInputs();
+    describeResults();
     emitted.instructions = emitBlock(function.front());
-    program.train = std::move(emitted);
-    return std::move(program);
+    return std::move(emitted);
   }
 
 private:
   using Instructions = std::vector<program::Instruction>;
-
-  int64_t axisNumber(StringRef name) const {
-    return llvm::find_if(program.mesh, [&](auto &axis) { return axis.name == name; }) -
-           program.mesh.begin();
-  }
-
-  std::vector<program::Split> splitsOf(ArrayAttr splits) const {
-    std::vector<program::Split> result;
-    for (SplitAttr split : splitsIn(splits))
-      result.push_back({axisNumber(split.getAxis()), split.getDim(), split.getTile()});
-    return result;
-  }
 
   void describeArena() {
     auto arena = module->getAttrOfType<DictionaryAttr>(attr::arena);
@@ -126,53 +152,61 @@ private:
     emitted.arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
     emitted.feed = region("feed");
     emitted.fetch = region("fetch");
-    for (StateOp state : module.getOps<StateOp>()) {
-      auto type = cast<ShapedType>(state.getType());
-      bool isMoment = state.getKind() == StateKind::Moment;
-      program.state.push_back({state.getSymName().str(), dtypeOf(type.getElementType()),
-                               type.getShape(), splitsOf(state.getSplitsAttr()),
-                               offsetsOf(state)[0],
-                               isMoment ? program::Init::Zeros : program::Init::Weights,
-                               !isMoment && state.getKind() != StateKind::Constant});
-    }
     for (ScalarOp scalar : function.getOps<ScalarOp>())
       emitted.scalars.push_back({scalar.getName().str(), dtypeOf(scalar), offsetOf(scalar)});
     for (auto constant : function.getOps<arith::ConstantOp>()) {
       std::string bytes = rawBytesOf(cast<DenseElementsAttr>(constant.getValue()));
       emitted.constants.push_back({offsetOf(constant), {bytes.begin(), bytes.end()}});
     }
-    for (auto [result, offset] : llvm::zip(namedResults(function), offsetsOf(returnOf(function))))
-      emitted.results.push_back({result.name, dtypeOf(result.value), offset});
   }
 
-  void describeInputs() {
+  /// How many of an input's first dimensions count rows.
+  int64_t batchDims() const {
+    return !hasBatch(function) ? 0 : emitted.batch.microBatches > 1 ? 2 : 1;
+  }
+
+  void describeBatch() {
     program::BatchLayout &batch = emitted.batch;
+    batch.whyNoBatch = stringOf(function->getAttr(attr::whyNoBatch));
+    if (!hasBatch(function))
+      return;
+    batch.whyNoShortBatch = stringOf(function->getAttr(attr::whyNoShortBatch));
     batch.rows = integerAttr(function, attr::rows, 1);
     batch.microBatches = integerAttr(function, attr::microBatches, 1);
     batch.microRows = integerAttr(function, attr::microRows, batch.rows);
-    int64_t rowDim = batch.microBatches > 1 ? 1 : 0;
-    batch.localRows = shapeOf(function.getArgument(0))[rowDim];
-    batch.splits = splitsOf(function.getArgAttrOfType<ArrayAttr>(0, attr::splits));
+    batch.localRows = shapeOf(function.getArgument(0))[batchDims() - 1];
+    batch.splits = splitsOf(module, function.getArgAttrOfType<ArrayAttr>(0, attr::splits));
     for (program::Split &split : batch.splits)
       split.dim = 0;
-    if (auto reason = function->getAttrOfType<StringAttr>(attr::whyNoShortBatch))
-      batch.whyNoShortBatch = reason.str();
+  }
 
+  void describeInputs() {
     for (BlockArgument argument : function.getArguments()) {
       DictionaryAttr about = function.getArgAttrDict(argument.getArgNumber());
-      program::Input input{inputName(argument).str(), dtypeOf(argument),
-                           shapeOf(argument).drop_front(rowDim + 1)};
+      program::Input input{
+          inputName(argument).str(), dtypeOf(argument), shapeOf(argument).drop_front(batchDims()),
+          stringsOf(about.getAs<ArrayAttr>(attr::dims)), stringOf(about.get(attr::fallback))};
       input.offset = offsetOf(argument);
-      if (auto names = about.getAs<ArrayAttr>(attr::dims))
-        for (StringRef name : names.getAsValueRange<StringAttr>())
-          input.dimNames.push_back(name.str());
-      input.dimNames.resize(input.rowShape.size());
-      if (auto fallback = about.getAs<StringAttr>(attr::fallback))
-        input.fallback = fallback.str();
+      input.dimNames.insert(input.dimNames.begin(), input.rowShape.size() - input.dimNames.size(),
+                            "");
       if (auto ranges = about.getAs<ArrayAttr>(attr::ranges))
         for (auto range : ranges.getAsRange<DictionaryAttr>())
           input.ranges.push_back(rangeOf(range));
       emitted.inputs.push_back(std::move(input));
+    }
+  }
+
+  void describeResults() {
+    for (auto [result, offset] : llvm::zip(namedResults(function), offsetsOf(returnOf(function)))) {
+      if (!result.perRow) {
+        emitted.results.push_back({result.name, dtypeOf(result.value), offset});
+        continue;
+      }
+      program::Shape shape = shapeOf(result.value);
+      if (*result.perRow)
+        shape[0] = shape[0] / emitted.batch.localRows * emitted.batch.rows;
+      emitted.outputs.push_back(
+          {result.name, dtypeOf(result.value), shape, *result.perRow, offset});
     }
   }
 
@@ -216,6 +250,8 @@ private:
       add(program::Matmul{shape[0], shape[1], shape[2], shapeOf(matmul.getLhs())[2],
                           dtypeOf(matmul.getLhs()), dtypeOf(matmul), matricesOf(matmul.getLhs()),
                           matricesOf(matmul.getRhs()), offsetOf(matmul)});
+    } else if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
+      add(convolutionOf(convolution));
     } else if (auto attention = dyn_cast<AttentionOp>(op)) {
       add(attentionOf(attention, attention.getResult()));
     } else if (auto gradient = dyn_cast<AttentionGradientOp>(op)) {
@@ -249,7 +285,7 @@ private:
             : reduction          ? Kind::ReduceScatter
                                  : Kind::AllGather,
             static_cast<program::Reduction>(reduction ? reduction.getValue() : Reduction::Sum),
-            axisNumber(op->getAttrOfType<StringAttr>("axis")),
+            axisNumber(module, op->getAttrOfType<StringAttr>("axis")),
             dtypeOf(from),
             std::min(countOf(from), countOf(to)),
             offsetOf(from),
@@ -263,20 +299,40 @@ private:
   DenseMap<Operation *, int64_t> kernelNumbers;
   DenseMap<Value, int64_t> collectiveNumbers;
   program::Function emitted;
-  program::Program program;
 };
 
 } // namespace
 
-FailureOr<program::Program> emitProgram(ModuleOp module, const Target &target,
-                                        const std::filesystem::path &dumpFolder) {
+std::vector<program::MeshAxis> emitMesh(ModuleOp module) {
+  std::vector<program::MeshAxis> mesh;
+  for (AxisAttr axis : meshOf(module))
+    mesh.push_back({axis.getName().str(), axis.getSize()});
+  return mesh;
+}
+
+std::vector<program::State> emitState(ModuleOp module) {
+  std::vector<program::State> all;
+  for (StateOp op : module.getOps<StateOp>()) {
+    bool isMoment = op.getKind() == StateKind::Moment;
+    program::State &state = all.emplace_back();
+    state.name = op.getSymName();
+    state.aliases = stringsOf(op.getAliasesAttr());
+    state.type = dtypeOf(op.getType().getElementType());
+    state.shape = op.getType().getShape();
+    state.splits = splitsOf(module, op.getSplitsAttr());
+    state.offset = offsetsOf(op)[0];
+    state.init = isMoment ? program::Init::Zeros : program::Init::Weights;
+    state.saved = !isMoment && op.getKind() != StateKind::Constant;
+  }
+  return all;
+}
+
+FailureOr<program::Function> emitFunction(ModuleOp module, const Target &target,
+                                          const std::filesystem::path &dumpFolder) {
   FailureOr<codegen::KernelTable> kernels = codegen::generateKernels(module, target, dumpFolder);
   if (failed(kernels))
     return failure();
-  program::Program program = Emitter(module, std::move(*kernels)).run();
-  program.target = target.isCuda ? "cuda" : "cpu";
-  program.arch = target.arch;
-  return program;
+  return Emitter(module, std::move(*kernels)).run();
 }
 
 } // namespace acc

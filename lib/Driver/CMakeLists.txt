@@ -1,4 +1,5 @@
 acc_compiler_library(AccDriver
+  Defaults.cpp
   Diagnostics.cpp
   Driver.cpp
   Gpus.cpp

@@ -1,12 +1,13 @@
 #include "acc/Driver/Driver.h"
 
+#include "Defaults.h"
 #include "Diagnostics.h"
-#include "Gpus.h"
 #include "Packaging.h"
 #include "Pipeline.h"
 #include "Plan.h"
 
 #include "acc/Codegen/Codegen.h"
+#include "acc/IR/Module.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -16,50 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t defaultBatchSize = 32;
-constexpr int64_t defaultCpuRanks = 2;
 /// Tried in turn for a symbolic dimension: a small model's position table may be short.
 constexpr std::array<int64_t, 6> guessedSizes{128, 64, 32, 16, 8, 4};
-
-void chooseMachine(ProgramOptions &options) {
-  bool namesGpu = options.arch.starts_with("sm_");
-  bool namesCpu = options.target == "cpu" || options.arch.starts_with("x86");
-  Gpus gpus = namesCpu ? Gpus() : findGpus();
-  if (options.target.empty())
-    options.target = namesGpu || gpus.count > 0 ? "cuda" : "cpu";
-  bool isCuda = options.target == "cuda";
-  if (options.arch.empty())
-    options.arch = !isCuda ? hostArch() : gpus.count > 0 ? gpus.arch : "sm_90";
-  if (!isSupported({isCuda, options.arch}))
-    throw InputError(text("--arch ", options.arch, " is not supported for --target ",
-                          options.target, "; use ",
-                          isCuda ? "sm_80 or later" : "x86-64-v3 or x86-64-v4"));
-  if (isCuda && gpus.arch == options.arch && !options.memoryLimit)
-    options.memoryLimit = gpus.memoryBytes;
-
-  bool isSingle = options.strategy == "single";
-  if (!options.devices)
-    options.devices = isSingle ? 1 : isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks;
-  if (isSingle && *options.devices > 1)
-    throw InputError(text("--strategy single runs on one device, but --devices is ",
-                          *options.devices, "; for several, compile with --strategy ddp or fsdp"));
-}
-
-void chooseBatch(ProgramOptions &options, const Source &source) {
-  if (std::string reason = source.whyNoBatch(); !reason.empty())
-    throw InputError("the model cannot be trained: " + reason);
-  std::optional<int64_t> fixed = source.fixedBatch();
-  options.batchSize = options.batchSize.value_or(fixed.value_or(defaultBatchSize));
-  if (options.gradAccum > *options.batchSize)
-    throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",
-                          *options.batchSize, " rows; raise --batch-size"));
-  std::vector<std::string> known = source.symbolicDims();
-  for (const auto &[name, size] : options.dims)
-    if (!llvm::is_contained(known, name))
-      throw InputError(
-          text("--dim ", name, ": besides the batch, which --batch-size sets, the model's ",
-               "symbolic dimensions are: ", known.empty() ? "none" : join(known, ", ")));
-}
 
 class Compilation {
 public:
@@ -96,6 +55,8 @@ public:
     std::vector<std::string> command{
         "acc-launch", (options.output.has_parent_path() ? "" : "./") + options.output.string(),
         "--data", "FILE"};
+    if (options.program.inference)
+      command.insert(command.end(), {"--predict", "OUT.npz"});
     llvm::errs() << "Wrote " << options.output.string()
                  << "; run it with: " << shellCommand(command) << "\n";
   }
@@ -111,24 +72,55 @@ private:
     }
   }
 
-  /// Imports the model and runs the pipeline, up to the phase of --emit.
-  LogicalResult tryToCompile() {
-    module = source->import({*options.program.batchSize, options.program.dims});
-    if (!module)
-      return failure();
-    PhaseRunner runner(*module, options.dumpFolder);
-    for (Phase &phase : buildPipeline(options.program)) {
+  FunctionKind mainKind() const {
+    return options.program.inference ? FunctionKind::Predict : FunctionKind::Train;
+  }
+
+  /// The main function's dumps go in the folder itself.
+  fs::path dumpFolder(FunctionKind kind, const fs::path &part = "") const {
+    if (options.dumpFolder.empty())
+      return {};
+    return options.dumpFolder /
+           (kind == mainKind()               ? ""
+            : kind == FunctionKind::Evaluate ? "evaluate"
+                                             : "predict") /
+           part;
+  }
+
+  /// Imports the model and runs the pipeline, up to the phase of --emit. Null if it is rejected.
+  OwningOpRef<ModuleOp> tryToCompile(FunctionKind kind) {
+    const ProgramOptions &chosen = options.program;
+    FunctionOptions function{kind, chosen.batchSize};
+    if (kind != mainKind()) {
+      // A whole batch may not fit, which is why there are micro-batches.
+      function.rows = ceilDiv(*chosen.batchSize, chosen.gradAccum);
+      function.reserved = module.get()
+                              ->getAttrOfType<DictionaryAttr>(attr::arena)
+                              .getAs<DenseI64ArrayAttr>("state")[1];
+      if (source->fixedBatch() == chosen.batchSize)
+        function.rows = chosen.batchSize;
+    }
+    OwningOpRef<ModuleOp> result =
+        source->import({*function.rows, chosen.dims, kind == FunctionKind::Train});
+    if (!result)
+      return nullptr;
+    if (std::string reason = source->whyNoBatch(); !reason.empty()) {
+      mainFunction(*result)->setAttr(attr::whyNoBatch, StringAttr::get(&context, reason));
+      function.rows.reset();
+    }
+    PhaseRunner runner(*result, dumpFolder(kind));
+    for (Phase &phase : buildPipeline(chosen, function)) {
       bool isLast = phase.name == options.emit;
       try {
         if (failed(runner.run(std::move(phase))))
-          return failure();
+          return nullptr;
       } catch (const RunError &error) {
         throw RunError(text(error.what(), ":\n", diagnostics.takeErrors()));
       }
       if (isLast)
         break;
     }
-    return success();
+    return result;
   }
 
   void compileModule() {
@@ -144,7 +136,8 @@ private:
     for (int64_t guess : guesses.getArrayRef().take_front(open.empty() ? 1 : guesses.size())) {
       for (const std::string &name : open)
         dims[name] = guess;
-      if (succeeded(tryToCompile())) {
+      module = tryToCompile(mainKind());
+      if (module) {
         if (!open.empty())
           emitRemark(UnknownLoc::get(&context))
               << "guessed " << guess << " for " << join(open, ", ")
@@ -179,17 +172,52 @@ private:
       writeFile(options.explainJson, plan.json());
   }
 
+  program::Function generate(ModuleOp compiled, FunctionKind kind) {
+    FailureOr<program::Function> function =
+        emitFunction(compiled, {options.program.target == "cuda", options.program.arch},
+                     dumpFolder(kind, "kernels"));
+    if (failed(function))
+      throw RunError("a kernel could not be generated:\n" + diagnostics.takeErrors());
+    return std::move(*function);
+  }
+
+  /// A function beside the training step, over the same state.
+  program::Function generateCompanion(FunctionKind kind) {
+    OwningOpRef<ModuleOp> compiled = tryToCompile(kind);
+    // Its warnings are those of the training step over again.
+    std::string errors = diagnostics.takeErrors();
+    if (!compiled)
+      throw InputError("in evaluation mode: " + errors);
+    SymbolTable trained(*module);
+    for (StateOp state : compiled->getOps<StateOp>())
+      if (auto same = trained.lookup<StateOp>(state.getSymName());
+          state.getKind() != StateKind::Moment &&
+          (!same || same.getType() != state.getType() ||
+           same->getAttr(attr::offsets) != state->getAttr(attr::offsets)))
+        throw RunError(text("'", state.getSymName().str(),
+                            "' moved in evaluation mode, which is a fault in acc"));
+    return generate(*compiled, kind);
+  }
+
   program::Program generateProgram() {
     const ProgramOptions &chosen = options.program;
-    FailureOr<program::Program> program =
-        emitProgram(*module, {chosen.target == "cuda", chosen.arch},
-                    options.dumpFolder.empty() ? fs::path() : options.dumpFolder / "kernels");
-    if (failed(program))
-      throw RunError("a kernel could not be generated:\n" + diagnostics.takeErrors());
-    program->strategy = chosen.strategy;
-    program->optimizer = chosen.optimizer;
-    program->dims = chosen.dims;
-    return std::move(*program);
+    program::Program program{.target = chosen.target,
+                             .arch = chosen.arch,
+                             .strategy = chosen.strategy,
+                             .optimizer = chosen.optimizer,
+                             .mesh = emitMesh(*module),
+                             .dims = chosen.dims,
+                             .state = emitState(*module)};
+    if (chosen.inference) {
+      program.predict = generate(*module, FunctionKind::Predict);
+      return program;
+    }
+    if (auto loss = mainFunction(*module)->getAttrOfType<StringAttr>(attr::loss))
+      program.loss = loss.str();
+    program.train = generate(*module, FunctionKind::Train);
+    program.evaluate = generateCompanion(FunctionKind::Evaluate);
+    program.predict = generateCompanion(FunctionKind::Predict);
+    return program;
   }
 
   Options options;

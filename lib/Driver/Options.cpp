@@ -60,6 +60,9 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               [&](const std::string &word) { options.memoryLimit = parseBytes(word); }});
 
   parser.group("Training");
+  parser.add(toggle("--inference",
+                    "only predict: forward, in evaluation mode, on one device unless told",
+                    options.inference));
   parser.add({{"--batch-size"},
               "B",
               "rows in a step, over all devices (default: the file's, or 32)",
@@ -124,6 +127,8 @@ std::vector<std::string> ProgramOptions::toFlags() const {
       add(name, *count);
   for (const auto &[name, size] : dims)
     add("--dim", text(name, "=", size));
+  if (inference)
+    flags.emplace_back("--inference");
   for (const std::string &pattern : train)
     flags.push_back("--train=" + pattern);
   for (const std::string &pattern : freeze)

@@ -25,6 +25,7 @@ struct ProgramOptions {
   std::string loss;
   std::vector<std::string> train, freeze;
   std::optional<int64_t> memoryLimit;
+  bool inference = false;
 
   /// Flags that give these options again.
   std::vector<std::string> toFlags() const;

@@ -22,34 +22,45 @@ LegalizeAttentionOptions attentionLibraryOf(const ProgramOptions &options) {
 
 } // namespace
 
-std::vector<Phase> buildPipeline(const ProgramOptions &options) {
+std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOptions &function) {
   std::vector<Phase> phases;
   auto begin = [&](const char *name) { phases.push_back({name}); };
   auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
   bool isCuda = options.target == "cuda";
   int64_t devices = options.devices.value_or(1);
 
+  bool trains = function.kind == FunctionKind::Train;
+
   begin("import");
 
   begin("simplify");
-  add(createRebatch({options.batchSize.value_or(1)}));
-  add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}),
-      createAddLoss({options.loss}), createMaskRows(), createSimplify(), createRaiseComposites(),
-      createRaiseAttention(), createLegalizeAttention(attentionLibraryOf(options)),
-      createSimplify(), createCheckIndices());
+  if (function.rows)
+    add(createRebatch({*function.rows}));
+  if (trains)
+    add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}));
+  if (function.kind == FunctionKind::Predict)
+    add(createMaskRows(), createSelectOutputs({.all = options.inference}));
+  else
+    add(createAddLoss({options.loss, trains ? "train" : "evaluate"}),
+        createMaskRows({.runningTotals = !trains}));
+  add(createSimplify(), createRaiseComposites(), createRaiseAttention(),
+      createLegalizeAttention(attentionLibraryOf(options)), createSimplify(), createCheckIndices());
 
   begin("differentiate");
-  add(createDifferentiate(), createDecompose(), createSimplify());
+  if (trains)
+    add(createDifferentiate());
+  add(createDecompose(), createSimplify());
 
   begin("precision");
   if (options.mixedPrecision != "no")
     add(createMixPrecision());
 
   begin("optimizer");
-  add(createAddOptimizer({options.optimizer}), createSimplify());
+  if (trains)
+    add(createAddOptimizer({options.optimizer}), createSimplify());
 
   begin("accumulate");
-  add(createAccumulate({options.gradAccum}));
+  add(createAccumulate({trains ? options.gradAccum : 1}));
 
   std::string axis = dataAxisOf(options.strategy).str();
   begin("shard");
@@ -70,13 +81,13 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options) {
   add(createSchedule());
 
   begin("plan");
-  add(createPlanMemory());
+  add(createPlanMemory({function.reserved}));
   return phases;
 }
 
 std::vector<std::string> phaseNames() {
   std::vector<std::string> names;
-  for (const Phase &phase : buildPipeline({}))
+  for (const Phase &phase : buildPipeline({}, {}))
     names.push_back(phase.name);
   return names;
 }

@@ -15,9 +15,19 @@ struct Phase {
   std::vector<std::unique_ptr<Pass>> passes;
 };
 
-/// The first phase is the import, which has no pass; after the second, the model is known to be
-/// sound.
-std::vector<Phase> buildPipeline(const ProgramOptions &options);
+/// The functions of a program. Each is compiled from its own import of the model.
+enum class FunctionKind : uint8_t { Train, Evaluate, Predict };
+
+struct FunctionOptions {
+  FunctionKind kind = FunctionKind::Train;
+  /// Of a batch; nothing if the inputs have none.
+  std::optional<int64_t> rows;
+  /// The bytes of state that the training function keeps.
+  int64_t reserved = 0;
+};
+
+/// The first phase is the import, which has no pass.
+std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOptions &function);
 std::vector<std::string> phaseNames();
 
 /// Runs phases on a module, verifying and if asked dumping it after each pass.

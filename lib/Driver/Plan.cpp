@@ -87,8 +87,10 @@ std::string Plan::summary() const {
   for (const auto &[name, size] : options.dims)
     batch += text(", ", name, "=", size);
   return text("  model     ", formatCount(parameters), " parameters, ",
-              formatCount(trainedParameters), " trained by ", options.optimizer, " in ",
-              options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
+              options.inference
+                  ? "for inference"
+                  : text(formatCount(trainedParameters), " trained by ", options.optimizer),
+              " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
               "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
               " (", options.arch, "), ", batch, "\n", "  a device  holds ", formatBytes(peakBytes),
               " (", formatBytes(stateBytes), " of state); a step is ", formatCount(flops),

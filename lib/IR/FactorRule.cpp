@@ -36,7 +36,8 @@ std::optional<FactorRule> factorsOf(Operation *op) {
   FactorRule rule = FactorRule::aligned(op);
   if (isa<arith::AddFOp, arith::SubFOp>(op))
     rule.linear = {0, 1};
-  else if (isa<arith::NegFOp>(op) || (isa<arith::MulFOp>(op) && splatOf(op->getOperand(1))))
+  else if (isa<arith::NegFOp, arith::ExtFOp>(op) ||
+           (isa<arith::MulFOp>(op) && splatOf(op->getOperand(1))))
     rule.linear = {0};
   return rule;
 }

@@ -37,8 +37,11 @@ BlockArgument appendInput(func::FuncOp function, StringRef name, Type type) {
 
 SmallVector<NamedValue> namedResults(func::FuncOp function) {
   SmallVector<NamedValue> results;
-  for (OpOperand &result : returnOf(function)->getOpOperands())
-    results.push_back({resultName(function, result.getOperandNumber()).str(), result.get()});
+  for (auto [index, value] : llvm::enumerate(returnOf(function).getOperands())) {
+    auto perRow = function.getResultAttrOfType<BoolAttr>(index, attr::perRow);
+    results.push_back({resultName(function, index).str(), value,
+                       perRow ? std::optional(perRow.getValue()) : std::nullopt});
+  }
   return results;
 }
 
@@ -47,8 +50,12 @@ void setResults(func::FuncOp function, ArrayRef<NamedValue> results) {
       llvm::map_to_vector(results, [](const NamedValue &result) { return result.value; }));
   function.removeResAttrsAttr();
   refreshType(function);
-  for (auto [index, result] : llvm::enumerate(results))
-    function.setResultAttr(index, attr::name, StringAttr::get(function.getContext(), result.name));
+  OpBuilder b(function);
+  for (auto [index, result] : llvm::enumerate(results)) {
+    function.setResultAttr(index, attr::name, b.getStringAttr(result.name));
+    if (result.perRow)
+      function.setResultAttr(index, attr::perRow, b.getBoolAttr(*result.perRow));
+  }
 }
 
 void appendResult(func::FuncOp function, StringRef name, Value value) {

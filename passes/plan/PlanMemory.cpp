@@ -45,7 +45,8 @@ int64_t offsetInOwner(Value value) {
 /// memory when their lifetimes do not meet.
 class Planner {
 public:
-  explicit Planner(ModuleOp module) : module(module), function(mainFunction(module)), b(module) {}
+  Planner(ModuleOp module, int64_t reserved)
+      : module(module), function(mainFunction(module)), b(module), reserved(reserved) {}
 
   void run() {
     number(function.front());
@@ -80,13 +81,22 @@ private:
 
   Attribute regionFrom(int64_t start) { return b.getDenseI64ArrayAttr({start, top - start}); }
 
-  void reserveFixed() {
+  void reserveState(bool moments) {
     for (StateOp state : module.getOps<StateOp>()) {
+      if ((state.getKind() == StateKind::Moment) != moments)
+        continue;
       RankedTensorType type = localType(state);
       Buffer *buffer = fixed(type.getNumElements() * byteSize(type.getElementType()));
       stateBuffers[state.getSymName()] = buffer;
       state->setAttr(attr::offsets, b.getDenseI64ArrayAttr(*buffer->offset));
     }
+  }
+
+  void reserveFixed() {
+    reserveState(/*moments=*/false);
+    top = std::max(top, reserved);
+    reserveState(/*moments=*/true);
+    arena.set("state", regionFrom(0));
     for (Operation *op : ops) {
       if (auto read = dyn_cast<ReadOp>(op))
         bufferOf[read] = stateBuffers[read.getState()];
@@ -256,6 +266,7 @@ private:
   ModuleOp module;
   func::FuncOp function;
   OpBuilder b;
+  int64_t reserved;
   SmallVector<Operation *> ops;
   DenseMap<Operation *, int64_t> times;
   std::deque<Buffer> buffers;
@@ -267,7 +278,9 @@ private:
 };
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
-  void runOnOperation() override { Planner(getOperation()).run(); }
+  using Base::Base;
+
+  void runOnOperation() override { Planner(getOperation(), reserved).run(); }
 };
 
 } // namespace

@@ -20,6 +20,9 @@ public:
   void run() {
     for (BlockArgument input : function.getArguments())
       produced[input] = orWhole(inputSplit(input, axis));
+    for (OpOperand &result : returnOf(function)->getOpOperands())
+      wanted[&result] = orWhole(splitAlong(
+          function.getResultAttrOfType<ArrayAttr>(result.getOperandNumber(), attr::splits), axis));
     spread();
     seedStateAndConstraints();
     spread();

@@ -48,6 +48,14 @@ void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
   func::FuncOp function = mainFunction(module);
   splitInputs(function, axis, function->hasAttr(attr::microBatches) ? 1 : 0, devices);
 
+  int64_t rows = integerAttr(function, attr::rows, 1);
+  for (auto [index, result] : llvm::enumerate(namedResults(function))) {
+    if (result.perRow != true)
+      continue;
+    int64_t tile = ceilDiv(rows, devices) * (shapeOf(result.value)[0] / rows);
+    function.setResultAttr(index, attr::splits,
+                           appendSplit({}, SplitAttr::get(b.getContext(), axis, 0, tile)));
+  }
   for (StateOp state : module.getOps<StateOp>()) {
     StateKind kind = state.getKind();
     bool isWeight = kind == StateKind::Parameter || kind == StateKind::Frozen;

@@ -58,10 +58,13 @@ Value lossAgainstLabels(Builder &b, func::FuncOp function, StringRef kind, Value
                          << "not [" << shapeOf(output) << "]";
     return {};
   }
+  unsigned ownInputs = function.getNumArguments();
   Value labels = labelsOf(function, shapeOf(output).drop_back(hasClasses && rankOf(output) > 0),
                           hasClasses ? Type(b.getI64Type()) : b.getF32Type());
   if (!labels)
     return {};
+  if (function.getNumArguments() > ownInputs)
+    function->setAttr(attr::loss, b.getStringAttr(kind));
   if (kind == "mse")
     return meanOfAll(b, b.power(output - labels, 2.0));
   if (kind == "bce") {
@@ -121,7 +124,7 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
     if (!value)
       return signalPassFailure();
     setResults(function, {{"loss", value}});
-    function.setName("train");
+    function.setName(functionName);
     eraseDeadOps(function);
   }
 };

@@ -19,11 +19,13 @@ struct BatchDim {
 
 class RowMasker {
 public:
-  RowMasker(func::FuncOp function, int64_t rows) : function(function), rows(rows) {
+  /// One row needs no mask, but running totals still need to know where it is reduced.
+  RowMasker(func::FuncOp function, int64_t rows, bool followsOneRow)
+      : function(function), rows(rows) {
     Builder b(&function.front().front());
     validRows = b.scalar("valid_rows", b.getI64Type());
     oneRowShort.assume(validRows, makeIntegers(cast<ShapedType>(validRows.getType()), rows - 1));
-    if (rows > 1)
+    if (rows > 1 || followsOneRow)
       for (Value input : function.getArguments())
         note(input, {0, 1});
   }
@@ -37,10 +39,57 @@ public:
       op->erase();
   }
 
+  void markOutputs() {
+    SmallVector<NamedValue> outputs = namedResults(function);
+    for (NamedValue &output : outputs) {
+      int64_t first = rankOf(output.value) > 0 ? shapeOf(output.value)[0] : 0;
+      output.perRow =
+          rows > 1 ? ArrayRef(batchDims.lookup(output.value)) == ArrayRef(BatchDim{0, first / rows})
+                   : first == 1 && hasBatch(function);
+    }
+    setResults(function, outputs);
+  }
+
+  /// Computes the loss again, from running totals of the sums and counts that it was made of.
+  void returnLossOfAllBatches() {
+    OpOperand &loss = returnOf(function)->getOpOperand(0);
+    Builder b(loss.getOwner());
+    DenseMap<Value, Value> done;
+    loss.set(overAllBatches(b, loss.get(), done));
+  }
+
 private:
   void note(Value value, BatchDim found) {
     if (!llvm::is_contained(batchDims[value], found))
       batchDims[value].push_back(found);
+  }
+
+  Value overAllBatches(Builder &b, Value value, DenseMap<Value, Value> &done) {
+    Operation *op = value.getDefiningOp();
+    if (!op || !batchDims.lookup(value).empty())
+      return value;
+    if (Value known = done.lookup(value))
+      return known;
+    if (value == validRows || batchReductions.contains(op))
+      return done[value] = runningTotal(b, value, batchReductions.lookup_or(op, Reduction::Sum));
+    auto operands = llvm::map_to_vector(
+        op->getOperands(), [&](Value operand) { return overAllBatches(b, operand, done); });
+    Operation *again = llvm::equal(operands, op->getOperands())
+                           ? op
+                           : b.remake(op, operands, op->getResultTypes());
+    return done[value] = again->getResult(cast<OpResult>(value).getResultNumber());
+  }
+
+  Value runningTotal(Builder &b, Value part, Reduction kind) {
+    OpBuilder outside(b.getContext());
+    auto state =
+        StateOp::create(outside, b.getLoc(), StateKind::Moment, "running_total", part.getType());
+    SymbolTable(function->getParentOp()).insert(state, function->getIterator());
+    Expr isFirst = equal(b.scalar("step", b.getI64Type()), 1.0);
+    Expr earlier = b.make<ReadOp>(part.getType(), state.getSymName());
+    Expr total = b.select(isFirst, part, b.combine(kind, earlier, part));
+    WriteOp::create(b, state.getSymName(), total);
+    return total;
   }
 
   /// Returns false if it replaced the op by others that are still to be visited.
@@ -117,6 +166,8 @@ private:
         }
       }
     }
+    if (!reduced.empty() && !rule.accumulator)
+      batchReductions[op] = *rule.factors[reduced.front().first].reduction;
     for (auto [factor, inner] : reduced)
       for (auto [operand, dims] : llvm::zip(op->getOpOperands(), rule.operands))
         if (std::optional<int64_t> dim = dimOfFactor(dims, factor))
@@ -174,15 +225,23 @@ private:
   Value validRows;
   Evaluator oneRowShort;
   DenseMap<Value, SmallVector<BatchDim, 1>> batchDims;
+  DenseMap<Operation *, Reduction> batchReductions;
   SmallVector<Operation *> resolved;
 };
 
 struct MaskRows : impl::MaskRowsBase<MaskRows> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
-    int64_t rows = shapeOf(function.getArgument(0)).front();
+    int64_t rows = hasBatch(function) ? shapeOf(function.getArgument(0)).front() : 1;
     function->setAttr(attr::rows, OpBuilder(function).getI64IntegerAttr(rows));
-    RowMasker(function, rows).run();
+    RowMasker masker(function, rows, runningTotals);
+    masker.run();
+    if (runningTotals)
+      masker.returnLossOfAllBatches();
+    else if (function.getName() == "forward")
+      masker.markOutputs();
   }
 };
 

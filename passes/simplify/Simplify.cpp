@@ -152,10 +152,22 @@ LogicalResult absorbAddend(arith::AddFOp op, PatternRewriter &rewriter) {
   return failure();
 }
 
+/// Nothing needs computing for a tensor without elements.
+struct DropEmpty : RewritePattern {
+  explicit DropEmpty(MLIRContext *context) : RewritePattern(MatchAnyOpTypeTag(), 3, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
+    if (op->getNumResults() != 1 || countOf(op->getResult(0)) != 0 || !isPure(op) || !factorsOf(op))
+      return failure();
+    rewriter.replaceOp(op, Builder(op->getLoc(), rewriter).fullLike(op->getResult(0), 0));
+    return success();
+  }
+};
+
 struct Simplify : impl::SimplifyBase<Simplify> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<SinkMergeThroughElementwise, ShrinkUniformIntegers>(&getContext());
+    patterns.add<DropEmpty, SinkMergeThroughElementwise, ShrinkUniformIntegers>(&getContext());
     patterns.add(sinkMergeThroughLoss);
     patterns.add(skipReshapeBeforeFullReduce);
     patterns.add(decideComparison, /*benefit=*/2);

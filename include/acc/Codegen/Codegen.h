@@ -20,9 +20,12 @@ std::string hostArch();
 /// Whether kernels can be generated for the target.
 bool isSupported(const Target &target);
 
-/// Fills in all of the program that the module determines. Each distinct kernel is generated once,
-/// and also written under `dumpFolder` unless that is empty.
-FailureOr<program::Program> emitProgram(ModuleOp module, const Target &target,
-                                        const std::filesystem::path &dumpFolder);
+std::vector<program::MeshAxis> emitMesh(ModuleOp module);
+std::vector<program::State> emitState(ModuleOp module);
+
+/// Each distinct kernel is generated once, and also written under `dumpFolder` unless that is
+/// empty.
+FailureOr<program::Function> emitFunction(ModuleOp module, const Target &target,
+                                          const std::filesystem::path &dumpFolder);
 
 } // namespace acc

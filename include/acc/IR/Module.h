@@ -14,7 +14,7 @@ inline constexpr StringLiteral dims = "step.dims";
 inline constexpr StringLiteral fallback = "step.fallback";
 /// On an argument: what it indexes, as dictionaries of `least`, `limit`, `ignored` and `subject`.
 inline constexpr StringLiteral ranges = "step.ranges";
-/// On an argument: its #step.split along each mesh axis.
+/// On an argument or result: its #step.split along each mesh axis.
 inline constexpr StringLiteral splits = "step.splits";
 /// On the function: the rows of a batch; the count and rows of its micro-batches, if there are
 /// several; and why it cannot run a short batch, if it cannot.
@@ -22,17 +22,24 @@ inline constexpr StringLiteral rows = "step.rows";
 inline constexpr StringLiteral microBatches = "step.micro_batches";
 inline constexpr StringLiteral microRows = "step.micro_rows";
 inline constexpr StringLiteral whyNoShortBatch = "step.why_no_short_batch";
+/// On the function: the kind of loss, if the input `labels` was added for it.
+inline constexpr StringLiteral loss = "step.loss";
+/// On the function: why its inputs have no batch dimension, if they have none.
+inline constexpr StringLiteral whyNoBatch = "step.why_no_batch";
+/// On a result that is an output of the model: whether its dimension 0 follows the batch.
+inline constexpr StringLiteral perRow = "step.per_row";
 /// On the module: its #step.axis list.
 inline constexpr StringLiteral mesh = "step.mesh";
 /// On an op, between propagation and partitioning: its operands' layouts, then its results'.
 inline constexpr StringLiteral layouts = "step.layouts";
 /// On an op, once memory is planned: where each result lies in the arena. On an argument likewise.
 inline constexpr StringLiteral offsets = "step.offsets";
-/// On the module, once memory is planned: `bytes`, and [offset, bytes] of `feed` and `fetch`.
+/// On the module, once memory is planned: `bytes`; and `state`, `feed` and `fetch`, as
+/// [offset, bytes].
 inline constexpr StringLiteral arena = "step.arena";
 } // namespace attr
 
-/// The module's one function: `forward` as imported, `train` once it has a loss.
+/// The module's one function: `forward` as imported, and then `train`, `evaluate` or `predict`.
 func::FuncOp mainFunction(ModuleOp module);
 func::ReturnOp returnOf(func::FuncOp function);
 
@@ -43,6 +50,8 @@ BlockArgument appendInput(func::FuncOp function, StringRef name, Type type);
 struct NamedValue {
   std::string name;
   Value value;
+  /// Set for an output of the model.
+  std::optional<bool> perRow;
 };
 SmallVector<NamedValue> namedResults(func::FuncOp function);
 void setResults(func::FuncOp function, ArrayRef<NamedValue> results);
@@ -51,6 +60,9 @@ void appendResult(func::FuncOp function, StringRef name, Value value);
 void refreshType(func::FuncOp function);
 
 int64_t integerAttr(Operation *op, StringRef name, int64_t absent);
+
+/// Whether dimension 0 of every input is the batch.
+inline bool hasBatch(func::FuncOp function) { return !function->hasAttr(attr::whyNoBatch); }
 
 SmallVector<AxisAttr> meshOf(ModuleOp module);
 /// 0 if the mesh has no such axis.

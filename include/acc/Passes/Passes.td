@@ -19,9 +19,10 @@ def SelectParameters : AccPass<"select-parameters", "Choose which parameters are
     ListOption<"freeze", "freeze", "std::string", "Then freeze the names in which one is found">];
 }
 
-def AddLoss : AccPass<"add-loss", "Turn @forward into @train, which returns one scalar loss"> {
-  let options = [Option<"loss", "loss", "std::string", "",
-                        "output:NAME, cross-entropy, causal-lm, mse or bce; empty to choose">];
+def AddLoss : AccPass<"add-loss", "Turn @forward into a function that returns one scalar loss"> {
+  let options = [
+    Option<"loss", "loss", "std::string", "", "output:NAME, cross-entropy, causal-lm, mse or bce; empty to choose">,
+    Option<"functionName", "name", "std::string", "\"train\"", "The function's new name">];
 }
 
 def MaskRows : AccPass<"mask-rows", "Make the step right for a batch with fewer real rows"> {
@@ -29,7 +30,15 @@ def MaskRows : AccPass<"mask-rows", "Make the step right for a batch with fewer 
     Follows the batch through the graph, masks what each reduction over it reads, and turns
     `step.extent` into a constant or a multiple of the scalar `valid_rows`. The loss then does not
     depend on the spare rows, so their gradients are zero and the backward pass needs no masks.
+    It also marks the outputs of @forward that have a part for each row.
   }];
+  let options = [Option<"runningTotals", "running-totals", "bool", "false",
+                        "Return the loss of all batches since step 1, as if they were one">];
+}
+
+def SelectOutputs : AccPass<"select-outputs", "Turn @forward into @predict, without unused inputs"> {
+  let options = [Option<"all", "all", "bool", "false",
+                        "Keep every output, and not just those with a part for each row">];
 }
 
 def Simplify : AccPass<"simplify", "Fold, canonicalise and share equal ops">;
@@ -112,4 +121,10 @@ def Fuse : AccPass<"fuse", "Choose what is stored, and group the rest into kerne
 
 def Schedule : AccPass<"schedule", "Start collectives early and await them late">;
 
-def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one arena">;
+def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one arena"> {
+  let description = [{
+    The model's own state comes first, so that it lies alike in all functions of a program.
+  }];
+  let options = [Option<"reserved", "reserved", "int64_t", "0",
+                        "Where another function's moments end: all else goes after it">];
+}

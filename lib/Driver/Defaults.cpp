@@ -1,0 +1,64 @@
+#include "Defaults.h"
+
+#include "Gpus.h"
+
+#include "acc/Codegen/Codegen.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+namespace acc {
+
+constexpr int64_t defaultBatchSize = 32;
+constexpr int64_t defaultCpuRanks = 2;
+
+void chooseMachine(ProgramOptions &options) {
+  bool namesGpu = options.arch.starts_with("sm_");
+  bool namesCpu = options.target == "cpu" || options.arch.starts_with("x86");
+  Gpus gpus = namesCpu ? Gpus() : findGpus();
+  if (options.target.empty())
+    options.target = namesGpu || gpus.count > 0 ? "cuda" : "cpu";
+  bool isCuda = options.target == "cuda";
+  if (options.arch.empty())
+    options.arch = !isCuda ? hostArch() : gpus.count > 0 ? gpus.arch : "sm_90";
+  if (!isSupported({isCuda, options.arch}))
+    throw InputError(text("--arch ", options.arch, " is not supported for --target ",
+                          options.target, "; use ",
+                          isCuda ? "sm_80 or later" : "x86-64-v3 or x86-64-v4"));
+  if (isCuda && gpus.arch == options.arch && !options.memoryLimit)
+    options.memoryLimit = gpus.memoryBytes;
+
+  bool isSingle = options.strategy == "single";
+  if (!options.devices)
+    options.devices = isSingle || options.inference ? 1
+                      : isCuda                      ? std::max<int64_t>(gpus.count, 1)
+                                                    : defaultCpuRanks;
+  if (isSingle && *options.devices > 1)
+    throw InputError(text("--strategy single runs on one device, but --devices is ",
+                          *options.devices, "; for several, compile with --strategy ddp or fsdp"));
+}
+
+void chooseBatch(ProgramOptions &options, const Source &source) {
+  if (std::string reason = source.whyNoBatch(); !reason.empty()) {
+    if (!options.inference)
+      throw InputError("the model cannot be trained: " + reason);
+    if (*options.devices > 1)
+      throw InputError("the model cannot be divided among --devices: " + reason);
+  }
+  if (options.inference && (!options.loss.empty() || options.gradAccum > 1 ||
+                            !options.train.empty() || !options.freeze.empty()))
+    throw InputError("--loss, --grad-accum, --train and --freeze mean nothing with --inference");
+  std::optional<int64_t> fixed = source.fixedBatch();
+  options.batchSize =
+      options.batchSize.value_or(std::max<int64_t>(fixed.value_or(defaultBatchSize), 1));
+  if (options.gradAccum > *options.batchSize)
+    throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",
+                          *options.batchSize, " rows; raise --batch-size"));
+  std::vector<std::string> known = source.symbolicDims();
+  for (const auto &[name, size] : options.dims)
+    if (!llvm::is_contained(known, name))
+      throw InputError(
+          text("--dim ", name, ": besides the batch, which --batch-size sets, the model's ",
+               "symbolic dimensions are: ", known.empty() ? "none" : join(known, ", ")));
+}
+
+} // namespace acc
