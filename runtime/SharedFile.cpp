@@ -17,22 +17,24 @@ static void removeAndDie(int number) {
   std::raise(number);
 }
 
-SharedFile::SharedFile(Job &job, std::filesystem::path path)
-    : job(job), path(std::move(path)), partial(this->path.string() + ".partial") {
-  // All open it before any can remove it: a rank that fails must not fail the others.
-  int flags = O_RDWR | O_CLOEXEC | O_CREAT | (job.leads() ? O_TRUNC : 0);
-  file = Descriptor(::open(partial.c_str(), flags, 0666));
-  require(static_cast<bool>(file));
-  job.barrier();
-  unfinished = partial.c_str();
+SharedFile::Remover::Remover(const std::string &path) {
+  unfinished = path.c_str();
   for (int number : {SIGINT, SIGTERM})
     handlers[number] = std::signal(number, removeAndDie);
 }
 
-SharedFile::~SharedFile() {
-  ::unlink(partial.c_str());
+SharedFile::Remover::~Remover() {
+  ::unlink(unfinished);
   for (auto [number, previous] : handlers)
     std::signal(number, previous);
+}
+
+SharedFile::SharedFile(Job &job, std::filesystem::path path) : job(job), path(std::move(path)) {
+  // All open it before any writes: a rank that fails removes it, and must not fail the others.
+  int flags = O_RDWR | O_CLOEXEC | O_CREAT | (job.leads() ? O_TRUNC : 0);
+  file = Descriptor(::open(partial.c_str(), flags, 0666));
+  require(static_cast<bool>(file));
+  job.barrier();
 }
 
 void SharedFile::write(int64_t position, std::span<const std::byte> bytes) const {

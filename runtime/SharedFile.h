@@ -14,11 +14,6 @@ class SharedFile {
 public:
   /// All ranks call this together.
   SharedFile(Job &job, std::filesystem::path path);
-  SharedFile(const SharedFile &) = delete;
-  SharedFile &operator=(const SharedFile &) = delete;
-  /// Removes the file unless it was committed. So does the signal by which the launcher ends a
-  /// rank when another has failed.
-  ~SharedFile();
 
   void write(int64_t position, std::span<const std::byte> bytes) const;
   void write(int64_t position, std::string_view bytes) const {
@@ -31,14 +26,27 @@ public:
   void commit();
 
 private:
+  /// Removes a file at the end of the scope, or before if the process is told to end, as the
+  /// launcher tells it when another rank fails.
+  class Remover {
+  public:
+    explicit Remover(const std::string &path);
+    Remover(const Remover &) = delete;
+    Remover &operator=(const Remover &) = delete;
+    ~Remover();
+
+  private:
+    /// What handled each signal before.
+    std::map<int, void (*)(int)> handlers;
+  };
+
   void require(bool done) const;
 
   Job &job;
   std::filesystem::path path;
-  std::string partial;
+  std::string partial = path.string() + ".partial";
+  Remover remover{partial};
   Descriptor file;
-  /// What handled each signal before.
-  std::map<int, void (*)(int)> handlers;
 };
 
 } // namespace acc::runtime
