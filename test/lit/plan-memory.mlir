@@ -1,0 +1,40 @@
+// RUN: acc-opt %s --split-input-file --form-views --fuse --schedule --plan-memory | FileCheck %s
+
+step.state parameter @w : tensor<8x8xf32>
+
+// CHECK-LABEL: @update_in_place
+// CHECK: step.fusion({{.*}}) {step.offsets = array<i64: 0>}
+func.func @update_in_place(%g: tensor<8x8xf32>) {
+  %w = step.read @w : tensor<8x8xf32>
+  %0 = arith.subf %w, %g : tensor<8x8xf32>
+  step.write @w, %0 : tensor<8x8xf32>
+  return
+}
+
+// -----
+
+step.state parameter @w : tensor<8x8xf32>
+
+// It would overwrite elements that it has yet to read.
+// CHECK-LABEL: @transposed_update_is_not
+// CHECK: step.fusion({{.*}}) {step.offsets = array<i64: 256>}
+func.func @transposed_update_is_not() {
+  %w = step.read @w : tensor<8x8xf32>
+  %0 = step.transpose %w [1, 0] : tensor<8x8xf32> -> tensor<8x8xf32>
+  step.write @w, %0 : tensor<8x8xf32>
+  return
+}
+
+// -----
+
+// The input, the result, and two temporaries for the three products between them.
+// CHECK: step.arena = {bytes = 1024 : i64
+// CHECK-LABEL: @dead_values_make_room
+!matrix = tensor<1x8x8xf32>
+func.func @dead_values_make_room(%x: !matrix) -> !matrix {
+  %0 = step.matmul %x, %x : (!matrix, !matrix) -> !matrix
+  %1 = step.matmul %0, %x : (!matrix, !matrix) -> !matrix
+  %2 = step.matmul %1, %x : (!matrix, !matrix) -> !matrix
+  %3 = step.matmul %2, %x : (!matrix, !matrix) -> !matrix
+  return %3 : !matrix
+}

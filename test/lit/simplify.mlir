@@ -1,0 +1,45 @@
+// RUN: acc-opt %s --split-input-file --simplify | FileCheck %s
+
+// CHECK-LABEL: @batch_stays_a_dimension
+// CHECK-NEXT: step.dot "abc,dc->abd" %arg0, %arg1
+// CHECK-NEXT: math.tanh {{.*}} tensor<4x8x5xf32>
+// CHECK-NEXT: return
+func.func @batch_stays_a_dimension(%x: tensor<4x8x3xf32>, %w: tensor<5x3xf32>) -> tensor<4x8x5xf32> {
+  %0 = step.reshape %x : tensor<4x8x3xf32> -> tensor<32x3xf32>
+  %1 = step.transpose %w [1, 0] : tensor<5x3xf32> -> tensor<3x5xf32>
+  %2 = step.dot "ik,kj->ij" %0, %1 : (tensor<32x3xf32>, tensor<3x5xf32>) -> tensor<32x5xf32>
+  %3 = math.tanh %2 : tensor<32x5xf32>
+  %4 = step.reshape %3 : tensor<32x5xf32> -> tensor<4x8x5xf32>
+  return %4 : tensor<4x8x5xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @gather_of_positions_is_a_slice
+// CHECK-NEXT: step.slice %arg0 from [0, 0] by [1, 1] : tensor<64x4xf32> -> tensor<8x4xf32>
+// CHECK-NEXT: return
+func.func @gather_of_positions_is_a_slice(%table: tensor<64x4xf32>) -> tensor<8x4xf32> {
+  %zero = arith.constant dense<0> : tensor<8xi64>
+  %size = arith.constant dense<64> : tensor<8xi64>
+  %0 = step.iota dim 0 : tensor<8xi64>
+  %1 = arith.cmpi slt, %0, %zero : tensor<8xi64>
+  %2 = arith.addi %0, %size : tensor<8xi64>
+  %3 = arith.select %1, %2, %0 : tensor<8xi1>, tensor<8xi64>
+  %4 = step.broadcast %3 dims [0] : tensor<8xi64> -> tensor<8x4xi64>
+  %5 = step.gather %table[%4] dims [-1, 1] : (tensor<64x4xf32>, tensor<8x4xi64>) -> tensor<8x4xf32>
+  return %5 : tensor<8x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @tied_gradient_scatters_in_place
+// CHECK-NEXT: %[[DENSE:.*]] = math.exp
+// CHECK-NEXT: step.scatter %arg1 into %[[DENSE]][%arg2]
+// CHECK-NEXT: return
+func.func @tied_gradient_scatters_in_place(%head: tensor<9xf32>, %g: tensor<4xf32>, %ids: tensor<4xi64>) -> tensor<9xf32> {
+  %zero = arith.constant dense<0.0> : tensor<9xf32>
+  %dense = math.exp %head : tensor<9xf32>
+  %0 = step.scatter %g into %zero[%ids] dims [-1] : (tensor<9xf32>, tensor<4xf32>, tensor<4xi64>) -> tensor<9xf32>
+  %1 = arith.addf %dense, %0 : tensor<9xf32>
+  return %1 : tensor<9xf32>
+}
