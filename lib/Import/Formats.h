@@ -14,5 +14,8 @@ std::unique_ptr<Source> readOnnx(std::string_view bytes, const std::filesystem::
                                  MLIRContext &context);
 std::unique_ptr<Source> readMlir(std::string_view text, const std::filesystem::path &path,
                                  MLIRContext &context);
+/// TorchScript or torch.export. Its `graphBytes` are ONNX's, so restoring it needs no Python.
+std::unique_ptr<Source> readTorch(const std::filesystem::path &path,
+                                  ArrayRef<std::string> inputShapes, MLIRContext &context);
 
 } // namespace acc

@@ -1,3 +1,4 @@
+#include "Aten/Table.h"
 #include "Onnx/Node.h"
 
 namespace acc::importer {
@@ -6,7 +7,7 @@ const OpTable &opTable() {
   static const OpTable table = [] {
     OpTable all;
     for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps,
-                     addWindowOps, addRecurrentOps, addAttentionOps})
+                     addWindowOps, addRecurrentOps, addAttentionOps, addAtenOps})
       add(all);
     return all;
   }();

@@ -6,15 +6,20 @@
 
 namespace acc {
 
-std::unique_ptr<Source> Source::open(const std::filesystem::path &path, MLIRContext &context) {
+std::unique_ptr<Source> Source::open(const std::filesystem::path &path, MLIRContext &context,
+                                     ArrayRef<std::string> inputShapes) {
   MappedFile file(path);
+  if (llvm::is_contained({".pt", ".pt2", ".pth", ".ts"}, path.extension()))
+    return readTorch(path, inputShapes, context);
+  if (!inputShapes.empty())
+    throw InputError("--input-shape is for TorchScript; for this file, use --batch-size and --dim");
   if (path.extension() == ".onnx")
     return readOnnx(file.bytes(), path, context);
   if (path.extension() == ".mlir")
     return readMlir(file.bytes(), path, context);
   throw InputError(text(path.string(),
-                        ": expected a .onnx or .mlir file; from PyTorch, write one "
-                        "with torch.onnx.export(model, inputs, path, optimize=False)"));
+                        ": expected a .onnx, .pt, .pt2 or .mlir file; from PyTorch, write one with "
+                        "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"));
 }
 
 std::unique_ptr<Source> Source::restore(std::string_view bytes, MLIRContext &context) {

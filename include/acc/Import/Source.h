@@ -20,8 +20,10 @@ class Source {
 public:
   using Sink = function_ref<void(std::string_view)>;
 
-  /// Chooses the format by the file's extension. Throws InputError.
-  static std::unique_ptr<Source> open(const std::filesystem::path &path, MLIRContext &context);
+  /// Chooses the format by the file's extension. `inputShapes` are the values of --input-shape.
+  /// Throws InputError.
+  static std::unique_ptr<Source> open(const std::filesystem::path &path, MLIRContext &context,
+                                      ArrayRef<std::string> inputShapes = {});
   /// Reads what `graphBytes` wrote.
   static std::unique_ptr<Source> restore(std::string_view bytes, MLIRContext &context);
 

@@ -1,0 +1,1 @@
+"""The parts of acc that need PyTorch."""
