@@ -65,7 +65,7 @@ private:
   void openSource(const program::Bundle *original) {
     try {
       source = original ? Source::restore(original->get(program::section::source), context)
-                        : Source::open(options.model, context);
+                        : Source::open(options.model, context, options.inputShapes);
     } catch (const InputError &error) {
       std::string details = diagnostics.takeErrors();
       throw InputError(error.what() + (details.empty() ? "" : ":\n" + details));

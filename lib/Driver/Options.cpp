@@ -137,8 +137,14 @@ std::vector<std::string> ProgramOptions::toFlags() const {
 }
 
 void Options::parse(std::span<const std::string> words) {
-  FlagParser parser("acc-compile MODEL [flags]",
-                    "Compiles a .onnx or .mlir model into an executable that trains it.");
+  FlagParser parser(
+      "acc-compile MODEL [flags]",
+      "Compiles a .onnx, .pt, .pt2 or .mlir model into an executable that trains it.");
+  parser.group("Input");
+  parser.add({{"--input-shape"},
+              "NAME=SIZES[:TYPE]",
+              "an input of a TorchScript file, as in tokens=batch,128:int64",
+              append(inputShapes)});
   parser.group("Output");
   parser.add({{"-o", "--output"},
               "FILE",

@@ -33,6 +33,7 @@ struct ProgramOptions {
 
 struct Options {
   std::filesystem::path model, output;
+  std::vector<std::string> inputShapes;
   ProgramOptions program;
   bool strict = false;
   std::filesystem::path dumpFolder, explainJson;
