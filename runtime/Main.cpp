@@ -71,7 +71,7 @@ private:
     checkMachine(agenda->program(), agenda->functions(), job.placement());
     agenda->checkData();
     weights->checkTies();
-    for (auto [written, path] :
+    for (const auto &[written, path] :
          {std::pair{saves(), safetensorsPath()}, {onnx.has_value(), onnxPath()}})
       if (std::error_code missing; written && fs::is_directory(path, missing))
         throw InputError(text("cannot write ", path.string(), ": it is a folder"));

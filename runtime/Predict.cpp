@@ -24,7 +24,8 @@ static program::Shape wholeShape(const Output &output, int64_t batchRows, int64_
   }
   // The padding of a short batch stays out of a total, but an array might have a place for it.
   bool isTotal = program::elementCount(shape) == 1;
-  if (rows != batchRows && !(isTotal && rows > 0 && rows < batchRows))
+  int64_t leastRows = isTotal ? 1 : batchRows;
+  if (rows < leastRows || rows > batchRows)
     throw InputError(text("--predict: the output '", output.name, "' ", formatShape(shape),
                           " has no row for each sample, so the data must be one batch of ",
                           batchRows, " rows, and it has ", rows, "; compile with --batch-size ",

@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 /// The sums of 0 to 23, and of 24 to 47.
 const auto lossesInOrder = ElementsAre(276, 852);
 
-MATCHER_P2(Ends, status, words, text("exits with ", status, " and says '", words, "' once")) {
+MATCHER_P2(exits, status, words, text("exits with ", status, " and says '", words, "' once")) {
   *result_listener << "it exits with " << arg.status << " and says: " << arg.output;
   size_t first = arg.output.find(words);
   return arg.status == status && first != std::string::npos && first == arg.output.rfind(words);
@@ -45,7 +45,7 @@ TEST_F(Training, LogsAndSavesTheSameOnAnyCountOfRanks) {
   for (int64_t ranks : {1, 2, 3, 4}) {
     compile(toyProgram(ranks));
     ASSERT_THAT(run("acc-launch train --data data --no-shuffle --lr 0.5 --schedule linear"),
-                Ends(0, "step 2/2"));
+                exits(0, "step 2/2"));
     EXPECT_THAT(logged("step"), ElementsAre(1, 2));
     EXPECT_THAT(logged("loss"), lossesInOrder);
     EXPECT_THAT(logged("lr"), ElementsAre(0.5, 0.25));
@@ -62,21 +62,21 @@ TEST_F(Training, LogsAndSavesTheSameOnAnyCountOfRanks) {
 
 TEST_F(Training, NeedsTheLauncherOnlyForSeveralRanks) {
   EXPECT_THAT(run("./train --data data"),
-              Ends(2, text("acc-launch ", folder / "train", " --data data")));
+              exits(2, text("acc-launch ", folder / "train", " --data data")));
   compile(toyProgram(1));
-  EXPECT_THAT(run("./train --data synthetic --steps 3 --no-save --out a/b"), Ends(0, "step 3/3"));
+  EXPECT_THAT(run("./train --data synthetic --steps 3 --no-save --out a/b"), exits(0, "step 3/3"));
   EXPECT_THAT(folder.list("a/b"), ElementsAre("metrics.jsonl"));
 }
 
 TEST_F(Training, ReportsBadInputOnceAndWritesNothing) {
-  EXPECT_THAT(run("acc-launch train --data data --epoch 2"), Ends(2, "did you mean '--epochs'?"));
-  EXPECT_THAT(run("acc-launch train --data absent.npz"), Ends(2, "cannot read absent.npz"));
+  EXPECT_THAT(run("acc-launch train --data data --epoch 2"), exits(2, "did you mean '--epochs'?"));
+  EXPECT_THAT(run("acc-launch train --data absent.npz"), exits(2, "cannot read absent.npz"));
   EXPECT_THAT(run("acc-launch train --data data --out train/out"),
-              Ends(2, "cannot make the folder"));
-  EXPECT_THAT(run("acc-launch data/x.npy"), Ends(2, "not written by acc-compile"));
-  EXPECT_THAT(run("acc-launch train --help"), Ends(0, "usage:"));
+              exits(2, "cannot make the folder"));
+  EXPECT_THAT(run("acc-launch data/x.npy"), exits(2, "not written by acc-compile"));
+  EXPECT_THAT(run("acc-launch train --help"), exits(0, "usage:"));
   folder.write("data/id.npy", npy("<i4", "(24,)", bytesOf(std::vector(24, 50))));
-  EXPECT_THAT(run("acc-launch train --data data"), Ends(2, "holds 50 in row 0, outside table t"));
+  EXPECT_THAT(run("acc-launch train --data data"), exits(2, "holds 50 in row 0, outside table t"));
   EXPECT_FALSE(fs::exists(folder / "train-out"));
 }
 
@@ -85,14 +85,14 @@ TEST_F(Training, StopsAtANanAndSavesNothing) {
   values.back() = NAN;
   folder.write("data/x.npy", npy("<f4", "(24, 2)", bytesOf(values)));
   EXPECT_THAT(run("acc-launch train --data data --no-shuffle"),
-              Ends(1, "the loss is NaN at step 2"));
+              exits(1, "the loss is NaN at step 2"));
   EXPECT_THAT(logged("loss"), ElementsAre(276));
   EXPECT_THAT(folder.list("train-out"), ElementsAre("metrics.jsonl"));
 }
 
 TEST_F(Training, StopsAtAFault) {
   EXPECT_THAT(run("acc-launch train --data data --momentum 1"),
-              Ends(1, "at step 1, the toy broke"));
+              exits(1, "at step 1, the toy broke"));
 }
 
 TEST_F(Training, KeepsTheOldModelWhenSavingFails) {
@@ -102,7 +102,7 @@ TEST_F(Training, KeepsTheOldModelWhenSavingFails) {
   compile(program);
   folder.write("train-out/model.safetensors", "old");
   EXPECT_THAT(run(R"(/bin/sh -c "trap '' XFSZ; ulimit -f 1; acc-launch train --data data")"),
-              Ends(1, "File too large"));
+              exits(1, "File too large"));
   EXPECT_THAT(folder.list("train-out"), ElementsAre("metrics.jsonl", "model.safetensors"));
   EXPECT_EQ(folder.read("train-out/model.safetensors"), "old");
 }
@@ -110,28 +110,28 @@ TEST_F(Training, KeepsTheOldModelWhenSavingFails) {
 TEST_F(Training, TakesOtherWeights) {
   folder.write("other/rows.npy", npy("<f8", "(5, 7)", bytesOf(std::vector(35, 0.5))));
   EXPECT_THAT(run("acc-launch train --data data --weights other"),
-              Ends(0, "warning: other lacks columns, count"));
+              exits(0, "warning: other lacks columns, count"));
   EXPECT_EQ(saved("rows"), bytesOf(std::vector(35, 0.5F)));
   EXPECT_EQ(saved("columns"), bytesOf(randomFloats(35, 1)));
 
   EXPECT_THAT(run("acc-launch train --data data --weights data"),
-              Ends(2, "none of the model's tensors"));
+              exits(2, "none of the model's tensors"));
   folder.write("other/rows.npy", npy("<f8", "(7, 5)", bytesOf(std::vector(35, 0.5))));
   EXPECT_THAT(run("acc-launch train --data data --weights other"),
-              Ends(2, "the model's is float32 [5, 7]"));
+              exits(2, "the model's is float32 [5, 7]"));
 
   compile(toyProgram(2), /*withWeights=*/false);
   EXPECT_THAT(run("acc-launch train --data data"),
-              Ends(2, "no initial value for rows, columns, count"));
+              exits(2, "no initial value for rows, columns, count"));
   EXPECT_THAT(run("acc-launch train --data data --weights train-out/model.safetensors"),
-              Ends(0, "Saved"));
+              exits(0, "Saved"));
   EXPECT_EQ(saved("rows"), bytesOf(std::vector(35, 0.5F)));
 }
 
 TEST_F(Training, SpecialisesOnceForAnotherCountOfRanks) {
   provideCompiler("compiler", toyProgram(4));
   for (int attempt = 0; attempt < 2; ++attempt) {
-    ASSERT_THAT(run("acc-launch -n 4 train --data data --no-shuffle"), Ends(0, "Saved"));
+    ASSERT_THAT(run("acc-launch -n 4 train --data data --no-shuffle"), exits(0, "Saved"));
     EXPECT_THAT(logged("loss"), lossesInOrder);
   }
   std::string cached = "cache/programs/" + folder.list("cache/programs").at(0);
@@ -140,24 +140,24 @@ TEST_F(Training, SpecialisesOnceForAnotherCountOfRanks) {
       text(folder / "train", " --specialise --devices 4 --dim width=2 -o ", folder / cached, '\n'));
 
   folder.write(cached, "damaged");
-  EXPECT_THAT(run("acc-launch -n 4 train --data data"), Ends(0, "Specialising"));
+  EXPECT_THAT(run("acc-launch -n 4 train --data data"), exits(0, "Specialising"));
 }
 
 TEST_F(Training, SpecialisesForTheDataWithACompilerOnThePath) {
   provideCompiler("bin/acc-compile", toyProgram(3, 1));
   folder.write("data/x.npy", npy("<f4", "(24, 1)", bytesOf(counting<float>(24))));
   ASSERT_THAT(run("acc-launch train --data data --no-shuffle"),
-              Ends(0, "--devices 3 --dim width=1"));
+              exits(0, "--devices 3 --dim width=1"));
   EXPECT_THAT(logged("loss"), ElementsAre(66, 210));
 }
 
 TEST_F(Training, PrintsTheCommandWhenItCannotSpecialise) {
   std::string command = text(folder / "train", " --specialise --devices 2 --dim width=2 -o ");
-  EXPECT_THAT(run("acc-launch -n 2 train --data data"), Ends(2, "acc-compile " + command));
+  EXPECT_THAT(run("acc-launch -n 2 train --data data"), exits(2, "acc-compile " + command));
   provideCompiler("compiler", toyProgram(2));
-  EXPECT_THAT(run("ACC_COMPILE=/absent acc-launch -n 2 train --data data"), Ends(2, command));
+  EXPECT_THAT(run("ACC_COMPILE=/absent acc-launch -n 2 train --data data"), exits(2, command));
   EXPECT_THAT(run("ACC_COMPILE=/bin/false acc-launch -n 2 train --data data"),
-              Ends(2, "exited with status 1"));
+              exits(2, "exited with status 1"));
 }
 
 TEST_F(Training, SavesAndTakesATiedTensorUnderEachName) {
@@ -165,23 +165,23 @@ TEST_F(Training, SavesAndTakesATiedTensorUnderEachName) {
   program.state[0].aliases = {"tied"};
   compile(program);
   folder.write("other/tied.npy", npy("<f4", "(5, 7)", bytesOf(std::vector(35, 0.5F))));
-  ASSERT_THAT(run("acc-launch train --data data --weights other"), Ends(0, "Saved"));
+  ASSERT_THAT(run("acc-launch train --data data --weights other"), exits(0, "Saved"));
   EXPECT_EQ(saved("rows"), bytesOf(std::vector(35, 0.5F)));
   EXPECT_EQ(saved("tied"), saved("rows"));
   EXPECT_THAT(run("acc-launch train --data data --weights train-out/model.safetensors"),
-              Ends(0, "Saved"));
+              exits(0, "Saved"));
   folder.write("other/rows.npy", npy("<f4", "(5, 7)", bytesOf(counting<float>(35))));
-  EXPECT_THAT(run("acc-launch train --data data --weights other"), Ends(2, "the model ties them"));
+  EXPECT_THAT(run("acc-launch train --data data --weights other"), exits(2, "the model ties them"));
 }
 
 TEST_F(Training, EvaluatesBetweenStepsAndAtTheEnd) {
   ASSERT_THAT(
       run("acc-launch train --data data --no-shuffle --steps 4 --eval-data data --eval-every 2"),
-      Ends(0, "eval_loss 1704 after step 4"));
+      exits(0, "eval_loss 1704 after step 4"));
   EXPECT_THAT(logged("step"), ElementsAre(1, 2, 2, 3, 4, 4));
   EXPECT_THAT(logged("loss"), ElementsAre(276, 852, 276, 852));
 
-  ASSERT_THAT(run("acc-launch train --epochs 0 --eval-data data"), Ends(0, "after step 0"));
+  ASSERT_THAT(run("acc-launch train --epochs 0 --eval-data data"), exits(0, "after step 0"));
   EXPECT_THAT(logged("eval_loss"), ElementsAre(1704, 1704, 1704));
 }
 
@@ -191,7 +191,7 @@ TEST_F(Training, SpecialisesAgainForEvaluationData) {
   provideCompiler("compiler", toyProgram(3, 1));
   ASSERT_THAT(run("acc-launch train --data data --no-shuffle --eval-data narrow --eval-every 1 "
                   "--predict out.npz"),
-              Ends(0, "Specialising"));
+              exits(0, "Specialising"));
   EXPECT_THAT(logged("loss"), lossesInOrder);
   EXPECT_THAT(logged("eval_loss"), ElementsAre(420, 420));
   EXPECT_THAT(predicted("/echo").shape, ElementsAre(24, 1));
@@ -203,7 +203,7 @@ TEST_F(Training, PredictsEachRowOnceAndInOrder) {
     std::string values = bytesOf(counting<float>(2 * rows));
     folder.write("rows.npy", npy("<f4", text('(', rows, ", 2)"), values));
     ASSERT_THAT(run("acc-launch train --steps 0 --data rows.npy --predict out.npz"),
-                Ends(0, "Wrote out.npz"));
+                exits(0, "Wrote out.npz"));
     EXPECT_THAT(predicted("/echo").shape, ElementsAre(rows, 2));
     EXPECT_EQ(predicted("/echo").bytes.view(), values);
   }
@@ -212,20 +212,20 @@ TEST_F(Training, PredictsEachRowOnceAndInOrder) {
 
 TEST_F(Training, RefusesAPredictionThatItCouldNotWrite) {
   EXPECT_THAT(run("acc-launch train --data data --predict train/out.npz"),
-              Ends(2, "cannot write train/out.npz"));
+              exits(2, "cannot write train/out.npz"));
   program::Program program = toyProgram(1);
   program.predict->outputs[0].perRow = false;
   compile(program);
   EXPECT_THAT(run("./train --data data --predict out.npz"),
-              Ends(2, "the output '/echo' [12, 2] has no row for each sample"));
+              exits(2, "the output '/echo' [12, 2] has no row for each sample"));
   program.predict->outputs[0] = {"\xff", program::DType::F32, {12}, true};
   compile(program);
-  EXPECT_THAT(run("./train --data data --predict out.npz"), Ends(2, "must be UTF-8"));
+  EXPECT_THAT(run("./train --data data --predict out.npz"), exits(2, "must be UTF-8"));
   EXPECT_FALSE(fs::exists(folder / "train-out"));
 }
 
 TEST_F(Training, ProfilesOnRequest) {
-  EXPECT_THAT(run("ACC_CPU_PROFILE=1 acc-launch train --data data"), Ends(0, "matmul sum"));
+  EXPECT_THAT(run("ACC_CPU_PROFILE=1 acc-launch train --data data"), exits(0, "matmul sum"));
 }
 
 } // namespace
