@@ -21,13 +21,14 @@ ROWS = 5
 
 def save(model, data, path, how):
     example = tuple(column[:3].clone() for column in data.values())
-    model = copy.deepcopy(model)  # Tracing moves BatchNorm's statistics.
     with warnings.catch_warnings(action="ignore"):
         if how == "export":
             any_batch = tuple({0: torch.export.Dim.DYNAMIC} for _ in data)
             torch.export.save(torch.export.export(model, example, dynamic_shapes=any_batch), path)
         elif how == "trace":
-            torch.jit.trace(model, example, check_trace=False).save(path)
+            traced = torch.jit.trace(copy.deepcopy(model), example, check_trace=False)
+            traced.load_state_dict(model.state_dict())  # Tracing has moved the buffers.
+            traced.save(path)
         else:
             torch.jit.script(model).save(path)
     return path

@@ -240,6 +240,11 @@ class Interpreter:
         return [recorder.call(overload, arguments, len(parts))]
 
     def call_on_numbers(self, node: Any, overload: Any, operands: list[Any]) -> list[Any]:
+        if node.kind() in {"aten::eq", "aten::ne"} and isinstance(operands[0], list):
+            return [
+                self.are_equal(*operands, f"the comparison {_place(node)}")
+                == (node.kind() == "aten::eq")
+            ]
         if any(isinstance(operand, list) for operand in operands):
             operands = [
                 self.decide_all(operand, f"the list {_place(node)}") for operand in operands
@@ -251,6 +256,15 @@ class Interpreter:
             operands = self.decide_all(operands, f"the range {_place(node)}")
         result = overload(*operands)
         return list(result) if node.outputsSize() > 1 else [result]
+
+    def are_equal(self, first: list[Any], second: list[Any], purpose: str) -> bool:
+        """Fixes only the outcome, so that two shapes can be equal for any batch."""
+        return len(first) == len(second) and all(
+            self.recorder.decide(self.call_by_position("eq", operator.eq, [x, y])[0], purpose)
+            if isinstance(x, Value) or isinstance(y, Value)
+            else x == y
+            for x, y in zip(first, second, strict=True)
+        )
 
     def call_by_position(self, op: str, overload: Any, operands: list[Any]) -> list[Value]:
         names = ("self", "exponent" if op == "pow" else "other")
