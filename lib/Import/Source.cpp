@@ -24,7 +24,7 @@ std::unique_ptr<Source> Source::open(const std::filesystem::path &path, MLIRCont
 
 std::unique_ptr<Source> Source::restore(std::string_view bytes, MLIRContext &context) {
   if (bytes.starts_with(onnxTag))
-    return readOnnx(bytes.substr(onnxTag.size()), "model.onnx", context);
+    return restoreOnnx(bytes.substr(onnxTag.size()), context);
   if (bytes.starts_with(mlirTag))
     return readMlir(bytes.substr(mlirTag.size()), "model.mlir", context);
   throw InputError(

@@ -1,5 +1,9 @@
 #include "../Formats.h"
-#include "Graph.h"
+#include "Audit/Audit.h"
+#include "Functions.h"
+#include "Limits.h"
+#include "Protos.h"
+#include "WriteBack.h"
 
 #include "acc/IR/Evaluate.h"
 #include "acc/Support/Error.h"
@@ -16,15 +20,14 @@ using namespace importer;
 /// A float constant up to this size goes into the IR, where it can fold.
 constexpr int64_t largestFoldedFloats = 16;
 
-/// PyTorch's exporter says what each initializer was. Without that, floats are parameters.
+/// The exporter or the audit says what an initializer was. Without that, floats are parameters.
 std::optional<StateKind> kindOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
-  StringRef kind = about ? metadata(*about, "pkg.torch.export.graph_signature.InputSpec.kind") : "";
+  StringRef kind = about ? metadata(*about, key::kind) : "";
   bool holdsFloats = isa<FloatType>(type.getElementType());
-  if (kind == "PARAMETER")
+  if (kind == kind::parameter)
     return holdsFloats && metadata(*about, key::requiresGrad) != "False" ? StateKind::Parameter
                                                                          : StateKind::Frozen;
-  if (kind == "BUFFER" &&
-      metadata(*about, "pkg.torch.export.graph_signature.InputSpec.persistent") != "False")
+  if (kind == kind::buffer && metadata(*about, key::persistent) != "False")
     return StateKind::Buffer;
   if (kind.empty() && holdsFloats && type.getRank() > 0)
     return StateKind::Parameter;
@@ -42,26 +45,40 @@ Role roleOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
   return role;
 }
 
-template <typename Message, typename Predicate>
-void eraseIf(google::protobuf::RepeatedPtrField<Message> &field, Predicate predicate) {
-  field.erase(std::remove_if(field.begin(), field.end(), predicate), field.end());
+/// acc's own reading of a TorchScript or .pt2 file, which has lost nothing and never was ONNX.
+bool carriesAten(const onnx::ModelProto &model) {
+  auto isAten = [](const auto &part) { return part.domain() == "aten"; };
+  return llvm::any_of(model.opset_import(), isAten) || llvm::any_of(model.graph().node(), isAten);
 }
+
+onnx::ModelProto parseModel(std::string_view bytes, const std::string &file) {
+  checkEncodedSize(bytes, file);
+  onnx::ModelProto model;
+  if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph() ||
+      model.opset_import().empty() || model.graph().output().empty())
+    throw InputError(text(file, " is not an ONNX model, or is truncated"));
+  return model;
+}
+
+enum class Origin : uint8_t { File, Executable };
 
 class OnnxSource final : public Source {
 public:
-  OnnxSource(std::string_view bytes, const std::filesystem::path &path, MLIRContext &context)
-      : file(path.string()), context(context), tensors(path.parent_path(), context) {
-    if (bytes.size() > INT32_MAX ||
-        !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph() ||
-        model.opset_import().empty() || model.graph().output().empty())
-      throw InputError(text(file, " is not an ONNX model, or is truncated"));
+  OnnxSource(std::string_view bytes, const std::filesystem::path &path, Origin origin,
+             MLIRContext &context)
+      : file(path.string()), context(context), tensors(path, context),
+        model(parseModel(bytes, file)) {
+    inlineFunctions(model, file);
     checkOps(model.graph(), file);
-    checkInputs();
+    checkTensors();
+    if (origin == Origin::File && !carriesAten(model))
+      findings = audit(model, tensors);
     separateWeights();
   }
 
   std::string whyNoBatch() const override {
     std::vector<const onnx::ValueInfoProto *> inputs = userInputs(model.graph());
+    std::optional<int64_t> rows = fixedBatch();
     for (const onnx::ValueInfoProto *input : inputs) {
       const onnx::TensorShapeProto &shape = input->type().tensor_type().shape();
       if (shape.dim().empty())
@@ -69,20 +86,15 @@ public:
       for (int dim = 0; dim < shape.dim_size(); ++dim)
         if (symbolOf(*input, dim).empty() && shape.dim(dim).dim_value() == 0)
           return text("input '", input->name(), "' is empty");
-      if (symbolOf(*input, 0).empty() && shape.dim(0).dim_value() != fixedBatch())
+      if (symbolOf(*input, 0).empty() && shape.dim(0).dim_value() != rows)
         return text("input '", input->name(), "' has ", shape.dim(0).dim_value(),
-                    " rows and another has ", *fixedBatch(),
+                    " rows and another has ", rows.value_or(0),
                     ", but the first dimension of every input must be the batch");
     }
     return inputs.empty() ? "it has no input" : "";
   }
 
-  std::optional<int64_t> fixedBatch() const override {
-    for (const onnx::ValueInfoProto *input : userInputs(model.graph()))
-      if (!input->type().tensor_type().shape().dim().empty() && symbolOf(*input, 0).empty())
-        return input->type().tensor_type().shape().dim(0).dim_value();
-    return std::nullopt;
-  }
+  std::optional<int64_t> fixedBatch() const override { return fixedBatchOf(model.graph()); }
 
   std::vector<std::string> symbolicDims() const override {
     std::set<std::string> names;
@@ -94,11 +106,23 @@ public:
   }
 
   OwningOpRef<ModuleOp> import(const Specialisation &wanted) const override {
+    if (wanted.training) {
+      for (const std::string &remark : findings.remarks)
+        emitRemark(UnknownLoc::get(&context)) << remark;
+      for (const std::string &warning : findings.warnings)
+        emitWarning(UnknownLoc::get(&context)) << warning;
+    }
     return importGraph(model, roles, tensors, wanted, context);
   }
 
   std::string graphBytes() const override {
     return std::string(onnxTag) + model.SerializeAsString();
+  }
+
+  std::map<std::string, std::string> exportSections() const override {
+    if (carriesAten(model))
+      return {};
+    return sectionsForWritingBack(model, roles);
   }
 
   bool hasWeight(StateOp state) const override {
@@ -111,10 +135,17 @@ public:
   }
 
 private:
-  void checkInputs() const {
+  void checkTensors() const {
     for (const onnx::ValueInfoProto *input : userInputs(model.graph()))
       if (!elementTypeFor(input->type().tensor_type().elem_type(), context))
         throw InputError(text(file, ": input '", input->name(), "' must be a tensor of numbers"));
+    std::set<std::string_view> names;
+    for (const onnx::TensorProto &tensor : model.graph().initializer()) {
+      typeOf(tensor, context);
+      if (tensor.name().empty() || !names.insert(tensor.name()).second)
+        throw InputError(
+            text(file, " needs a distinct name for each initializer, not '", tensor.name(), "'"));
+    }
   }
 
   /// Leaves in `model` just what importing needs: it is what an executable carries.
@@ -124,12 +155,8 @@ private:
     for (const onnx::ValueInfoProto &value : graph.value_info())
       described[value.name()] = &value;
     for (onnx::TensorProto &tensor : *graph.mutable_initializer()) {
-      auto [role, isNew] = roles.try_emplace(
-          tensor.name(), roleOf(typeOf(tensor, context), described[tensor.name()]));
-      if (!isNew || tensor.name().empty())
-        throw InputError(
-            text(file, " needs a distinct name for each initializer, not '", tensor.name(), "'"));
-      if (!role->second.kind) {
+      Role &role = roles[tensor.name()] = roleOf(typeOf(tensor, context), described[tensor.name()]);
+      if (!role.kind) {
         tensors.embed(tensor);
         continue;
       }
@@ -141,20 +168,28 @@ private:
     }
     eraseIf(*graph.mutable_value_info(),
             [&](auto &value) { return !roles.contains(value.name()); });
-    for (onnx::NodeProto &node : *graph.mutable_node()) {
-      eraseIf(*node.mutable_metadata_props(), [](auto &entry) {
-        return entry.key() != key::modulePath && entry.key() != key::fxNode;
-      });
-      for (onnx::AttributeProto &attribute : *node.mutable_attribute())
-        if (attribute.has_t())
-          tensors.embed(*attribute.mutable_t());
-    }
+    for (onnx::NodeProto &node : *graph.mutable_node())
+      walkNodes(node, [&](onnx::NodeProto &nested) { makeSelfContained(nested); });
+  }
+
+  void makeSelfContained(onnx::NodeProto &node) const {
+    eraseIf(*node.mutable_metadata_props(), [](auto &entry) {
+      return entry.key() != key::modulePath && entry.key() != key::fxNode;
+    });
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_t())
+        tensors.embed(*attribute.mutable_t());
+    forEachSubgraph(node, [&](onnx::GraphProto &graph) {
+      for (onnx::TensorProto &tensor : *graph.mutable_initializer())
+        tensors.embed(tensor);
+    });
   }
 
   std::string file;
   MLIRContext &context;
   TensorReader tensors;
   onnx::ModelProto model;
+  Findings findings;
   Roles roles;
   std::map<std::string, onnx::TensorProto> weights;
 };
@@ -163,7 +198,11 @@ private:
 
 std::unique_ptr<Source> readOnnx(std::string_view bytes, const std::filesystem::path &path,
                                  MLIRContext &context) {
-  return std::make_unique<OnnxSource>(bytes, path, context);
+  return std::make_unique<OnnxSource>(bytes, path, Origin::File, context);
+}
+
+std::unique_ptr<Source> restoreOnnx(std::string_view bytes, MLIRContext &context) {
+  return std::make_unique<OnnxSource>(bytes, "model.onnx", Origin::Executable, context);
 }
 
 } // namespace acc

@@ -1,5 +1,7 @@
 #include "Tensors.h"
 
+#include "Protos.h"
+
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -15,30 +17,26 @@ using Tensor = onnx::TensorProto;
 constexpr int64_t mostElements = int64_t{1} << 40;
 constexpr size_t mostDimensions = 16;
 constexpr size_t pieceBytes = 4 << 20;
+constexpr StringLiteral transposedKey = "acc.stored_transposed";
 
-/// 0 for an unsupported type.
-size_t storedSize(int32_t type) {
-  switch (type) {
-  case Tensor::BOOL:
-  case Tensor::INT8:
-  case Tensor::UINT8:
-    return 1;
-  case Tensor::INT16:
-  case Tensor::UINT16:
-  case Tensor::FLOAT16:
-  case Tensor::BFLOAT16:
-    return 2;
-  case Tensor::INT32:
-  case Tensor::UINT32:
-  case Tensor::FLOAT:
-    return 4;
-  case Tensor::INT64:
-  case Tensor::UINT64:
-  case Tensor::DOUBLE:
-    return 8;
-  default:
-    return 0;
+bool isStoredTransposed(const Tensor &tensor) {
+  return tensor.dims_size() == 2 && !metadata(tensor, transposedKey).empty();
+}
+
+/// A run of the tensor's elements in row-major order, out of its stored bytes.
+std::string runOf(const Tensor &tensor, std::string_view bytes, size_t first, size_t count) {
+  size_t size = storedSize(tensor.data_type());
+  if (count == 0 || !isStoredTransposed(tensor))
+    return std::string(bytes.substr(first * size, count * size));
+  std::string run(count * size, '\0');
+  size_t rows = tensor.dims(0), columns = tensor.dims(1);
+  // Column by column, so that the file is read in order.
+  for (size_t start = 0; start < std::min(columns, count); ++start) {
+    size_t source = ((first + start) % columns * rows) + ((first + start) / columns);
+    for (size_t index = start; index < count; index += columns)
+      std::memcpy(&run[index * size], &bytes[source++ * size], size);
   }
+  return run;
 }
 
 template <typename From, typename To, typename Convert>
@@ -100,11 +98,49 @@ std::string packTypedFields(const Tensor &tensor) {
 
 } // namespace
 
+size_t storedSize(int32_t onnxType) {
+  switch (onnxType) {
+  case Tensor::BOOL:
+  case Tensor::INT8:
+  case Tensor::UINT8:
+    return 1;
+  case Tensor::INT16:
+  case Tensor::UINT16:
+  case Tensor::FLOAT16:
+  case Tensor::BFLOAT16:
+    return 2;
+  case Tensor::INT32:
+  case Tensor::UINT32:
+  case Tensor::FLOAT:
+    return 4;
+  case Tensor::INT64:
+  case Tensor::UINT64:
+  case Tensor::DOUBLE:
+    return 8;
+  default:
+    return 0;
+  }
+}
+
+static bool isFloatType(int32_t onnxType) {
+  return llvm::is_contained({Tensor::FLOAT, Tensor::DOUBLE, Tensor::FLOAT16, Tensor::BFLOAT16},
+                            onnxType);
+}
+
+bool holdsFloats(const Tensor &tensor) { return isFloatType(tensor.data_type()); }
+
+void transposeLazily(Tensor &matrix) {
+  bool wasTransposed = isStoredTransposed(matrix);
+  matrix.mutable_dims()->SwapElements(0, 1);
+  matrix.clear_metadata_props();
+  if (!wasTransposed)
+    addMetadata(matrix, transposedKey, "True");
+}
+
 Type elementTypeFor(int32_t onnxType, MLIRContext &context) {
   if (storedSize(onnxType) == 0)
     return {};
-  if (llvm::is_contained({Tensor::FLOAT, Tensor::DOUBLE, Tensor::FLOAT16, Tensor::BFLOAT16},
-                         onnxType))
+  if (isFloatType(onnxType))
     return Float32Type::get(&context);
   bool isWide = storedSize(onnxType) == 8 || onnxType == Tensor::UINT32;
   return IntegerType::get(&context, onnxType == Tensor::BOOL ? 1 : isWide ? 64 : 32);
@@ -148,8 +184,8 @@ TensorReader::Bytes TensorReader::externalBytes(const Tensor &tensor, size_t len
   for (const onnx::StringStringEntryProto &entry : tensor.external_data())
     where[entry.key()] = entry.value();
   std::string about = "tensor '" + tensor.name() + "'";
-  std::filesystem::path location = std::filesystem::path(where["location"]).lexically_normal();
-  if (location.empty() || location.is_absolute() || *location.begin() == "..")
+  std::optional<std::filesystem::path> path = resolve(where["location"]);
+  if (!path)
     throw InputError(text(about, " lies in '", where["location"], "', outside the model's folder"));
   size_t offset = 0;
   size_t stated = 0;
@@ -158,30 +194,80 @@ TensorReader::Bytes TensorReader::externalBytes(const Tensor &tensor, size_t len
     throw InputError(text(about, " needs ", length, " bytes, but is given offset '",
                           where["offset"], "' and length '", where["length"], "'"));
 
-  std::unique_ptr<MappedFile> &file = files[location];
+  std::unique_ptr<MappedFile> &file = files[*path];
   try {
     if (!file)
-      file = std::make_unique<MappedFile>(folder / location);
+      file = std::make_unique<MappedFile>(*path);
   } catch (const InputError &error) {
     throw InputError(text(error.what(), "; it should hold ", about));
   }
   size_t size = file->bytes().size();
   if (offset > size || length > size - offset)
-    throw InputError(text((folder / location).string(), " is truncated: it has ", size,
-                          " bytes, but ", about, " needs ", length, " at offset ", offset));
+    throw InputError(text(path->string(), " is truncated: it has ", size, " bytes, but ", about,
+                          " needs ", length, " at offset ", offset));
   return {file->bytes().substr(offset, length), file.get()};
 }
 
+std::optional<std::filesystem::path>
+TensorReader::resolve(const std::filesystem::path &location) const {
+  namespace fs = std::filesystem;
+  auto staysInside = [](const fs::path &path) {
+    return !path.empty() && path.is_relative() && *path.begin() != "..";
+  };
+  if (!staysInside(location.lexically_normal()) || StringRef(location.native()).contains('\0'))
+    return std::nullopt;
+  std::error_code failure;
+  fs::path folder = fs::canonical(fs::absolute(model).parent_path(), failure);
+  fs::path real = fs::weakly_canonical(folder / location.lexically_normal(), failure);
+  if (failure)
+    return std::nullopt;
+  // In Hugging Face's cache the model and its data are both links into one folder of blobs.
+  if (staysInside(real.lexically_relative(folder)) ||
+      real.parent_path() == fs::canonical(model, failure).parent_path())
+    return real;
+  return std::nullopt;
+}
+
 void TensorReader::check(const Tensor &tensor) const { bytesOf(tensor); }
+
+bool TensorReader::has(const Tensor &tensor) const {
+  try {
+    check(tensor);
+    return true;
+  } catch (const InputError &) {
+    return false;
+  }
+}
+
+std::string TensorReader::stored(const Tensor &tensor, size_t first, size_t count) const {
+  Bytes bytes = bytesOf(tensor);
+  std::string run = runOf(tensor, bytes.view, first, count);
+  if (bytes.file)
+    bytes.file->release(bytes.view);
+  return run;
+}
+
+SmallVector<float> TensorReader::floats(const Tensor &tensor, size_t first, size_t count) const {
+  std::string run = stored(tensor, first, count);
+  run = widen(tensor.data_type(), run).value_or(run);
+  SmallVector<float> values(run.size() / sizeof(float));
+  std::memcpy(values.data(), run.data(), values.size_in_bytes());
+  return values;
+}
 
 void TensorReader::read(const Tensor &tensor, Source::Sink sink) const {
   Bytes bytes = bytesOf(tensor);
   for (size_t start = 0; start < bytes.view.size(); start += pieceBytes) {
     std::string_view piece = bytes.view.substr(start, pieceBytes);
+    std::string reordered;
+    if (isStoredTransposed(tensor)) {
+      size_t size = storedSize(tensor.data_type());
+      piece = reordered = runOf(tensor, bytes.view, start / size, piece.size() / size);
+    }
     std::optional<std::string> widened = widen(tensor.data_type(), piece);
     sink(widened ? *widened : piece);
     if (bytes.file)
-      bytes.file->release(piece);
+      bytes.file->release(reordered.empty() ? piece : bytes.view);
   }
 }
 
@@ -195,9 +281,10 @@ DenseElementsAttr TensorReader::elements(const Tensor &tensor) const {
 }
 
 void TensorReader::embed(Tensor &tensor) const {
-  if (tensor.data_location() != Tensor::EXTERNAL)
+  if (tensor.data_location() != Tensor::EXTERNAL && !isStoredTransposed(tensor))
     return;
-  tensor.set_raw_data(std::string(bytesOf(tensor).view));
+  tensor.set_raw_data(stored(tensor, 0, typeOf(tensor, context).getNumElements()));
+  tensor.clear_metadata_props();
   tensor.clear_external_data();
   tensor.clear_data_location();
 }

@@ -16,18 +16,29 @@ RankedTensorType typeOf(const onnx::TensorProto &tensor, MLIRContext &context);
 /// Throws InputError unless the sizes are possible and their product fits in any memory.
 void checkShape(ArrayRef<int64_t> shape, StringRef what);
 
+/// The bytes of an element in the file; 0 for an unsupported type.
+size_t storedSize(int32_t onnxType);
+bool holdsFloats(const onnx::TensorProto &tensor);
+
+/// Transposes a matrix without touching its data, which a TensorReader reorders as it reads.
+void transposeLazily(onnx::TensorProto &matrix);
+
 class TensorReader {
 public:
-  /// External data must lie under `folder`.
-  TensorReader(std::filesystem::path folder, MLIRContext &context)
-      : folder(std::move(folder)), context(context) {}
+  /// External data must lie under the folder of the file `model`.
+  TensorReader(std::filesystem::path model, MLIRContext &context)
+      : model(std::move(model)), context(context) {}
 
   /// Throws InputError if the tensor's data is missing or of the wrong length.
   void check(const onnx::TensorProto &tensor) const;
+  bool has(const onnx::TensorProto &tensor) const;
   /// Passes the elements, as `typeOf` has them, to `sink` piece by piece.
   void read(const onnx::TensorProto &tensor, Source::Sink sink) const;
   DenseElementsAttr elements(const onnx::TensorProto &tensor) const;
-  /// Moves external data into the tensor.
+  /// A run of the elements, in the type that the file stores; or, for floats, as float.
+  std::string stored(const onnx::TensorProto &tensor, size_t first, size_t count) const;
+  SmallVector<float> floats(const onnx::TensorProto &tensor, size_t first, size_t count) const;
+  /// Moves the data into the tensor, where any reader of ONNX finds it.
   void embed(onnx::TensorProto &tensor) const;
 
 private:
@@ -39,8 +50,10 @@ private:
 
   Bytes bytesOf(const onnx::TensorProto &tensor) const;
   Bytes externalBytes(const onnx::TensorProto &tensor, size_t length) const;
+  /// Where `location` really is, once links are followed. Nothing if that is out of bounds.
+  std::optional<std::filesystem::path> resolve(const std::filesystem::path &location) const;
 
-  std::filesystem::path folder;
+  std::filesystem::path model;
   MLIRContext &context;
   mutable std::map<std::string, std::unique_ptr<MappedFile>> files;
 };
