@@ -33,6 +33,8 @@ public:
   }
 
   void visit(Operation *op) {
+    if (auto division = dyn_cast<arith::DivFOp>(op))
+      recount(division);
     warnOfFixedCount(op);
     for (auto [result, made] : llvm::zip(op->getResults(), build(op, 0, {})))
       built[result] = made;
@@ -335,6 +337,23 @@ private:
         return std::pair(*found, batch);
     }
     return std::nullopt;
+  }
+
+  /// A weighted mean divides by the sum of its weights, which may be a constant of the batch's
+  /// shape.
+  void recount(arith::DivFOp op) {
+    auto total = op.getLhs().getDefiningOp<ReduceOp>();
+    auto count = op.getRhs().getDefiningOp<ReduceOp>();
+    if (!total || !count || !sums.contains(total) || !batchOf(count.getInput()).empty() ||
+        shapeOf(count.getInput()) != shapeOf(total.getInput()) ||
+        count.getDims() != total.getDims())
+      return;
+    b.setLoc(op.getLoc());
+    BatchDims batch = batchOf(total.getInput());
+    Value weights = get(count.getInput(), batch);
+    for (BatchDim one : batch)
+      weights = tieToBatch(b, weights, one, input);
+    built[count] = remakeOn(count, weights, BatchDims(batchOf(total))).front();
   }
 
   /// `total / x.shape[0]` is exported with the batch size as a plain number.

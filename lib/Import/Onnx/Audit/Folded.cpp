@@ -50,11 +50,13 @@ private:
     bool isOneCall = llvm::count_if(record.foldedInto(name),
                                     [](StringRef value) { return stemOf(value) != "val"; }) == 1;
     bool isBatched = tensor.dims_size() > 1 && repeatsAlong(editor, tensor, 0);
+    bool isOneRow = tensor.dims_size() > 1 && tensor.dims(0) == 1 &&
+                    fixedBatchOf(editor.graph()) == 1 && editor.contentsOf(tensor);
 
     if (isOneCall && (op == "t" || op == "numpy_t" || op == "transpose") &&
         restoreTransposed(tensor, source))
       return;
-    if (isOneCall && (op == "expand" || op == "repeat") && isBatched &&
+    if (isOneCall && (op == "expand" || op == "repeat") && (isBatched || isOneRow) &&
         !editor.isTaken(source.name)) {
       editor.setNote(collapse(editor, tensor, 0, source.name).name(), key::kind, kind::parameter);
       return expanded.push_back(source.name);
