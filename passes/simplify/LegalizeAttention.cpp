@@ -15,7 +15,8 @@ struct LegalizeAttention : impl::LegalizeAttentionBase<LegalizeAttention> {
     DenseSet<Value> active = findActiveValues(function);
     auto unsupported = llvm::filter_to_vector(collect<AttentionOp>(function), [&](AttentionOp op) {
       int64_t width = shapeOf(op.getQ()).back();
-      return width > widest || width % widthMultiple != 0 ||
+      // cuDNN refuses a single key, which is no attention at all.
+      return shapeOf(op.getK())[1] == 1 || width > widest || width % widthMultiple != 0 ||
              (op.getBias() && active.contains(op.getBias()));
     });
     for (AttentionOp op : unsupported)

@@ -1,6 +1,9 @@
 """What the compiler shows of its work: IR, kernels and plans."""
 
+import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -100,3 +103,11 @@ def test_cuda_program_without_a_gpu_says_what_to_do(acc, mlp):
     acc.environment["CUDA_VISIBLE_DEVICES"] = ""
     with fails(INPUT_ERROR, "--target cpu"):
         acc.launch(program, mlp.data)
+
+
+def test_the_table_of_ops_is_current():
+    root = Path(__file__).parents[2]
+    generated = subprocess.check_output(
+        [root / "scripts/ops-table"], text=True, env=os.environ | {"ACC_BIN": str(BIN)}
+    )
+    assert (root / "docs/ops.md").read_text() == generated

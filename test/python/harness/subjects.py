@@ -1,5 +1,6 @@
 """A PyTorch model, its data, and its ONNX file."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Callable
@@ -37,6 +38,24 @@ def export(model, data, folder, outputs=("loss",), dims=None):
             verbose=False,
         )
     return Subject(model, data, path)
+
+
+def export_by_tracing(model, data, folder):
+    """Through PyTorch's older exporter, which is quicker and keeps BatchNorm in training mode."""
+    path = folder / "model.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            copy.deepcopy(model).train(),
+            tuple(data.values()),
+            path,
+            input_names=list(data),
+            output_names=["loss"],
+            dynamic_axes={name: {0: "batch"} for name in data},
+            dynamo=False,
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+        )
+    return Subject(model.train(), data, path)
 
 
 class Formula(nn.Module):

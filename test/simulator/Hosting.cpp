@@ -1,0 +1,58 @@
+#include "Simulator.h"
+
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace acc::simulator {
+
+void hostKernel(ModuleOp loops) {
+  LLVM::LLVMFuncOp kernel = *loops.getOps<LLVM::LLVMFuncOp>().begin();
+  Block &body = kernel.front();
+  ImplicitLocOpBuilder b(kernel.getLoc(), &body, body.begin());
+  Type pointer = LLVM::LLVMPointerType::get(b.getContext());
+  Type word = b.getI32Type();
+  Type nothing = LLVM::LLVMVoidType::get(b.getContext());
+
+  auto count = static_cast<int32_t>(body.getNumArguments());
+  Value table = body.addArgument(pointer, b.getLoc());
+  Value thread = body.addArgument(word, b.getLoc());
+  Value block = body.addArgument(word, b.getLoc());
+  auto entry = [&](int32_t index) -> Value {
+    return LLVM::LoadOp::create(
+        b, pointer, LLVM::GEPOp::create(b, pointer, pointer, table, ArrayRef<LLVM::GEPArg>{index}));
+  };
+  for (int32_t index = 0; index < count; ++index)
+    body.getArgument(index).replaceAllUsesWith(entry(index));
+  body.eraseArguments(0, count);
+  kernel.setFunctionType(LLVM::LLVMFunctionType::get(nothing, {pointer, word, word}));
+  kernel->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+
+  kernel.walk([&](Operation *op) {
+    b.setInsertionPoint(op);
+    SmallVector<Value> results;
+    if (isa<NVVM::ThreadIdXOp, NVVM::BlockIdXOp>(op)) {
+      results = {isa<NVVM::ThreadIdXOp>(op) ? thread : block};
+    } else if (auto address = dyn_cast<LLVM::AddressOfOp>(op)) {
+      results = {LLVM::AddrSpaceCastOp::create(b, address.getType(), entry(count + SharedMemory))};
+    } else if (isa<NVVM::Barrier0Op>(op)) {
+      LLVM::CallOp::create(b, LLVM::LLVMFunctionType::get(nothing, {}), entry(count + Barrier));
+    } else if (auto shuffle = dyn_cast<NVVM::ShflOp>(op)) {
+      Value bits = LLVM::BitcastOp::create(b, word, shuffle.getVal());
+      auto call = LLVM::CallOp::create(b, LLVM::LLVMFunctionType::get(word, {word, word}),
+                                       {entry(count + Shuffle), bits, shuffle.getOffset()});
+      results = {LLVM::BitcastOp::create(b, shuffle.getType(), call.getResult())};
+    } else {
+      return;
+    }
+    op->replaceAllUsesWith(results);
+    op->erase();
+  });
+
+  // The GPU rounds to bf16 in one instruction, which most CPUs lack.
+  RewritePatternSet patterns(b.getContext());
+  arith::populateExpandBFloat16Patterns(patterns);
+  (void)applyPatternsGreedily(loops, std::move(patterns));
+}
+
+} // namespace acc::simulator
