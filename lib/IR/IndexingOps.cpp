@@ -24,6 +24,49 @@ LogicalResult verifyIndexing(Operation *op, Value table, Value values, ValueRang
   return success();
 }
 
+/// If each element of `index` is the sum of its coordinates times fixed strides: those strides.
+std::optional<Shape> stridesOf(Value index, int depth = 0) {
+  constexpr int deepest = 8;
+  Shape strides(rankOf(index), 0);
+  Operation *op = index.getDefiningOp();
+  if (auto iota = dyn_cast_or_null<IotaOp>(op))
+    return withSize(strides, static_cast<int64_t>(iota.getDim()), 1);
+  if (!isa_and_nonnull<BroadcastOp, ReshapeOp, arith::AddIOp, arith::MulIOp>(op) ||
+      depth == deepest)
+    return std::nullopt;
+  std::optional<Shape> inner = stridesOf(op->getOperand(0), depth + 1);
+  std::optional<Shape> other =
+      isa<arith::AddIOp>(op) ? stridesOf(op->getOperand(1), depth + 1) : strides;
+  std::optional<double> scale = isa<arith::MulIOp>(op) ? splatOf(op->getOperand(1)) : 1;
+  if (!inner || !other || !scale || std::abs(*scale) > INT32_MAX)
+    return std::nullopt;
+  for (auto [from, stride] : llvm::enumerate(*inner)) {
+    std::optional<int64_t> dim = from;
+    if (auto broadcast = dyn_cast<BroadcastOp>(op))
+      dim = broadcast.getDims()[from];
+    else if (isa<ReshapeOp>(op))
+      dim = dimAfterReshape(shapeOf(op->getOperand(0)), shapeOf(index), *dim);
+    if (stride != 0 && (!dim || !llvm::isInt<32>(stride)))
+      return std::nullopt;
+    if (stride != 0)
+      (*other)[*dim] += stride * static_cast<int64_t>(*scale);
+  }
+  return other;
+}
+
+/// The dimensions whose elements `index` numbers in row-major order, if that is all it does.
+std::optional<Dims> dimsNumberedBy(Value index) {
+  std::optional<Shape> strides = stridesOf(index);
+  if (!strides)
+    return std::nullopt;
+  Dims dims = llvm::filter_to_vector(dimRange(0, rankOf(index)),
+                                     [&](int64_t dim) { return (*strides)[dim] != 0; });
+  llvm::sort(dims, [&](int64_t a, int64_t b) { return (*strides)[a] > (*strides)[b]; });
+  if (pick(*strides, dims) != rowMajorStrides(pick(shapeOf(index), dims)))
+    return std::nullopt;
+  return dims;
+}
+
 } // namespace
 
 //===--- Iota ---------------------------------------------------------------------------------===//
@@ -81,7 +124,7 @@ LogicalResult GatherOp::canonicalize(GatherOp op, PatternRewriter &rewriter) {
   if (op.getIndices().empty())
     return replace(rewriter, op, b.broadcast(input, shapeOf(op), op.getDims()));
 
-  // An index that is a constant or an iota needs no gathering: it is a slice.
+  // An index that is a constant, or just counts, needs no gathering: it is a slice.
   Dims dims(op.getDims());
   SmallVector<Value> indices(op.getIndices());
   auto *index = indices.begin();
@@ -90,15 +133,19 @@ LogicalResult GatherOp::canonicalize(GatherOp op, PatternRewriter &rewriter) {
       continue;
     auto size = static_cast<double>(shapeOf(input)[dim]);
     std::optional<double> fixed = splatOf(*index);
-    auto iota = index->getDefiningOp<IotaOp>();
+    std::optional<Dims> numbered = dimsNumberedBy(*index);
+    Shape sizes = pick(shapeOf(op), numbered.value_or(Dims()));
     if (fixed && *fixed >= 0 && *fixed < size) {
       input = b.reshape(b.sliceDim(input, dim, static_cast<int64_t>(*fixed), 1),
                         pick(shapeOf(input), otherDims(dim, rankOf(input))));
       dims.erase(dims.begin() + dim);
-    } else if (iota && !llvm::is_contained(dims, static_cast<int64_t>(iota.getDim())) &&
-               shapeOf(op)[iota.getDim()] <= shapeOf(input)[dim]) {
-      dims[dim] = static_cast<int64_t>(iota.getDim());
-      input = b.sliceDim(input, dim, 0, shapeOf(op)[iota.getDim()]);
+    } else if (numbered && product(sizes) <= shapeOf(input)[dim] &&
+               llvm::none_of(*numbered,
+                             [&](int64_t one) { return llvm::is_contained(dims, one); })) {
+      Shape shape(shapeOf(input));
+      shape.insert(shape.erase(shape.begin() + dim), sizes.begin(), sizes.end());
+      input = b.reshape(b.sliceDim(input, dim, 0, product(sizes)), shape);
+      dims.insert(dims.erase(dims.begin() + dim), numbered->begin(), numbered->end());
     } else {
       ++index;
       continue;

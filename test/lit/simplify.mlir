@@ -43,3 +43,19 @@ func.func @tied_gradient_scatters_in_place(%head: tensor<9xf32>, %g: tensor<4xf3
   %1 = arith.addf %dense, %0 : tensor<9xf32>
   return %1 : tensor<9xf32>
 }
+
+// -----
+
+// PyTorch's older exporter flattens mask[rows, columns]. A gather would tie the rows together.
+// CHECK-LABEL: @flattened_indexing
+// CHECK-NEXT: return %arg0
+func.func @flattened_indexing(%mask: tensor<4x8xi1>) -> tensor<4x8xi1> {
+  %width = arith.constant dense<8> : tensor<4x8xi64>
+  %row = step.iota dim 0 : tensor<4x8xi64>
+  %column = step.iota dim 1 : tensor<4x8xi64>
+  %0 = arith.muli %row, %width : tensor<4x8xi64>
+  %1 = arith.addi %column, %0 : tensor<4x8xi64>
+  %2 = step.reshape %mask : tensor<4x8xi1> -> tensor<32xi1>
+  %3 = step.gather %2[%1] dims [-1] : (tensor<32xi1>, tensor<4x8xi64>) -> tensor<4x8xi1>
+  return %3 : tensor<4x8xi1>
+}
