@@ -13,31 +13,37 @@ namespace {
 /// long, which is what bounds it.
 constexpr int64_t callsOverlapped = 2;
 
-/// Moves `op` before `target`, with the views and casts of weights that it reads.
-bool hoist(Operation *op, Operation *target) {
+/// Moves `op` before `target`, with the views and casts of weights that it reads. `later` holds the
+/// ops from the target on: asking the block would renumber it after every move.
+bool hoist(Operation *op, Operation *target, DenseSet<Operation *> &later) {
   for (Value operand : op->getOperands()) {
     Operation *source = operand.getDefiningOp();
-    if (!source || source->getBlock() != target->getBlock() || source->isBeforeInBlock(target))
+    if (!later.contains(source))
       continue;
     bool onlyPrepares = isa<ViewOp>(source) ||
                         (isa<FusionOp>(source) && llvm::all_of(source->getOperands(), [](Value x) {
                            return x.getDefiningOp<ReadOp>();
                          }));
-    if (!onlyPrepares || !hoist(source, target))
+    if (!onlyPrepares || !hoist(source, target, later))
       return false;
   }
   op->moveBefore(target);
+  later.erase(op);
   return true;
 }
 
 /// Starts each gather before the library call ahead of it.
 void prefetchGathers(Block &block) {
   Operation *lastCall = nullptr;
+  DenseSet<Operation *> later;
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
-    if (isa<LibraryCall>(op))
+    if (isa<LibraryCall>(op)) {
       lastCall = op;
-    else if (isa<AllGatherOp>(op) && lastCall)
-      hoist(op, lastCall);
+      later.clear();
+    }
+    later.insert(op);
+    if (isa<AllGatherOp>(op) && lastCall)
+      hoist(op, lastCall, later);
   }
 }
 

@@ -112,7 +112,7 @@ private:
     DenseSet<Operation *> needed = ancestorsOf(totals);
     for (Operation *op : ops)
       if (needed.contains(op) && !varying.contains(op) && !isa<AllReduceOp>(op) &&
-          start->isBeforeInBlock(op))
+          hoisted.insert(op).second)
         op->moveBefore(start);
 
     Builder b(start);
@@ -128,11 +128,12 @@ private:
     IRMapping inLoop;
     for (Value input : function.getArguments())
       inLoop.map(input, Value(b.take(input, index, 0)));
+    const AllReduceOp *next = totals.begin();
     for (Operation *op : ops) {
       b.setLoc(op->getLoc());
-      if (const auto *found = llvm::find(totals, op); found != totals.end()) {
-        AllReduceOp total = *found;
-        Value &running = yielded[found - totals.begin() + 1];
+      if (next != totals.end() && *next == op) {
+        AllReduceOp total = *next++;
+        Value &running = yielded[next - totals.begin()];
         running = b.combine(total.getKind(), running, inLoop.lookupOrDefault(total.getInput()));
       } else if (isPosition(op)) {
         inLoop.map(op->getResult(0), index);
@@ -150,7 +151,7 @@ private:
   int64_t count;
   SymbolTable symbols;
   SmallVector<Operation *> ops;
-  DenseSet<Operation *> varying;
+  DenseSet<Operation *> varying, hoisted;
   /// Marks where the ops that follow all loops begin.
   Operation *start = nullptr;
 };
