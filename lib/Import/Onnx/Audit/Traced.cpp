@@ -21,8 +21,9 @@ bool isAnonymous(StringRef name) {
 /// The module of "/net/layers.0/fc/MatMul" is "net.layers.0.fc". A numbered module repeats the
 /// name of its container: "/net/net.0/Conv" is in "net.0".
 std::string modulePathOf(const onnx::NodeProto &node) {
+  constexpr size_t longestPath = 1024;
   StringRef scopes = node.name();
-  if (!scopes.consume_front("/") || !scopes.contains('/'))
+  if (scopes.size() > longestPath || !scopes.consume_front("/") || !scopes.contains('/'))
     return "";
   std::string path;
   StringRef outer;
