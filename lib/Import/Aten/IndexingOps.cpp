@@ -31,6 +31,30 @@ Value embedding(Call &c) {
   return c.b.select(isPadding, c.b.stopGradient(rows), rows);
 }
 
+/// Only bags of one length, which is what a matrix of indices gives, can be rows of a batch.
+Value embeddingBag(Call &c) {
+  enum Mode : uint8_t { Sum, Mean, Max };
+  Builder &b = c.b;
+  Shape offsets = c.integers("offsets");
+  c.require(!offsets.empty() && !c.flag("include_last_offset") && !c.flag("scale_grad_by_freq") &&
+                rankOf(c.floats("weight")) == 2,
+            "include_last_offset and scale_grad_by_freq are not supported");
+  Expr indices = c.reshape(c.tensor("indices"), {std::ssize(offsets), -1});
+  for (auto [bag, offset] : llvm::enumerate(offsets))
+    c.require(offset == static_cast<int64_t>(bag) * shapeOf(indices)[1],
+              "its bags must have one length; pass a matrix of indices");
+  Expr rows = lookUp(c, c.floats("weight"), indices, 0);
+  if (c.has("per_sample_weights"))
+    rows = rows * c.unsqueeze(c.reshape(c.floats("per_sample_weights"), shapeOf(indices)), -1);
+  Expr counts = c.unsqueeze(notEqual(indices, c.number("padding_idx", -1)), -1);
+  Expr sizes = b.sum(b.convert(counts, b.getF32Type()), 1);
+  if (c.integer("mode") == Max)
+    return b.select(sizes > 0.0, b.reduce(Reduction::Max, b.select(counts, rows, -HUGE_VAL), 1),
+                    0.0);
+  Expr total = b.sum(b.select(counts, rows, 0.0), 1);
+  return c.integer("mode") == Mean ? total / b.maximum(sizes, 1.0) : total;
+}
+
 /// NumPy's advanced indexing, as GatherND and ScatterND see it: the indexed dimensions come first.
 class Subscript {
 public:
@@ -233,6 +257,7 @@ void addIndexingOps(OpTable &table) {
       table,
       {
           {"embedding", embedding},
+          {"embedding_bag _embedding_bag", embeddingBag},
           {"index _unsafe_index", [](Call &c) { return Subscript(c).read(); }},
           {"index_put _index_put_impl", indexPut},
           {"index_select",

@@ -29,14 +29,17 @@ Expr groupNorm(Call &c, int64_t groups) {
       {integerAttribute("num_groups", groups), numberAttribute("epsilon", c.number("eps"))});
 }
 
-Expr batchNorm(Call &c, bool usesBatch) {
-  Value mean = perChannel(c, "running_mean", 0);
-  Value variance = perChannel(c, "running_var", 1);
-  return c.onnx("BatchNormalization",
-                {c.self(), perChannel(c, "weight", 1), perChannel(c, "bias", 0), mean, variance},
-                {integerAttribute("training_mode", usesBatch ? 1 : 0),
-                 numberAttribute("momentum", 1 - c.number("momentum")),
-                 numberAttribute("epsilon", c.number("eps"))});
+/// The results are those of the functional form, less the two that only its gradient needs.
+Value batchNorm(Call &c, bool usesBatch) {
+  SmallVector<Value> y =
+      c.node.call("BatchNormalization",
+                  {c.self(), perChannel(c, "weight", 1), perChannel(c, "bias", 0),
+                   perChannel(c, "running_mean", 0), perChannel(c, "running_var", 1)},
+                  {integerAttribute("training_mode", usesBatch ? 1 : 0),
+                   numberAttribute("momentum", 1 - c.number("momentum")),
+                   numberAttribute("epsilon", c.number("eps"))},
+                  3);
+  return c.results({y[0], Value(), Value(), y[1], y[2]});
 }
 
 Value instanceNorm(Call &c) {
@@ -89,7 +92,8 @@ void addLayerOps(OpTable &table) {
           {"rms_norm", normalizingRows("RMSNormalization")},
           {"group_norm", [](Call &c) { return groupNorm(c, c.integer("num_groups")); }},
           {"native_group_norm", [](Call &c) { return groupNorm(c, c.integer("group")); }},
-          {"batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
+          {"batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
+           "_native_batch_norm_legit_functional",
            [](Call &c) { return batchNorm(c, c.flag("training")); }},
           {"instance_norm", instanceNorm},
           {"_weight_norm", weightNorm},

@@ -151,6 +151,7 @@ FAMILIES = {
         "conv_transpose": lambda x: F.conv_transpose2d(
             image(x), kernel(x, 2, 3, 3, 3), None, 2, 1, 1
         ),
+        "embedding_bag": lambda x: F.embedding_bag(labels(x), x.mean(0), padding_idx=1),
         "im2col": lambda x: F.unfold(image(x), (2, 3), (2, 1), 1, (1, 2)),
         "instance_norm": F.instance_norm,
         "max_pool": lambda x: F.max_pool2d(image(x), 3, 2, ceil_mode=True),
