@@ -241,10 +241,8 @@ class Interpreter:
 
     def call_on_numbers(self, node: Any, overload: Any, operands: list[Any]) -> list[Any]:
         if node.kind() in {"aten::eq", "aten::ne"} and isinstance(operands[0], list):
-            return [
-                self.are_equal(*operands, f"the comparison {_place(node)}")
-                == (node.kind() == "aten::eq")
-            ]
+            equal = self.are_equal(operands[0], operands[1], f"the comparison {_place(node)}")
+            return [equal == (node.kind() == "aten::eq")]
         if any(isinstance(operand, list) for operand in operands):
             operands = [
                 self.decide_all(operand, f"the list {_place(node)}") for operand in operands
