@@ -52,7 +52,9 @@ bool looksLikeMask(const Editor &editor, const Tensor &tensor) {
   int64_t size = shape.back();
   SmallVector<float> rows = editor.reader().floats(tensor, 0, 2 * size);
   float kept = rows[0], hidden = rows[1];
-  if (!(kept == 1 && hidden == 0) && !(kept == 0 && hidden <= maskedOut))
+  bool multiplies = kept == 1 && hidden == 0;
+  bool adds = kept == 0 && hidden <= maskedOut;
+  if (!multiplies && !adds)
     return false;
   return llvm::all_of(llvm::seq(2 * size), [&](int64_t position) {
     return rows[position] == (position % size <= position / size ? kept : hidden);
