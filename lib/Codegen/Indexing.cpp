@@ -19,8 +19,8 @@ int64_t floorMod(int64_t value, int64_t divisor) { return (value % divisor + div
 Index Index::operator+(const Index &other) const {
   Index sum{constant + other.constant, laneStride + other.laneStride, terms};
   for (auto [atom, coefficient] : other.terms)
-    if ((sum.terms[atom] += coefficient) == 0)
-      sum.terms.erase(atom);
+    sum.terms[atom] += coefficient;
+  std::erase_if(sum.terms, [](auto term) { return term.second == 0; });
   return sum;
 }
 

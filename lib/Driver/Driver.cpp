@@ -233,7 +233,7 @@ void runCompiler(std::span<const std::string> words) {
   Options options;
   options.parse(words);
   if (options.listOps) {
-    llvm::outs() << join(supportedOnnxOps(), "\n") << "\n";
+    llvm::outs() << join(supportedOps(), "\n") << "\n";
     return;
   }
   std::optional<program::Bundle> original;

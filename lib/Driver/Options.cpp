@@ -165,7 +165,7 @@ void Options::parse(std::span<const std::string> words) {
               "write the IR after every pass, and the kernels",
               store(dumpFolder)});
   parser.add(choice("--emit", "PHASE", "print the IR after a phase and stop", phaseNames(), emit));
-  parser.add(toggle("--list-ops", "print the ONNX ops that can be imported", listOps));
+  parser.add(toggle("--list-ops", "print the ops that can be imported", listOps));
 
   std::vector<std::string> files = parser.parse(words);
   if (files.size() > 1)

@@ -22,6 +22,4 @@ foreach(format npy npz safetensors)
   target_link_libraries(acc-fuzz-${format} PRIVATE AccFuzzedReaders)
 endforeach()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/onnx)
-  add_subdirectory(onnx)
-endif()
+add_subdirectory(onnx)

@@ -51,7 +51,7 @@ public:
   virtual void readWeight(StateOp state, Sink sink) const = 0;
 };
 
-/// The ONNX ops that can be imported, in alphabetical order.
-std::vector<std::string> supportedOnnxOps();
+/// The ops that can be imported, in alphabetical order: ONNX's as "Add", and ATen's as "aten.add".
+std::vector<std::string> supportedOps();
 
 } // namespace acc

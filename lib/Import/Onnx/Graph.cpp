@@ -217,7 +217,7 @@ OwningOpRef<ModuleOp> importGraph(const onnx::ModelProto &model, const Roles &ro
 
 } // namespace acc::importer
 
-std::vector<std::string> acc::supportedOnnxOps() {
+std::vector<std::string> acc::supportedOps() {
   auto names = llvm::make_first_range(importer::opTable());
   return {names.begin(), names.end()};
 }
