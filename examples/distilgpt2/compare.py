@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_model
+from safetensors.torch import load_file
 
 from prepare import LENGTH, load_pretrained
 
@@ -59,7 +59,7 @@ def main() -> None:
     model = load_pretrained()
     before = evaluate(model, unseen)
     # Strict, except that the embedding and the head are one tensor, saved under one of its names.
-    load_model(model, run / "model.safetensors")
+    model.load_state_dict(load_file(run / "model.safetensors"))
     after, wanted = evaluate(model, unseen), evaluate(reference, unseen)
     differences.append(abs(after - wanted))
     print(f"unseen text: {before:.5f} before, {after:.5f} with acc's weights, {wanted:.5f} PyTorch")
