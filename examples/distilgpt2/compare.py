@@ -58,7 +58,6 @@ def main() -> None:
     unseen = next(batches)
     model = load_pretrained()
     before = evaluate(model, unseen)
-    # Strict, except that the embedding and the head are one tensor, saved under one of its names.
     model.load_state_dict(load_file(run / "model.safetensors"))
     after, wanted = evaluate(model, unseen), evaluate(reference, unseen)
     differences.append(abs(after - wanted))
