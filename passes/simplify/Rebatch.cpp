@@ -63,16 +63,16 @@ struct Rebatch : impl::RebatchBase<Rebatch> {
     } catch (const rebatch::Refusal &refusal) {
       fresh.erase();
       emitError(refusal.where) << "the model was exported for a batch of " << fixed
-                               << ", and cannot be changed to " << rows << ", because it "
-                               << refusal.what() << "; use --batch-size " << fixed
-                               << ", or export with a dynamic first dimension";
+                               << ", and cannot be changed to " << rows.getValue()
+                               << ", because it " << refusal.what() << "; use --batch-size "
+                               << fixed << ", or export with a dynamic first dimension";
       return signalPassFailure();
     }
     old.erase();
     refreshType(function);
     eraseDeadOps(function);
     emitRemark(UnknownLoc::get(&getContext()))
-        << "changed the model's fixed batch of " << fixed << " to " << rows;
+        << "changed the model's fixed batch of " << fixed << " to " << rows.getValue();
   }
 };
 

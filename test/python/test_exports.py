@@ -185,7 +185,7 @@ def test_contrastive_loss_follows_the_batch_twice(acc):
 def test_batch_that_cannot_change_is_refused_by_node(acc, function, rows, causes):
     model = Formula(function, layer=nn.Linear(WIDTH, WIDTH))
     path = export_fixed(model, vectors(), acc.folder, "old-training", rows).path
-    with fails(INPUT_ERROR, *causes, f"--batch-size {rows}"):
+    with fails(INPUT_ERROR, *causes, "changed to 5", f"--batch-size {rows}"):
         acc.plan(path, batch_size=5)
 
 

@@ -216,3 +216,16 @@ def test_a_missing_python_is_named(acc):
     acc.environment["ACC_PYTHON"] = "/nonexistent"
     with fails(INPUT_ERROR, "/nonexistent", "ACC_PYTHON"):
         acc.plan(path)
+
+
+def test_evaluation_has_no_dropout_and_uses_running_statistics(acc):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4), nn.Dropout(0.5), nn.Linear(4, 3))
+    x, labels = torch.randn(13, 6), torch.randint(3, (13,))
+    program = acc.compile(saved(acc, model, {"input": x}, "export"), batch_size=8, devices=3)
+    data = acc.save({"input": x, "labels": labels})
+    run = acc.launch(program, data, eval_data=data)
+
+    model.load_state_dict(run.weights)
+    wanted = F.cross_entropy(model.eval()(x), labels).item()
+    assert run.steps[-1]["eval_loss"] == pytest.approx(wanted, rel=TOLERANCES["no"].loss)

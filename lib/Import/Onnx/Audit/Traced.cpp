@@ -145,6 +145,13 @@ private:
     editor.adopt(tensor, name, kind::parameter);
     restored.push_back(name);
     wasFolded = true;
+    if (!editor.initializer(memberOf(ownerOf(name), "bias")) &&
+        !std::exchange(hasGuessedName, true))
+      findings.remarks.push_back(
+          text("weights without a bias, such as '", name,
+               "', are named after their nodes, which omit containers that are never called; check "
+               "that model.safetensors loads",
+               advice::training.str()));
   }
 
   /// A head that was initialised as a copy of the embedding looks the same as a tied one.
@@ -250,6 +257,7 @@ private:
   /// An embedding table of each shape.
   std::optional<std::map<Shape, const Tensor *>> tables;
   bool wasFolded = false;
+  bool hasGuessedName = false;
   std::vector<std::string> restored, fused, unnamed, unknown, guessedBuffers, guessedParameters;
 };
 
