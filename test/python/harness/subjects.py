@@ -1,6 +1,5 @@
 """A PyTorch model, its data, and its ONNX file."""
 
-import copy
 import dataclasses
 import warnings
 from collections.abc import Callable
@@ -45,7 +44,7 @@ def export_by_tracing(model, data, folder):
     path = folder / "model.onnx"
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            copy.deepcopy(model).train(),
+            model.train(),  # Tracing moves its running statistics, and the file holds the moved ones.
             tuple(data.values()),
             path,
             input_names=list(data),
@@ -55,7 +54,7 @@ def export_by_tracing(model, data, folder):
             training=torch.onnx.TrainingMode.TRAINING,
             do_constant_folding=False,
         )
-    return Subject(model.train(), data, path)
+    return Subject(model, data, path)
 
 
 class Formula(nn.Module):
