@@ -44,7 +44,7 @@ def export_by_tracing(model, data, folder):
     path = folder / "model.onnx"
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            model.train(),  # Tracing moves its running statistics, and the file holds the moved ones.
+            model.train(),  # Not a copy: tracing moves the running statistics.
             tuple(data.values()),
             path,
             input_names=list(data),
