@@ -57,7 +57,7 @@ std::optional<std::string> widen(int32_t type, std::string_view bytes) {
   case Tensor::BOOL:
     return convertEach<uint8_t, uint8_t>(bytes, [](uint8_t value) { return value != 0; });
   case Tensor::INT8:
-    return convertEach<int8_t, int32_t>(bytes, std::identity());
+    return convertEach<int8_t, int32_t>(bytes, [](int8_t value) { return int32_t{value}; });
   case Tensor::UINT8:
     return convertEach<uint8_t, int32_t>(bytes, std::identity());
   case Tensor::INT16:
