@@ -1,5 +1,7 @@
 #include "acc/IR/Builder.h"
 
+#include "acc/IR/Script.h"
+
 #include "acc/IR/Evaluate.h"
 
 #include <cmath>
@@ -352,6 +354,8 @@ Expr Builder::randomKey(int64_t stream) {
     bits = foldDown(bits * integer(static_cast<int64_t>(0xbf58476d1ce4e5b9)), 27);
     return foldDown(bits * integer(static_cast<int64_t>(0x94d049bb133111eb)), 31);
   };
+  if (int64_t supplied = stream / streamsPerKey; supplied > 0)
+    return scramble(scalar(keyName(supplied), getI64Type()) + integer(stream % streamsPerKey));
   Expr key = scramble(scalar("seed", getI64Type()));
   key = scramble(key + scalar("step", getI64Type()));
   return scramble(key + integer(stream));

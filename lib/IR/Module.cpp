@@ -119,6 +119,7 @@ DenseSet<Value> findActiveValues(func::FuncOp function) {
     bool depends = read ? symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter
                         : llvm::any_of(op.getOperands(),
                                        [&](Value operand) { return active.contains(operand); });
+    depends |= isa<VariableOp>(op);
     if (depends && op.getNumResults() > 0 && isFloat(op.getResult(0)) && !isa<StopGradientOp>(op))
       active.insert(op.getResult(0));
   }

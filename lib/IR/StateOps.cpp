@@ -51,6 +51,14 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
 
 FactorRule GradientOp::factors() { return FactorRule::aligned(*this); }
 
+Value VariableOp::gradient(Builder &b, unsigned operand, Expr g) { return g; }
+
+LogicalResult BackwardOp::verify() {
+  if (llvm::equal(getVariables().getTypes(), getGradients().getTypes()))
+    return success();
+  return emitOpError() << "needs a gradient of each variable's type";
+}
+
 Value StopGradientOp::gradient(Builder &b, unsigned operand, Expr g) { return {}; }
 
 FactorRule PerMicroBatchOp::factors() { return FactorRule::aligned(*this); }

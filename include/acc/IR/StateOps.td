@@ -53,6 +53,22 @@ def GradientOp : Step_Op<"gradient", [HasFactors, AllTypesMatch<["input", "resul
   let assemblyFormat = "$state `,` $input attr-dict `:` type($input)";
 }
 
+def VariableOp : Step_Op<"variable", [Pure, HasGradient, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, as a value that `step.backward` can differentiate by";
+  let description = [{ `number` keeps two variables apart when they have one input. }];
+  let arguments = (ins Step_Floats:$input, I64Attr:$number);
+  let results = (outs Step_Floats:$result);
+  let assemblyFormat = "$input `number` $number attr-dict `:` type($input)";
+}
+
+def BackwardOp : Step_Op<"backward", [Pure]> {
+  let summary = "The gradients of a loss, as values that the function can go on with";
+  let arguments = (ins 0DTensorOf<[F32]>:$loss, Variadic<Step_Floats>:$variables);
+  let results = (outs Variadic<Step_Floats>:$gradients);
+  let assemblyFormat = "$loss `by` $variables attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def StopGradientOp : Step_Op<"stop_gradient",
     [Pure, Elementwise, HasGradient, AllTypesMatch<["input", "result"]>]> {
   let summary = "The input, as a constant to differentiation";

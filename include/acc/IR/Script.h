@@ -1,0 +1,21 @@
+// What a function of a script records beyond that of a model file.
+#pragma once
+
+#include "acc/IR/Step.h"
+
+namespace acc {
+
+namespace attr {
+/// On an argument: it is no batch, so every device and micro-batch gets all of it.
+inline constexpr StringLiteral whole = "step.whole";
+/// On a state that is only written: it takes the layout in which its value is computed.
+inline constexpr StringLiteral followsValue = "step.follows_value";
+} // namespace attr
+
+/// Random streams from `n * streamsPerKey` on draw from the scalar `keyName(n)`, for n > 0, and
+/// not from the seed and the step. An op can then draw the same numbers in two functions.
+inline constexpr int64_t streamsPerKey = int64_t{1} << 32;
+
+inline std::string keyName(int64_t number) { return "key." + std::to_string(number); }
+
+} // namespace acc
