@@ -1,11 +1,3 @@
-acc_compiler_library(AccCodegen
-  Elements.cpp
-  EmitProgram.cpp
-  Grid.cpp
-  Indexing.cpp
-  Kernels.cpp
-  Linking.cpp
-  Lowering.cpp
-  Scalars.cpp
-  Skeletons.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+acc_compiler_library(AccCodegen ${sources})
 target_link_libraries(AccCodegen PUBLIC AccIR AccProgram AccSupport)

@@ -1,10 +1,3 @@
-acc_compiler_library(AccDriver
-  Defaults.cpp
-  Diagnostics.cpp
-  Driver.cpp
-  Gpus.cpp
-  Options.cpp
-  Packaging.cpp
-  Pipeline.cpp
-  Plan.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+acc_compiler_library(AccDriver ${sources})
 target_link_libraries(AccDriver PUBLIC AccCodegen AccImport AccPasses)

@@ -46,7 +46,8 @@ public:
 
     if (original) {
       fs::create_directories(fs::absolute(options.output).parent_path());
-      return writeFile(options.output, program::serialize(generateProgram()));
+      return writeFile(options.output,
+                       program::serialize(generateProgram(), options.program.format));
     }
     findRuntime(options.program.target);
     SmallVector<StateOp> weights = findWeights(*module, *source);
@@ -241,6 +242,7 @@ void runCompiler(std::span<const std::string> words) {
     if (options.output.empty())
       throw InputError("--specialise needs -o FILE");
     original.emplace(options.model);
+    options.program.format = program::formatOf(original->get(program::section::program));
     options.parse(storedFlags(*original));
     options.parse(words);
   }

@@ -1,6 +1,8 @@
 // acc-compile's flags.
 #pragma once
 
+#include "acc/Program/Program.h"
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -26,6 +28,8 @@ struct ProgramOptions {
   std::vector<std::string> train, freeze;
   std::optional<int64_t> memoryLimit;
   bool inference = false;
+  /// That of the runtime which will run the program: older, when an old executable is specialised.
+  uint32_t format = program::formatVersion;
 
   /// Flags that give these options again.
   std::vector<std::string> toFlags() const;

@@ -73,15 +73,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createPartition({axis}));
   add(createSimplify());
 
-  begin("fuse");
-  add(createLowerProducts({.widen = !isCuda}), createSimplify(),
-      createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews(), createFuse());
-
-  begin("schedule");
-  add(createSchedule());
-
-  begin("plan");
-  add(createPlanMemory({function.reserved}));
+  appendDevicePhases(phases, options, function);
   return phases;
 }
 

@@ -28,6 +28,9 @@ struct FunctionOptions {
 
 /// The first phase is the import, which has no pass.
 std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOptions &function);
+/// The phases that follow partitioning, which are the same for every kind of function.
+void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &options,
+                        const FunctionOptions &function);
 std::vector<std::string> phaseNames();
 
 /// Runs phases on a module, verifying and if asked dumping it after each pass.

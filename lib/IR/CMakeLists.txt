@@ -1,17 +1,2 @@
-acc_compiler_library(AccIR
-  AttentionOps.cpp
-  Builder.cpp
-  CompositeOps.cpp
-  ConvolutionOps.cpp
-  DeviceOps.cpp
-  Dialect.cpp
-  ElementwiseOps.cpp
-  Evaluate.cpp
-  FactorRule.cpp
-  Fusion.cpp
-  IndexingOps.cpp
-  Module.cpp
-  MovementOps.cpp
-  ReductionOps.cpp
-  Shapes.cpp
-  StateOps.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+acc_compiler_library(AccIR ${sources})

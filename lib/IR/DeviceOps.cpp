@@ -4,14 +4,6 @@ namespace acc {
 
 namespace {
 
-LogicalResult verifyParts(Operation *op, Value part, Value whole) {
-  if (rankOf(part) == 0 || rankOf(part) != rankOf(whole) || shapeOf(part)[0] == 0 ||
-      shapeOf(whole)[0] % shapeOf(part)[0] != 0 ||
-      shapeOf(part).drop_front() != shapeOf(whole).drop_front())
-    return op->emitOpError() << "needs the larger tensor to be a whole number of the smaller";
-  return success();
-}
-
 LogicalResult verifyBody(Operation *op) {
   Block &body = op->getRegion(0).front();
   if (body.empty() || !isa<YieldOp>(body.back()))
@@ -23,25 +15,6 @@ LogicalResult verifyBody(Operation *op) {
 }
 
 } // namespace
-
-FactorRule ShardOp::factors() { return FactorRule::aligned(*this); }
-
-LogicalResult AllReduceOp::verify() {
-  return verifyShape(*this, getResult(), shapeOf(getInput()), "a result");
-}
-FactorRule AllReduceOp::factors() { return FactorRule::aligned(*this); }
-
-LogicalResult AllGatherOp::verify() { return verifyParts(*this, getInput(), getResult()); }
-FactorRule AllGatherOp::factors() { return FactorRule::aligned(*this, 0); }
-
-LogicalResult ReduceScatterOp::verify() { return verifyParts(*this, getResult(), getInput()); }
-FactorRule ReduceScatterOp::factors() { return FactorRule::aligned(*this, 0); }
-
-LogicalResult AwaitOp::verify() {
-  if (!isCollective(getInput().getDefiningOp()) || !getInput().hasOneUse())
-    return emitOpError() << "needs to be the only use of a collective";
-  return success();
-}
 
 LogicalResult LoopOp::verify() {
   if (getOperandTypes() != getResultTypes())
@@ -71,6 +44,31 @@ LogicalResult ViewOp::verify() {
   if (countOf(getResult()) > 0 && last >= countOf(getInput()))
     return emitOpError() << "reads outside its input";
   return success();
+}
+
+LogicalResult AssembleOp::verify() {
+  int64_t count = 0;
+  for (Value part : getParts()) {
+    if (!part.hasOneUse() || countOf(part) % static_cast<int64_t>(getRows()) != 0)
+      return emitOpError() << "needs parts of whole rows, with no other use";
+    count += countOf(part);
+  }
+  if (count != countOf(getResult()))
+    return emitOpError() << "needs parts that cover the result";
+  return success();
+}
+
+AssembleOp AssembleOp::of(Value value) {
+  return value.hasOneUse() ? dyn_cast<AssembleOp>(*value.user_begin()) : nullptr;
+}
+
+int64_t AssembleOp::getPitch() { return countOf(getResult()) / static_cast<int64_t>(getRows()); }
+
+int64_t AssembleOp::getOffsetOf(Value part) {
+  int64_t count = 0;
+  for (Value before : getParts().take_front(part.use_begin()->getOperandNumber()))
+    count += countOf(before);
+  return count / static_cast<int64_t>(getRows());
 }
 
 } // namespace acc

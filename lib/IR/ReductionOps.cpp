@@ -124,6 +124,12 @@ LogicalResult MatmulOp::verify() {
     return emitOpError() << "needs operands of rank 3";
   ArrayRef<int64_t> lhs = shapeOf(getLhs());
   int64_t n = shapeOf(getRhs())[2];
+  for (Value added : getOperands().drop_front(2))
+    if (elementTypeOf(added) != elementTypeOf(getResult()))
+      return emitOpError() << "needs a bias and an addend of the result's element type";
+  if ((getBias() && failed(verifyShape(*this, getBias(), {n}, "a bias"))) ||
+      (getAddend() && failed(verifyShape(*this, getAddend(), shapeOf(getResult()), "an addend"))))
+    return failure();
   return success(succeeded(verifyShape(*this, getRhs(), {lhs[0], lhs[2], n}, "a right operand")) &&
                  succeeded(verifyShape(*this, getResult(), {lhs[0], lhs[1], n}, "a result")));
 }
@@ -131,7 +137,7 @@ LogicalResult MatmulOp::verify() {
 int64_t MatmulOp::flops() { return 2 * countOf(getResult()) * shapeOf(getLhs())[2]; }
 
 bool MatmulOp::acceptsView(unsigned operand, const StridedView &view) {
-  return MatrixLayout::of(view).has_value();
+  return operand < 2 ? MatrixLayout::of(view).has_value() : view.isContiguous();
 }
 
 //===--- Reduce -------------------------------------------------------------------------------===//

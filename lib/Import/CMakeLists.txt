@@ -1,4 +1,6 @@
 set(Protobuf_USE_STATIC_LIBS ON)
+# From beside the library, not from the PATH: a conda environment has a protoc of another version.
+find_program(Protobuf_PROTOC_EXECUTABLE protoc NO_SYSTEM_ENVIRONMENT_PATH)
 find_package(Protobuf REQUIRED)
 
 set(schema ${CMAKE_CURRENT_BINARY_DIR}/onnx-ml.pb)

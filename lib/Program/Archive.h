@@ -21,6 +21,9 @@ concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 class Encoder {
 public:
+  /// For `fields` to consult.
+  uint32_t format = 0;
+
   template <typename... Values>
   void operator()(const Values &...values) {
     (put(values), ...);
@@ -72,6 +75,9 @@ private:
 
 class Decoder {
 public:
+  /// For `fields` to consult.
+  uint32_t format = 0;
+
   /// Bytes that run out or make no sense throw an InputError that says `complaint`.
   Decoder(std::string_view bytes, std::string complaint)
       : rest(bytes), complaint(std::move(complaint)) {}

@@ -8,8 +8,6 @@ namespace acc::program {
 
 /// "acc-prog".
 constexpr uint64_t magic = 0x676f72702d636361;
-/// Raise it whenever the fields below, or their meaning, change.
-constexpr uint32_t formatVersion = 1;
 
 // The binding does not compile unless it names every field, so none can be forgotten.
 #define ACC_FIELDS(Type, ...)                                                                      \
@@ -17,6 +15,17 @@ constexpr uint32_t formatVersion = 1;
   static void fields(Archive &archive, std::type_identity_t<Type> &value) {                        \
     auto &[__VA_ARGS__] = value;                                                                   \
     archive(__VA_ARGS__);                                                                          \
+  }
+
+// Likewise for a struct that grew: format 1 has the `first` fields, and format 2 the rest too.
+#define ACC_LIST(...) __VA_ARGS__
+#define ACC_GROWN_FIELDS(Type, first, ...)                                                         \
+  template <typename Archive>                                                                      \
+  static void fields(Archive &archive, std::type_identity_t<Type> &value) {                        \
+    auto &[ACC_LIST first, __VA_ARGS__] = value;                                                   \
+    archive(ACC_LIST first);                                                                       \
+    if (archive.format >= 2)                                                                       \
+      archive(__VA_ARGS__);                                                                        \
   }
 
 ACC_FIELDS(MeshAxis, name, size)
@@ -29,50 +38,66 @@ ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoS
 ACC_FIELDS(Scalar, name, type, offset)
 ACC_FIELDS(Output, name, type, shape, perRow, offset)
 ACC_FIELDS(Constant, offset, bytes)
-ACC_FIELDS(Kernel, name, code, entry, blocks, threads)
+ACC_GROWN_FIELDS(Kernel, (name, code, entry, blocks, threads), instances)
 ACC_FIELDS(Launch, kernel, arguments)
 ACC_FIELDS(Copy, from, to, bytes)
 ACC_FIELDS(Matrices, offset, transposed, leading, batchStride)
-ACC_FIELDS(Matmul, batch, m, n, k, operandType, resultType, lhs, rhs, result)
-ACC_FIELDS(Convolution, computed, operandType, resultType, groups, inputShape, filterShape,
-           outputShape, strides, dilations, padding, input, filter, output)
+ACC_GROWN_FIELDS(Matmul, (batch, m, n, k, operandType, resultType, lhs, rhs, result), bias, addend)
+ACC_GROWN_FIELDS(Convolution,
+                 (computed, operandType, resultType, groups, inputShape, filterShape, outputShape,
+                  strides, dilations, padding, input, filter, output),
+                 channelsLast)
 ACC_FIELDS(Strided, offset, strides)
-ACC_FIELDS(Attention::Gradient, output, q, k, v)
+ACC_GROWN_FIELDS(Attention::Gradient, (output, q, k, v), qStrides, kStrides, vStrides)
 ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale, causal, q, k, v,
            output, bias, statistics, dropout, dropoutKeys, gradient)
 ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id)
 ACC_FIELDS(Await, id)
 ACC_FIELDS(Repeat, count, body)
-ACC_FIELDS(Instruction, action, source)
+ACC_GROWN_FIELDS(Instruction, (action, source), bytes, flops)
 ACC_FIELDS(Region, offset, bytes)
 ACC_FIELDS(Function, arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
            kernels, instructions)
-ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
-           predict)
+ACC_GROWN_FIELDS(Program,
+                 (target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
+                  predict),
+                 prepare)
 
 #undef ACC_FIELDS
+#undef ACC_GROWN_FIELDS
+#undef ACC_LIST
 
-std::string serialize(const Program &program) {
+std::string serialize(const Program &program) { return serialize(program, formatVersion); }
+
+std::string serialize(const Program &program, uint32_t format) {
   Encoder body;
+  body.format = format;
   body(program);
   Encoder header;
-  header(magic, formatVersion, hashBytes(body.bytes()));
+  header(magic, format, hashBytes(body.bytes()));
   return header.bytes() + body.bytes();
 }
 
-Program deserialize(std::string_view bytes) {
+/// Checks the header, and leaves the decoder at the fields.
+static Decoder openProgram(std::string_view bytes) {
   Decoder decoder(bytes, "the compiled program is damaged; compile the model again");
   uint64_t foundMagic = 0;
-  uint32_t version = 0;
   uint64_t checksum = 0;
-  decoder(foundMagic, version, checksum);
-  decoder.require(foundMagic == magic);
-  if (version != formatVersion)
-    throw InputError(text("the compiled program has format ", version, ", and this runtime reads ",
-                          "format ", formatVersion, "; compile the model again"));
+  decoder(foundMagic, decoder.format, checksum);
+  decoder.require(foundMagic == magic && decoder.format > 0);
+  if (decoder.format > formatVersion)
+    throw InputError(text("the compiled program has format ", decoder.format,
+                          ", and this release reads ", "formats up to ", formatVersion,
+                          "; compile the model again"));
   decoder.require(checksum == hashBytes(decoder.remaining()));
+  return decoder;
+}
+
+uint32_t formatOf(std::string_view bytes) { return openProgram(bytes).format; }
+
+Program deserialize(std::string_view bytes) {
   Program program;
-  decoder(program);
+  openProgram(bytes)(program);
   return program;
 }
 

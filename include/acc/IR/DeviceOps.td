@@ -1,47 +1,6 @@
-// Shardings, collectives, and the ops that say how a device runs the step.
+// The ops that say how a device runs the step.
 
 include "acc/IR/Base.td"
-
-def ShardOp : Step_Op<"shard", [Pure, HasFactors, AllTypesMatch<["input", "result"]>]> {
-  let summary = "The input, in a given layout along one mesh axis";
-  let arguments = (ins Step_Tensor:$input, Step_Layout:$layout);
-  let results = (outs Step_Tensor:$result);
-  let assemblyFormat = "$input `as` `(` $layout `)` attr-dict `:` type($input)";
-}
-
-// The result counts as an allocation: an unused collective may go, but CSE must not undo a
-// deliberate second gather.
-class Step_CollectiveOp<string mnemonic> : Step_Op<mnemonic,
-    [HasFactors, SameOperandsAndResultElementType]> {
-  let results = (outs Res<Step_Tensor, "", [MemAlloc<DefaultResource, 0, FullEffect>]>:$result);
-  let hasVerifier = 1;
-}
-
-def AllReduceOp : Step_CollectiveOp<"all_reduce"> {
-  let summary = "Combines the inputs of the devices along an axis";
-  let arguments = (ins Step_Reduction:$kind, Step_Tensor:$input, StrAttr:$axis);
-  let assemblyFormat = "$kind $input `along` $axis attr-dict `:` type($input) `->` type($result)";
-}
-
-def AllGatherOp : Step_CollectiveOp<"all_gather"> {
-  let summary = "Joins the inputs of the devices along an axis, on dimension 0";
-  let arguments = (ins Step_Tensor:$input, StrAttr:$axis);
-  let assemblyFormat = "$input `along` $axis attr-dict `:` type($input) `->` type($result)";
-}
-
-def ReduceScatterOp : Step_CollectiveOp<"reduce_scatter"> {
-  let summary = "This device's part, on dimension 0, of what `step.all_reduce` would give";
-  let arguments = (ins Step_Reduction:$kind, Step_Tensor:$input, StrAttr:$axis);
-  let assemblyFormat = "$kind $input `along` $axis attr-dict `:` type($input) `->` type($result)";
-}
-
-def AwaitOp : Step_Op<"await", [AllTypesMatch<["input", "result"]>]> {
-  let summary = "Waits for a collective, which runs beside the ops that stand between the two";
-  let arguments = (ins Step_Tensor:$input);
-  let results = (outs Step_Tensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input)";
-  let hasVerifier = 1;
-}
 
 def LoopOp : Step_Op<"loop", [RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Runs its body `count` times, each time on what the last one yielded";
@@ -60,9 +19,18 @@ def FusionOp : Step_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, HasCost]
     The kernel stores only what the body yields, and computes the rest where it is needed. If
     `columns` is set, it works on rows of that length: each result has an element for every element
     of a row or one for every row, and a row's reductions are done before their uses.
+
+    If `chunk` is set, a worker takes that many rows in turn, and some results are reductions of
+    [chunks, chunk, columns] over the middle dimension. A `batched` fusion is the same kernel as the
+    fusion before it, and runs in the same launch.
   }];
-  let arguments = (ins Variadic<Step_Tensor>:$inputs, OptionalAttr<I64Attr>:$columns);
+  let arguments = (ins Variadic<Step_Tensor>:$inputs, OptionalAttr<I64Attr>:$columns,
+                       OptionalAttr<I64Attr>:$chunk, UnitAttr:$batched);
   let results = (outs Variadic<Step_Tensor>:$results);
+  let builders = [OpBuilder<(ins "::mlir::TypeRange":$types, "::mlir::ValueRange":$inputs,
+                                 "::mlir::IntegerAttr":$columns), [{
+    build($_builder, $_state, types, inputs, columns, ::mlir::IntegerAttr(), ::mlir::UnitAttr());
+  }]>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type(operands, results) $region";
   let hasVerifier = 1;
@@ -82,4 +50,23 @@ def ViewOp : Step_Op<"view", [Pure, SameOperandsAndResultElementType]> {
     $input `offset` $offset `strides` $strides attr-dict `:` type($input) `->` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def AssembleOp : Step_Op<"assemble", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A concatenation whose parts are written in place: no work and no copy";
+  let description = [{
+    The result and each part are seen as matrices of `rows` rows, and the parts lie side by side.
+    A part has no other use, and comes from an op that can leave room between its rows.
+  }];
+  let arguments = (ins Variadic<Step_Tensor>:$parts, ConfinedAttr<I64Attr, [IntPositive]>:$rows);
+  let results = (outs Step_Tensor:$result);
+  let assemblyFormat = "$parts `in` $rows `rows` attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The op that `value` is a part of, or null.
+    static AssembleOp of(::mlir::Value value);
+    /// In elements: from one row to the next, and from the result's start to a part's.
+    int64_t getPitch();
+    int64_t getOffsetOf(::mlir::Value part);
+  }];
 }

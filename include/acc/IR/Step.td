@@ -1,4 +1,6 @@
 include "acc/IR/StateOps.td"
 include "acc/IR/MovementOps.td"
 include "acc/IR/ComputeOps.td"
+include "acc/IR/WindowOps.td"
+include "acc/IR/CollectiveOps.td"
 include "acc/IR/DeviceOps.td"

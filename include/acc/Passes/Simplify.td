@@ -1,0 +1,53 @@
+// The passes of passes/simplify.
+
+def Rebatch : AccPass<"rebatch", "Change the batch size of a graph that was exported for one"> {
+  let options = [Option<"rows", "rows", "int64_t", "1", "The new batch size">];
+}
+
+def SelectParameters : AccPass<"select-parameters", "Choose which parameters are trained"> {
+  let options = [
+    ListOption<"train", "train", "std::string", "Train exactly the names in which one is found">,
+    ListOption<"freeze", "freeze", "std::string", "Then freeze the names in which one is found">];
+}
+
+def AddLoss : AccPass<"add-loss", "Turn @forward into a function that returns one scalar loss"> {
+  let options = [
+    Option<"loss", "loss", "std::string", "", "output:NAME, cross-entropy, causal-lm, mse or bce; empty to choose">,
+    Option<"functionName", "name", "std::string", "\"train\"", "The function's new name">];
+}
+
+def MaskRows : AccPass<"mask-rows", "Make the step right for a batch with fewer real rows"> {
+  let description = [{
+    Follows the batch through the graph, masks what each reduction over it reads, and turns
+    `step.extent` into a constant or a multiple of the scalar `valid_rows`. The loss then does not
+    depend on the spare rows, so their gradients are zero and the backward pass needs no masks.
+    It also marks the outputs of @forward that have a part for each row.
+  }];
+  let options = [Option<"runningTotals", "running-totals", "bool", "false",
+                        "Return the loss of all batches since step 1, as if they were one">];
+}
+
+def SelectOutputs : AccPass<"select-outputs", "Turn @forward into @predict, without unused inputs"> {
+  let options = [Option<"all", "all", "bool", "false",
+                        "Keep every output, and not just those with a part for each row">];
+}
+
+def Simplify : AccPass<"simplify", "Fold, canonicalise and share equal ops">;
+
+def RaiseComposites : AccPass<"raise-composites", "Recognise norms and cross-entropy">;
+
+def RaiseAttention : AccPass<"raise-attention", "Recognise attention, its masks and its head groups">;
+
+def CheckIndices : AccPass<"check-indices", "Make sure that no index outside its table goes unnoticed"> {
+  let description = [{
+    A constant index is checked now, and an input by the runtime before step 1. Any other is
+    counted by the step, whose extra result stops the run.
+  }];
+}
+
+def LegalizeAttention : AccPass<"legalize-attention", "Decompose attention that no library can run"> {
+  let description = [{ That includes attention whose bias needs a gradient. }];
+  let options = [
+    Option<"widthMultiple", "width-multiple", "int64_t", "1", "The library's head widths are multiples of this">,
+    Option<"widest", "widest", "int64_t", "0", "The library's widest head; 0 if there is no library">];
+}

@@ -1,0 +1,181 @@
+// What a compiled function does: its kernels, library calls and collectives.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace acc::program {
+
+using Offset = int64_t;
+using Shape = std::vector<int64_t>;
+
+/// A Bool takes one byte, 0 or 1.
+enum class DType : uint8_t { Bool, I32, I64, F16, BF16, F32 };
+
+int64_t byteSize(DType type);
+/// As NumPy and PyTorch spell it: "float32".
+std::string_view name(DType type);
+int64_t elementCount(const Shape &shape);
+/// The strides of a row-major tensor.
+Shape denseStrides(const Shape &shape);
+
+/// On the CPU, `code` is position-independent machine code with its constants, needing no
+/// relocation or library and 64-byte alignment. At `entry` is a `CpuKernel`; calling it for each
+/// task in [0, tasks), in any order and on any threads, does the work. Any count of tasks up to
+/// `blocks` gives the same bits; more would not pay.
+///
+/// On CUDA, `code` is PTX with one kernel, called `name`, that takes a pointer per argument and
+/// runs on `blocks` blocks of `threads` threads.
+struct Kernel {
+  std::string name;
+  std::vector<uint8_t> code;
+  int64_t entry = 0;
+  int64_t blocks = 1;
+  int64_t threads = 1;
+  /// On CUDA, if above 1: a launch has that many sets of arguments, all passed by value in one
+  /// array, and the blocks at y = i of the grid work on set i.
+  int64_t instances = 1;
+};
+
+using CpuKernel = void (*)(void *const *arguments, int64_t task, int64_t tasks);
+
+struct Launch {
+  int64_t kernel = 0;
+  std::vector<Offset> arguments;
+};
+
+struct Copy {
+  Offset from = 0;
+  Offset to = 0;
+  int64_t bytes = 0;
+};
+
+/// A batch of matrices, stored by rows, or by columns if `transposed`. `leading` is the stride
+/// between those rows or columns.
+struct Matrices {
+  Offset offset = 0;
+  bool transposed = false;
+  int64_t leading = 0;
+  int64_t batchStride = 0;
+};
+
+/// result[batch, m, n] = lhs[batch, m, k] rhs[batch, k, n] + bias[n] + addend[batch, m, n], summed
+/// in fp32. The result is dense. CPU programs use F32 only.
+struct Matmul {
+  int64_t batch = 1, m = 1, n = 1, k = 1;
+  DType operandType = DType::F32;
+  DType resultType = DType::F32;
+  Matrices lhs, rhs;
+  Offset result = 0;
+  /// Dense, and of `resultType`. The addend may be the result itself.
+  std::optional<Offset> bias, addend;
+};
+
+enum class ConvolutionPart : uint8_t { Input, Filter, Output };
+
+/// Computes one of a convolution's three tensors from the other two: the output, or the gradient
+/// of the input or of the filter. Sums are in fp32. CPU programs use F32 only, CUDA programs F32
+/// (without TF32) or BF16, and `resultType` equals `operandType`.
+struct Convolution {
+  ConvolutionPart computed = ConvolutionPart::Output;
+  DType operandType = DType::F32;
+  DType resultType = DType::F32;
+  int64_t groups = 1;
+  /// Dense [batch, channels, space...], [features, channels / groups, window...] and
+  /// [batch, features, space...], with 1 to 3 dimensions of space.
+  Shape inputShape, filterShape, outputShape;
+  /// For each dimension of space. The padding is on both sides.
+  Shape strides, dilations, padding;
+  Offset input = 0, filter = 0, output = 0;
+  /// If set, dimension 1 of each of the three tensors lies innermost in memory. The shapes above
+  /// keep their order.
+  bool channelsLast = false;
+
+  const Shape &resultShape() const;
+  Offset resultOffset() const;
+  /// Whether a tensor is empty, which leaves the result all zeros.
+  bool hasNoTerms() const;
+};
+
+/// A tensor of rank 4. The last stride is 1; a zero stride repeats the dimension.
+struct Strided {
+  Offset offset = 0;
+  Shape strides;
+};
+
+/// softmax(scale * q k' + bias) v, and with `gradient`, its backward pass. CPU programs use F32
+/// only, CUDA programs BF16 or F16 only.
+struct Attention {
+  /// Query head h reads key head h / (heads / keyHeads).
+  int64_t batch = 1, heads = 1, keyHeads = 1, queries = 1, keys = 1, width = 1;
+  DType type = DType::F32;
+  float scale = 1;
+  /// Query i sees keys up to i. Set only when queries == keys.
+  bool causal = false;
+  /// [batch, queries, heads, width], and [batch, keys, keyHeads, width] for k and v.
+  Strided q, k, v, output;
+  /// [batch, heads, queries, keys]. A query whose keys are all at -infinity gives zeros.
+  std::optional<Strided> bias;
+  /// Dense F32 [batch, heads, queries]: written forward and read backward, by the back end alone.
+  Offset statistics = 0;
+  /// If positive, `dropoutKeys` is dense I64 [batch, heads], and probability (i, j) is dropped when
+  /// `uniform(key, i * keys + j) < dropout` (Random.h). cuDNN seeds its own generator with the
+  /// first key instead.
+  float dropout = 0;
+  Offset dropoutKeys = 0;
+
+  struct Gradient {
+    Strided output;
+    /// In the shapes of q, k and v.
+    Offset q = 0, k = 0, v = 0;
+    /// Each is empty for a dense tensor, or else as in `Strided`.
+    Shape qStrides, kStrides, vStrides;
+  };
+  /// If set, `Attention::output` and `statistics` are read, not written.
+  std::optional<Gradient> gradient;
+};
+
+enum class CollectiveKind : uint8_t { AllReduce, AllGather, ReduceScatter };
+enum class Reduction : uint8_t { Sum, Max, Min, Product };
+
+/// Starts on the communication stream once all earlier instructions of the compute stream are done.
+/// Collectives run in the order they start. `count` is the elements of the smaller of `from` and
+/// `to`. Only an all-reduce may have `from == to`; otherwise `from` is left unchanged. Reductions
+/// are of F32, I32 or I64.
+struct Collective {
+  CollectiveKind kind = CollectiveKind::AllReduce;
+  Reduction reduction = Reduction::Sum;
+  int64_t axis = 0;
+  DType type = DType::F32;
+  int64_t count = 0;
+  Offset from = 0;
+  Offset to = 0;
+  /// Numbers the function's collectives from 0.
+  int64_t id = 0;
+};
+
+/// Holds the compute stream until a collective is done. Each is awaited in the list that starts it.
+struct Await {
+  int64_t id = 0;
+};
+
+struct Instruction;
+
+struct Repeat {
+  int64_t count = 0;
+  std::vector<Instruction> body;
+};
+
+struct Instruction {
+  std::variant<Launch, Copy, Matmul, Convolution, Attention, Collective, Await, Repeat> action;
+  /// The source node, for errors and profiles.
+  std::string source;
+  /// For profiles: the bytes that it reads and writes, and its arithmetic. A repeat has none.
+  int64_t bytes = 0, flops = 0;
+};
+
+} // namespace acc::program

@@ -1,0 +1,19 @@
+// Reading a planned module in the program's terms.
+#pragma once
+
+#include "acc/Codegen/Codegen.h"
+
+namespace acc::codegen {
+
+program::DType dtypeOf(Type element);
+program::DType dtypeOf(Value value);
+ArrayRef<int64_t> offsetsOf(Operation *op);
+program::Offset offsetOf(Value value);
+int64_t axisNumber(ModuleOp module, StringRef name);
+
+/// Generates the function's kernels and instructions.
+LogicalResult emitInstructions(ModuleOp module, const Target &target,
+                               const std::filesystem::path &dumpFolder,
+                               program::Function &function);
+
+} // namespace acc::codegen

@@ -1,0 +1,32 @@
+#include "Rules.h"
+
+namespace acc {
+
+static LogicalResult verifyParts(Operation *op, Value part, Value whole) {
+  if (rankOf(part) == 0 || rankOf(part) != rankOf(whole) || shapeOf(part)[0] == 0 ||
+      shapeOf(whole)[0] % shapeOf(part)[0] != 0 ||
+      shapeOf(part).drop_front() != shapeOf(whole).drop_front())
+    return op->emitOpError() << "needs the larger tensor to be a whole number of the smaller";
+  return success();
+}
+
+FactorRule ShardOp::factors() { return FactorRule::aligned(*this); }
+
+LogicalResult AllReduceOp::verify() {
+  return verifyShape(*this, getResult(), shapeOf(getInput()), "a result");
+}
+FactorRule AllReduceOp::factors() { return FactorRule::aligned(*this); }
+
+LogicalResult AllGatherOp::verify() { return verifyParts(*this, getInput(), getResult()); }
+FactorRule AllGatherOp::factors() { return FactorRule::aligned(*this, 0); }
+
+LogicalResult ReduceScatterOp::verify() { return verifyParts(*this, getResult(), getInput()); }
+FactorRule ReduceScatterOp::factors() { return FactorRule::aligned(*this, 0); }
+
+LogicalResult AwaitOp::verify() {
+  if (!isCollective(getInput().getDefiningOp()) || !getInput().hasOneUse())
+    return emitOpError() << "needs to be the only use of a collective";
+  return success();
+}
+
+} // namespace acc
