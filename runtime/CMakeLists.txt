@@ -16,17 +16,20 @@ target_link_libraries(AccJob PUBLIC AccSupport)
 add_library(AccRuntime STATIC
   Agenda.cpp
   Calls.cpp
+  Choices.cpp
   Feed.cpp
   Main.cpp
   Metrics.cpp
   OnnxModel.cpp
   Options.cpp
   Predict.cpp
+  Profile.cpp
   Progress.cpp
   SaveModel.cpp
   Shard.cpp
   SharedFile.cpp
   Specialise.cpp
+  Trace.cpp
   Train.cpp
   Weights.cpp
   Worker.cpp

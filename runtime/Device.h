@@ -44,6 +44,8 @@ inline int64_t arenaBytes(const Functions &functions) {
   return bytes;
 }
 
+class Profile;
+
 /// One rank's arena, and the means to run functions over it.
 class Device {
 public:
@@ -66,6 +68,13 @@ public:
   /// Waits for the slot's call, and returns its copy of the `fetch` region, which is good until
   /// the next `start` or `finish`. Throws RunError.
   virtual std::span<const std::byte> finish(int slot) = 0;
+
+  /// Times the calls that the profile admits, which changes none of their results. The profile
+  /// outlives the device.
+  void reportTo(Profile &chosen) { profile = &chosen; }
+
+protected:
+  Profile *profile = nullptr;
 };
 
 // Each runtime executable links one back end, which defines these two.

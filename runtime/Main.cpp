@@ -5,7 +5,9 @@
 #include "Progress.h"
 #include "SaveModel.h"
 #include "Specialise.h"
+#include "Trace.h"
 #include "Weights.h"
+#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -40,6 +42,10 @@ public:
       prediction.emplace(agenda->predict->function, agenda->predict->dataset->rows());
     if (saves() && bundle->find(program::section::onnxModel))
       onnx.emplace(agenda->program(), bundle);
+    bool timesEveryStep =
+        agenda->program().target == "cpu" && environment("ACC_CPU_PROFILE") == "1";
+    if (options.profile || timesEveryStep)
+      profile.emplace(timesEveryStep);
     if (job.leads())
       checkOnce();
     job.assemble(agenda->fingerprint());
@@ -48,6 +54,8 @@ public:
   void execute() {
     std::unique_ptr<Device> device =
         openDevice(agenda->program(), agenda->functions(), job.placement(), job.store());
+    if (profile)
+      device->reportTo(*profile);
     // A failure is reported while the device is open. Closing it first would fail the peers too.
     job.reportingFailure([&] {
       std::move(*weights).load(*device, job.placement().rank);
@@ -65,6 +73,7 @@ private:
   bool saves() const { return agenda->train && options.save; }
   fs::path safetensorsPath() const { return options.out / "model.safetensors"; }
   fs::path onnxPath() const { return options.out / "model.onnx"; }
+  fs::path tracePath() const { return options.out / "trace.json"; }
 
   /// The checks and warnings that need not be repeated by every rank.
   void checkOnce() {
@@ -79,14 +88,15 @@ private:
       prepareForPrediction(*options.predict);
     if (agenda->train || agenda->evaluate)
       log.emplace(options.out, /*afresh=*/agenda->train.has_value());
-    if (!agenda->program().train && !options.out.empty())
+    if (options.profile)
+      checkWritable(tracePath());
+    else if (!agenda->program().train && !options.out.empty())
       say(name, ": warning: an --inference program writes nothing to --out");
     if (!weights->notInFile().empty())
       say(name, ": warning: ", options.weights->string(), " lacks ", listSome(weights->notInFile()),
           "; the executable's own values are used");
   }
 
-  /// Finds out now, and not after training, whether the file can be written.
   void prepareForPrediction(const fs::path &path) const {
     std::error_code reportedBelow;
     for (const fs::path &read :
@@ -94,6 +104,12 @@ private:
       if (fs::equivalent(path, read, reportedBelow))
         throw InputError(
             text("--predict would overwrite ", read.string(), ", which the run reads"));
+    checkWritable(path);
+  }
+
+  /// Finds out now, and not after training, whether the file can be written.
+  static void checkWritable(const fs::path &path) {
+    std::error_code reportedBelow;
     fs::create_directories(path.parent_path(), reportedBelow);
     AtomicFile trial(path);
   }
@@ -113,6 +129,12 @@ private:
     if (prediction) {
       prediction->write(device, feedFor(*agenda->predict), job, *options.predict);
       say("Wrote ", options.predict->string());
+    }
+    if (profile)
+      say(profile->report(*agenda->functions().front()));
+    if (options.profile) {
+      writeTrace(*profile, *agenda, job, tracePath());
+      say("Wrote ", tracePath().string(), ", which ui.perfetto.dev opens");
     }
   }
 
@@ -163,6 +185,7 @@ private:
   std::optional<Prediction> prediction;
   std::optional<OnnxModel> onnx;
   std::optional<MetricsLog> log;
+  std::optional<Profile> profile;
 };
 
 } // namespace

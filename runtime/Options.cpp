@@ -144,7 +144,7 @@ static void addFileFlags(FlagParser &parser, Options &options) {
        "DIR",
        options.trains()
            ? text("for metrics.jsonl and the trained model (default: ", options.out.string(), ')')
-           : "not used",
+           : "for the trace of --profile",
        [&](Word word) { options.out = parsePath(word); }});
   parser.add({{"--no-save"}, "", "write the log alone", [&](Word) { options.save = false; }});
   parser.add({{"--weights"},
@@ -160,6 +160,11 @@ static void addFileFlags(FlagParser &parser, Options &options) {
                   throw InputError(text("expected the name of an .npz file, not '", word, "'"));
                 options.predict = word;
               }});
+  parser.add({{"--profile"},
+              "",
+              "time the first steps, print the top kernels, and write trace.json for Perfetto "
+              "into --out",
+              [&](Word) { options.profile = true; }});
 }
 
 static void addGroup(FlagParser &parser, std::string title, std::vector<Flag> flags) {
@@ -219,6 +224,8 @@ Options parseInferenceOptions(std::span<const std::string> words, const std::str
 
   if (!options.predict)
     throw InputError("this program was compiled with --inference, so it needs --predict FILE.npz");
+  if (options.profile && options.out.empty())
+    options.out = name + "-out";
   return options;
 }
 

@@ -32,6 +32,7 @@ struct Options {
   bool save = true;
   std::optional<std::filesystem::path> weights;
   std::optional<std::filesystem::path> predict;
+  bool profile = false;
 
   bool trains() const { return epochs != 0 && steps != 0; }
 };

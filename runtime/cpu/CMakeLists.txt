@@ -11,7 +11,6 @@ add_library(AccCpu OBJECT
   Machine.cpp
   Matmul.cpp
   Pages.cpp
-  Profile.cpp
   Softmax.cpp
   Threads.cpp)
 # GNU's OpenMP by name, whatever the compiler: it is the one that oneDNN runs on.

@@ -1,13 +1,11 @@
 // The CPU back end. A step runs on the caller's thread, when the caller asks for its result.
 #include "Device.h"
-#include "acc/Support/Environment.h"
 #include "cpu/Executor.h"
 #include "cpu/Machine.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>
 #include <array>
-#include <iostream>
 
 namespace acc::runtime {
 namespace {
@@ -16,17 +14,9 @@ class CpuDevice final : public Device {
 public:
   CpuDevice(const program::Program &program, const Functions &functions, const Placement &placement,
             Store *store)
-      : arena(arenaBytes(functions)),
-        profiled(placement.rank == 0 && environment("ACC_CPU_PROFILE") == "1" ? functions.front()
-                                                                              : nullptr),
-        executor(program.mesh, arena.data(), placement, store) {
+      : arena(arenaBytes(functions)), executor(program.mesh, arena.data(), placement, store) {
     arena.preferHugePages();
     cpu::useThreads(cpu::threadsPerRank(placement.localRanks));
-  }
-
-  ~CpuDevice() override {
-    if (profiled)
-      std::cerr << profile.report(*profiled);
   }
 
   void write(program::Offset offset, std::span<const std::byte> bytes) override {
@@ -39,7 +29,7 @@ public:
 
   void select(const program::Function &function) override {
     selected = &function;
-    executor.select(function, selected == profiled ? &profile : nullptr);
+    executor.select(function);
     feeds.fill(std::vector<std::byte>(function.feed.bytes));
   }
 
@@ -49,7 +39,10 @@ public:
 
   std::span<const std::byte> finish(int slot) override {
     write(selected->feed.offset, feeds.at(slot));
-    executor.call();
+    if (profile && profile->admit(*selected))
+      profile->add(executor.callTimed());
+    else
+      executor.call();
     return {arena.data() + selected->fetch.offset, static_cast<size_t>(selected->fetch.bytes)};
   }
 
@@ -57,9 +50,6 @@ private:
   cpu::Pages arena;
   const program::Function *selected = nullptr;
   std::array<std::vector<std::byte>, slots> feeds;
-  /// The run's first function, or null.
-  const program::Function *profiled;
-  cpu::Profile profile;
   cpu::Executor executor;
 };
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace acc::runtime::cpu {
 
@@ -13,27 +14,41 @@ Executor::Executor(std::span<const program::MeshAxis> mesh, std::byte *arena,
                    const Placement &placement, Store *store)
     : arena(arena), collectives(mesh, placement, store) {}
 
-void Executor::select(const program::Function &function, Profile *profile) {
+void Executor::select(const program::Function &function) {
   selected = &function;
-  times = profile;
   kernels.emplace(function.kernels);
 }
 
-void Executor::call() {
-  run(selected->instructions);
-  if (times)
-    times->endStep();
+void Executor::call() { run(selected->instructions); }
+
+TimedCall Executor::callTimed() {
+  Moment start = Moment::clock::now();
+  timed = true;
+  call();
+  timed = false;
+  computed.insert(computed.end(), communicated.begin(), communicated.end());
+  communicated.clear();
+  return {selected, start, Moment::clock::now(), std::exchange(computed, {})};
 }
 
 void Executor::run(std::span<const program::Instruction> instructions) {
-  using Clock = std::chrono::steady_clock;
   for (const program::Instruction &instruction : instructions) {
-    bool timed = times && !std::holds_alternative<program::Repeat>(instruction.action);
-    Clock::time_point start = timed ? Clock::now() : Clock::time_point();
-    std::visit([this](const auto &action) { this->execute(action); }, instruction.action);
-    if (timed)
-      times->add(instruction, Clock::now() - start);
+    if (const auto *repeat = std::get_if<program::Repeat>(&instruction.action))
+      execute(*repeat);
+    else if (const auto *collective = std::get_if<program::Collective>(&instruction.action))
+      underWay[collective->id] =
+          communicator.submit([this, &instruction] { perform(instruction, communicated); });
+    else
+      perform(instruction, computed);
   }
+}
+
+void Executor::perform(const program::Instruction &instruction,
+                       std::vector<TimedInstruction> &times) {
+  Moment start = timed ? Moment::clock::now() : Moment();
+  std::visit([this](const auto &action) { this->execute(action); }, instruction.action);
+  if (timed)
+    times.push_back({&instruction, start, Moment::clock::now()});
 }
 
 void Executor::execute(const program::Launch &launch) {
@@ -58,8 +73,7 @@ void Executor::execute(const program::Convolution &convolution) {
 void Executor::execute(const program::Attention &attention) { runAttention(attention, arena); }
 
 void Executor::execute(const program::Collective &collective) {
-  underWay[collective.id] =
-      communicator.submit([this, &collective] { collectives.run(collective, arena); });
+  collectives.run(collective, arena);
 }
 
 void Executor::execute(const program::Await &await) { underWay.at(await.id).get(); }

@@ -1,11 +1,11 @@
 // Running instructions. The calling thread and its team compute, and one more thread communicates.
 #pragma once
 
+#include "Profile.h"
 #include "Worker.h"
 #include "cpu/Collectives.h"
 #include "cpu/Convolutions.h"
 #include "cpu/Pages.h"
-#include "cpu/Profile.h"
 
 namespace acc::runtime::cpu {
 
@@ -14,12 +14,14 @@ public:
   Executor(std::span<const program::MeshAxis> mesh, std::byte *arena, const Placement &placement,
            Store *store);
 
-  /// Chooses what `call` runs, and where its times go unless `profile` is null.
-  void select(const program::Function &function, Profile *profile);
+  /// Chooses what the calls run.
+  void select(const program::Function &function);
   void call();
+  TimedCall callTimed();
 
 private:
   void run(std::span<const program::Instruction> instructions);
+  void perform(const program::Instruction &instruction, std::vector<TimedInstruction> &times);
   void execute(const program::Launch &launch);
   void execute(const program::Copy &copy);
   void execute(const program::Matmul &matmul);
@@ -31,7 +33,9 @@ private:
 
   std::byte *arena;
   const program::Function *selected = nullptr;
-  Profile *times = nullptr;
+  /// Set during a timed call. Each thread writes to its own list.
+  bool timed = false;
+  std::vector<TimedInstruction> computed, communicated;
   std::optional<KernelCode> kernels;
   std::vector<void *> arguments;
   Convolutions convolutions;

@@ -41,16 +41,40 @@ void multiply(const Product &product) {
                         " product: ", dnnl_status2str(status)));
 }
 
+/// Fills the result with what the product is added to.
+static void startSums(const program::Matmul &matmul, std::byte *arena) {
+  const float *bias = matmul.bias ? floatsAt(arena, *matmul.bias) : nullptr;
+  const float *addend = matmul.addend ? floatsAt(arena, *matmul.addend) : nullptr;
+  float *result = floatsAt(arena, matmul.result);
+  if (!bias && addend == result)
+    return;
+  int64_t rows = matmul.batch * matmul.m;
+  int64_t tasks = std::min<int64_t>(rows, threadCount());
+  parallelFor(tasks, [&](int64_t task) {
+    for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row) {
+      int64_t start = row * matmul.n;
+      if (bias && addend)
+        std::transform(bias, bias + matmul.n, addend + start, result + start, std::plus());
+      else
+        std::copy_n(bias ? bias : addend + start, matmul.n, result + start);
+    }
+  });
+}
+
 void runMatmul(const program::Matmul &matmul, std::byte *arena) {
   if (matmul.operandType != program::DType::F32 || matmul.resultType != program::DType::F32)
     throw RunError("the CPU multiplies float32 matrices only");
+  bool accumulate = matmul.bias || matmul.addend;
+  if (accumulate)
+    startSums(matmul, arena);
   auto multiplyOne = [&](int64_t index) {
     auto operand = [&](const program::Matrices &matrices) -> Operand {
       return {floatsAt(arena, matrices.offset) + index * matrices.batchStride, matrices.leading,
               matrices.transposed};
     };
     multiply({matmul.m, matmul.n, matmul.k, operand(matmul.lhs), operand(matmul.rhs),
-              floatsAt(arena, matmul.result) + index * matmul.m * matmul.n, matmul.n});
+              floatsAt(arena, matmul.result) + index * matmul.m * matmul.n, matmul.n, 1,
+              accumulate});
   };
 
   // A thread does best with whole matrices, unless a few large ones would leave others idle.

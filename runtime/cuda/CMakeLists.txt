@@ -8,10 +8,12 @@ add_executable(acc-runtime-cuda
   Machine.cpp
   Matmuls.cpp
   Resources.cpp
+  Timeline.cpp
+  Timing.cpp
   Watchdog.cpp)
 target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
 target_link_libraries(acc-runtime-cuda PRIVATE
-  AccRuntime CUDA::cudart CUDA::cublasLt CUDA::nvrtc acc::cudnn acc::nccl)
+  AccRuntime CUDA::cudart CUDA::cublasLt CUDA::nvrtc acc::cudnn acc::nccl ${CMAKE_DL_LIBS})
 # CUDA::nvrtc drags the driver's library in, and without a driver we could not even say so.
 target_link_options(acc-runtime-cuda PRIVATE LINKER:--as-needed)
 

@@ -107,15 +107,19 @@ void Collectives::leave(ncclComm_t communicator) {
     ncclCommDestroy(communicator);
 }
 
-void Collectives::enqueue(const program::Collective &collective) {
+cudaStream_t Collectives::catchUp() {
   constexpr std::string_view activity = "ordering a collective";
   check(cudaEventRecord(operandsReady.get(), computeStream), activity);
   check(cudaStreamWaitEvent(stream.get(), operandsReady.get()), activity);
+  return stream.get();
+}
+
+void Collectives::enqueue(const program::Collective &collective) {
   transfer(collective);
   Event &event = done[collective.id];
   if (!event)
     event = createEvent();
-  check(cudaEventRecord(event.get(), stream.get()), activity);
+  check(cudaEventRecord(event.get(), stream.get()), "ordering a collective");
 }
 
 void Collectives::enqueue(const program::Await &await) {

@@ -17,6 +17,9 @@ public:
   Collectives(std::span<const program::MeshAxis> mesh, const Placement &placement, Store *store,
               std::byte *arena, cudaStream_t computeStream);
 
+  /// Makes the communication stream wait for the compute stream's work so far, and returns it.
+  cudaStream_t catchUp();
+  /// Follows `catchUp`.
   void enqueue(const program::Collective &collective);
   void enqueue(const program::Await &await);
 

@@ -3,6 +3,7 @@
 #include "Device.h"
 #include "Graphs.h"
 #include "Machine.h"
+#include "Range.h"
 #include "Watchdog.h"
 #include "acc/Support/Error.h"
 
@@ -15,7 +16,8 @@ class CudaDevice final : public Device {
 public:
   CudaDevice(const program::Program &program, const Functions &functions,
              const Placement &placement, Store *store)
-      : watchdog(placement), arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
+      : watchdog(placement), choices(describeGpu(), placement.rank, store),
+        arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
     int64_t feedBytes = 0;
     int64_t fetchBytes = 0;
     for (const program::Function *function : functions) {
@@ -30,7 +32,7 @@ public:
     // A local, so that a failure unwinds it while the watchdog is still looking.
     auto joined =
         std::make_unique<Collectives>(program.mesh, placement, store, arena.get(), stream.get());
-    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, stream.get());
+    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, choices, stream.get());
     collectives = std::move(joined);
   }
 
@@ -64,10 +66,14 @@ public:
   void start(int slot) override {
     // Launching blocks when the driver's queue is full of a step that cannot end.
     Watchdog::Guard guard = watchPeers("starting a step");
-    const Staging &host = staging[slot];
+    Range range("step");
+    Staging &host = staging[slot];
     copy(arena.get() + selected->feed.offset, host.feed.get(), selected->feed.bytes,
          cudaMemcpyHostToDevice);
-    graphs->enqueue(*selected);
+    if (profile && profile->admit(*selected))
+      graphs->enqueueTimed(*selected, host.timeline.emplace(*selected, stream.get()));
+    else
+      graphs->enqueue(*selected);
     copy(host.fetch.get(), arena.get() + selected->fetch.offset, selected->fetch.bytes,
          cudaMemcpyDeviceToHost);
     check(cudaEventRecord(host.fetched.get(), stream.get()), "starting a step");
@@ -79,6 +85,10 @@ public:
     // NCCL's kernels may give up on a lost peer and end early, leaving partial sums.
     if (auto failure = collectives->failure())
       throw RunError(*failure);
+    if (std::optional<Timeline> &timeline = staging[slot].timeline) {
+      profile->add(timeline->result());
+      timeline.reset();
+    }
     return {staging[slot].fetch.get(), static_cast<size_t>(selected->fetch.bytes)};
   }
 
@@ -87,6 +97,7 @@ private:
   struct Staging {
     PinnedMemory feed, fetch;
     Event fetched = createEvent();
+    std::optional<Timeline> timeline;
   };
 
   void copy(std::byte *to, const std::byte *from, size_t bytes, cudaMemcpyKind direction) {
@@ -99,6 +110,7 @@ private:
 
   const program::Function *selected = nullptr;
   Watchdog watchdog;
+  Choices choices;
   Stream stream = createStream(Priority::Normal);
   DeviceMemory arena;
   std::array<Staging, slots> staging;

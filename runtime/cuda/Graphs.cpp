@@ -1,5 +1,6 @@
 #include "Graphs.h"
 
+#include "Range.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -11,9 +12,10 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 } // namespace
 
 Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
-               cudaStream_t stream)
-    : arena(arena), stream(stream), collectives(collectives), matmuls(arena, workspace, stream),
-      convolutions(arena, workspace, stream), attentions(arena, workspace, stream) {
+               Choices &choices, cudaStream_t stream)
+    : arena(arena), stream(stream), collectives(collectives),
+      matmuls(arena, workspace, choices, stream), convolutions(arena, workspace, stream),
+      attentions(arena, workspace, stream) {
   // All are warmed up before any is captured, since a warm-up may move the workspace.
   warmUp(functions);
   for (const program::Function *function : functions)
@@ -22,6 +24,14 @@ Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collec
 
 void Graphs::enqueue(const program::Function &function) const {
   check(cudaGraphLaunch(graphs.at(&function).get(), stream), "starting a step");
+}
+
+void Graphs::enqueueTimed(const program::Function &function, Timeline &chosen) {
+  currentKernels = &kernels.at(&function);
+  timeline = &chosen;
+  issue(function.instructions, Pass::Whole);
+  timeline = nullptr;
+  chosen.markEnd();
 }
 
 // The libraries plan, allocate and connect on first use, which a capture forbids. They can run on
@@ -36,12 +46,12 @@ void Graphs::warmUp(const Functions &functions) {
 
 void Graphs::capture(const program::Function &function) {
   constexpr std::string_view activity = "capturing the step";
-  kernels.emplace_back(function.kernels, arena, stream);
+  currentKernels = &kernels.try_emplace(&function, function.kernels, arena, stream).first->second;
   // Thread-local, so that NCCL's own threads stay free to call CUDA.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), activity);
   cudaGraph_t captured = nullptr;
   try {
-    issue(function.instructions, Pass::Capture);
+    issue(function.instructions, Pass::Whole);
   } catch (...) {
     // NCCL cannot shut down while a graph holds its work.
     if (cudaStreamEndCapture(stream, &captured) == cudaSuccess)
@@ -59,8 +69,17 @@ void Graphs::capture(const program::Function &function) {
 
 void Graphs::issue(std::span<const program::Instruction> instructions, Pass pass) {
   for (const program::Instruction &instruction : instructions) {
-    try {
+    auto issueAction = [&] {
       std::visit([&](const auto &action) { issue(action, pass); }, instruction.action);
+    };
+    try {
+      Range range(instruction.source);
+      bool communicates = std::holds_alternative<program::Collective>(instruction.action);
+      cudaStream_t lane = communicates ? collectives.catchUp() : stream;
+      if (timeline && !std::holds_alternative<program::Repeat>(instruction.action))
+        timeline->time(instruction, lane, issueAction);
+      else
+        issueAction();
     } catch (const RunError &error) {
       if (instruction.source.empty())
         throw;
@@ -70,19 +89,19 @@ void Graphs::issue(std::span<const program::Instruction> instructions, Pass pass
 }
 
 void Graphs::issue(const program::Launch &launch, Pass pass) {
-  if (pass == Pass::Capture)
-    kernels.back().enqueue(launch);
+  if (pass == Pass::Whole)
+    currentKernels->enqueue(launch);
 }
 
 void Graphs::issue(const program::Copy &copy, Pass pass) {
-  if (pass == Pass::Capture)
+  if (pass == Pass::Whole)
     check(cudaMemcpyAsync(arena + copy.to, arena + copy.from, copy.bytes, cudaMemcpyDeviceToDevice,
                           stream),
           "copying");
 }
 
 void Graphs::issue(const program::Repeat &repeat, Pass pass) {
-  for (int64_t turn = 0; turn < (pass == Pass::Capture ? repeat.count : 1); ++turn)
+  for (int64_t turn = 0; turn < (pass == Pass::Whole ? repeat.count : 1); ++turn)
     issue(repeat.body, pass);
 }
 

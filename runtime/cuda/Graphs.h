@@ -6,6 +6,7 @@
 #include "Convolutions.h"
 #include "Kernels.h"
 #include "Matmuls.h"
+#include "Timeline.h"
 
 namespace acc::runtime::cuda {
 
@@ -13,14 +14,16 @@ class Graphs {
 public:
   /// Warms the libraries up on the arena, which must hold nothing yet and is left zeroed. Every
   /// rank must take part.
-  Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
+  Graphs(const Functions &functions, std::byte *arena, Collectives &collectives, Choices &choices,
          cudaStream_t stream);
 
   void enqueue(const program::Function &function) const;
+  /// The same work, one instruction at a time, each in an NVTX range.
+  void enqueueTimed(const program::Function &function, Timeline &chosen);
 
 private:
   /// A warm-up runs the libraries' instructions only, and each once.
-  enum class Pass : uint8_t { WarmUp, Capture };
+  enum class Pass : uint8_t { WarmUp, Whole };
 
   void warmUp(const Functions &functions);
   void capture(const program::Function &function);
@@ -42,8 +45,11 @@ private:
   Matmuls matmuls;
   Convolutions convolutions;
   Attentions attentions;
-  /// The last is that of the function being captured.
-  std::vector<Kernels> kernels;
+  std::map<const program::Function *, Kernels> kernels;
+  /// Those of the function being issued.
+  const Kernels *currentKernels = nullptr;
+  /// Null unless the function being issued is timed.
+  Timeline *timeline = nullptr;
   /// Last, so that they go before the kernels and plans that they refer to.
   std::map<const program::Function *, Owned<cudaGraphExec_t, cudaGraphExecDestroy>> graphs;
 };

@@ -70,6 +70,14 @@ void selectGpu(const Placement &placement) {
   check(cudaSetDevice(static_cast<int>(placement.localRank % countGpus())), "opening the GPU");
 }
 
+std::string describeGpu() {
+  int gpu = 0;
+  cudaDeviceProp properties{};
+  check(cudaGetDevice(&gpu), "asking about the GPU");
+  check(cudaGetDeviceProperties(&properties, gpu), "asking about the GPU");
+  return text(properties.name, " with ", properties.multiProcessorCount, " multiprocessors");
+}
+
 bool gpusAreShared(const Placement &placement) { return placement.localRanks > countGpus(); }
 
 } // namespace acc::runtime::cuda

@@ -1,8 +1,11 @@
 #include "Matmuls.h"
 
+#include "Timing.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
+#include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace acc::runtime::cuda {
@@ -13,6 +16,7 @@ using program::DType;
 /// What NVIDIA recommends for Hopper and later.
 constexpr uint64_t workspaceBytes = 32 << 20;
 constexpr int64_t arenaAlignment = 256;
+constexpr int mostCandidates = 8;
 
 void check(cublasStatus_t status, std::string_view activity) {
   if (status != CUBLAS_STATUS_SUCCESS)
@@ -41,7 +45,8 @@ void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t key, Val
 
 template <typename Value>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t key, Value value) {
-  check(cublasLtMatmulDescSetAttribute(operation, key, &value, sizeof value),
+  check(cublasLtMatmulDescSetAttribute(operation, key, static_cast<const void *>(&value),
+                                       sizeof value),
         "describing a product");
 }
 
@@ -51,10 +56,31 @@ void set(cublasLtMatmulPreference_t wishes, cublasLtMatmulPreferenceAttributes_t
         "describing a search");
 }
 
+template <typename Value>
+Value get(const cublasLtMatmulAlgo_t &algorithm, cublasLtMatmulAlgoConfigAttributes_t key) {
+  Value value{};
+  size_t written = 0;
+  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, key, &value, sizeof value, &written),
+        "describing an algorithm");
+  return value;
+}
+
+std::string nameOfAlgorithm(const cublasLtMatmulAlgo_t &algorithm) {
+  std::string name = text(get<int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_ID), '/',
+                          get<int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
+  for (auto key : {CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_STAGES_ID,
+                   CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING,
+                   CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION})
+    name += text('/', get<uint32_t>(algorithm, key));
+  for (auto key : {CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID})
+    name += text('/', get<uint16_t>(algorithm, key));
+  return name;
+}
+
 } // namespace
 
-Matmuls::Matmuls(std::byte *arena, Workspace &workspace, cudaStream_t stream)
-    : arena(arena), workspace(workspace), stream(stream) {
+Matmuls::Matmuls(std::byte *arena, Workspace &workspace, Choices &choices, cudaStream_t stream)
+    : arena(arena), workspace(workspace), choices(choices), stream(stream) {
   cublasLtHandle_t created = nullptr;
   check(cublasLtCreate(&created), "starting");
   handle.reset(created);
@@ -92,9 +118,37 @@ Matmuls::Layout Matmuls::createLayout(const Storage &storage) {
   return layout;
 }
 
-Matmuls::Plan Matmuls::createPlan(const Problem &problem) const {
-  Plan plan{
-      .a = createLayout(problem.a), .b = createLayout(problem.b), .c = createLayout(problem.c)};
+Matmuls::Problem Matmuls::describe(const program::Matmul &matmul) {
+  auto dense = [&](program::Offset offset) {
+    return describe({.offset = offset, .leading = matmul.n, .batchStride = matmul.m * matmul.n},
+                    matmul.resultType, matmul.batch, matmul.m, matmul.n);
+  };
+  // cuBLASLt reads by columns, so it sees our matrices transposed: ask for result' = rhs' lhs'.
+  return {.a = describe(matmul.rhs, matmul.operandType, matmul.batch, matmul.k, matmul.n),
+          .b = describe(matmul.lhs, matmul.operandType, matmul.batch, matmul.m, matmul.k),
+          .c = dense(matmul.addend.value_or(matmul.result)),
+          .d = dense(matmul.result),
+          .biasAlignment =
+              static_cast<uint32_t>(matmul.bias ? std::gcd(arenaAlignment, *matmul.bias) : 0),
+          .hasAddend = matmul.addend.has_value(),
+          .inPlace = matmul.addend == matmul.result};
+}
+
+std::string Matmuls::nameOf(const Problem &problem) {
+  std::string name = text("cuBLASLt ", cublasLtGetVersion(), " workspace=", workspaceBytes,
+                          " bias=", problem.biasAlignment, " addend=", problem.hasAddend,
+                          " in-place=", problem.inPlace);
+  for (const Storage &of : {problem.a, problem.b, problem.c, problem.d})
+    name += text(of.transposed ? " T" : " N",
+                 formatShape(program::Shape{of.type, of.length, of.lines, of.leading, of.batch,
+                                            of.batchStride, of.alignment}));
+  return name;
+}
+
+Matmuls::Plan Matmuls::createPlan(const Problem &problem) {
+  Plan plan{.a = createLayout(problem.a),
+            .b = createLayout(problem.b),
+            .result = createLayout(problem.d)};
 
   // Unlike CUBLAS_COMPUTE_32F_FAST_TF32, this keeps every bit of fp32 operands.
   cublasLtMatmulDesc_t operation = nullptr;
@@ -104,7 +158,14 @@ Matmuls::Plan Matmuls::createPlan(const Problem &problem) const {
   auto orientation = [](const Storage &of) { return of.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, orientation(problem.a));
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, orientation(problem.b));
+  // The bias has d's type and an element for each of d's rows, and serves the whole batch.
+  if (problem.biasAlignment != 0)
+    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  return plan;
+}
 
+std::vector<cublasLtMatmulAlgo_t> Matmuls::suggestAlgorithms(const Problem &problem,
+                                                             const Plan &plan) const {
   cublasLtMatmulPreference_t wishes = nullptr;
   check(cublasLtMatmulPreferenceCreate(&wishes), "describing a search");
   Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(wishes);
@@ -115,41 +176,66 @@ Matmuls::Plan Matmuls::createPlan(const Problem &problem) const {
   set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.a.alignment);
   set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.b.alignment);
   set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.c.alignment);
-  set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.c.alignment);
+  // The bias has no such setting, and is read as d is written.
+  set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+                std::gcd(problem.d.alignment, problem.biasAlignment));
 
-  // The first suggestion, untimed: so every rank and every run computes the same bits.
-  cublasLtMatmulHeuristicResult_t best{};
+  std::array<cublasLtMatmulHeuristicResult_t, mostCandidates> results{};
   int found = 0;
-  cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle.get(), operation, plan.a.get(), plan.b.get(),
-                                     plan.c.get(), plan.c.get(), wishes, 1, &best, &found);
-  check(status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status,
+  cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle.get(), plan.operation.get(), plan.a.get(), plan.b.get(), plan.result.get(),
+      plan.result.get(), wishes, mostCandidates, results.data(), &found);
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  for (const cublasLtMatmulHeuristicResult_t &result : std::span(results).first(found))
+    if (result.state == CUBLAS_STATUS_SUCCESS)
+      algorithms.push_back(result.algo);
+  check(status == CUBLAS_STATUS_SUCCESS && algorithms.empty() ? CUBLAS_STATUS_NOT_SUPPORTED
+                                                              : status,
         text("choosing an algorithm for a result of ",
-             formatShape(program::Shape{problem.c.batch, problem.c.lines, problem.c.length})));
-  plan.algorithm = best.algo;
-  return plan;
+             formatShape(program::Shape{problem.d.batch, problem.d.lines, problem.d.length})));
+  return algorithms;
+}
+
+void Matmuls::chooseAlgorithm(const program::Matmul &matmul, const Problem &problem, Plan &plan) {
+  pointAtBias(matmul, plan);
+  std::vector<cublasLtMatmulAlgo_t> algorithms = suggestAlgorithms(problem, plan);
+  std::vector<std::string> names(algorithms.size());
+  std::ranges::transform(algorithms, names.begin(), nameOfAlgorithm);
+  plan.algorithm = algorithms[choices.choose(nameOf(problem), names, [&](size_t candidate) {
+    return secondsToRun(stream, [&] {
+      return multiply(matmul, plan, algorithms[candidate]) == CUBLAS_STATUS_SUCCESS;
+    });
+  })];
+}
+
+// Products of one shape share a plan. cuBLASLt copies the pointer during the call.
+void Matmuls::pointAtBias(const program::Matmul &matmul, const Plan &plan) const {
+  if (matmul.bias)
+    set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                      arena + *matmul.bias);
+}
+
+cublasStatus_t Matmuls::multiply(const program::Matmul &matmul, const Plan &plan,
+                                 const cublasLtMatmulAlgo_t &algorithm) {
+  constexpr float alpha = 1;
+  const float beta = matmul.addend ? 1 : 0;
+  pointAtBias(matmul, plan);
+  return cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, arena + matmul.rhs.offset,
+                        plan.a.get(), arena + matmul.lhs.offset, plan.b.get(), &beta,
+                        arena + matmul.addend.value_or(matmul.result), plan.result.get(),
+                        arena + matmul.result, plan.result.get(), &algorithm,
+                        workspace.reserve(workspaceBytes), workspaceBytes, stream);
 }
 
 void Matmuls::enqueue(const program::Matmul &matmul) {
-  program::Matrices result{
-      .offset = matmul.result, .leading = matmul.n, .batchStride = matmul.m * matmul.n};
-  // cuBLASLt reads by columns, so it sees our matrices transposed: ask for result' = rhs' lhs'.
-  Problem problem{.a = describe(matmul.rhs, matmul.operandType, matmul.batch, matmul.k, matmul.n),
-                  .b = describe(matmul.lhs, matmul.operandType, matmul.batch, matmul.m, matmul.k),
-                  .c = describe(result, matmul.resultType, matmul.batch, matmul.m, matmul.n)};
+  Problem problem = describe(matmul);
   auto known = plans.find(problem);
-  if (known == plans.end())
-    known = plans.emplace(problem, createPlan(problem)).first;
-  const Plan &plan = known->second;
-
-  constexpr float one = 1;
-  constexpr float zero = 0;
-  std::byte *c = arena + matmul.result;
-  check(cublasLtMatmul(handle.get(), plan.operation.get(), &one, arena + matmul.rhs.offset,
-                       plan.a.get(), arena + matmul.lhs.offset, plan.b.get(), &zero, c,
-                       plan.c.get(), c, plan.c.get(), &plan.algorithm,
-                       workspace.reserve(workspaceBytes), workspaceBytes, stream),
-        "multiplying");
+  if (known == plans.end()) {
+    Plan plan = createPlan(problem);
+    chooseAlgorithm(matmul, problem, plan);
+    known = plans.emplace(problem, std::move(plan)).first;
+  }
+  check(multiply(matmul, known->second, known->second.algorithm), "multiplying");
 }
 
 } // namespace acc::runtime::cuda

@@ -1,6 +1,7 @@
 // Matrix products through cuBLASLt.
 #pragma once
 
+#include "Choices.h"
 #include "Workspace.h"
 #include "acc/Program/Program.h"
 
@@ -13,9 +14,10 @@ namespace acc::runtime::cuda {
 
 class Matmuls {
 public:
-  Matmuls(std::byte *arena, Workspace &workspace, cudaStream_t stream);
+  Matmuls(std::byte *arena, Workspace &workspace, Choices &choices, cudaStream_t stream);
 
-  /// The first product of each shape chooses an algorithm, and must not be inside a capture.
+  /// The first product of each shape chooses an algorithm, and may run many times to do so. It
+  /// belongs in a warm-up, whose results nothing reads.
   void enqueue(const program::Matmul &matmul);
 
 private:
@@ -30,9 +32,13 @@ private:
     auto operator<=>(const Storage &) const = default;
   };
 
-  /// All that a plan depends on, in cuBLASLt's terms: c = op(a) op(b), by columns.
+  /// All that a plan depends on, in cuBLASLt's terms: d = op(a) op(b) + bias + c, by columns.
   struct Problem {
-    Storage a, b, c;
+    Storage a, b, c, d;
+    /// 0 if there is no bias.
+    uint32_t biasAlignment;
+    /// Without an addend, c is d and is not read.
+    bool hasAddend, inPlace;
 
     auto operator<=>(const Problem &) const = default;
   };
@@ -41,19 +47,29 @@ private:
 
   struct Plan {
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
-    Layout a, b, c;
+    /// `result` describes both c and d.
+    Layout a, b, result;
     cublasLtMatmulAlgo_t algorithm{};
   };
 
   static Storage describe(const program::Matrices &matrices, program::DType type, int64_t batch,
                           int64_t rows, int64_t columns);
   static Layout createLayout(const Storage &storage);
-  Plan createPlan(const Problem &problem) const;
+  static Problem describe(const program::Matmul &matmul);
+  static std::string nameOf(const Problem &problem);
+  static Plan createPlan(const Problem &problem);
+  std::vector<cublasLtMatmulAlgo_t> suggestAlgorithms(const Problem &problem,
+                                                      const Plan &plan) const;
+  void chooseAlgorithm(const program::Matmul &matmul, const Problem &problem, Plan &plan);
+  void pointAtBias(const program::Matmul &matmul, const Plan &plan) const;
+  cublasStatus_t multiply(const program::Matmul &matmul, const Plan &plan,
+                          const cublasLtMatmulAlgo_t &algorithm);
 
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   std::map<Problem, Plan> plans;
   std::byte *arena;
   Workspace &workspace;
+  Choices &choices;
   cudaStream_t stream;
 };
 

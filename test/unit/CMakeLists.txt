@@ -6,6 +6,7 @@ add_executable(acc-unit-tests
   ArrayFileTest.cpp
   AttentionTest.cpp
   BatchesTest.cpp
+  ChoicesTest.cpp
   CollectivesTest.cpp
   ConvolutionTest.cpp
   DatasetTest.cpp
@@ -13,8 +14,10 @@ add_executable(acc-unit-tests
   Fixtures.cpp
   LaunchTest.cpp
   Main.cpp
+  MatmulTest.cpp
   OnnxModelTest.cpp
   OptionsTest.cpp
+  ProfileTest.cpp
   ProgramTest.cpp
   RunTest.cpp
   ShardTest.cpp

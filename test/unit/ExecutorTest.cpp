@@ -2,8 +2,6 @@
 #include "Fixtures.h"
 #include "cpu/Threads.h"
 
-#include <cmath>
-
 namespace acc::test {
 namespace {
 
@@ -13,7 +11,7 @@ using namespace runtime;
 void run(const Function &function, Arena &arena, int threads) {
   cpu::useThreads(threads);
   cpu::Executor executor({}, arena.data(), {}, nullptr);
-  executor.select(function, nullptr);
+  executor.select(function);
   executor.call();
 }
 
@@ -31,41 +29,6 @@ TEST(Executor, CallsAKernelOnceForEachTask) {
   run(function, arena, 3);
   EXPECT_THAT(arena.read<int64_t>(wide, 4), ElementsAre(30, 30, 30, 0));
   EXPECT_THAT(arena.read<int64_t>(narrow, 4), ElementsAre(2, 2, 0, 0));
-}
-
-void expectRightProduct(Matmul op) {
-  std::vector<float> lhs = randomFloats(2000, 1);
-  std::vector<float> rhs = randomFloats(2000, 2);
-  auto at = [](const Matrices &matrices, int64_t index, int64_t row, int64_t column) {
-    return index * matrices.batchStride + (matrices.transposed ? column * matrices.leading + row
-                                                               : row * matrices.leading + column);
-  };
-  std::vector<float> wanted(op.batch * op.m * op.n);
-  for (int64_t i = 0; i < std::ssize(wanted); ++i)
-    for (int64_t k = 0, index = i / op.n / op.m; k < op.k; ++k)
-      wanted[i] +=
-          lhs.at(at(op.lhs, index, i / op.n % op.m, k)) * rhs.at(at(op.rhs, index, k, i % op.n));
-
-  Arena arena;
-  op.lhs.offset = arena.add(lhs);
-  op.rhs.offset = arena.add(rhs);
-  op.result = arena.add(std::vector(wanted.size(), NAN));
-  run({.instructions = {{op}}}, arena, 2);
-  EXPECT_THAT(arena.read(op.result, std::ssize(wanted)),
-              testing::Pointwise(testing::FloatNear(1e-5F), wanted));
-}
-
-TEST(Executor, MultipliesInEveryLayout) {
-  for (auto [m, n, k] :
-       {std::array{5, 7, 9}, {1, 7, 9}, {5, 1, 9}, {5, 7, 1}, {1, 1, 1}, {5, 7, 0}})
-    for (int64_t leading : {0, 1, 11})
-      for (int flips = 0; flips < 4; ++flips)
-        expectRightProduct({.batch = 1 + flips,
-                            .m = m,
-                            .n = n,
-                            .k = k,
-                            .lhs = {0, flips % 2 == 1, leading, 200},
-                            .rhs = {0, flips / 2 == 1, leading, 0}});
 }
 
 TEST(Threads, PassOnAFailure) {

@@ -226,6 +226,7 @@ TEST_F(Training, RefusesAPredictionThatItCouldNotWrite) {
 
 TEST_F(Training, ProfilesOnRequest) {
   EXPECT_THAT(run("ACC_CPU_PROFILE=1 acc-launch train --data data"), exits(0, "matmul sum"));
+  EXPECT_FALSE(fs::exists(folder / "train-out/trace.json"));
 }
 
 } // namespace

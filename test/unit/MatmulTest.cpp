@@ -1,0 +1,78 @@
+#include "cpu/Matmul.h"
+#include "Fixtures.h"
+#include "cpu/Threads.h"
+
+#include <cmath>
+
+namespace acc::test {
+namespace {
+
+using namespace program;
+using namespace runtime;
+
+enum class Addend : uint8_t { None, Separate, InPlace };
+
+int64_t positionIn(const Matrices &matrices, int64_t index, int64_t row, int64_t column) {
+  return index * matrices.batchStride +
+         (matrices.transposed ? column * matrices.leading + row : row * matrices.leading + column);
+}
+
+void expectRightProduct(Matmul op, bool hasBias = false, Addend kind = Addend::None) {
+  int64_t count = op.batch * op.m * op.n;
+  std::vector<float> lhs = randomFloats(positionIn(op.lhs, op.batch, op.m, op.k), 1);
+  std::vector<float> rhs = randomFloats(positionIn(op.rhs, op.batch, op.k, op.n), 2);
+  std::vector<float> bias = randomFloats(op.n, 3);
+  std::vector<float> addend = randomFloats(count, 4);
+  std::vector<float> wanted(count);
+  for (int64_t i = 0; i < count; ++i) {
+    double sum = (hasBias ? bias[i % op.n] : 0) + (kind != Addend::None ? addend[i] : 0);
+    for (int64_t k = 0, index = i / op.n / op.m; k < op.k; ++k)
+      sum += lhs.at(positionIn(op.lhs, index, i / op.n % op.m, k)) *
+             rhs.at(positionIn(op.rhs, index, k, i % op.n));
+    wanted[i] = static_cast<float>(sum);
+  }
+
+  Arena arena;
+  op.lhs.offset = arena.add(lhs);
+  op.rhs.offset = arena.add(rhs);
+  if (hasBias)
+    op.bias = arena.add(bias);
+  if (kind != Addend::None)
+    op.addend = arena.add(addend);
+  op.result = kind == Addend::InPlace ? *op.addend : arena.add(std::vector(count, NAN));
+  cpu::useThreads(2);
+  cpu::runMatmul(op, arena.data());
+  EXPECT_THAT(arena.read(op.result, count), testing::Pointwise(testing::FloatNear(1e-5F), wanted));
+  if (kind == Addend::Separate)
+    EXPECT_TRUE(arena.read(*op.addend, count) == addend);
+}
+
+TEST(Matmul, TakesEveryLayout) {
+  for (auto [m, n, k] :
+       {std::array{5, 7, 9}, {1, 7, 9}, {5, 1, 9}, {5, 7, 1}, {1, 1, 1}, {5, 7, 0}})
+    for (int64_t leading : {0, 1, 11})
+      for (int flips = 0; flips < 4; ++flips)
+        expectRightProduct({.batch = 1 + flips,
+                            .m = m,
+                            .n = n,
+                            .k = k,
+                            .lhs = {0, flips % 2 == 1, leading, 200},
+                            .rhs = {0, flips / 2 == 1, leading, 0}});
+}
+
+TEST(Matmul, AddsABiasAndAnAddend) {
+  for (auto [batch, m, n, k] :
+       {std::array<int64_t, 4>{1, 13, 37, 9}, {3, 5, 7, 9}, {1, 1, 1, 1}, {2, 5, 7, 0}})
+    for (bool hasBias : {false, true})
+      for (Addend addend : {Addend::None, Addend::Separate, Addend::InPlace})
+        expectRightProduct({.batch = batch,
+                            .m = m,
+                            .n = n,
+                            .k = k,
+                            .lhs = {0, false, k, m * k},
+                            .rhs = {0, false, n, k * n}},
+                           hasBias, addend);
+}
+
+} // namespace
+} // namespace acc::test
