@@ -9,6 +9,7 @@
 #include <fstream>
 #include <iostream>
 #include <random>
+#include <utility>
 
 namespace fs = std::filesystem;
 

@@ -29,8 +29,7 @@ std::string rate(double amount, double seconds) {
 
 std::string format(std::string_view title, const Table &table, size_t mostLines) {
   std::vector<std::pair<std::string, Work>> lines(table.begin(), table.end());
-  std::ranges::stable_sort(lines, std::greater(),
-                           [](const auto &line) { return line.second.seconds; });
+  std::ranges::sort(lines, std::greater(), [](const auto &line) { return line.second.seconds; });
   lines.resize(std::min(lines.size(), mostLines));
 
   std::string result = text("\n   ms/step      runs      GB/s   GFLOP/s  by ", title, '\n');

@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "cpu/PackedProduct.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>
@@ -22,13 +23,37 @@ static Operand withSeparateLines(Operand operand, int64_t rows, int64_t columns,
   return {spare.data(), length, operand.transposed};
 }
 
+/// Fills the result with what the product is added to.
+static void startSums(const Product &product) {
+  const float *addend = product.accumulate ? product.result : product.addend;
+  if (!product.bias && addend == product.result)
+    return;
+  int64_t tasks = std::min<int64_t>(product.m, threadsAtHand());
+  parallelFor(tasks, [&](int64_t task) {
+    for (int64_t row = product.m * task / tasks; row < product.m * (task + 1) / tasks; ++row) {
+      int64_t start = row * product.resultLeading;
+      float *result = product.result + start;
+      if (product.bias && addend)
+        std::transform(product.bias, product.bias + product.n, addend + start, result, std::plus());
+      else if (product.bias || addend)
+        std::copy_n(product.bias ? product.bias : addend + start, product.n, result);
+      else
+        std::fill_n(result, product.n, 0.0F);
+    }
+  });
+}
+
 void multiply(const Product &product) {
-  auto [m, n, k, lhs, rhs, result, resultLeading, scale, accumulate] = product;
-  if (m == 0 || n == 0 || k == 0) {
-    for (int64_t row = 0; row < m && !accumulate; ++row)
-      std::fill_n(result + row * resultLeading, n, 0.0F);
+  if (suitsPacking(product)) {
+    multiplyPacked(product);
     return;
   }
+  auto [m, n, k, lhs, rhs, result, resultLeading, scale, accumulate, bias, addend] = product;
+  accumulate = accumulate || bias || addend || k == 0;
+  if (accumulate)
+    startSums(product);
+  if (m == 0 || n == 0 || k == 0)
+    return;
   std::vector<float> spareLhs;
   std::vector<float> spareRhs;
   lhs = withSeparateLines(lhs, m, k, spareLhs);
@@ -41,40 +66,24 @@ void multiply(const Product &product) {
                         " product: ", dnnl_status2str(status)));
 }
 
-/// Fills the result with what the product is added to.
-static void startSums(const program::Matmul &matmul, std::byte *arena) {
-  const float *bias = matmul.bias ? floatsAt(arena, *matmul.bias) : nullptr;
-  const float *addend = matmul.addend ? floatsAt(arena, *matmul.addend) : nullptr;
-  float *result = floatsAt(arena, matmul.result);
-  if (!bias && addend == result)
-    return;
-  int64_t rows = matmul.batch * matmul.m;
-  int64_t tasks = std::min<int64_t>(rows, threadCount());
-  parallelFor(tasks, [&](int64_t task) {
-    for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row) {
-      int64_t start = row * matmul.n;
-      if (bias && addend)
-        std::transform(bias, bias + matmul.n, addend + start, result + start, std::plus());
-      else
-        std::copy_n(bias ? bias : addend + start, matmul.n, result + start);
-    }
-  });
-}
-
 void runMatmul(const program::Matmul &matmul, std::byte *arena) {
   if (matmul.operandType != program::DType::F32 || matmul.resultType != program::DType::F32)
     throw RunError("the CPU multiplies float32 matrices only");
-  bool accumulate = matmul.bias || matmul.addend;
-  if (accumulate)
-    startSums(matmul, arena);
   auto multiplyOne = [&](int64_t index) {
     auto operand = [&](const program::Matrices &matrices) -> Operand {
       return {floatsAt(arena, matrices.offset) + index * matrices.batchStride, matrices.leading,
               matrices.transposed};
     };
-    multiply({matmul.m, matmul.n, matmul.k, operand(matmul.lhs), operand(matmul.rhs),
-              floatsAt(arena, matmul.result) + index * matmul.m * matmul.n, matmul.n, 1,
-              accumulate});
+    int64_t start = index * matmul.m * matmul.n;
+    multiply({.m = matmul.m,
+              .n = matmul.n,
+              .k = matmul.k,
+              .lhs = operand(matmul.lhs),
+              .rhs = operand(matmul.rhs),
+              .result = floatsAt(arena, matmul.result) + start,
+              .resultLeading = matmul.n,
+              .bias = matmul.bias ? floatsAt(arena, *matmul.bias) : nullptr,
+              .addend = matmul.addend ? floatsAt(arena, *matmul.addend) + start : nullptr});
   };
 
   // A thread does best with whole matrices, unless a few large ones would leave others idle.

@@ -1,4 +1,4 @@
-// Matrix products, by oneDNN.
+// Matrix products, by oneDNN or by PackedProduct.h.
 #pragma once
 
 #include "acc/Program/Program.h"
@@ -24,6 +24,9 @@ struct Product {
   int64_t resultLeading = 0;
   float scale = 1;
   bool accumulate = false;
+  /// Also added, unless null: a row to each row, and, without `accumulate`, a matrix that is laid
+  /// out as the result is.
+  const float *bias = nullptr, *addend = nullptr;
 };
 
 void multiply(const Product &product);

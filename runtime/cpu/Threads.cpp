@@ -45,8 +45,10 @@ void useThreads(int count) { omp_set_num_threads(count); }
 
 int threadCount() { return omp_get_max_threads(); }
 
+int threadsAtHand() { return omp_get_num_threads() > 1 ? 1 : threadCount(); }
+
 void parallelFor(int64_t tasks, const std::function<void(int64_t)> &task) {
-  if (tasks == 1 || threadCount() == 1) {
+  if (tasks == 1 || threadsAtHand() == 1) {
     for (int64_t index = 0; index < tasks; ++index)
       task(index);
     return;

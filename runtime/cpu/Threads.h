@@ -9,6 +9,8 @@ namespace acc::runtime::cpu {
 /// Sets the size of the calling thread's team.
 void useThreads(int count);
 int threadCount();
+/// The threads that a `parallelFor` would get here: within a task, only its own.
+int threadsAtHand();
 
 /// Calls `task` with each of [0, tasks) on the team, and then throws what any call threw. Within a
 /// task, oneDNN keeps to that task's thread.
