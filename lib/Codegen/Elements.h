@@ -13,8 +13,8 @@ struct Share {
 
 class Elements {
 public:
-  Elements(ImplicitLocOpBuilder &b, IntegerType indexType, bool hasBF16Conversion)
-      : indexer(b, indexType), b(b), scalars(b, hasBF16Conversion) {}
+  Elements(ImplicitLocOpBuilder &b, IntegerType indexType, Arithmetic arithmetic)
+      : indexer(b, indexType), b(b), scalars(b, arithmetic) {}
 
   Indexer indexer;
 
@@ -28,7 +28,6 @@ public:
   Value at(Value tensor, const Index &position, Value guard = {});
 
   Value load(Value tensor, Value pointer, const Index &position, Value guard = {});
-  /// `position` is contiguous across the lanes.
   void store(Value tensor, Value pointer, const Index &position, Value value);
 
   /// The position in a gather's or scatter's table for a position in its values.

@@ -19,9 +19,10 @@ public:
   int64_t lanes(int64_t elementBytes) const override { return vectorBytes / 4; }
   int64_t scatterParts() const override { return 16; }
 
-  SmallVector<Value> begin(StringRef name, size_t pointers) override {
+  SmallVector<Value> begin(const program::Kernel &kernel, size_t pointers) override {
     Type pointer = LLVM::LLVMPointerType::get(b.getContext());
-    LLVM::LLVMFuncOp function = createFunction(name, {pointer, b.getI64Type(), b.getI64Type()});
+    LLVM::LLVMFuncOp function =
+        createFunction(kernel.name, {pointer, b.getI64Type(), b.getI64Type()});
     task = function.getArgument(1);
     tasks = function.getArgument(2);
     return llvm::map_to_vector(
@@ -39,7 +40,7 @@ public:
     constexpr int64_t mostTasks = 1024;
     blocks = std::clamp<int64_t>(std::min(items, work / leastWork), 1, mostTasks);
   }
-  void launchOverRows(int64_t rows, int64_t vectors, int64_t work) override {
+  void launchOverRows(int64_t rows, int64_t vectors, int64_t work, bool carriesColumns) override {
     launchOverItems(rows, work);
   }
 
@@ -53,6 +54,12 @@ public:
   }
   Share shareOfRow(int64_t count) override {
     return {indexer.constant(0), indexer.constant(count), indexer.constant(1)};
+  }
+  SmallVector<Slot> slotsInRow(int64_t count) override { return {}; }
+  void forEachChosen(Elements &elements, int64_t count, function_ref<Value(const Index &)> isChosen,
+                     function_ref<void(const Index &)> visit) override {
+    elements.loop(elements.all(count), count,
+                  [&](const Index &item) { elements.when(isChosen(item), [&] { visit(item); }); });
   }
   Value acrossRow(Reduction kind, Value value) override { return value; }
   Value leadsRow() override { return {}; }
@@ -71,23 +78,38 @@ public:
   int64_t lanes(int64_t elementBytes) const override { return 16 / elementBytes; }
   int64_t scatterParts() const override { return 1024; }
 
-  SmallVector<Value> begin(StringRef name, size_t pointers) override {
-    function = createFunction(
-        name, SmallVector<Type>(pointers, LLVM::LLVMPointerType::get(b.getContext())));
+  SmallVector<Value> begin(const program::Kernel &kernel, size_t pointers) override {
+    Type pointer = LLVM::LLVMPointerType::get(b.getContext());
+    function = createFunction(kernel.name,
+                              SmallVector<Type>(kernel.instances > 1 ? 1 : pointers, pointer));
     function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
     thread = read<NVVM::ThreadIdXOp>();
     block = read<NVVM::BlockIdXOp>();
-    return llvm::to_vector_of<Value>(function.getArguments());
+    if (kernel.instances == 1)
+      return llvm::to_vector_of<Value>(function.getArguments());
+
+    Type set = LLVM::LLVMArrayType::get(pointer, pointers);
+    function.setArgAttr(0, LLVM::LLVMDialect::getByValAttrName(),
+                        TypeAttr::get(LLVM::LLVMArrayType::get(set, kernel.instances)));
+    Value instance = read<NVVM::BlockIdYOp>();
+    return llvm::map_to_vector(
+        llvm::seq(static_cast<int32_t>(pointers)), [&](int32_t index) -> Value {
+          return LLVM::LoadOp::create(b, pointer,
+                                      LLVM::GEPOp::create(b, pointer, set, function.getArgument(0),
+                                                          ArrayRef<LLVM::GEPArg>{instance, index}));
+        });
   }
 
   void launchOverItems(int64_t items, int64_t work) override {
     launch(items, 1, std::min<int64_t>(256, roundUp(items, warp)));
   }
 
-  void launchOverRows(int64_t rows, int64_t vectors, int64_t work) override {
-    // A few vectors a thread keep several loads in flight.
-    auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceilDiv(vectors, 4)));
-    size = std::clamp(size, warp, largestTeam);
+  void launchOverRows(int64_t rows, int64_t vectors, int64_t work, bool carriesColumns) override {
+    // A few vectors a thread keep several loads in flight. Only a row that is too long for
+    // registers anyway gets the largest team, whose threads have few.
+    int64_t size = roundUp(
+        ceilDiv(vectors, carriesColumns ? ceilDiv(vectors, largestTeam / 4) : mostSlots), warp);
+    size = vectors > mostSlots * largestTeam ? largestTeam : std::min(size, largestTeam / 2);
     launch(rows, size, size == warp ? 4 * warp : size);
   }
 
@@ -100,6 +122,42 @@ public:
 
   Share shareOfRow(int64_t count) override {
     return {placeIn(team), indexer.constant(count), indexer.constant(team)};
+  }
+
+  SmallVector<Slot> slotsInRow(int64_t count) override {
+    SmallVector<Slot> found;
+    for (int64_t first = 0; first < count && count <= mostSlots * std::min(team, largestTeam / 4);
+         first += team) {
+      Value vector = arith::AddIOp::create(b, placeIn(team), indexer.constant(first));
+      found.push_back(first + team <= count ? Slot{vector, {}} : within(vector, count));
+    }
+    return found;
+  }
+
+  // Each lane tests another item, and only a group with a chosen one is gone through.
+  void forEachChosen(Elements &elements, int64_t count, function_ref<Value(const Index &)> isChosen,
+                     function_ref<void(const Index &)> visit) override {
+    int64_t groups = ceilDiv(count, warp);
+    Value lane = placeIn(warp);
+    elements.loop(elements.all(groups), groups, [&](const Index &group) {
+      Value first = indexer.materialize(group * warp);
+      Slot own = within(arith::AddIOp::create(b, first, lane), count);
+      Value chosen =
+          arith::AndIOp::create(b, isChosen(indexer.atom(own.vector, count)), own.isReal);
+      Value all = arith::ConstantIntOp::create(b, -1, 32);
+      Value mask =
+          NVVM::VoteSyncOp::create(b, b.getI32Type(), all, chosen, NVVM::VoteSyncKind::ballot);
+      Share hits{indexer.constant(0),
+                 resizeInteger(b, math::CtPopOp::create(b, mask), indexer.integerType()),
+                 indexer.constant(1)};
+      elements.loop(hits, warp, mask, [&](const Index &, ValueRange left) {
+        Value lowest =
+            resizeInteger(b, math::CountTrailingZerosOp::create(b, left[0]), indexer.integerType());
+        visit(indexer.atom(arith::AddIOp::create(b, first, lowest), count));
+        return SmallVector<Value>{
+            arith::AndIOp::create(b, left[0], arith::AddIOp::create(b, left[0], all))};
+      });
+    });
   }
 
   // Both sides of each exchange combine the same two values, so all threads end with the same bits.
@@ -128,7 +186,8 @@ public:
 
 private:
   static constexpr int64_t warp = 32;
-  static constexpr int64_t largestTeam = 512;
+  static constexpr int64_t largestTeam = 1024;
+  static constexpr int64_t mostSlots = 4;
   static constexpr unsigned sharedMemory = 3;
 
   template <typename Register>
@@ -144,6 +203,11 @@ private:
     blocks = std::clamp<int64_t>(ceilDiv(count, threads / team), 1, mostBlocks);
     function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                       b.getDenseI32ArrayAttr(static_cast<int32_t>(threads)));
+  }
+
+  Slot within(Value number, int64_t count) {
+    return {arith::MinUIOp::create(b, number, indexer.constant(count - 1)),
+            arith::CmpIOp::create(b, arith::CmpIPredicate::ult, number, indexer.constant(count))};
   }
 
   Value placeIn(int64_t size) { return arith::RemUIOp::create(b, thread, indexer.constant(size)); }

@@ -25,16 +25,27 @@ public:
   virtual int64_t scatterParts() const = 0;
 
   /// Creates the function, moves the builder into it, and returns its pointers.
-  virtual SmallVector<Value> begin(StringRef name, size_t pointers) = 0;
+  virtual SmallVector<Value> begin(const program::Kernel &kernel, size_t pointers) = 0;
 
   /// Sizes the launch for independent items, or for rows of `vectors` each. `work` counts elements.
+  /// A team that `carriesColumns` from row to row works on its rows in turn, so it is wide.
   virtual void launchOverItems(int64_t items, int64_t work) = 0;
-  virtual void launchOverRows(int64_t rows, int64_t vectors, int64_t work) = 0;
+  virtual void launchOverRows(int64_t rows, int64_t vectors, int64_t work, bool carriesColumns) = 0;
 
   /// This worker's items, or its team's rows.
   virtual Share share(int64_t count) = 0;
   /// This worker's part of a row.
   virtual Share shareOfRow(int64_t count) = 0;
+  /// One of a worker's vectors. Where `isReal` is false the row has ended, and `vector` stands in.
+  struct Slot {
+    Value vector, isReal;
+  };
+  /// The same part as `shareOfRow` gives, if it is small enough to keep in registers; else none.
+  virtual SmallVector<Slot> slotsInRow(int64_t count) = 0;
+  /// The whole team visits, in order, those of [0, count) for which `isChosen` holds.
+  virtual void forEachChosen(Elements &elements, int64_t count,
+                             function_ref<Value(const Index &)> isChosen,
+                             function_ref<void(const Index &)> visit) = 0;
   /// Combines what the workers of a row hold, and gives each the result.
   virtual Value acrossRow(Reduction kind, Value value) = 0;
   /// True in one worker of each row; null if a row has only one.

@@ -132,8 +132,11 @@ Index Indexer::linearize(ArrayRef<Index> coordinates, ArrayRef<int64_t> shape) c
   Index flat;
   for (auto [coordinate, size] : llvm::zip(coordinates, shape))
     flat = flat * size + (size == 1 ? Index() : coordinate);
-  // A quotient and its remainder, put back together, are what was divided. Later atoms first: they
-  // are made from earlier ones.
+  return rejoin(flat);
+}
+
+Index Indexer::rejoin(Index flat) const {
+  // Later atoms first: they are made from earlier ones.
   for (size_t number = atoms.size(); number-- > 0;) {
     auto quotient = flat.terms.find(number);
     auto remainder = flat.terms.find(number + 1);

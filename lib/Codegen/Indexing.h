@@ -42,6 +42,8 @@ public:
   std::pair<Index, Index> divide(const Index &index, int64_t divisor);
   SmallVector<Index> delinearize(Index flat, ArrayRef<int64_t> shape);
   Index linearize(ArrayRef<Index> coordinates, ArrayRef<int64_t> shape) const;
+  /// Puts quotients and their remainders back together, as what was divided.
+  Index rejoin(Index flat) const;
 
   Interval range(const Index &index) const;
   /// Whether lane 0 and `laneStride` give every lane's value.

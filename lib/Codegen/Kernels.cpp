@@ -1,35 +1,17 @@
 #include "Kernels.h"
 
+#include "acc/IR/Fusion.h"
 #include "acc/Support/Files.h"
 
-#include "mlir/IR/OperationSupport.h"
 #include "mlir/IR/Threading.h"
 
 namespace acc::codegen {
 
 namespace {
 
-/// Fusions are the same kernel if they differ only in where their arguments lie.
-struct SameKernel : DenseMapInfo<Operation *> {
-  static unsigned getHashValue(Operation *fusion) {
-    llvm::hash_code hash{0};
-    for (Operation &op : fusion->getRegion(0).front())
-      hash = llvm::hash_combine(hash, op.getName(), llvm::hash_combine_range(op.getOperandTypes()));
-    return hash;
-  }
-
-  static bool isEqual(Operation *a, Operation *b) {
-    auto isMarker = [](Operation *op) { return op == getEmptyKey() || op == getTombstoneKey(); };
-    if (a == b || isMarker(a) || isMarker(b))
-      return a == b;
-    return cast<FusionOp>(a).getColumns() == cast<FusionOp>(b).getColumns() &&
-           OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
-                                                      OperationEquivalence::IgnoreLocations);
-  }
-};
-
 std::string kernelName(FusionOp fusion, size_t number) {
-  StringRef kind = fusion.getColumns()                              ? "rows"
+  StringRef kind = fusion.getChunk()                                ? "chunks"
+                   : fusion.getColumns()                            ? "rows"
                    : !fusion.getBody()->getOps<ScatterOp>().empty() ? "scatter"
                    : !fusion.getBody()->getOps<ReduceOp>().empty()  ? "columns"
                                                                     : "map";

@@ -14,11 +14,6 @@ using Emit = ImplicitLocOpBuilder;
 
 bool isNarrow(Type element) { return element.isBF16() || element.isF16(); }
 
-Value floatLike(Emit &b, Value like, double value) {
-  return alike(b,
-               {arith::ConstantOp::create(b, b.getFloatAttr(elementTypeOf(like), value)), like})[0];
-}
-
 Value compareFloats(Emit &b, arith::CmpFPredicate predicate, Value x, double y) {
   return arith::CmpFOp::create(b, predicate, x, floatLike(b, x, y));
 }
@@ -102,6 +97,11 @@ Value integerLike(Emit &b, Value like, int64_t value) {
   return alike(b, {arith::ConstantIntOp::create(b, elementTypeOf(like), value), like})[0];
 }
 
+Value floatLike(Emit &b, Value like, double value) {
+  return alike(b,
+               {arith::ConstantOp::create(b, b.getFloatAttr(elementTypeOf(like), value)), like})[0];
+}
+
 Value toVector(Emit &b, Value value, int64_t lanes) {
   if (isVector(value) || lanes == 1)
     return value;
@@ -174,7 +174,7 @@ Value Scalars::toStorage(Value value, Type element) {
     return value;
   if (Value known = narrowBits.lookup(value); known && known.getType() == type)
     return known;
-  if (element.isF16() || hasBF16Conversion)
+  if (element.isF16() || arithmetic.hasBF16Conversion)
     return b.createOrFold<arith::BitcastOp>(
         type, arith::TruncFOp::create(b, typeLike(value, element), value));
   // Round to nearest, ties to even. The carry would turn some NaNs into infinities.
@@ -206,6 +206,8 @@ Value Scalars::compute(Operation *op, ValueRange operands) {
 Value Scalars::computeWide(Operation *op, ArrayRef<Value> operands, Type result) {
   if (isa<arith::ExtFOp, arith::TruncFOp>(op))
     return operands[0];
+  if (Value quick = arithmetic.approximates ? approximate(b, op, operands) : Value())
+    return quick;
   if (isa<math::PowFOp>(op))
     return power(b, operands[0], operands[1]);
   if (isa<arith::DivSIOp, arith::RemSIOp>(op))

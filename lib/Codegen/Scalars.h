@@ -13,6 +13,7 @@ inline bool isVector(Value value) { return isa<VectorType>(value.getType()); }
 /// `element`, or a vector of it, as `like` is.
 Type typeLike(Value like, Type element);
 Value integerLike(ImplicitLocOpBuilder &b, Value like, int64_t value);
+Value floatLike(ImplicitLocOpBuilder &b, Value like, double value);
 Value toVector(ImplicitLocOpBuilder &b, Value value, int64_t lanes);
 /// Turns all into vectors if any is one.
 SmallVector<Value> alike(ImplicitLocOpBuilder &b, ValueRange values);
@@ -28,10 +29,19 @@ Value combine(ImplicitLocOpBuilder &b, Reduction kind, Value x, Value y);
 Value combineLanes(ImplicitLocOpBuilder &b, Reduction kind, Value value);
 Value identityOf(ImplicitLocOpBuilder &b, Reduction kind, Type element);
 
+/// The op's result by the hardware's quick instructions, or null if they do not help it.
+Value approximate(ImplicitLocOpBuilder &b, Operation *op, ArrayRef<Value> operands);
+
+/// What a kernel may leave to the hardware.
+struct Arithmetic {
+  bool hasBF16Conversion = false;
+  /// Use its quick exponential and quotient, good to about 1e-6: enough beside narrow floats.
+  bool approximates = false;
+};
+
 class Scalars {
 public:
-  Scalars(ImplicitLocOpBuilder &b, bool hasBF16Conversion)
-      : b(b), hasBF16Conversion(hasBF16Conversion) {}
+  Scalars(ImplicitLocOpBuilder &b, Arithmetic arithmetic) : b(b), arithmetic(arithmetic) {}
 
   /// What memory holds for an element type.
   Type storageType(Type element) const;
@@ -46,7 +56,7 @@ private:
   Value computeWide(Operation *op, ArrayRef<Value> operands, Type result);
 
   ImplicitLocOpBuilder &b;
-  bool hasBF16Conversion;
+  Arithmetic arithmetic;
   /// The bits that a widened value came from, so that storing it does not round again.
   DenseMap<Value, Value> narrowBits;
 };

@@ -1,5 +1,7 @@
 #include "acc/IR/Fusion.h"
 
+#include "mlir/IR/OperationSupport.h"
+
 namespace acc {
 
 namespace {
@@ -18,11 +20,16 @@ Divisor divisorOf(OpOperand &operand, Divisor divisor) {
   if (isa<ScatterOp>(op))
     return operand.getOperandNumber() == 0 ? divisor : irregular;
   if (auto reduce = dyn_cast<ReduceOp>(op))
-    return reduce.reducesRows() ? divisor : irregular;
+    return reduce.reducesRows() || isPartial(reduce) ? divisor : irregular;
   return isElementwise(op) || isa<ReshapeOp>(op) ? divisor : irregular;
 }
 
 } // namespace
+
+bool isPartial(Value value) {
+  auto reduce = value.getDefiningOp<ReduceOp>();
+  return reduce && reduce->hasAttr(partialAttrName);
+}
 
 void collectAccesses(Value root, function_ref<bool(Value)> isLeaf, Accesses &accesses) {
   SmallVector<std::pair<Value, Divisor>> pending{{root, 1}};
@@ -48,7 +55,8 @@ DenseMap<Value, int64_t> phasesOf(FusionOp fusion) {
     int64_t phase = 0;
     for (Value operand : op.getOperands())
       phase = std::max(phase, phases.lookup(operand));
-    phases[op.getResult(0)] = phase + (fusion.getColumns() && isa<ReduceOp>(op) ? 1 : 0);
+    bool endsPass = fusion.getColumns() && isa<ReduceOp>(op) && !isPartial(op.getResult(0));
+    phases[op.getResult(0)] = phase + (endsPass ? 1 : 0);
   }
   return phases;
 }
@@ -60,7 +68,7 @@ bool canOverwrite(FusionOp fusion, unsigned input, unsigned result) {
   if (countOf(old) != countOf(stored) || bytesOf(old) != bytesOf(stored))
     return false;
 
-  // Each place that the kernel computes from: its results, and the inputs of its row reductions.
+  // Each place that the kernel computes from: its results, and the inputs of its reductions.
   auto isReduced = [&](Value value) {
     return fusion.getColumns() && value.getDefiningOp<ReduceOp>();
   };
@@ -83,6 +91,34 @@ bool canOverwrite(FusionOp fusion, unsigned input, unsigned result) {
            (accesses.lookup(old) == 1 && countOf(start) == countOf(old) &&
             phases.lookup(start) <= phases.lookup(stored));
   });
+}
+
+std::optional<Spacing> spacingOf(Value result) {
+  AssembleOp whole = AssembleOp::of(result);
+  if (!whole || whole.getRows() == 1)
+    return std::nullopt;
+  return Spacing{countOf(result) / static_cast<int64_t>(whole.getRows()), whole.getPitch()};
+}
+
+unsigned SameKernel::getHashValue(Operation *fusion) {
+  llvm::hash_code hash{0};
+  for (Operation &op : fusion->getRegion(0).front())
+    hash = llvm::hash_combine(hash, op.getName(), llvm::hash_combine_range(op.getOperandTypes()));
+  return hash;
+}
+
+bool SameKernel::isEqual(Operation *a, Operation *b) {
+  auto isMarker = [](Operation *op) { return op == getEmptyKey() || op == getTombstoneKey(); };
+  if (a == b || isMarker(a) || isMarker(b))
+    return a == b;
+  auto loops = [](Operation *op) {
+    auto fusion = cast<FusionOp>(op);
+    return std::tuple(fusion.getColumns(), fusion.getChunk(),
+                      llvm::map_to_vector(op->getResults(), spacingOf));
+  };
+  return loops(a) == loops(b) &&
+         OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
+                                                    OperationEquivalence::IgnoreLocations);
 }
 
 } // namespace acc

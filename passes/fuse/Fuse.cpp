@@ -1,3 +1,5 @@
+#include "Domain.h"
+#include "Order.h"
 #include "Storage.h"
 
 #include "acc/IR/Fusion.h"
@@ -16,49 +18,26 @@ constexpr size_t mostKernelOps = 400;
 /// Joining moves work in time, and with it lifetimes, so it spans few library calls.
 constexpr int64_t mostCallsSpanned = 2;
 
-/// The loop nest that a stored value needs.
-struct Domain {
-  enum Kind : uint8_t { Map, Rows, SerialReduce, Scatter } kind = Map;
-  int64_t count = 0;
-  int64_t columns = 0;
-
-  static Domain of(Value value) {
-    auto reduce = value.getDefiningOp<ReduceOp>();
-    if (reduce && reduce.reducesRows())
-      return {Rows, countOf(reduce.getInput()), reduce.getReducedCount()};
-    return {reduce                             ? SerialReduce
-            : value.getDefiningOp<ScatterOp>() ? Scatter
-                                               : Map,
-            countOf(value)};
-  }
-};
-
-/// Stored values that share a kernel.
+/// A kernel in the making, or an op that no kernel computes.
 struct Group {
   Domain domain;
+  /// The stored values that it computes.
   SetVector<Value> roots;
   Expression expression;
-  /// The kernel runs where this op stands.
-  Operation *anchor = nullptr;
-  /// Something outside has read a root, so the kernel can no longer move later.
-  bool consumed = false;
+  Operation *first = nullptr;
+  /// The library calls before `first`.
+  int64_t calls = 0;
+  SetVector<Group *> readers;
 
-  /// The domain that also covers a new value, which reads the roots as `accesses` says.
-  std::optional<Domain> extendedBy(const Domain &other, const Accesses &accesses) const {
-    Domain joined = domain;
-    bool hasRows = domain.kind == Domain::Rows || other.kind == Domain::Rows;
-    if (std::max(domain.kind, other.kind) > (hasRows ? Domain::Rows : Domain::SerialReduce))
-      return std::nullopt;
-    joined.kind = std::max(domain.kind, other.kind);
-    joined.columns = std::max(domain.columns, other.columns);
-    bool perRow = other.kind == Domain::Map && other.count * domain.columns == domain.count;
-    if ((other.count != domain.count && !perRow) ||
-        (domain.columns != 0 && other.columns != 0 && domain.columns != other.columns))
-      return std::nullopt;
-    for (auto [leaf, divisor] : accesses)
-      if (roots.contains(leaf) && (divisor == irregular || divisor * countOf(leaf) != other.count))
-        return std::nullopt;
-    return joined;
+  /// Whether one of `others` needs this group to have run.
+  bool precedesAny(const DenseSet<Group *> &others) const {
+    SetVector<Group *> later = readers;
+    for (size_t next = 0; next < later.size(); ++next) {
+      if (others.contains(later[next]))
+        return true;
+      later.set_union(later[next]->readers);
+    }
+    return false;
   }
 };
 
@@ -68,57 +47,78 @@ public:
 
   void run() {
     stored = chooseStoredValues(function);
-    int64_t calls = 0;
-    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
-      calls += isa<LibraryCall>(op) ? 1 : 0;
-      times[op] = {static_cast<int64_t>(times.size()), calls};
-      if (!isFusible(op))
-        markRead(op->getOperands(), nullptr);
-      else if (stored.contains(op->getResult(0)))
-        place(op->getResult(0));
-    });
+    placeAll(function.front());
     SmallVector<std::pair<Value, Value>> replacements;
     for (Group &group : groups)
-      outline(group, replacements);
+      if (!group.roots.empty())
+        outline(group, replacements);
     for (auto [root, result] : replacements)
       root.replaceAllUsesWith(result);
+    sortByDependence(function);
     eraseDeadOps(function);
   }
 
 private:
-  struct Time {
-    int64_t ops = 0;
-    int64_t calls = 0;
-  };
+  void placeAll(Block &block) {
+    for (Operation &op : block) {
+      calls += isa<LibraryCall>(op) ? 1 : 0;
+      if (isFusible(&op)) {
+        if (stored.contains(op.getResult(0)))
+          place(op.getResult(0));
+        continue;
+      }
+      // A loop reads all that its body does, and no kernel moves past it.
+      if (auto loop = dyn_cast<LoopOp>(op)) {
+        placeAll(*loop.getBody());
+        calls += mostCallsSpanned + 1;
+      }
+      Group *group = &groups.emplace_back();
+      markRead(op.getOperands(), group);
+      for (Value result : op.getResults())
+        groupOf[result] = group;
+    }
+  }
 
   void markRead(ValueRange values, Group *reader) {
     for (Value value : values) {
       if (Group *producer = groupOf.lookup(value); producer && producer != reader) {
-        producer->consumed = true;
+        producer->readers.insert(reader);
         needed.insert(value);
       }
-      if (reader)
+      if (!reader->roots.empty())
         lastReader[value] = reader;
     }
   }
 
-  /// Joins a kernel that makes or reads what this value reads, or else starts one.
+  /// The kernels worth joining, the best first: those that make what the value reads, those that
+  /// read the same, and those that read other results of the same kernel.
+  SetVector<Group *> candidatesFor(Value root) {
+    ArrayRef<Value> leaves = stored[root].leaves.getArrayRef();
+    SetVector<Group *> candidates;
+    for (Value leaf : llvm::reverse(leaves))
+      candidates.insert(groupOf.lookup(leaf));
+    auto large =
+        llvm::filter_to_vector(leaves, [&](Value leaf) { return countOf(leaf) >= countOf(root); });
+    for (Value leaf : large)
+      candidates.insert(lastReader.lookup(leaf));
+    for (Value leaf : large)
+      if (Group *producer = groupOf.lookup(leaf); producer && isPartial(leaf))
+        candidates.set_union(producer->readers);
+    candidates.remove_if([](Group *group) { return !group || group->roots.empty(); });
+    return candidates;
+  }
+
   void place(Value root) {
     const Expression &expression = stored[root];
     Accesses accesses;
     collectAccesses(root, [&](Value value) { return expression.leaves.contains(value); }, accesses);
-    SetVector<Group *> candidates;
-    for (Value leaf : llvm::reverse(expression.leaves))
-      candidates.insert(groupOf.lookup(leaf));
-    for (Value leaf : expression.leaves)
-      if (countOf(leaf) >= countOf(root))
-        candidates.insert(lastReader.lookup(leaf));
-    const auto *found = llvm::find_if(
-        candidates, [&](Group *group) { return group && tryToJoin(*group, root, accesses); });
+    SetVector<Group *> candidates = candidatesFor(root);
+    const auto *found =
+        llvm::find_if(candidates, [&](Group *group) { return tryToJoin(*group, root, accesses); });
     Group *group =
         found != candidates.end()
             ? *found
-            : &groups.emplace_back(Group{Domain::of(root), {}, {}, root.getDefiningOp()});
+            : &groups.emplace_back(Group{Domain::of(root), {}, {}, root.getDefiningOp(), calls});
     group->roots.insert(root);
     group->expression.ops.set_union(expression.ops);
     group->expression.leaves.set_union(expression.leaves);
@@ -127,24 +127,25 @@ private:
   }
 
   bool tryToJoin(Group &group, Value root, const Accesses &accesses) {
-    Operation *op = root.getDefiningOp();
     const Expression &expression = stored[root];
-    std::optional<Domain> domain = group.extendedBy(Domain::of(root), accesses);
-    if (!domain || group.anchor->getBlock() != op->getBlock() ||
-        times[op].calls - times[group.anchor].calls > mostCallsSpanned ||
+    Domain own = Domain::of(root);
+    std::optional<Domain> domain = group.domain.with(own);
+    if (!domain || group.first->getBlock() != root.getParentBlock() ||
+        calls - group.calls > mostCallsSpanned ||
         group.expression.ops.size() + expression.ops.size() > mostKernelOps ||
         group.expression.leaves.size() + expression.leaves.size() + group.roots.size() >=
             mostKernelArguments)
       return false;
-    bool canRunThere = llvm::all_of(expression.leaves, [&](Value leaf) {
-      Group *producer = groupOf.lookup(leaf);
-      Operation *source = producer ? producer->anchor : leaf.getDefiningOp();
-      return producer == &group || !source || times[source].ops < times[group.anchor].ops;
-    });
-    if (!canRunThere && group.consumed)
+    // Of what the kernel itself makes, a worker has only the element or the row that it is at.
+    DenseSet<Group *> producers;
+    for (auto [leaf, divisor] : accesses) {
+      if (!group.roots.contains(leaf))
+        producers.insert(groupOf.lookup(leaf));
+      else if (isPartial(leaf) || divisor == irregular || divisor * countOf(leaf) != own.count)
+        return false;
+    }
+    if (group.precedesAny(producers))
       return false;
-    if (!canRunThere)
-      group.anchor = op;
     group.domain = *domain;
     return true;
   }
@@ -154,11 +155,14 @@ private:
                                          [&](Value leaf) { return !group.roots.contains(leaf); });
     auto outputs =
         llvm::filter_to_vector(group.roots, [&](Value root) { return needed.contains(root); });
-    Builder b(group.anchor);
+    Builder b(group.first);
     b.setLoc(group.roots.front().getLoc());
-    auto fusion = FusionOp::create(
-        b, ValueRange(outputs).getTypes(), inputs,
-        group.domain.columns != 0 ? b.getI64IntegerAttr(group.domain.columns) : IntegerAttr());
+    auto unlessZero = [&](int64_t size) {
+      return size != 0 ? b.getI64IntegerAttr(size) : IntegerAttr();
+    };
+    auto fusion = FusionOp::create(b, ValueRange(outputs).getTypes(), inputs,
+                                   unlessZero(group.domain.columns), unlessZero(group.domain.chunk),
+                                   UnitAttr());
     Block *body = b.createBlock(&fusion.getRegion(), {}, ValueRange(inputs).getTypes(),
                                 SmallVector<Location>(inputs.size(), b.getLoc()));
     IRMapping inside;
@@ -177,7 +181,7 @@ private:
   std::deque<Group> groups;
   DenseMap<Value, Group *> groupOf, lastReader;
   DenseSet<Value> needed;
-  DenseMap<Operation *, Time> times;
+  int64_t calls = 0;
 };
 
 /// Puts what is in memory from the start at the start, where it holds no kernel back.

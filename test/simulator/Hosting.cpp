@@ -1,8 +1,11 @@
+#include "Scalars.h"
 #include "Simulator.h"
 
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+#include <numbers>
 
 namespace acc::simulator {
 
@@ -42,6 +45,15 @@ void hostKernel(ModuleOp loops) {
       auto call = LLVM::CallOp::create(b, LLVM::LLVMFunctionType::get(word, {word, word}),
                                        {entry(count + Shuffle), bits, shuffle.getOffset()});
       results = {LLVM::BitcastOp::create(b, shuffle.getType(), call.getResult())};
+    } else if (auto vote = dyn_cast<NVVM::VoteSyncOp>(op)) {
+      Value bit = arith::ExtUIOp::create(b, word, vote.getPred());
+      results = {LLVM::CallOp::create(b, LLVM::LLVMFunctionType::get(word, {word}),
+                                      {entry(count + Ballot), bit})
+                     .getResult()};
+    } else if (auto power = dyn_cast<math::Exp2Op>(op)) {
+      Value x = power.getOperand();
+      results = {math::ExpOp::create(
+          b, arith::MulFOp::create(b, x, codegen::floatLike(b, x, std::numbers::ln2)))};
     } else {
       return;
     }

@@ -6,7 +6,7 @@
 namespace acc::simulator {
 
 /// What a hosted kernel reads after its own arguments.
-enum Service : uint8_t { SharedMemory, Barrier, Shuffle };
+enum Service : uint8_t { SharedMemory, Barrier, Shuffle, Ballot };
 
 /// `arguments` ends with the services, in the order above.
 using HostedKernel = void (*)(void *const *arguments, int32_t thread, int32_t block);

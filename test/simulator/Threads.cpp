@@ -10,7 +10,7 @@ constexpr size_t warpSize = 32;
 constexpr size_t stackBytes = 64 << 10;
 
 struct Thread {
-  enum class State : uint8_t { Ready, AtShuffle, AtBarrier, Done } state = State::Ready;
+  enum class State : uint8_t { Ready, AtShuffle, AtBallot, AtBarrier, Done } state = State::Ready;
   ucontext_t context{};
   std::vector<char> stack = std::vector<char>(stackBytes);
   int32_t offered = 0, distance = 0, received = 0;
@@ -41,6 +41,13 @@ int32_t shuffle(int32_t value, int32_t distance) {
   return self.received;
 }
 
+int32_t ballot(int32_t vote) {
+  Thread &self = running.threads[running.thread];
+  self.offered = vote;
+  pause(Thread::State::AtBallot);
+  return self.received;
+}
+
 void runThread() {
   running.kernel(running.arguments.data(), running.thread, running.block);
   pause(Thread::State::Done);
@@ -50,7 +57,11 @@ void runThread() {
 bool release(MutableArrayRef<Thread> threads, Thread::State state) {
   if (!llvm::all_of(threads, [&](const Thread &thread) { return thread.state == state; }))
     return false;
+  uint32_t votes = 0;
+  for (size_t lane = 0; lane < warpSize; ++lane)
+    votes |= (threads[lane].offered & 1U) << lane;
   for (auto [lane, thread] : llvm::enumerate(threads)) {
+    thread.received = static_cast<int32_t>(votes);
     if (state == Thread::State::AtShuffle)
       thread.received = threads[lane ^ thread.distance].offered;
     thread.state = Thread::State::Ready;
@@ -74,7 +85,8 @@ bool runBlock(MutableArrayRef<Thread> threads) {
           if (threads[index].state == Thread::State::Ready)
             swapcontext(&running.scheduler, &threads[index].context);
         }
-      } while (release(threads.slice(first, warpSize), Thread::State::AtShuffle));
+      } while (release(threads.slice(first, warpSize), Thread::State::AtShuffle) ||
+               release(threads.slice(first, warpSize), Thread::State::AtBallot));
     }
   } while (release(threads, Thread::State::AtBarrier));
   return release(threads, Thread::State::Done);
@@ -85,7 +97,7 @@ bool runBlock(MutableArrayRef<Thread> threads) {
 bool launch(HostedKernel kernel, std::vector<void *> arguments, int64_t blocks, int64_t threads) {
   std::array<int64_t, warpSize> sharedMemory{};
   llvm::append_values(arguments, sharedMemory.data(), reinterpret_cast<void *>(barrier),
-                      reinterpret_cast<void *>(shuffle));
+                      reinterpret_cast<void *>(shuffle), reinterpret_cast<void *>(ballot));
   running.kernel = kernel;
   running.arguments = std::move(arguments);
   running.threads.resize(threads);

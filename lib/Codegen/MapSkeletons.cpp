@@ -1,0 +1,69 @@
+// The kernels whose workers need nothing from each other.
+
+#include "Skeleton.h"
+
+#include <numeric>
+
+namespace acc::codegen {
+
+/// The longest run that no broadcast, slice or the like breaks up before the results.
+static int64_t unbrokenLength(ValueRange results) {
+  int64_t length = countOf(results.front());
+  SetVector<Value> aligned(results.begin(), results.end());
+  for (size_t next = 0; next < aligned.size(); ++next) {
+    Value value = aligned[next];
+    Operation *op = value.getDefiningOp();
+    if (!op || splatOf(value) || (isa<BroadcastOp>(op) && countOf(op->getOperand(0)) == 1))
+      continue;
+    if (isElementwise(op) || isa<ReshapeOp>(op)) {
+      aligned.insert(op->operand_begin(), op->operand_end());
+      continue;
+    }
+    auto sizes = llvm::filter_to_vector(shapeOf(value), [](int64_t size) { return size != 1; });
+    length = std::gcd(length, sizes.empty() ? 1 : sizes.back());
+  }
+  return length;
+}
+
+void buildMap(Frame &frame) {
+  int64_t count = countOf(frame.results.front());
+  int64_t length = unbrokenLength(frame.results);
+  for (Value result : frame.fusion.getResults())
+    if (std::optional<Spacing> spacing = spacingOf(result))
+      length = std::gcd(length, spacing->length);
+  int64_t work = count;
+  for (ReduceOp reduce : frame.fusion.getBody()->getOps<ReduceOp>())
+    work = std::max(work, countOf(reduce.getInput()));
+
+  auto all = llvm::to_vector(llvm::seq(frame.results.size()));
+  frame.forEachVector(count / length, length, work, [&](const Index &run, const Index &column) {
+    frame.storeResults(all, frame.indexer.rejoin(run * length + column));
+  });
+}
+
+void buildColumns(Frame &frame) {
+  Elements &elements = frame.elements;
+  SmallVector<size_t> whole = frame.resultsWhere(std::not_fn(isPartial));
+  SmallVector<size_t> partial = frame.resultsWhere(isPartial);
+  auto reductions = llvm::map_to_vector(
+      partial, [&](size_t i) { return frame.results[i].getDefiningOp<ReduceOp>(); });
+  ArrayRef<int64_t> shape = shapeOf(reductions.front().getInput());
+  int64_t chunk = shape[1];
+  int64_t columns = shape[2];
+
+  frame.forEachVector(
+      shape[0], columns, product(shape), [&](const Index &number, const Index &column) {
+        ValueRange totals = elements.loop(
+            elements.all(chunk), chunk, frame.identities(reductions, frame.indexer.lanes),
+            [&](const Index &row, ValueRange running) {
+              Index position = (number * chunk + row) * columns + column;
+              SmallVector<Value> next = frame.accumulate(reductions, running, position);
+              frame.storeResults(whole, position);
+              return next;
+            });
+        for (auto [i, total] : llvm::zip(partial, totals))
+          elements.store(frame.results[i], frame.outputs[i], number * columns + column, total);
+      });
+}
+
+} // namespace acc::codegen
