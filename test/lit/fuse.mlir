@@ -36,7 +36,7 @@ func.func @vocabulary_is_padded_for_tensor_cores(%x: tensor<8x64xbf16>, %w: tens
 // -----
 
 // CHECK-LABEL: @long_columns_reduce_in_stages
-// CHECK: step.fusion(%arg0) : (tensor<1024x16xf32>) -> tensor<1x32x16xf32>
+// CHECK: step.fusion(%arg0) {chunk = 32 : i64, columns = 16 : i64} : (tensor<1024x16xf32>) -> tensor<32x16xf32>
 // CHECK: step.fusion
 func.func @long_columns_reduce_in_stages(%x: tensor<1024x16xf32>) -> tensor<16xf32> {
   %0 = step.reduce sum %x over [0] : tensor<1024x16xf32> -> tensor<16xf32>
