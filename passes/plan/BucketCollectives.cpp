@@ -1,4 +1,6 @@
-#include "../Rewriting.h"
+#include "Costs.h"
+
+#include <deque>
 
 namespace acc {
 
@@ -7,8 +9,169 @@ namespace acc {
 
 namespace {
 
+/// Beyond the upper limit a link's latency no longer counts. Below it, a block still keeps this many
+/// buckets of each kind, so that some travel while others are computed, and few are held at once.
+constexpr int64_t leastBucketBytes = 64, mostBucketBytes = 4 << 20;
+constexpr int64_t leastBuckets = 8;
+
+struct Bucket {
+  SmallVector<Operation *> members;
+  int64_t bytes = 0;
+  /// Weights can be sent where the first is needed. Other members wait for the last.
+  bool goesFirst = false;
+  bool closed = false;
+};
+
+bool isProduct(Operation *op) { return isa<DotOp, LibraryCall>(op); }
+
+/// Whether the value is state that is at most cast and rearranged.
+bool isStateAlone(Value value) {
+  Operation *op = value.getDefiningOp();
+  return op && (isa<ReadOp, arith::ConstantOp>(op) ||
+                ((op->hasTrait<Movement>() || isa<CastOpInterface>(op)) &&
+                 llvm::all_of(op->getOperands(), isStateAlone)));
+}
+
+/// Sorts a block's small collectives into buckets, none of which holds back a product.
+class Sorter {
+public:
+  explicit Sorter(Block &block) {
+    for (Operation &op : block)
+      if (isCollective(&op))
+        totalBytes[op.getName()] += wholeBytes(&op);
+    for (Operation &op : block)
+      visit(&op);
+  }
+
+  std::deque<Bucket> buckets;
+
+private:
+  using Buckets = SmallVector<Bucket *, 2>;
+  /// What members share: the op, its reduction and axis, the element type, and `goesFirst`.
+  using Key = std::tuple<OperationName, Attribute, Type, unsigned>;
+
+  void visit(Operation *op) {
+    Buckets needed;
+    for (Value operand : op->getOperands())
+      for (Bucket *bucket : awaited.lookup(operand.getDefiningOp()))
+        if (!bucket->closed && !llvm::is_contained(needed, bucket))
+          needed.push_back(bucket);
+    if (isa<LoopOp>(op))
+      needed = llvm::to_vector<2>(llvm::make_second_range(open));
+
+    if (isProduct(op) || isCollective(op) || isa<LoopOp>(op)) {
+      for (Bucket *bucket : needed)
+        bucket->closed = true;
+    } else if (!needed.empty()) {
+      awaited[op] = std::move(needed);
+    }
+    if (isCollective(op))
+      add(op);
+  }
+
+  void add(Operation *op) {
+    int64_t limit =
+        std::clamp(totalBytes[op->getName()] / leastBuckets, leastBucketBytes, mostBucketBytes);
+    int64_t bytes = wholeBytes(op);
+    if (bytes == 0 || bytes > limit / 2)
+      return;
+    bool goesFirst = isa<AllGatherOp>(op) && isStateAlone(op->getOperand(0));
+    Bucket *&bucket =
+        open[{op->getName(), op->getAttrDictionary(), elementTypeOf(op->getResult(0)), goesFirst}];
+    if (bucket && (bucket->bytes + bytes > limit || bucket->members.size() == widestConcat))
+      bucket->closed = true;
+    if (!bucket || bucket->closed)
+      bucket = &buckets.emplace_back(Bucket{.goesFirst = goesFirst});
+    bucket->members.push_back(op);
+    bucket->bytes += bytes;
+    if (!goesFirst)
+      awaited[op] = {bucket};
+  }
+
+  DenseMap<OperationName, int64_t> totalBytes;
+  llvm::MapVector<Key, Bucket *> open;
+  /// The buckets without whose results an op cannot run.
+  DenseMap<Operation *, Buckets> awaited;
+};
+
+/// Makes a value of which `isStateAlone` holds again at the builder's place.
+Value remake(Builder &b, Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op->getBlock() != b.getInsertionBlock())
+    return value;
+  IRMapping operands;
+  for (Value operand : op->getOperands())
+    operands.map(operand, remake(b, operand));
+  return b.clone(*op, operands)->getResult(0);
+}
+
+/// Moves what reads the earlier members' results to after the last member.
+void postponeUsers(ArrayRef<Operation *> members) {
+  DenseSet<Operation *> dependent(members.begin(), members.end());
+  Operation *last = members.back();
+  Operation *end = last->getNextNode();
+  for (Operation *op = members.front(); op != last;) {
+    Operation *current = std::exchange(op, op->getNextNode());
+    if (llvm::any_of(current->getOperands(),
+                     [&](Value x) { return dependent.contains(x.getDefiningOp()); })) {
+      dependent.insert(current);
+      current->moveBefore(end);
+    }
+  }
+}
+
+/// Joins the members side by side as matrices, which have a row for each device where a tensor is
+/// whole on one side and divided on the other.
+void merge(const Bucket &bucket) {
+  if (!bucket.goesFirst)
+    postponeUsers(bucket.members);
+  Operation *place = bucket.goesFirst ? bucket.members.front() : bucket.members.back();
+  auto widthOf = [](Operation *op) {
+    return std::min(countOf(op->getOperand(0)), countOf(op->getResult(0)));
+  };
+  int64_t inputRows = countOf(place->getOperand(0)) / widthOf(place);
+  int64_t resultRows = countOf(place->getResult(0)) / widthOf(place);
+
+  Builder b(place);
+  b.setLoc(NameLoc::get(b.getStringAttr(sourceName(place->getLoc()) + " and " +
+                                        Twine(bucket.members.size() - 1) + " more")));
+  SmallVector<Value> parts;
+  for (Operation *member : bucket.members) {
+    Value input = member->getOperand(0);
+    parts.push_back(
+        b.reshape(bucket.goesFirst ? remake(b, input) : input, {inputRows, widthOf(member)}));
+  }
+  Value joined = b.concat(parts, 1);
+  auto type = RankedTensorType::get({resultRows, shapeOf(joined)[1]}, elementTypeOf(joined));
+  Operation *sent = b.remake(place, joined, type);
+  sent->setLoc(b.getLoc());
+
+  int64_t start = 0;
+  for (Operation *member : bucket.members) {
+    b.setLoc(member->getLoc());
+    Value result = member->getResult(0);
+    Value part = b.sliceDim(sent->getResult(0), 1, start, widthOf(member));
+    result.replaceAllUsesWith(b.reshape(part, shapeOf(result)));
+    start += widthOf(member);
+  }
+  for (Operation *member : bucket.members)
+    member->erase();
+}
+
 struct BucketCollectives : impl::BucketCollectivesBase<BucketCollectives> {
-  void runOnOperation() override {}
+  void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
+    SmallVector<Block *> blocks{&function.front()};
+    for (LoopOp loop : collect<LoopOp>(function))
+      blocks.push_back(loop.getBody());
+    for (Block *block : blocks) {
+      Sorter sorter(*block);
+      for (const Bucket &bucket : sorter.buckets)
+        if (bucket.members.size() > 1)
+          merge(bucket);
+    }
+    eraseDeadOps(function);
+  }
 };
 
 } // namespace

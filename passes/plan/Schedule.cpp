@@ -1,6 +1,7 @@
-#include "../Rewriting.h"
+#include "Costs.h"
 
 #include <deque>
+#include <set>
 
 namespace acc {
 
@@ -9,73 +10,205 @@ namespace acc {
 
 namespace {
 
-/// A collective overlaps this many library calls, unless it is needed sooner. Its buffers live that
-/// long, which is what bounds it.
-constexpr int64_t callsOverlapped = 2;
+/// Overlap may hold this share of the step's memory for gathers, and as much for reductions.
+constexpr int64_t peakBytesPerBudget = 32;
+/// Transfers get this many times their estimate, since a late one stalls the step.
+constexpr double caution = 2;
 
-/// Moves `op` before `target`, with the views and casts of weights that it reads. `later` holds the
-/// ops from the target on: asking the block would renumber it after every move.
-bool hoist(Operation *op, Operation *target, DenseSet<Operation *> &later) {
-  for (Value operand : op->getOperands()) {
+SmallVector<Operation *> opsOf(Block &block) {
+  return llvm::to_vector(llvm::make_pointer_range(block));
+}
+
+/// The buffers that overlap keeps alive, oldest first. The largest is exempt from the budget, so
+/// that no tensor is too large to overlap.
+class Window {
+public:
+  explicit Window(int64_t budget) : budget(budget) {}
+
+  void push(Operation *collective) {
+    held.push_back(collective);
+    sizes.insert(wholeBytes(collective));
+    total += wholeBytes(collective);
+  }
+  Operation *pop() {
+    Operation *collective = held.front();
+    held.pop_front();
+    sizes.erase(sizes.find(wholeBytes(collective)));
+    total -= wholeBytes(collective);
+    return collective;
+  }
+  Operation *oldest() const { return held.empty() ? nullptr : held.front(); }
+  bool overflows() const { return !held.empty() && total - *sizes.rbegin() > budget; }
+
+private:
+  int64_t budget, total = 0;
+  std::deque<Operation *> held;
+  std::multiset<int64_t> sizes;
+};
+
+AwaitOp awaitBefore(Operation *collective, Operation *place) {
+  Builder b(place);
+  auto await = AwaitOp::create(b, collective->getLoc(), collective->getResult(0));
+  collective->getResult(0).replaceAllUsesExcept(await, await);
+  return await;
+}
+
+//===--- Gathers ------------------------------------------------------------------------------===//
+
+/// Whether the op computes from nothing but what is there when its block begins.
+bool needsNoEarlierWork(Operation *op) {
+  return llvm::all_of(op->getOperands(), [&](Value operand) {
     Operation *source = operand.getDefiningOp();
-    if (!later.contains(source))
+    auto isAtHand = [&](Value x) {
+      return x.getParentBlock() != op->getBlock() ||
+             isa_and_nonnull<ReadOp, arith::ConstantOp>(x.getDefiningOp());
+    };
+    return isAtHand(operand) || (isa_and_nonnull<ViewOp>(source) && needsNoEarlierWork(source)) ||
+           (isa_and_nonnull<FusionOp>(source) && llvm::all_of(source->getOperands(), isAtHand));
+  });
+}
+
+/// Starts each gather of weights early enough to arrive in time, as far as the budget allows, and
+/// awaits it where it stood.
+void prefetchGathers(Block &block, int64_t budget) {
+  SmallVector<Operation *> ops = opsOf(block);
+  SmallVector<Operation *> gathers;
+  // When each op begins, if nothing waits.
+  SmallVector<double> times{0};
+  DenseMap<Operation *, size_t> positions;
+  for (auto [position, op] : llvm::enumerate(ops)) {
+    positions[op] = position;
+    times.push_back(times.back() + computeSeconds(op));
+    if (isa<AllGatherOp>(op) && needsNoEarlierWork(op))
+      gathers.push_back(op);
+  }
+
+  // All collectives share the link, so each must be done before the next has to start.
+  DenseMap<Operation *, double> deadlines;
+  double linkNeeded = times.back();
+  for (Operation *op : llvm::reverse(ops))
+    if (isCollective(op))
+      deadlines[op] = linkNeeded =
+          std::min(linkNeeded, times[positions[op]]) - caution * transferSeconds(op);
+
+  SmallVector<SmallVector<Operation *, 0>> startedBefore(ops.size());
+  Window waiting(budget);
+  size_t start = 0;
+  for (Operation *gather : gathers) {
+    for (waiting.push(gather); waiting.overflows();)
+      start = std::max(start, positions[waiting.pop()]);
+    while (start < positions[gather] && times[start + 1] <= deadlines[gather])
+      ++start;
+    startedBefore[start].push_back(gather);
+  }
+
+  DenseSet<Operation *> unplaced(ops.begin(), std::prev(ops.end()));
+  auto place = [&](auto &self, Operation *op) -> void {
+    if (!unplaced.erase(op))
+      return;
+    for (Value operand : op->getOperands())
+      self(self, operand.getDefiningOp());
+    op->moveBefore(ops.back());
+  };
+  DenseSet<Operation *> prefetched(gathers.begin(), gathers.end());
+  for (auto [op, started] : llvm::zip(ops, startedBefore)) {
+    for (Operation *gather : started)
+      place(place, gather);
+    place(place, op);
+    if (prefetched.contains(op))
+      awaitBefore(op, ops.back());
+  }
+}
+
+//===--- Reductions ---------------------------------------------------------------------------===//
+
+/// Whether the op only packs a collective's operand.
+bool isPacking(Operation *op) {
+  return isa_and_nonnull<ViewOp, FusionOp>(op) && op->hasOneUse() &&
+         (isCollective(*op->user_begin()) ||
+          (isa<ViewOp>(*op->user_begin()) && isPacking(*op->user_begin())));
+}
+
+/// Moves each reduction, with its packing, to just after the last op that it needs.
+void startReductionsEarly(Block &block) {
+  // A moved op takes the position of the one that it follows.
+  DenseMap<Operation *, size_t> positions;
+  SmallVector<Operation *> lastAt = opsOf(block);
+  for (auto [position, op] : llvm::enumerate(opsOf(block))) {
+    positions[op] = position;
+    if (!isa<AllReduceOp, ReduceScatterOp>(op) && !isPacking(op))
       continue;
-    bool onlyPrepares = isa<ViewOp>(source) ||
-                        (isa<FusionOp>(source) && llvm::all_of(source->getOperands(), [](Value x) {
-                           return x.getDefiningOp<ReadOp>();
-                         }));
-    if (!onlyPrepares || !hoist(source, target, later))
-      return false;
+    std::optional<size_t> ready;
+    for (Value operand : op->getOperands())
+      if (auto source = positions.find(operand.getDefiningOp());
+          source != positions.end() && !isa<ReadOp, ScalarOp, arith::ConstantOp>(source->first))
+        ready = std::max(ready.value_or(0), source->second);
+    if (!ready)
+      continue;
+    op->moveAfter(lastAt[*ready]);
+    lastAt[*ready] = op;
+    positions[op] = *ready;
   }
-  op->moveBefore(target);
-  later.erase(op);
-  return true;
 }
 
-/// Starts each gather before the library call ahead of it.
-void prefetchGathers(Block &block) {
-  Operation *lastCall = nullptr;
-  DenseSet<Operation *> later;
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
-    if (isa<LibraryCall>(op)) {
-      lastCall = op;
-      later.clear();
+/// Takes the last turn out of a loop whose totals are then reduced, so that each can leave as soon
+/// as that turn completes it.
+void peelLastTurn(LoopOp loop) {
+  // Otherwise it is not worth a program of twice the length.
+  constexpr double leastShareHidden = 0.01;
+  SetVector<Operation *> readers(loop->user_begin(), loop->user_end());
+  double seconds = 0;
+  int64_t reductions = 0;
+  for (size_t index = 0; index < readers.size(); ++index) {
+    Operation *reader = readers[index];
+    if (isPacking(reader)) {
+      readers.insert(*reader->user_begin());
+    } else if (isCollective(reader) && countOf(reader->getResult(0)) > 1) {
+      seconds += transferSeconds(reader);
+      ++reductions;
     }
-    later.insert(op);
-    if (isa<AllGatherOp>(op) && lastCall)
-      hoist(op, lastCall, later);
   }
+  if (loop.getCount() == 1 || reductions < 2 || seconds < leastShareHidden * computeSeconds(loop))
+    return;
+
+  auto uses = llvm::to_vector(llvm::make_pointer_range(loop->getUses()));
+  OpBuilder b(loop->getNextNode());
+  IRMapping lastTurn;
+  lastTurn.map(loop.getBody()->getArguments(), loop.getResults());
+  for (Operation &op : loop.getBody()->without_terminator())
+    b.clone(op, lastTurn);
+  for (OpOperand *use : uses)
+    use->set(lastTurn.lookupOrDefault(loop.getBody()->getTerminator()->getOperand(
+        cast<OpResult>(use->get()).getResultNumber())));
+  loop.setCount(loop.getCount() - 1);
 }
 
-/// Keeps the block's order, but holds back what waits for a collective until a library call needs
-/// it or the collective has had its time.
+/// Keeps the block's order, but holds back the kernels that wait for a collective. They run when a
+/// library call or another collective needs them, or to free the collective's buffer: once it
+/// should be done, or when the budget is spent. An all-reduce works in place, and frees nothing.
 class Overlapper {
 public:
-  explicit Overlapper(Block &block) : block(block) {}
+  Overlapper(Block &block, int64_t budget) : block(block), window(budget) {}
 
   void run() {
-    SmallVector<Operation *> ops = llvm::to_vector(llvm::make_pointer_range(block));
+    SmallVector<Operation *> ops = opsOf(block);
     end = ops.pop_back_val();
-    for (Operation *op : ops) {
-      unplaced.insert(op);
-      if (isCollective(op)) {
-        Builder b(end);
-        auto await = AwaitOp::create(b, op->getLoc(), op->getResult(0));
-        op->getResult(0).replaceAllUsesExcept(await, await);
-        unplaced.insert(await);
-      }
-    }
+    unplaced.insert(ops.begin(), ops.end());
+    for (Operation *op : ops)
+      if (isCollective(op) && !llvm::any_of(op->getUsers(), llvm::IsaPred<AwaitOp>))
+        unplaced.insert(awaits[op] = awaitBefore(op, end));
     for (Operation *op : ops) {
       if (isa<LoopOp>(op))
-        retireUpTo(INT64_MAX);
-      if (isa<LibraryCall, LoopOp>(op) || isReady(op))
+        retireAll();
+      if (isa<LibraryCall, LoopOp>(op) || isCollective(op) || isReady(op))
         place(op);
       else
         heldBack.push_back(op);
-      if (isa<LibraryCall>(op))
-        retireUpTo(++calls - callsOverlapped);
+      release();
+      while (window.overflows() || (window.oldest() && arrivals[window.oldest()] <= now))
+        retire(window.pop());
     }
-    retireUpTo(INT64_MAX);
+    retireAll();
   }
 
 private:
@@ -90,40 +223,67 @@ private:
     for (Value operand : op->getOperands())
       place(operand.getDefiningOp());
     op->moveBefore(end);
-    if (isCollective(op))
-      underWay.emplace_back(*op->user_begin(), calls);
+    now += computeSeconds(op);
+    if (isa<AwaitOp>(op)) {
+      now = std::max(now, arrivals[op->getOperand(0).getDefiningOp()]);
+      mayRelease = true;
+    } else if (isCollective(op)) {
+      arrivals[op] = linkFree = std::max(linkFree, now) + caution * transferSeconds(op);
+      if (!awaits.contains(op))
+        return;
+      started.push_back(op);
+      if (!isa<AllReduceOp>(op))
+        window.push(op);
+    }
   }
 
-  /// Awaits the collectives started by then, and places what they held back.
-  void retireUpTo(int64_t call) {
-    while (!underWay.empty() && underWay.front().second <= call) {
-      place(underWay.front().first);
-      underWay.pop_front();
-      for (Operation *op : heldBack)
-        if (isReady(op))
-          place(op);
-      llvm::erase_if(heldBack, [&](Operation *op) { return !unplaced.contains(op); });
-    }
+  /// Places the ops that no longer wait.
+  void release() {
+    if (!std::exchange(mayRelease, false))
+      return;
+    for (Operation *op : heldBack)
+      if (isReady(op))
+        place(op);
+    llvm::erase_if(heldBack, [&](Operation *op) { return !unplaced.contains(op); });
+  }
+
+  void retire(Operation *collective) {
+    place(awaits[collective]);
+    release();
+  }
+
+  void retireAll() {
+    for (Operation *collective : std::exchange(started, {}))
+      retire(collective);
   }
 
   Block &block;
   Operation *end = nullptr;
   DenseSet<Operation *> unplaced;
-  SmallVector<Operation *> heldBack;
-  /// Each running collective's await, and the count of calls when it started.
-  std::deque<std::pair<Operation *, int64_t>> underWay;
-  int64_t calls = 0;
+  SmallVector<Operation *> heldBack, started;
+  bool mayRelease = false;
+  /// By collective, for those that had no await yet.
+  DenseMap<Operation *, Operation *> awaits;
+  Window window;
+  /// Estimates, in seconds from the block's start.
+  DenseMap<Operation *, double> arrivals;
+  double now = 0, linkFree = 0;
 };
 
 struct Schedule : impl::ScheduleBase<Schedule> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
+    int64_t budget = estimatePeakBytes(function) / peakBytesPerBudget;
     SmallVector<Block *> blocks{&function.front()};
-    for (LoopOp loop : collect<LoopOp>(function))
+    for (LoopOp loop : collect<LoopOp>(function)) {
+      peelLastTurn(loop);
       blocks.push_back(loop.getBody());
+    }
+    eraseDeadOps(function);
     for (Block *block : blocks) {
-      prefetchGathers(*block);
-      Overlapper(*block).run();
+      startReductionsEarly(*block);
+      prefetchGathers(*block, budget);
+      Overlapper(*block, budget).run();
     }
   }
 };

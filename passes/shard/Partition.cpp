@@ -8,6 +8,7 @@ namespace acc {
 namespace {
 
 /// A gathered weight is gathered again, rather than kept, once this many products have run.
+/// That happens once: a weight of many uses, as in a recurrence, then stays until the last.
 constexpr int64_t productsToKeepWeights = 1;
 
 /// Changes each op's types to one device's, in place, and reshards its operands as it wants them.
@@ -45,7 +46,9 @@ private:
   };
   struct Resharded {
     Value value;
+    /// The count of products at its latest use.
     int64_t products = 0;
+    bool isKept = false;
   };
 
   void localize(Value value, Attribute layout) {
@@ -106,14 +109,31 @@ private:
     if (from.layout == layout)
       return value;
 
+    Resharded earlier = visibleResharding(value, layout);
+    if (!earlier.value || (!earlier.isKept && products - earlier.products > productsToKeepWeights)) {
+      Value rounded = roundFromWide(value, layout);
+      earlier = {rounded ? rounded : reshard(value, from, layout), products,
+                 rounded || earlier.value || !isWeight(value)};
+    }
+    resharded[{value, layout}] = {earlier.value, products, earlier.isKept};
+    return earlier.value;
+  }
+
+  Resharded visibleResharding(Value value, Attribute layout) {
     Resharded earlier = resharded.lookup({value, layout});
-    if (earlier.value &&
-        earlier.value.getParentRegion()->isAncestor(b.getInsertionBlock()->getParent()) &&
-        (!isWeight(value) || products - earlier.products <= productsToKeepWeights))
-      return earlier.value;
-    Value result = reshard(value, from, layout);
-    resharded[{value, layout}] = {result, products};
-    return result;
+    return earlier.value &&
+                   earlier.value.getParentRegion()->isAncestor(b.getInsertionBlock()->getParent())
+               ? earlier
+               : Resharded{};
+  }
+
+  /// A weight that was gathered in fp32, such as a tied embedding, need not travel in bf16 too.
+  Value roundFromWide(Value value, Attribute layout) {
+    auto rounding = value.getDefiningOp<arith::TruncFOp>();
+    if (!rounding || layout != whole || !isWeight(value))
+      return {};
+    Value wide = visibleResharding(rounding.getIn(), whole).value;
+    return wide ? Value(b.convert(wide, elementTypeOf(value))) : Value();
   }
 
   Value reshard(Value value, const Placed &from, Attribute layout) {
