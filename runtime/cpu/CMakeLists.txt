@@ -7,11 +7,13 @@ add_library(AccCpu OBJECT
   Convolutions.cpp
   CpuDevice.cpp
   Executor.cpp
+  GlooGroup.cpp
   Group.cpp
   Machine.cpp
   Matmul.cpp
   PackedProduct.cpp
   Pages.cpp
+  SharedMemoryGroup.cpp
   Softmax.cpp
   Threads.cpp)
 # GNU's OpenMP by name, whatever the compiler: it is the one that oneDNN runs on.

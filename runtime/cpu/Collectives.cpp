@@ -15,12 +15,8 @@ using program::CollectiveKind;
 using program::DType;
 using program::Reduction;
 
-constexpr size_t scratchBytes = 4 << 20;
 /// Up to this size an all-reduce takes one exchange instead of two: latency is all that counts.
 constexpr size_t smallBytes = 1024;
-
-using Source = std::span<const std::byte>;
-using Target = std::span<std::byte>;
 
 /// Folds the sources into the target, which may be one of them, a block at a time.
 template <typename T, typename Operation>
@@ -65,13 +61,6 @@ void combine(const Collective &op, std::span<const Source> sources, Target targe
     throw RunError(text("the CPU cannot reduce ", program::name(op.type), " across ranks"));
 }
 
-/// What a span has of the bytes [start, start + size).
-template <typename Span>
-Span window(Span bytes, size_t start, size_t size) {
-  Span rest = bytes.subspan(std::min(start, bytes.size()));
-  return rest.first(std::min(size, rest.size()));
-}
-
 template <typename Span>
 std::vector<Span> divide(Span bytes, int64_t parts, size_t partBytes) {
   std::vector<Span> divided(parts);
@@ -82,67 +71,57 @@ std::vector<Span> divide(Span bytes, int64_t parts, size_t partBytes) {
 
 /// Sends `parts[p]` to each position p, and reduces what all have for this position into `target`.
 /// No part is longer than the first.
-void reduceScatter(const Collective &op, Group &group, std::span<const Source> parts, Target target,
-                   Target scratch) {
-  size_t chunk = scratch.size() / group.size() / 64 * 64;
-  std::vector<Group::Transfer> transfers(group.size());
-  std::vector<Source> contributions(group.size());
+void reduceScatter(const Collective &op, Group &group, std::span<const Source> parts,
+                   Target target) {
+  size_t chunk = group.partBytes();
+  std::vector<Source> pieces(group.size());
   for (size_t start = 0; start < parts[0].size(); start += chunk) {
-    Target result = window(target, start, chunk);
-    for (int64_t p = 0; p < group.size(); ++p) {
-      transfers[p] = {window(parts[p], start, chunk), scratch.subspan(p * chunk, result.size())};
-      contributions[p] = p == group.position() ? transfers[p].send : transfers[p].receive;
-    }
-    group.exchange(transfers);
-    combine(op, contributions, result);
+    for (int64_t p = 0; p < group.size(); ++p)
+      pieces[p] = window(parts[p], start, chunk);
+    combine(op, group.exchange(pieces), window(target, start, chunk));
   }
 }
 
-/// Sends this position's part to all, and receives the other parts.
-void allGather(Group &group, std::span<const Target> parts) {
-  std::vector<Group::Transfer> transfers(group.size());
-  for (int64_t p = 0; p < group.size(); ++p)
-    transfers[p] = {parts[group.position()], parts[p]};
-  group.exchange(transfers);
-}
-
-void allReduce(const Collective &op, Group &group, Source from, Target to, Target scratch) {
+/// A piece at a time, so that each is still in the cache when it is gathered.
+void allReduce(const Collective &op, Group &group, Source from, Target to) {
   if (from.size() <= smallBytes) {
-    reduceScatter(op, group, std::vector(group.size(), from), to, scratch);
+    reduceScatter(op, group, std::vector(group.size(), from), to);
     return;
   }
-  size_t partBytes = (op.count + group.size() - 1) / group.size() * program::byteSize(op.type);
-  std::vector<Target> parts = divide(to, group.size(), partBytes);
-  reduceScatter(op, group, divide(from, group.size(), partBytes), parts[group.position()], scratch);
-  allGather(group, parts);
+  size_t chunk = group.partBytes() * group.size();
+  for (size_t start = 0; start < from.size(); start += chunk) {
+    Source piece = window(from, start, chunk);
+    size_t partBytes = (piece.size() + 64 * group.size() - 1) / group.size() / 64 * 64;
+    std::vector<Target> parts = divide(window(to, start, chunk), group.size(), partBytes);
+    reduceScatter(op, group, divide(piece, group.size(), partBytes), parts[group.position()]);
+    group.gather(parts);
+  }
 }
 
 } // namespace
 
 Collectives::Collectives(std::span<const program::MeshAxis> mesh, const Placement &placement,
-                         Store *store)
-    : scratch(scratchBytes) {
+                         Store *store) {
   for (int64_t axis = 0; axis < std::ssize(mesh); ++axis)
-    groups.emplace_back(mesh, axis, placement, store);
+    groups.push_back(joinGroup(mesh, axis, placement, store));
 }
 
 void Collectives::run(const Collective &collective, std::byte *arena) {
-  Group &group = groups.at(collective.axis);
+  Group &group = *groups.at(collective.axis);
   size_t bytes = collective.count * program::byteSize(collective.type);
   const std::byte *from = arena + collective.from;
   std::byte *to = arena + collective.to;
   switch (collective.kind) {
   case CollectiveKind::AllReduce:
-    allReduce(collective, group, {from, bytes}, {to, bytes}, scratch);
+    allReduce(collective, group, {from, bytes}, {to, bytes});
     break;
   case CollectiveKind::AllGather:
     std::memmove(to + group.position() * bytes, from, bytes);
-    allGather(group, divide(Target(to, bytes * group.size()), group.size(), bytes));
+    group.gather(divide(Target(to, bytes * group.size()), group.size(), bytes));
     break;
   case CollectiveKind::ReduceScatter:
     reduceScatter(collective, group,
-                  divide(Source(from, bytes * group.size()), group.size(), bytes), {to, bytes},
-                  scratch);
+                  divide(Source(from, bytes * group.size()), group.size(), bytes), {to, bytes});
     break;
   }
 }

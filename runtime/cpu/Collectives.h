@@ -17,9 +17,7 @@ public:
   void run(const program::Collective &collective, std::byte *arena);
 
 private:
-  std::vector<Group> groups;
-  /// Where the peers' contributions land. Its size does not depend on the tensors'.
-  std::vector<std::byte> scratch;
+  std::vector<std::unique_ptr<Group>> groups;
 };
 
 } // namespace acc::runtime::cpu

@@ -1,7 +1,7 @@
 #include "cpu/Collectives.h"
-#include "Fixtures.h"
 #include "Mesh.h"
 #include "ServedStore.h"
+#include "ToyJob.h"
 
 #include <barrier>
 #include <cmath>
@@ -13,6 +13,18 @@ using namespace program;
 using namespace runtime;
 using Mesh = std::vector<MeshAxis>;
 
+/// The parameter says whether the ranks are on one machine, and so share memory.
+class Collectives : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(, Collectives, testing::Bool(),
+                         [](const auto &info) { return info.param ? "SharedMemory" : "Gloo"; });
+
+Placement placementOf(int64_t rank, int64_t ranks, std::chrono::seconds timeout) {
+  return {.rank = rank,
+          .ranks = ranks,
+          .localRanks = Collectives::GetParam() ? ranks : 1,
+          .timeout = timeout};
+}
+
 /// Runs `body` as each rank of the mesh, on threads.
 void onEachRank(const Mesh &mesh, const std::function<void(int64_t, cpu::Collectives &)> &body,
                 std::chrono::seconds timeout = std::chrono::minutes(1)) {
@@ -23,8 +35,7 @@ void onEachRank(const Mesh &mesh, const std::function<void(int64_t, cpu::Collect
   for (int64_t rank = 0; rank < ranks; ++rank)
     threads[rank] = std::jthread([&, rank] {
       StoreClient client = store.connect(rank);
-      cpu::Collectives collectives(mesh, {.rank = rank, .ranks = ranks, .timeout = timeout},
-                                   &client);
+      cpu::Collectives collectives(mesh, placementOf(rank, ranks, timeout), &client);
       body(rank, collectives);
       finished.arrive_and_wait();
     });
@@ -71,20 +82,20 @@ void expectRight(const Mesh &mesh, int64_t axis, int64_t count) {
   });
 }
 
-TEST(Collectives, GiveTheSameBitsOnEveryRank) {
+TEST_P(Collectives, GiveTheSameBitsOnEveryRank) {
   for (int64_t ranks : {1, 2, 3, 4})
     for (int64_t count : {0, 1, 257, 5003})
       expectRight({{"dp", ranks}}, 0, count);
 }
 
-TEST(Collectives, PassMoreThanTheirScratch) { expectRight({{"dp", 2}}, 0, 1'100'001); }
+TEST_P(Collectives, PassMoreThanTheirScratch) { expectRight({{"dp", 2}}, 0, 1'100'001); }
 
-TEST(Collectives, KeepToTheirAxis) {
+TEST_P(Collectives, KeepToTheirAxis) {
   for (int64_t axis : {0, 1})
     expectRight({{"dp", 2}, {"tp", 3}}, axis, 300);
 }
 
-TEST(Collectives, ReduceInEveryWay) {
+TEST_P(Collectives, ReduceInEveryWay) {
   onEachRank({{"dp", 3}}, [](int64_t rank, cpu::Collectives &collectives) {
     auto reduce = [&]<typename T>(Reduction reduction, DType type, T value) {
       collectives.run({.reduction = reduction, .type = type, .count = 1},
@@ -99,7 +110,7 @@ TEST(Collectives, ReduceInEveryWay) {
   });
 }
 
-TEST(Collectives, NameTheRankThatNeverComes) {
+TEST_P(Collectives, NameTheRankThatNeverComes) {
   auto body = [](int64_t rank, cpu::Collectives &collectives) {
     std::array<std::byte, 4> arena{};
     if (rank == 0)
@@ -107,6 +118,33 @@ TEST(Collectives, NameTheRankThatNeverComes) {
                   testing::ThrowsMessage<RunError>(HasSubstr("waiting for rank 1")));
   };
   onEachRank({{"dp", 2}}, body, std::chrono::seconds(2));
+}
+
+TEST_P(Collectives, NameTheRankThatHasGone) {
+  ServedStore store;
+  std::barrier joined(2);
+  auto runRank = [&](int64_t rank) {
+    StoreClient client = store.connect(rank);
+    cpu::Collectives collectives(Mesh{{"dp", 2}}, placementOf(rank, 2, std::chrono::minutes(1)),
+                                 &client);
+    joined.arrive_and_wait();
+    std::array<std::byte, 4> arena{};
+    if (rank == 0)
+      EXPECT_THAT([&] { collectives.run({.count = 1}, arena.data()); },
+                  testing::ThrowsMessage<RunError>(HasSubstr("lost the connection to rank 1")));
+  };
+  std::jthread other(runRank, 1);
+  runRank(0);
+}
+
+using Transports = ToyJob;
+
+TEST_F(Transports, SocketsStandInWhereMemoryCannotBeShared) {
+  EXPECT_THAT(run("acc-launch train --data data --out shared").output, Not(HasSubstr("sockets")));
+  Outcome outcome = run("/bin/sh -c 'ulimit -f 1000 && acc-launch train --data data'");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.output, HasSubstr("warning: the ranks use sockets"));
+  EXPECT_EQ(logged("loss"), logged("loss", "shared"));
 }
 
 } // namespace
