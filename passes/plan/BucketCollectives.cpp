@@ -9,10 +9,12 @@ namespace acc {
 
 namespace {
 
-/// Beyond the upper limit a link's latency no longer counts. Below it, a block still keeps this many
-/// buckets of each kind, so that some travel while others are computed, and few are held at once.
+/// Beyond the upper limit a link's latency no longer counts.
 constexpr int64_t leastBucketBytes = 64, mostBucketBytes = 4 << 20;
-constexpr int64_t leastBuckets = 8;
+
+/// A small model still gets several buckets, so that some travel while others are computed. It gets
+/// more where the strategy saves memory by holding few whole tensors at once.
+int64_t leastBuckets(Operation *collective) { return isa<AllReduceOp>(collective) ? 8 : 32; }
 
 struct Bucket {
   SmallVector<Operation *> members;
@@ -71,7 +73,7 @@ private:
 
   void add(Operation *op) {
     int64_t limit =
-        std::clamp(totalBytes[op->getName()] / leastBuckets, leastBucketBytes, mostBucketBytes);
+        std::clamp(totalBytes[op->getName()] / leastBuckets(op), leastBucketBytes, mostBucketBytes);
     int64_t bytes = wholeBytes(op);
     if (bytes == 0 || bytes > limit / 2)
       return;

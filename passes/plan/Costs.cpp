@@ -41,9 +41,10 @@ double computeSeconds(Operation *op) {
   for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
     bytes += bytesOf(value);
   bool usesTensorCores = isa<LibraryCall>(op) && !elementTypeOf(op->getOperand(0)).isF32();
-  return launchSeconds + std::max(static_cast<double>(bytes) / memoryBytesPerSecond,
-                                  static_cast<double>(costed.flops()) /
-                                      (usesTensorCores ? narrowFlopsPerSecond : wideFlopsPerSecond));
+  return launchSeconds +
+         std::max(static_cast<double>(bytes) / memoryBytesPerSecond,
+                  static_cast<double>(costed.flops()) /
+                      (usesTensorCores ? narrowFlopsPerSecond : wideFlopsPerSecond));
 }
 
 double transferSeconds(Operation *collective) {

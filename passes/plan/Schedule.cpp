@@ -178,8 +178,8 @@ void peelLastTurn(LoopOp loop) {
   for (Operation &op : loop.getBody()->without_terminator())
     b.clone(op, lastTurn);
   for (OpOperand *use : uses)
-    use->set(lastTurn.lookupOrDefault(loop.getBody()->getTerminator()->getOperand(
-        cast<OpResult>(use->get()).getResultNumber())));
+    use->set(lastTurn.lookupOrDefault(
+        loop.getBody()->getTerminator()->getOperand(cast<OpResult>(use->get()).getResultNumber())));
   loop.setCount(loop.getCount() - 1);
 }
 

@@ -110,7 +110,8 @@ private:
       return value;
 
     Resharded earlier = visibleResharding(value, layout);
-    if (!earlier.value || (!earlier.isKept && products - earlier.products > productsToKeepWeights)) {
+    if (!earlier.value ||
+        (!earlier.isKept && products - earlier.products > productsToKeepWeights)) {
       Value rounded = roundFromWide(value, layout);
       earlier = {rounded ? rounded : reshard(value, from, layout), products,
                  rounded || earlier.value || !isWeight(value)};
