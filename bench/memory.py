@@ -6,7 +6,6 @@ whole run, loading and saving the weights too. It needs GNU time.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -44,8 +43,8 @@ def peak_bytes(strategy: str, folder: Path) -> int:
         LAUNCH, program, "--data", folder / "data.npz", "--steps", 2, "--out", folder / strategy,
     )  # fmt: skip
     peak = 1024 * int(report.read_text())
-    figures = {"peak_mib": peak >> 20, "planned_mib": toolchain.planned_bytes(plan) >> 20}
-    print(json.dumps({"strategy": strategy, **figures}), flush=True)
+    planned = toolchain.planned_bytes(plan)
+    toolchain.report(strategy=strategy, peak_mib=peak >> 20, planned_mib=planned >> 20)
     return peak
 
 

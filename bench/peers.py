@@ -9,7 +9,6 @@ A step is forward, backward, clipping to norm 1, and fused AdamW. The modes:
 """
 
 import argparse
-import json
 import statistics
 import time
 from collections.abc import Callable
@@ -20,7 +19,7 @@ import torch
 import transformers as hf
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from toolchain import Batch
+from toolchain import Batch, report
 from workloads import WORKLOADS, Workload
 
 MODES = ("accelerate", "compile", "graphs", "tuned")
@@ -43,7 +42,7 @@ def make_step(workload: Workload, mode: str) -> Callable[[], None]:
 
     def eager_loss(inputs: Batch) -> Any:
         with workload.autocast():
-            return model(**inputs).loss
+            return model(**inputs)["loss"]
 
     loss_of: Callable[[Batch], Any] = eager_loss
     backward: Callable[[torch.Tensor], None] = torch.Tensor.backward
@@ -65,9 +64,12 @@ def make_step(workload: Workload, mode: str) -> Callable[[], None]:
     return step
 
 
-def measure(workload: Workload, mode: str) -> dict[str, float]:
-    step = make_step(workload, mode)
+def modes_for(workload: Workload) -> list[str]:
+    usable = {"graphs": workload.on_gpu, "tuned": workload.can_be_tuned}
+    return [mode for mode in MODES if usable.get(mode, True)]
 
+
+def measure(workload: Workload, step: Callable[[], None]) -> dict[str, float]:
     def seconds_per_step(count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
@@ -92,8 +94,10 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("mode", choices=MODES)
     args = parser.parse_args()
-    figures = measure(WORKLOADS[args.workload], args.mode)
-    print(json.dumps({"workload": args.workload, "mode": args.mode, **figures}))
+    workload = WORKLOADS[args.workload]
+    torch.backends.cudnn.benchmark = True
+    figures = measure(workload, make_step(workload, args.mode))
+    report(workload=args.workload, mode=args.mode, **figures)
 
 
 if __name__ == "__main__":

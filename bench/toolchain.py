@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,10 +27,23 @@ def run(*words: object) -> str:
     return done.stdout
 
 
-def export(model: torch.nn.Module, batch: Batch, path: Path) -> None:
-    """`model` takes the batch's columns in order, and returns the loss."""
+def export(model: torch.nn.Module, batch: Batch, path: Path, *, any_length: bool = False) -> None:
+    """`model` takes the batch's columns in order, and returns the loss.
+
+    With `any_length`, dimension 1 of each column is the symbolic dimension `length`.
+    """
     # Copies, because the exporter merges inputs that share memory.
-    example = tuple(column[:2].clone() for column in batch.values())
+    example = tuple(column[:2].contiguous().clone() for column in batch.values())
+    dims = {0: "batch", 1: "length"} if any_length else {0: "batch"}
+    options: dict[str, Any] = {"dynamic_shapes": (dims,) * len(batch), "optimize": False}
+    # Only the older exporter keeps BatchNorm in training mode.
+    if any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules()):
+        options = {
+            "dynamo": False,
+            "dynamic_axes": dict.fromkeys(batch, dims),
+            "training": torch.onnx.TrainingMode.TRAINING,
+            "do_constant_folding": False,
+        }
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model.train(),
@@ -37,14 +51,19 @@ def export(model: torch.nn.Module, batch: Batch, path: Path) -> None:
             path,
             input_names=list(batch),
             output_names=["loss"],
-            dynamic_shapes=tuple({0: torch.export.Dim.DYNAMIC} for _ in batch),
-            optimize=False,
             verbose=False,
+            **options,
         )
 
 
+def report(**figures: object) -> None:
+    """Prints a line of JSON, which all.py makes a row of a table."""
+    print(json.dumps(figures), flush=True)
+
+
 def save_data(batch: Batch, path: Path) -> None:
-    np.savez(path, allow_pickle=False, **{name: column.numpy() for name, column in batch.items()})
+    arrays = {name: column.contiguous().numpy() for name, column in batch.items()}
+    np.savez(path, allow_pickle=False, **arrays)
 
 
 def read_steps(out: Path) -> list[dict[str, float]]:

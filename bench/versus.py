@@ -20,25 +20,14 @@ import torch
 import peers
 import toolchain
 from toolchain import COMPILE, LAUNCH, Batch
-from workloads import WORKLOADS, Workload
-
-
-class Loss(torch.nn.Module):
-    """Gives a Transformers model the positional arguments and single result that export needs."""
-
-    def __init__(self, net: Any, names: list[str]) -> None:
-        super().__init__()
-        self.net, self.names = net, names
-
-    def forward(self, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None = None) -> Any:
-        return self.net(**dict(zip(self.names, (a, b, c), strict=False))).loss
+from workloads import WORKLOADS, Loss, Workload
 
 
 def first_gradient_norm(workload: Workload, model: Any, batch: Batch) -> float:
     model.to(workload.device)
     with workload.autocast():
-        loss = model(**{name: column.to(workload.device) for name, column in batch.items()}).loss
-    loss.backward()
+        output = model(**{name: column.to(workload.device) for name, column in batch.items()})
+    output["loss"].backward()
     return torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()
 
 
@@ -52,7 +41,9 @@ def check_training(steps: list[dict[str, float]], wanted_norm: float, workload: 
         sys.exit(f"the first gradient norm is {first['grad_norm']}, and PyTorch's {wanted_norm}")
 
 
-def measure_acc(workload: Workload, folder: Path) -> dict[str, float]:
+def measure_acc(
+    workload: Workload, folder: Path, strategy: str = "ddp", ranks: int = 1
+) -> dict[str, float]:
     model, batch = workload.build()
     source, data, program, plan = (
         folder / name for name in ("model.onnx", "data.npz", "train", "plan.json")
@@ -63,8 +54,8 @@ def measure_acc(workload: Workload, folder: Path) -> dict[str, float]:
     start = time.perf_counter()
     toolchain.run(
         COMPILE, source, "-o", program, "--explain-json", plan,
-        "--devices", 1, "--batch-size", len(batch["labels"]), "--target", workload.device,
-        "--mixed-precision", "bf16" if workload.on_gpu else "no",
+        "--strategy", strategy, "--devices", ranks, "--batch-size", len(batch["labels"]),
+        "--target", workload.device, "--mixed-precision", "bf16" if workload.on_gpu else "no",
     )  # fmt: skip
     compile_seconds = time.perf_counter() - start
     toolchain.run(
@@ -91,7 +82,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         ours = measure_acc(WORKLOADS[args.workload], Path(folder))
-    print(json.dumps({"workload": args.workload, "mode": "acc", **ours}), flush=True)
+    toolchain.report(workload=args.workload, mode="acc", **ours)
     torch.cuda.empty_cache()
 
     step_ms = {}

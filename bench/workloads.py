@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torchvision
 import transformers as hf
 
 from toolchain import Batch
@@ -19,6 +20,7 @@ class Workload:
     make: Callable[[], Subject]
     device: str
     has_dropout: bool = False
+    can_be_tuned: bool = False
 
     def build(self) -> Subject:
         torch.manual_seed(0)
@@ -31,6 +33,26 @@ class Workload:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.on_gpu)
+
+
+class Loss(torch.nn.Module):
+    """Gives a workload's model the positional arguments and single result that export needs."""
+
+    def __init__(self, net: Any, names: list[str]) -> None:
+        super().__init__()
+        self.net, self.names = net, names
+
+    def forward(self, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None = None) -> Any:
+        return self.net(**dict(zip(self.names, (a, b, c), strict=False)))["loss"]
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, net: torch.nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, images: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"loss": torch.nn.functional.cross_entropy(self.net(images), labels)}
 
 
 def causal_lm(config: Any, rows: int, length: int) -> Subject:
@@ -68,10 +90,19 @@ def bert(rows: int, length: int) -> Subject:
     }
 
 
+def resnet(name: str, rows: int, side: int) -> Subject:
+    """In channels-last order, in which PyTorch is fastest. acc's file and data have no order."""
+    net = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
+    images = torch.randn(rows, 3, side, side).contiguous(memory_format=torch.channels_last)
+    return Classifier(net), {"images": images, "labels": torch.randint(1000, (rows,))}
+
+
 WORKLOADS = {
-    "gpt2": Workload(lambda: gpt2(16, 1024, layers=12), "cuda"),
-    "llama-1b": Workload(lambda: llama_1b(4, 2048), "cuda"),
+    "gpt2": Workload(lambda: gpt2(16, 1024, layers=12), "cuda", can_be_tuned=True),
+    "llama-1b": Workload(lambda: llama_1b(4, 2048), "cuda", can_be_tuned=True),
     "bert": Workload(lambda: bert(32, 128), "cuda", has_dropout=True),
+    "resnet50": Workload(lambda: resnet("resnet50", 256, 224), "cuda"),
     "cpu-distilgpt2": Workload(lambda: gpt2(4, 128, layers=6), "cpu"),
     "cpu-bert": Workload(lambda: bert(4, 128), "cpu", has_dropout=True),
+    "cpu-resnet18": Workload(lambda: resnet("resnet18", 16, 128), "cpu"),
 }
