@@ -64,19 +64,21 @@ program::Attention attentionOf(Op op, Value output) {
 
 program::Convolution convolutionOf(ConvolutionOp op) {
   SmallVector<Value, 3> parts = op.getParts();
+  auto sizes = [&](ConvolutionPart part) { return ArrayRef(op.getSizes(part)).vec(); };
   return {static_cast<program::ConvolutionPart>(op.getComputed()),
           dtypeOf(op.getLhs()),
           dtypeOf(op),
           static_cast<int64_t>(op.getGroups()),
-          shapeOf(parts[0]),
-          shapeOf(parts[1]),
-          shapeOf(parts[2]),
+          sizes(ConvolutionPart::Input),
+          sizes(ConvolutionPart::Filter),
+          sizes(ConvolutionPart::Output),
           op.getStrides(),
           op.getDilations(),
           op.getPadding(),
           offsetOf(parts[0]),
           offsetOf(parts[1]),
-          offsetOf(parts[2])};
+          offsetOf(parts[2]),
+          op.getChannelsLast()};
 }
 
 int64_t bytesMoved(Operation *op) {

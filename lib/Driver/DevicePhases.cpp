@@ -12,7 +12,8 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
 
   begin("fuse");
   if (options.format >= 2)
-    add(createChannelsLast());
+    add(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
+        createMergeMoments(), createNarrowActivations());
   add(createBucketCollectives(), createLowerProducts({.widen = !isCuda}), createSimplify(),
       createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews(), createFuse());
 

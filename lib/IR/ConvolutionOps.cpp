@@ -8,28 +8,42 @@ SmallVector<Value, 3> ConvolutionOp::getParts() {
   return parts;
 }
 
+Dims ConvolutionOp::getOrder(ConvolutionPart part) {
+  Dims order = dimRange(0, rankOf(getResult()));
+  if (part == ConvolutionPart::Filter ? getFilterChannelsLast() : getChannelsLast())
+    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Shape ConvolutionOp::getSizes(ConvolutionPart part) {
+  return pick(shapeOf(getParts()[static_cast<size_t>(part)]), inverse(getOrder(part)));
+}
+
 LogicalResult ConvolutionOp::verify() {
-  auto shapes = llvm::map_to_vector(getParts(), shapeOf);
-  auto [input, filter, output] = std::tie(shapes[0], shapes[1], shapes[2]);
   size_t space = getStrides().size();
-  if (space < 1 || space > 3 ||
-      !llvm::all_equal({space + 2, input.size(), filter.size(), output.size(),
-                        getDilations().size() + 2, getPadding().size() + 2}))
+  if (space < 1 || space > 3 || getDilations().size() != space || getPadding().size() != space ||
+      llvm::any_of(getParts(), [&](Value part) { return shapeOf(part).size() != space + 2; }))
     return emitOpError() << "needs one to three spatial dimensions, in every tensor and attribute";
+  if (getFilterChannelsLast() && !getChannelsLast())
+    return emitOpError() << "needs channels_last to have filter_channels_last";
+  Shape input = getSizes(ConvolutionPart::Input);
+  Shape filter = getSizes(ConvolutionPart::Filter);
   auto groups = static_cast<int64_t>(getGroups());
   if (groups < 1 || filter[0] % groups != 0 || input[1] % groups != 0 ||
       input[1] / groups != filter[1] || product(input) == 0 || product(filter) == 0)
     return emitOpError() << "cannot apply a filter of shape [" << filter << "] in " << groups
                          << " groups to an input of shape [" << input << "]";
   Shape expected{input[0], filter[0]};
-  for (auto [size, window, stride, dilation, padding] : llvm::zip(
-           input.drop_front(2), filter.drop_front(2), getStrides(), getDilations(), getPadding())) {
+  for (auto [size, window, stride, dilation, padding] :
+       llvm::zip(llvm::drop_begin(input, 2), llvm::drop_begin(filter, 2), getStrides(),
+                 getDilations(), getPadding())) {
     if (stride < 1 || dilation < 1 || !llvm::isUInt<20>(dilation) || !llvm::isUInt<20>(padding) ||
         size + 2 * padding <= dilation * (window - 1))
       return emitOpError() << "needs positive strides, and a window that fits its padded input";
     expected.push_back((size + 2 * padding - dilation * (window - 1) - 1) / stride + 1);
   }
-  return verifyShape(*this, getParts()[2], expected, "an output");
+  return verifyShape(*this, getParts()[2], pick(expected, getOrder(ConvolutionPart::Output)),
+                     "an output");
 }
 
 Value ConvolutionOp::gradient(Builder &b, unsigned operand, Expr g) {
@@ -50,6 +64,8 @@ FactorRule ConvolutionOp::factors() {
   dims.insert(dims.begin() + computed, &rule.results[0]);
   // Each factor joins two of the tensors, and is summed when the third is computed.
   auto join = [&](size_t first, int64_t firstDim, size_t second, int64_t secondDim) {
+    firstDim = inverse(getOrder(static_cast<ConvolutionPart>(first)))[firstDim];
+    secondDim = inverse(getOrder(static_cast<ConvolutionPart>(second)))[secondDim];
     bool isSummed = computed != first && computed != second;
     (*dims[first])[firstDim] = (*dims[second])[secondDim] =
         rule.add(shapeOf(getParts()[first])[firstDim],

@@ -1,5 +1,6 @@
 #include "cpu/Convolutions.h"
 
+#include "ConvolutionStrides.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "cpu/Matmul.h"
@@ -28,7 +29,7 @@ size_t computedPart(const Convolution &op) { return static_cast<size_t>(op.compu
 /// All that a plan depends on.
 auto problemOf(const Convolution &op) {
   return std::tuple(op.computed, op.groups, op.inputShape, op.filterShape, op.outputShape,
-                    op.strides, op.dilations, op.padding);
+                    op.strides, op.dilations, op.padding, op.channelsLast);
 }
 
 /// oneDNN gives a filter's groups a dimension of their own.
@@ -41,8 +42,16 @@ ByPart<Shape> shapesOf(const Convolution &op) {
   return {op.inputShape, filter, op.outputShape};
 }
 
-Layout rowMajor(const Shape &shape) {
-  return {shape, dnnl::memory::data_type::f32, program::denseStrides(shape)};
+/// The three tensors as they lie in the arena.
+ByPart<Layout> storedLayouts(const Convolution &op) {
+  ByPart<Layout> layouts;
+  for (size_t part = 0; const Shape &shape : shapesOf(op)) {
+    Shape strides = stridesOf(op, static_cast<ConvolutionPart>(part));
+    if (shape.size() > strides.size())
+      strides.insert(strides.begin(), shape[1] * strides[0]);
+    layouts.at(part++) = {shape, dnnl::memory::data_type::f32, strides};
+  }
+  return layouts;
 }
 
 /// A primitive in the layouts that oneDNN prefers, and the numbers by which it knows its tensors.
@@ -100,7 +109,7 @@ public:
     Choice choice = choose(op, engine);
     primitive = choice.primitive;
     for (size_t part = 0; Tensor &tensor : tensors) {
-      Layout stored = rowMajor(shapesOf(op).at(part));
+      Layout stored = storedLayouts(op).at(part);
       const Layout &seen = choice.layouts.at(part);
       tensor.stored = tensor.seen = dnnl::memory(stored, engine, DNNL_MEMORY_NONE);
       if (seen != stored) {

@@ -1,5 +1,6 @@
 #include "Convolutions.h"
 
+#include "ConvolutionStrides.h"
 #include "Cudnn.h"
 
 #include <map>
@@ -16,7 +17,7 @@ using program::Shape;
 using Graph = fe::graph::Graph;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-/// The numbers by which a plan knows its tensors.
+/// The numbers by which a plan knows its tensors, in the order of ConvolutionPart.
 enum Role : int64_t { Input = 1, Filter, Output };
 
 /// The workspace lies outside the compiler's memory plan, so a faster algorithm may not take more.
@@ -25,7 +26,7 @@ constexpr int64_t mostWorkspaceBytes = 1 << 30;
 /// All that a plan depends on.
 auto problemOf(const Convolution &op) {
   return std::tuple(op.computed, op.operandType, op.inputShape, op.filterShape, op.outputShape,
-                    op.strides, op.dilations, op.padding);
+                    op.strides, op.dilations, op.padding, op.channelsLast);
 }
 
 /// cuDNN wants two or three dimensions of space, so a line becomes an image of one row.
@@ -47,12 +48,16 @@ void writeGraph(Graph &graph, const Convolution &op) {
                                                      : fe::DataType_t::BFLOAT16)
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
-  auto operand = [&](Role role, const Shape &shape) {
-    return graph.tensor(fe::graph::Tensor_attributes().set_uid(role).set_dim(shape).set_stride(
-        program::denseStrides(shape)));
+  auto describe = [&](fe::graph::Tensor_attributes &tensor, Role role, const Shape &shape) {
+    return tensor.set_uid(role).set_dim(shape).set_stride(
+        stridesOf(op, static_cast<ConvolutionPart>(role - Input)));
   };
-  auto result = [](const Tensor &tensor, Role role, const Shape &shape) {
-    tensor->set_output(true).set_uid(role).set_dim(shape).set_stride(program::denseStrides(shape));
+  auto operand = [&](Role role, const Shape &shape) {
+    fe::graph::Tensor_attributes tensor;
+    return graph.tensor(describe(tensor, role, shape));
+  };
+  auto result = [&](const Tensor &tensor, Role role, const Shape &shape) {
+    describe(tensor->set_output(true), role, shape);
   };
   auto window = [&](auto attributes) {
     attributes.set_padding(op.padding).set_stride(op.strides).set_dilation(op.dilations);

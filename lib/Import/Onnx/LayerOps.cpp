@@ -98,21 +98,39 @@ private:
     return b.make<math::RsqrtOp>(variance + n.number("epsilon", 1e-5));
   }
 
-  Value withBatchStatistics() {
-    Dims dims = otherDims(1, rankOf(x));
-    // Counted from x itself, the rows are masked and divided up just as x's are.
+  /// The count of rows. It follows x's rows, to be masked and divided into micro-batches as they
+  /// are. Once that is done both choices are the same, and all layers share one count.
+  Expr rowCount() {
     Shape firsts = withSize(Shape(rankOf(x), 1), 0, shapeOf(x)[0]);
-    Expr ones = b.stopGradient(b.slice(x, Shape(rankOf(x), 0), firsts)) * 0.0 + 1.0;
-    Expr count = b.sumAll(ones) * static_cast<double>(product(shapeOf(x).drop_front(2)));
-    Expr localCount = b.maximum(local(count), 1.0);
-    Expr total = b.sum(x, dims);
-    Expr centered = x - spread(local(local(total) / localCount));
-    Expr squares = b.sum(centered * centered, dims);
-    Expr scale = local(inverseDeviation(local(squares) / localCount));
+    Expr row = b.reshape(b.slice(x, Shape(rankOf(x), 0), firsts), shapeOf(x)[0]);
+    Expr ones = b.fullLike(row, 1);
+    return b.sumAll(b.select(row > 0.0, local(ones), ones));
+  }
 
+  /// The gradient is weight * scale * (g - mean(g) - normal * mean(g * normal)). Variations send it
+  /// that way, where it needs no sums over x besides those that the weight and the bias need.
+  Value withBatchStatistics() {
+    auto variation = [&](Expr change) { return b.make<VariationOp>(change); };
+    Expr weighted = b.stopGradient(x) + variation(x * spread(b.stopGradient(n.floats(1))));
+
+    Dims dims = otherDims(1, rankOf(x));
+    Expr count = rowCount() * static_cast<double>(product(shapeOf(x).drop_front(2)));
+    Expr localCount = b.maximum(local(count), 1.0);
+    Expr total = b.sum(weighted, dims);
+    Expr mean = local(total) / localCount;
+    // The variance is least at the mean, so it has no gradient through that.
+    Expr centered = weighted - spread(b.stopGradient(mean));
+    Expr squares = b.sum(centered * centered, dims);
+    Expr variance = local(squares) / localCount;
     track(3, total / count);
     track(4, squares / (n.scope.isFromPyTorch ? b.maximum(count - 1.0, 1.0) : count));
-    return scaleAndShift(n, centered * spread(scale), rankOf(x) - 2);
+
+    // A change of the variance acts as one of the weight, and one of the mean as one of the bias.
+    Expr scale = b.stopGradient(inverseDeviation(variance));
+    Expr normal = centered * spread(scale);
+    Expr weight = n.floats(1) + variation(local(variance * (-0.5 * scale * scale)));
+    Expr bias = n.floats(2) + variation(local(mean * -scale));
+    return b.stopGradient(normal) * spread(weight) + spread(bias) + variation(normal);
   }
 
   void track(int input, Expr statistic) {

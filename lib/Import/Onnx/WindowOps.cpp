@@ -57,9 +57,9 @@ struct Window {
   }
 };
 
-Expr padAxis(Builder &b, Value x, int64_t dim, int64_t before, int64_t after, Term fill = 0.0) {
+Expr padAxis(Builder &b, Value x, int64_t dim, int64_t before, int64_t after) {
   return b.pad(x, withSize(Shape(rankOf(x), 0), dim, before),
-               withSize(shapeOf(x), dim, before + shapeOf(x)[dim] + after), fill);
+               withSize(shapeOf(x), dim, before + shapeOf(x)[dim] + after));
 }
 
 //===--- Convolution --------------------------------------------------------------------------===//
@@ -136,7 +136,6 @@ Value transposedConvolution(Node &n) {
 
 //===--- Pooling ------------------------------------------------------------------------------===//
 
-/// Pools one axis at a time, as a chain of shifted slices that fuses into one kernel.
 class Pooling {
 public:
   explicit Pooling(Node &n)
@@ -149,51 +148,73 @@ public:
       counts.push_back(window.fit(n, axis, shapeOf(input)[axis + firstSpatialDim]));
   }
 
-  /// The first of equal maxima wins, as in PyTorch. Inner axes go first to keep that order.
   Value maximum() {
-    Expr best = input;
+    Expr best = isFloat(input) ? b.convert(input, b.getF32Type()) : input;
+    n.require(!elementTypeOf(best).isInteger(1), "it needs numbers");
     Expr where = positions();
-    for (size_t axis = counts.size(); axis-- > 0;) {
-      SmallVector<Expr> values =
-          taps(best, axis, b.identity(Reduction::Max, {}, elementTypeOf(best)));
-      SmallVector<Expr> places = taps(where, axis, 0.0);
-      best = values.front();
-      where = places.front();
-      for (auto [value, place] : llvm::drop_begin(llvm::zip(values, places))) {
-        Expr greater = value > best;
-        Expr wins = b.logicalOr(greater, notEqual(value, value));
-        best = b.select(wins, value, best);
-        where = b.select(wins, place, where);
-      }
+    for (const Dims &axes : stages(/*separately=*/n.wants(1))) {
+      auto type = resultType(best, axes);
+      Type numbers =
+          product(pick(window.sizes, axes)) <= 256 ? Type(b.getBF16Type()) : b.getF32Type();
+      auto op = pool<MaxPoolOp>(best, axes, {type, type.clone(numbers)});
+      best = b(op.getResult());
+      if (n.wants(1))
+        where = chosen(where, op, axes.front() + firstSpatialDim);
     }
     n.setOutput(1, where);
-    return best;
+    return b.convert(best, elementTypeOf(input));
   }
 
   Value average() {
     Expr total = n.floats(0);
-    for (size_t axis = counts.size(); axis-- > 0;) {
-      SmallVector<Expr> values = taps(total, axis, 0.0);
-      total = values.front();
-      for (Expr value : llvm::drop_begin(values))
-        total = total + value;
-      total = total * b.broadcast(shares(axis), shapeOf(total),
-                                  static_cast<int64_t>(axis) + firstSpatialDim);
-    }
+    for (const Dims &axes : stages(/*separately=*/false))
+      total = b(pool<SumPoolOp>(total, axes, resultType(total, axes)));
+    for (int64_t axis : dimRange(0, std::ssize(counts)))
+      total = total * b.broadcast(shares(axis), shapeOf(total), axis + firstSpatialDim);
     return total;
   }
 
 private:
-  /// What each position of the window reads, over all windows along the axis.
-  SmallVector<Expr> taps(Expr x, size_t axis, Term fill) {
-    auto dim = static_cast<int64_t>(axis) + firstSpatialDim;
-    int64_t reach = (counts[axis] - 1) * window.strides[axis] + window.span(axis);
-    x = padAxis(b, x, dim, window.before[axis],
-                std::max<int64_t>(reach - window.before[axis] - shapeOf(x)[dim], 0), fill);
-    return llvm::map_to_vector(dimRange(0, window.sizes[axis]), [&](int64_t tap) {
-      return b.sliceDim(x, dim, tap * window.dilations[axis], counts[axis],
-                        counts[axis] > 1 ? window.strides[axis] : 1);
-    });
+  /// The axes that are pooled together. A large window costs less one axis at a time; inner axes
+  /// then go first, so that the first of equal maxima still wins, as in PyTorch.
+  SmallVector<Dims> stages(bool separately) const {
+    constexpr int64_t mostTapsAtOnce = 16;
+    SmallVector<Dims> found;
+    for (int64_t axis = std::ssize(counts) - 1; axis >= 0; --axis) {
+      if (found.empty() || separately ||
+          product(pick(window.sizes, found.back())) * window.sizes[axis] > mostTapsAtOnce)
+        found.emplace_back();
+      found.back().push_back(axis);
+    }
+    return found;
+  }
+
+  /// `others`, with the entries of `values` for the pooled axes.
+  static Shape along(ArrayRef<int64_t> axes, ArrayRef<int64_t> values, Shape others) {
+    for (int64_t axis : axes)
+      others[axis + firstSpatialDim] = values[axis];
+    return others;
+  }
+
+  RankedTensorType resultType(Value x, ArrayRef<int64_t> axes) const {
+    return RankedTensorType::get(along(axes, counts, Shape(shapeOf(x))), elementTypeOf(x));
+  }
+
+  template <typename Op>
+  Op pool(Value x, ArrayRef<int64_t> axes, ArrayRef<Type> types) {
+    Shape ones(rankOf(x), 1);
+    return Op::create(b, types, x, along(axes, window.sizes, ones),
+                      along(axes, window.strides, ones), along(axes, window.dilations, ones),
+                      along(axes, window.before, Shape(rankOf(x), 0)));
+  }
+
+  /// The elements of `x` at the places that a pooling along `dim` chose.
+  Expr chosen(Value x, MaxPoolOp op, int64_t dim) {
+    ArrayRef<int64_t> shape = shapeOf(op.getResult());
+    Expr starts = b.iota(shape, dim) * b.integer(op.getStrides()[dim]);
+    Expr taps = b.convert(op.getChoice(), b.getI64Type()) * b.integer(op.getDilations()[dim]);
+    return b.gather(x, starts + taps - b.integer(op.getPadding()[dim]),
+                    withSize(dimRange(0, rankOf(x)), dim, -1), shape);
   }
 
   /// One over the count of each window's positions that count.
