@@ -12,7 +12,7 @@ add_library(AccJob STATIC
 target_include_directories(AccJob PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(AccJob PUBLIC AccSupport)
 
-# A whole executable, main included, but for the two functions that Device.h leaves to a back end.
+# A whole executable, main included, but for the functions that Device.h leaves to a back end.
 add_library(AccRuntime STATIC
   Agenda.cpp
   Calls.cpp
@@ -26,6 +26,7 @@ add_library(AccRuntime STATIC
   Profile.cpp
   Progress.cpp
   SaveModel.cpp
+  Serve.cpp
   Shard.cpp
   SharedFile.cpp
   Specialise.cpp

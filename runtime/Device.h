@@ -58,7 +58,13 @@ public:
   virtual void write(program::Offset offset, std::span<const std::byte> bytes) = 0;
   virtual void read(program::Offset offset, std::span<std::byte> bytes) = 0;
 
-  /// Chooses, among the functions that the device was opened for, the one that the members below
+  /// Takes a further function that fits in the arena, until it is removed. `rehearsal` is the same
+  /// on memory that holds nothing, where the device may try it out; it outlives the device, and
+  /// several functions may share it. Every rank must take part, and no call may be under way.
+  virtual void add(const program::Function &function, const program::Function &rehearsal) {}
+  virtual void remove(const program::Function &function) {}
+
+  /// Chooses, among the functions that the device has, the one that the members below
   /// refer to. No call may be under way.
   virtual void select(const program::Function &function) = 0;
   /// Host memory for a slot's copy of the `feed` region.
@@ -77,7 +83,10 @@ protected:
   Profile *profile = nullptr;
 };
 
-// Each runtime executable links one back end, which defines these two.
+// Each runtime executable links one back end, which defines these.
+
+/// The largest arena that this rank should take, when it cannot know what it will need.
+int64_t roomForArena(const Placement &placement);
 
 /// Throws InputError if this machine cannot run the functions on `placement.localRanks` ranks.
 void checkMachine(const program::Program &program, const Functions &functions,

@@ -4,6 +4,7 @@
 #include "Predict.h"
 #include "Progress.h"
 #include "SaveModel.h"
+#include "Serve.h"
 #include "Specialise.h"
 #include "Trace.h"
 #include "Weights.h"
@@ -196,7 +197,12 @@ int main(int argc, char **argv) {
   return runTool(fs::path(argv[0]).filename().string(), [&] {
     std::vector<std::string> words(argv + 1, argv + argc);
     runtime::Job job;
-    job.reportingFailure([&] { runtime::Run(job, currentExecutable(), words).execute(); });
+    job.reportingFailure([&] {
+      if (!words.empty() && words.front() == runtime::serveFlag)
+        runtime::serve(job, std::span(words).subspan(1));
+      else
+        runtime::Run(job, currentExecutable(), words).execute();
+    });
     return 0;
   });
 }

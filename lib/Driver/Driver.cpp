@@ -5,6 +5,7 @@
 #include "Packaging.h"
 #include "Pipeline.h"
 #include "Plan.h"
+#include "ScriptFunction.h"
 
 #include "acc/Codegen/Codegen.h"
 #include "acc/IR/Module.h"
@@ -237,6 +238,10 @@ void runCompiler(std::span<const std::string> words) {
     llvm::outs() << join(supportedOps(), "\n") << "\n";
     return;
   }
+  if (options.script)
+    return compileScriptFunction(std::move(options));
+  if (options.model.extension() == ".py")
+    throw InputError(text("a script is compiled as it runs: acc-launch ", options.model.string()));
   std::optional<program::Bundle> original;
   if (options.specialise) {
     if (options.output.empty())

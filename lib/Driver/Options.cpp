@@ -154,6 +154,9 @@ void Options::parse(std::span<const std::string> words) {
   parser.add(toggle("--specialise",
                     "MODEL is an executable: write only its program, for other --devices or --dim",
                     specialise));
+  parser.add(toggle("--script-function",
+                    "MODEL is a stretch of a running script; only acc-launch has use for this",
+                    script));
   declareProgramFlags(parser, program);
 
   parser.group("Looking inside");
@@ -172,7 +175,7 @@ void Options::parse(std::span<const std::string> words) {
     throw InputError("expected one model, but got " + join(files, " and "));
   if (!files.empty())
     model = files.front();
-  if (model.empty() && !listOps)
+  if (model.empty() && !listOps && !script)
     throw InputError(
         "expected a model, as in `acc-compile model.onnx --strategy fsdp`; see --help");
   if (program.strategy == "zero3")

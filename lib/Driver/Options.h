@@ -46,6 +46,7 @@ struct Options {
   bool planOnly = false;
   bool listOps = false;
   bool specialise = false;
+  bool script = false;
 
   /// Applies the words on top of what is set. Throws InputError.
   void parse(std::span<const std::string> words);

@@ -26,10 +26,10 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   std::vector<Phase> phases;
   auto begin = [&](const char *name) { phases.push_back({name}); };
   auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
-  bool isCuda = options.target == "cuda";
   int64_t devices = options.devices.value_or(1);
 
   bool trains = function.kind == FunctionKind::Train;
+  bool isScript = function.kind == FunctionKind::Script;
 
   begin("import");
 
@@ -38,7 +38,9 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createRebatch({*function.rows}));
   if (trains)
     add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}));
-  if (function.kind == FunctionKind::Predict)
+  if (isScript)
+    add(createMaskRows());
+  else if (function.kind == FunctionKind::Predict)
     add(createMaskRows(), createSelectOutputs({.all = options.inference}));
   else
     add(createAddLoss({options.loss, trains ? "train" : "evaluate"}),
@@ -47,7 +49,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
       createLegalizeAttention(attentionLibraryOf(options)), createSimplify(), createCheckIndices());
 
   begin("differentiate");
-  if (trains)
+  if (trains || isScript)
     add(createDifferentiate());
   add(createDecompose(), createSimplify());
 
@@ -60,7 +62,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createAddOptimizer({options.optimizer}), createSimplify());
 
   begin("accumulate");
-  add(createAccumulate({trains ? options.gradAccum : 1}));
+  add(createAccumulate({trains || isScript ? options.gradAccum : 1}));
 
   std::string axis = dataAxisOf(options.strategy).str();
   begin("shard");

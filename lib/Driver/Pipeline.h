@@ -15,8 +15,10 @@ struct Phase {
   std::vector<std::unique_ptr<Pass>> passes;
 };
 
-/// The functions of a program. Each is compiled from its own import of the model.
-enum class FunctionKind : uint8_t { Train, Evaluate, Predict };
+/// The functions of a program. Each is compiled from its own import of the model. A
+/// script's function is a program by itself, and says in its graph what it differentiates and
+/// updates.
+enum class FunctionKind : uint8_t { Train, Evaluate, Predict, Script };
 
 struct FunctionOptions {
   FunctionKind kind = FunctionKind::Train;

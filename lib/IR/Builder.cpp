@@ -1,8 +1,7 @@
 #include "acc/IR/Builder.h"
 
-#include "acc/IR/Script.h"
-
 #include "acc/IR/Evaluate.h"
+#include "acc/IR/Script.h"
 
 #include <cmath>
 #include <limits>

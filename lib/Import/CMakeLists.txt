@@ -16,5 +16,3 @@ target_link_libraries(AccOnnxSchema PUBLIC protobuf::libprotobuf-lite)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 acc_compiler_library(AccImport ${sources})
 target_link_libraries(AccImport PUBLIC AccIR AccSupport PRIVATE AccOnnxSchema)
-set_source_files_properties(TorchSource.cpp PROPERTIES
-  COMPILE_DEFINITIONS ACC_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

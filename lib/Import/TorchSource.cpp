@@ -3,9 +3,9 @@
 #include "Formats.h"
 #include "TemporaryFolder.h"
 
-#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
+#include "acc/Support/Python.h"
 #include "acc/Support/Text.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -17,21 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The nearest folder above this executable that has acc's Python package, else the source tree.
-fs::path projectFolder() {
-  constexpr std::string_view marker = "python/acc/capture/__main__.py";
-  for (fs::path folder = currentExecutable(); folder.has_relative_path();)
-    if (folder = folder.parent_path(); fs::exists(folder / marker))
-      return folder;
-  if (!fs::exists(fs::path(ACC_SOURCE_FOLDER) / marker))
-    throw InputError(text("reading PyTorch's files needs ", marker, " in a folder above ",
-                          currentExecutable().string()));
-  return ACC_SOURCE_FOLDER;
-}
-
-std::string findPython(const fs::path &project) {
-  fs::path own = project / ".venv/bin/python";
-  std::string name = environment("ACC_PYTHON").value_or(fs::exists(own) ? own.string() : "python3");
+std::string findPython() {
+  std::string name = preferredPython();
   llvm::ErrorOr<std::string> found = llvm::sys::findProgramByName(name);
   if (!found || !llvm::sys::fs::can_execute(*found))
     throw InputError(text("reading PyTorch's files needs Python, and ", name,
@@ -44,13 +31,9 @@ std::string contentsOf(const fs::path &path) {
 }
 
 void capture(const fs::path &model, ArrayRef<std::string> inputShapes, const fs::path &folder) {
-  // The path is set here, so that no module in the current folder can stand in for torch.
-  constexpr StringLiteral start = "import runpy, sys; "
-                                  "sys.path = [sys.argv.pop(1), *filter(None, sys.path)]; "
-                                  "runpy.run_module('acc.capture', run_name='__main__')";
-  fs::path project = projectFolder();
-  std::string python = findPython(project);
-  std::vector<std::string> words{python, "-c", start.str(), project / "python", model, folder};
+  std::string python = findPython();
+  std::vector<std::string> words = pythonCommand(python, "acc.capture");
+  words.insert(words.end(), {model, folder});
   llvm::append_range(words, inputShapes);
   std::string log = folder / "log.txt";
   std::string trouble;

@@ -1,6 +1,7 @@
 // A serialized Program is a magic number, the format's version, a checksum, and then the fields.
 #include "Archive.h"
 #include "acc/Program/Program.h"
+#include "acc/Program/Relocation.h"
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
 
@@ -66,6 +67,46 @@ ACC_GROWN_FIELDS(Program,
 #undef ACC_FIELDS
 #undef ACC_GROWN_FIELDS
 #undef ACC_LIST
+
+namespace {
+
+/// Visits the same fields as an encoder, so that no offset of any instruction can be missed.
+struct Relocator {
+  std::span<const Offset> offsets;
+  uint32_t format = formatVersion;
+
+  template <typename... Values>
+  void operator()(Values &...values) {
+    (visit(values), ...);
+  }
+
+  // Its other fields are counts, which may be of any size.
+  void visit(Instruction &instruction) {
+    std::visit([this](auto &action) { this->visit(action); }, instruction.action);
+  }
+  template <typename T>
+  void visit(T &value) {
+    if constexpr (std::is_same_v<T, Offset>) {
+      if (value >= stateSpacing)
+        value = offsets[value / stateSpacing - 1] + value % stateSpacing;
+    } else if constexpr (std::ranges::range<T>) {
+      for (auto &element : value)
+        visit(element);
+    } else if constexpr (requires { value.has_value(); }) {
+      if (value)
+        visit(*value);
+    } else if constexpr (!Number<T>) {
+      fields(*this, value);
+    }
+  }
+};
+
+} // namespace
+
+Function relocate(Function function, std::span<const Offset> offsets) {
+  Relocator{offsets}(function.instructions);
+  return function;
+}
 
 std::string serialize(const Program &program) { return serialize(program, formatVersion); }
 

@@ -1,6 +1,8 @@
 #include "../Rewriting.h"
 
 #include "acc/IR/Fusion.h"
+#include "acc/IR/Script.h"
+#include "acc/Program/Relocation.h"
 
 #include <deque>
 #include <map>
@@ -82,11 +84,14 @@ private:
   Attribute regionFrom(int64_t start) { return b.getDenseI64ArrayAttr({start, top - start}); }
 
   void reserveState(bool moments) {
-    for (StateOp state : module.getOps<StateOp>()) {
+    for (auto [index, state] : llvm::enumerate(llvm::to_vector(module.getOps<StateOp>()))) {
       if ((state.getKind() == StateKind::Moment) != moments)
         continue;
       RankedTensorType type = localType(state);
-      Buffer *buffer = fixed(type.getNumElements() * byteSize(type.getElementType()));
+      int64_t bytes = type.getNumElements() * byteSize(type.getElementType());
+      int64_t relocatable = static_cast<int64_t>(index + 1) * program::stateSpacing;
+      Buffer *buffer = isScript(function) ? &buffers.emplace_back(Buffer{bytes, 0, 0, relocatable})
+                                          : fixed(bytes);
       stateBuffers[state.getSymName()] = buffer;
       state->setAttr(attr::offsets, b.getDenseI64ArrayAttr(*buffer->offset));
     }

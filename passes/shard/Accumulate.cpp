@@ -1,5 +1,7 @@
 #include "Sharding.h"
 
+#include "acc/IR/Script.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_ACCUMULATE
@@ -8,6 +10,27 @@ namespace acc {
 namespace {
 
 constexpr StringLiteral microAxis = "micro";
+
+bool isBatch(Value value) {
+  auto input = dyn_cast<BlockArgument>(value);
+  return input && !cast<func::FuncOp>(input.getOwner()->getParentOp())
+                       .getArgAttr(input.getArgNumber(), attr::whole);
+}
+
+/// A script may keep the rows of all micro-batches. Each adds its own to a total of zeros.
+void gatherAsTotal(AllGatherOp gather, int64_t count) {
+  Builder b(gather);
+  Value part = gather.getInput();
+  Type element = elementTypeOf(part);
+  Shape shape{count};
+  llvm::append_range(shape, shapeOf(part));
+  Expr isOwn = equal(b.iota(count, 0), b.scalar(positionName(microAxis), b.getI64Type()));
+  part = b.convert(part, isFloat(part) ? Type(b.getF32Type()) : b.getI64Type());
+  Value placed = b.select(b.broadcast(isOwn, shape, 0), b.broadcastTo(part, shape), 0.0);
+  Value total = AllReduceOp::create(b, placed.getType(), Reduction::Sum, placed, microAxis);
+  gather.replaceAllUsesWith(Value(b.convert(b.reshape(total, shapeOf(gather)), element)));
+  gather.erase();
+}
 
 /// Turns a function that was partitioned along the micro-batch axis into loops.
 class LoopFormer {
@@ -30,7 +53,8 @@ public:
         if (llvm::any_of(ancestorsOf(total), [&](Operation *op) { return readsParameter(op); }))
           return refuse(total, "needs a reduction over the whole batch before it can go on");
 
-    for (BlockArgument input : function.getArguments()) {
+    SmallVector<BlockArgument> batches = llvm::filter_to_vector(function.getArguments(), isBatch);
+    for (BlockArgument input : batches) {
       Shape shape(shapeOf(input));
       shape.insert(shape.begin(), count);
       input.setType(cast<ShapedType>(input.getType()).clone(shape));
@@ -63,9 +87,7 @@ private:
   }
 
   void findVarying() {
-    auto varies = [&](Value x) {
-      return isa<BlockArgument>(x) || varying.contains(x.getDefiningOp());
-    };
+    auto varies = [&](Value x) { return isBatch(x) || varying.contains(x.getDefiningOp()); };
     for (Operation *op : ops)
       if (isPosition(op) || (!isa<AllReduceOp>(op) && llvm::any_of(op->getOperands(), varies)))
         varying.insert(op);
@@ -126,7 +148,7 @@ private:
     SmallVector<Value> yielded(body->getArguments());
     Value index = yielded.front();
     IRMapping inLoop;
-    for (Value input : function.getArguments())
+    for (Value input : llvm::make_filter_range(function.getArguments(), isBatch))
       inLoop.map(input, Value(b.take(input, index, 0)));
     const AllReduceOp *next = totals.begin();
     for (Operation *op : ops) {
@@ -161,7 +183,7 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
 
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
-    if (count > 1 && failed(split(function)))
+    if (count > 1 && llvm::any_of(function.getArguments(), isBatch) && failed(split(function)))
       return signalPassFailure();
     SmallVector<PerMicroBatchOp> markers = collect<PerMicroBatchOp>(function);
     if (count > 1 && !markers.empty())
@@ -180,8 +202,12 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
     splitInputs(function, axis, 0, count);
     propagateShardings(function, axis);
     partition(function, axis, count);
+    if (isScript(function))
+      for (AllGatherOp gather : collect<AllGatherOp>(function))
+        gatherAsTotal(gather, count);
     function->setAttr(attr::microBatches, b.getI64IntegerAttr(count));
-    function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(function.getArgument(0))[0]));
+    Value batch = *llvm::find_if(function.getArguments(), isBatch);
+    function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(batch)[0]));
     return LoopFormer(function, count).run();
   }
 };

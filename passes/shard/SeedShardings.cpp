@@ -1,5 +1,7 @@
 #include "Sharding.h"
 
+#include "acc/IR/Script.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_SEEDSHARDINGS
@@ -74,6 +76,27 @@ void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
   }
 }
 
+/// A trial propagation shows how each such state's value is split where it is computed.
+void layOutLikeValues(ModuleOp module, StringAttr axis) {
+  SymbolTable symbols(module);
+  auto writes = llvm::filter_to_vector(collect<WriteOp>(module), [&](WriteOp write) {
+    return symbols.lookup(write.getState())->hasAttr(attr::followsValue);
+  });
+  if (writes.empty())
+    return;
+  propagateShardings(mainFunction(module), axis);
+  for (WriteOp write : writes) {
+    auto result = dyn_cast<OpResult>(write.getValue());
+    auto layouts = result ? result.getOwner()->getAttrOfType<ArrayAttr>(attr::layouts) : nullptr;
+    if (!layouts)
+      continue;
+    size_t position = result.getOwner()->getNumOperands() + result.getResultNumber();
+    if (auto split = dyn_cast<SplitAttr>(layouts[position]))
+      symbols.lookup<StateOp>(write.getState()).setSplitsAttr(appendSplit({}, split));
+  }
+  module.walk([](Operation *op) { op->removeAttr(attr::layouts); });
+}
+
 struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
   using Base::Base;
 
@@ -88,12 +111,15 @@ struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
       getOperation().emitError() << "unknown strategy '" << strategy << "'";
       return signalPassFailure();
     }
+    auto axis = StringAttr::get(&getContext(), dataAxisOf(strategy));
     if (devices > 1)
-      seed(getOperation(), StringAttr::get(&getContext(), dataAxisOf(strategy)), devices, *level);
+      seed(getOperation(), axis, devices, *level);
     for (GradientOp gradient : collect<GradientOp>(getOperation())) {
       gradient.replaceAllUsesWith(gradient.getInput());
       gradient.erase();
     }
+    if (devices > 1)
+      layOutLikeValues(getOperation(), axis);
   }
 };
 

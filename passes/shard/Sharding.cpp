@@ -1,5 +1,6 @@
 #include "Sharding.h"
 
+#include "acc/IR/Script.h"
 #include "acc/Program/Program.h"
 
 namespace acc {
@@ -10,6 +11,8 @@ std::string positionName(StringRef axis) {
 
 void splitInputs(func::FuncOp function, StringAttr axis, int64_t dim, int64_t devices) {
   for (BlockArgument input : function.getArguments()) {
+    if (function.getArgAttr(input.getArgNumber(), attr::whole))
+      continue;
     auto split =
         SplitAttr::get(axis.getContext(), axis, dim, ceilDiv(shapeOf(input)[dim], devices));
     auto earlier = function.getArgAttrOfType<ArrayAttr>(input.getArgNumber(), attr::splits);

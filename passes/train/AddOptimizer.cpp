@@ -1,5 +1,7 @@
 #include "../Rewriting.h"
 
+#include "acc/IR/Updates.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_ADDOPTIMIZER
@@ -7,20 +9,16 @@ namespace acc {
 
 namespace {
 
-/// The updates of torch.optim. Every hyperparameter is a run-time scalar.
+/// Every hyperparameter is a run-time scalar.
 class Updater {
 public:
   Updater(Builder &b, ModuleOp module) : b(b), symbols(module) {}
 
   /// Returns the gradients' norm, and scales later updates as clip_grad_norm_ does.
   Value clip(ArrayRef<GradientOp> gradients) {
-    Expr squares = b.full({}, b.getF32Type(), 0);
-    for (GradientOp gradient : gradients) {
-      b.setLoc(gradient.getLoc());
-      squares = squares + b.sumAll(b.multiply(gradient.getResult(), gradient.getResult()));
-    }
     b.setLoc(NameLoc::get(b.getStringAttr("grad_norm")));
-    Expr norm = b.sqrt(squares);
+    Expr norm = totalNorm(b, llvm::to_vector_of<Value>(llvm::map_range(
+                                 gradients, [](GradientOp op) { return op.getResult(); })));
     Expr limit = scalar("max_grad_norm");
     clipScale = b.minimum(limit / (norm + 1e-6), 1.0);
     return norm;
@@ -31,46 +29,37 @@ public:
     auto parameter = symbols.lookup<StateOp>(gradient.getState());
     Expr weight = read(parameter);
     Expr g = b(gradient) * clipScale;
-    if (optimizer == "adamw")
-      weight = weight * (1.0 - lr * weightDecay);
+    if (optimizer == "sgd")
+      applySgd(parameter, weight, g);
     else
-      g = g + weight * weightDecay;
-    Expr change = optimizer == "sgd" ? sgdChange(parameter, g) : adamChange(parameter, g);
-    write(parameter, weight - change);
+      applyAdam(parameter, weight, g, /*decoupled=*/optimizer == "adamw");
+    write(parameter, weight);
   }
 
 private:
-  Expr sgdChange(StateOp parameter, Expr g) {
+  void applySgd(StateOp parameter, Expr &weight, Expr g) {
     StateOp buffer = addMoment(parameter, "momentum_buffer");
     Expr velocity = read(buffer);
-    velocity = velocity * scalar("momentum") + g;
+    Sgd{lr, weightDecay, scalar("momentum")}.update(weight, g, velocity);
     write(buffer, velocity);
-    return velocity * lr;
   }
 
-  Expr adamChange(StateOp parameter, Expr g) {
-    Expr beta1 = scalar("beta1");
-    Expr beta2 = scalar("beta2");
-    Expr stepSize = lr / biasCorrection(beta1);
-    Expr rootScale = b.make<math::RsqrtOp>(biasCorrection(beta2));
-    Expr second = average(addMoment(parameter, "exp_avg_sq"), g * g, beta2);
-    Expr first = average(addMoment(parameter, "exp_avg"), g, beta1);
-    Expr root = b.sqrt(second) * rootScale;
-    root = root + scalar("eps");
-    return first * stepSize / root;
-  }
-
-  /// 1 - beta^step, without the cancellation.
-  Expr biasCorrection(Expr beta) {
-    Expr step = b.convert(b.scalar("step", b.getI64Type()), b.getF32Type());
-    return -b.make<math::ExpM1Op>(step * b.log(beta));
-  }
-
-  Expr average(StateOp moment, Expr sample, Expr beta) {
-    Expr old = read(moment) * beta;
-    Expr updated = old + sample * (1.0 - beta);
-    write(moment, updated);
-    return updated;
+  void applyAdam(StateOp parameter, Expr &weight, Expr g, bool decoupled) {
+    Adam adam{lr,
+              weightDecay,
+              scalar("beta1"),
+              scalar("beta2"),
+              scalar("eps"),
+              b.convert(b.scalar("step", b.getI64Type()), b.getF32Type()),
+              decoupled};
+    StateOp squares = addMoment(parameter, "exp_avg_sq");
+    StateOp averages = addMoment(parameter, "exp_avg");
+    Expr second = read(squares);
+    Expr first = read(averages);
+    Expr noMaximum;
+    adam.update(weight, g, first, second, noMaximum);
+    write(squares, second);
+    write(averages, first);
   }
 
   StateOp addMoment(StateOp parameter, StringRef name) {

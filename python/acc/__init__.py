@@ -1,1 +1,44 @@
-"""The parts of acc that need PyTorch."""
+"""The Python side of acc: reading PyTorch's files, and distributing scripts and notebooks."""
+
+from pathlib import Path
+
+from acc.errors import AccError, CaptureError, RankError
+
+__all__ = ["AccError", "CaptureError", "RankError", "disable", "enable"]
+
+
+def enable(
+    devices: int | None = None,
+    strategy: str | None = None,
+    *,
+    mixed_precision: str | None = None,
+    grad_accum: int = 1,
+    target: str | None = None,
+    out: str | Path | None = None,
+    check: bool = False,
+) -> None:
+    """Runs models and optimizers on acc's ranks from now on. The arguments are acc-launch's flags.
+
+    Calling it again moves what is there to the new ranks.
+    """
+    from acc.script import session
+    from acc.script.settings import Settings
+
+    session.enable(
+        Settings(
+            devices=devices,
+            strategy=strategy,
+            mixed_precision=mixed_precision,
+            grad_accum=grad_accum,
+            target=target,
+            out=None if out is None else Path(out),
+            check=check,
+        )
+    )
+
+
+def disable() -> None:
+    """Makes every tensor an ordinary one again, and ends the ranks."""
+    from acc.script import session
+
+    session.disable()

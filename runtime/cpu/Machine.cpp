@@ -50,6 +50,15 @@ static std::vector<std::string> supportedLevels() {
   return levels;
 }
 
+static int64_t machineMemory() {
+  struct sysinfo system{};
+  ::sysinfo(&system);
+  return static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
+}
+
+// Only the pages that are touched become resident.
+int64_t roomForArena(const Placement &placement) { return machineMemory() / placement.localRanks; }
+
 void checkMachine(const program::Program &program, const Functions &functions,
                   const Placement &placement) {
   std::vector<std::string> levels = supportedLevels();
@@ -57,9 +66,7 @@ void checkMachine(const program::Program &program, const Functions &functions,
     throw InputError(text("the program was compiled for ", program.arch, ", but this processor is ",
                           levels.back(), "; compile it again on this machine, or with --arch"));
 
-  struct sysinfo system{};
-  ::sysinfo(&system);
-  auto memory = static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
+  int64_t memory = machineMemory();
   int64_t needed = arenaBytes(functions);
   if (needed > memory / placement.localRanks)
     throw InputError(text("the program needs ", formatBytes(needed), " on each of ",

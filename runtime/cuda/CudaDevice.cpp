@@ -18,16 +18,8 @@ public:
              const Placement &placement, Store *store)
       : watchdog(placement), choices(describeGpu(), placement.rank, store),
         arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
-    int64_t feedBytes = 0;
-    int64_t fetchBytes = 0;
-    for (const program::Function *function : functions) {
-      feedBytes = std::max(feedBytes, function->feed.bytes);
-      fetchBytes = std::max(fetchBytes, function->fetch.bytes);
-    }
-    for (Staging &slot : staging) {
-      slot.feed = allocatePinned(feedBytes, "a batch");
-      slot.fetch = allocatePinned(fetchBytes, "a step's results");
-    }
+    for (const program::Function *function : functions)
+      growStaging(*function);
     Watchdog::Guard guard(watchdog, "connecting to the other ranks");
     // A local, so that a failure unwinds it while the watchdog is still looking.
     auto joined =
@@ -56,6 +48,14 @@ public:
     copy(bytes.data(), arena.get() + offset, bytes.size(), cudaMemcpyDeviceToHost);
     check(cudaStreamSynchronize(stream.get()), "copying from the GPU");
   }
+
+  void add(const program::Function &function, const program::Function &rehearsal) override {
+    Watchdog::Guard guard = watchPeers("preparing a function");
+    growStaging(function);
+    graphs->add(function, rehearsal);
+  }
+
+  void remove(const program::Function &function) override { graphs->remove(function); }
 
   void select(const program::Function &function) override { selected = &function; }
 
@@ -100,6 +100,17 @@ private:
     std::optional<Timeline> timeline;
   };
 
+  void growStaging(const program::Function &function) {
+    if (function.feed.bytes <= feedBytes && function.fetch.bytes <= fetchBytes)
+      return;
+    feedBytes = std::max(feedBytes, function.feed.bytes);
+    fetchBytes = std::max(fetchBytes, function.fetch.bytes);
+    for (Staging &slot : staging) {
+      slot.feed = allocatePinned(feedBytes, "a batch");
+      slot.fetch = allocatePinned(fetchBytes, "a step's results");
+    }
+  }
+
   void copy(std::byte *to, const std::byte *from, size_t bytes, cudaMemcpyKind direction) {
     check(cudaMemcpyAsync(to, from, bytes, direction, stream.get()), "copying");
   }
@@ -114,6 +125,7 @@ private:
   Stream stream = createStream(Priority::Normal);
   DeviceMemory arena;
   std::array<Staging, slots> staging;
+  int64_t feedBytes = -1, fetchBytes = -1;
   std::unique_ptr<Collectives> collectives;
   std::unique_ptr<Graphs> graphs;
 };

@@ -22,6 +22,24 @@ Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collec
     capture(*function);
 }
 
+void Graphs::add(const program::Function &function, const program::Function &rehearsal) {
+  if (!kernels.contains(&rehearsal)) {
+    std::byte *before = workspace.reserve(0);
+    issue(rehearsal.instructions, Pass::WarmUp);
+    check(cudaStreamSynchronize(stream), "warming up the libraries");
+    if (workspace.reserve(0) != before)
+      for (const auto &earlier : graphs)
+        capture(*earlier.first);
+  }
+  rehearsals[&function] = &rehearsal;
+  capture(function);
+}
+
+void Graphs::remove(const program::Function &function) {
+  graphs.erase(&function);
+  rehearsals.erase(&function);
+}
+
 void Graphs::enqueue(const program::Function &function) const {
   check(cudaGraphLaunch(graphs.at(&function).get(), stream), "starting a step");
 }
@@ -46,7 +64,9 @@ void Graphs::warmUp(const Functions &functions) {
 
 void Graphs::capture(const program::Function &function) {
   constexpr std::string_view activity = "capturing the step";
-  currentKernels = &kernels.try_emplace(&function, function.kernels, arena, stream).first->second;
+  const program::Function *owner =
+      rehearsals.contains(&function) ? rehearsals[&function] : &function;
+  currentKernels = &kernels.try_emplace(owner, owner->kernels, arena, stream).first->second;
   // Thread-local, so that NCCL's own threads stay free to call CUDA.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), activity);
   cudaGraph_t captured = nullptr;

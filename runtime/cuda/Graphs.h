@@ -17,6 +17,10 @@ public:
   Graphs(const Functions &functions, std::byte *arena, Collectives &collectives, Choices &choices,
          cudaStream_t stream);
 
+  /// As Device::add and Device::remove.
+  void add(const program::Function &function, const program::Function &rehearsal);
+  void remove(const program::Function &function);
+
   void enqueue(const program::Function &function) const;
   /// The same work, one instruction at a time, each in an NVTX range.
   void enqueueTimed(const program::Function &function, Timeline &chosen);
@@ -46,6 +50,8 @@ private:
   Convolutions convolutions;
   Attentions attentions;
   std::map<const program::Function *, Kernels> kernels;
+  /// For an added function, the one whose kernels it shares.
+  std::map<const program::Function *, const program::Function *> rehearsals;
   /// Those of the function being issued.
   const Kernels *currentKernels = nullptr;
   /// Null unless the function being issued is timed.

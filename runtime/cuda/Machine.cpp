@@ -82,6 +82,17 @@ bool gpusAreShared(const Placement &placement) { return placement.localRanks > c
 
 } // namespace acc::runtime::cuda
 
+int64_t acc::runtime::roomForArena(const Placement &placement) {
+  constexpr int64_t forLibraries = int64_t{3} << 30;
+  cuda::selectGpu(placement);
+  size_t free = 0;
+  size_t total = 0;
+  cuda::check(cudaMemGetInfo(&free, &total), "asking for the GPU's free memory");
+  int64_t sharers = (placement.localRanks + cuda::countGpus() - 1) / cuda::countGpus();
+  auto share = static_cast<int64_t>(std::min<size_t>(free, total / sharers));
+  return share - std::min(forLibraries, share / 4);
+}
+
 void acc::runtime::checkMachine(const program::Program &program, const Functions &functions,
                                 const Placement &placement) {
   int gpus = cuda::countGpus();

@@ -87,6 +87,11 @@ pid_t startProcess(const std::vector<std::string> &command,
   return child;
 }
 
+void replaceProcess(const std::vector<std::string> &command) {
+  ::execv(command[0].c_str(), nullTerminated(command).data());
+  throw InputError(text("cannot run ", command[0], ": ", systemError()));
+}
+
 int waitForProcess(pid_t process) {
   int status = 0;
   while (::waitpid(process, &status, 0) < 0 && errno == EINTR) {

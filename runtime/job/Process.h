@@ -18,6 +18,9 @@ std::optional<std::filesystem::path> findExecutable(const std::filesystem::path 
 pid_t startProcess(const std::vector<std::string> &command,
                    const std::map<std::string, std::string> &variables = {});
 
+/// Becomes the file `command[0]`. Throws InputError if it cannot.
+[[noreturn]] void replaceProcess(const std::vector<std::string> &command);
+
 /// Returns the status as `waitpid` gives it, which is 0 for success.
 int waitForProcess(pid_t process);
 

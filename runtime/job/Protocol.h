@@ -24,6 +24,8 @@ inline constexpr const char *shareGpu = "ACC_SHARE_GPU";
 } // namespace variable
 
 inline constexpr const char *ranksKey = "job/ranks";
+/// As a rank's first argument: it takes commands from a script.
+inline constexpr const char *serveFlag = "--serve";
 inline constexpr int64_t mostRanks = 1024;
 
 enum class MessageKind : uint8_t {

@@ -12,6 +12,11 @@ inline constexpr StringLiteral whole = "step.whole";
 inline constexpr StringLiteral followsValue = "step.follows_value";
 } // namespace attr
 
+inline constexpr StringLiteral scriptFunctionName = "script";
+
+/// Such a function has no batch of one size, and its state lies wherever a call says.
+inline bool isScript(func::FuncOp function) { return function.getName() == scriptFunctionName; }
+
 /// Random streams from `n * streamsPerKey` on draw from the scalar `keyName(n)`, for n > 0, and
 /// not from the seed and the step. An op can then draw the same numbers in two functions.
 inline constexpr int64_t streamsPerKey = int64_t{1} << 32;

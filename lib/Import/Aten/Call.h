@@ -106,6 +106,7 @@ void addLossOps(OpTable &table);
 void addProductOps(OpTable &table);
 void addRecurrentOps(OpTable &table);
 void addReductionOps(OpTable &table);
+void addScriptOps(OpTable &table);
 void addShapeOps(OpTable &table);
 void addSlicingOps(OpTable &table);
 void addSpatialOps(OpTable &table);

@@ -16,8 +16,8 @@ void aten::addRules(OpTable &table, std::initializer_list<std::pair<StringRef, R
 void addAtenOps(OpTable &table) {
   for (auto add : {aten::addActivationOps, aten::addArithmeticOps, aten::addCreationOps,
                    aten::addIndexingOps, aten::addLayerOps, aten::addLossOps, aten::addProductOps,
-                   aten::addRecurrentOps, aten::addReductionOps, aten::addShapeOps,
-                   aten::addSlicingOps, aten::addSpatialOps, aten::addStateOps})
+                   aten::addRecurrentOps, aten::addReductionOps, aten::addScriptOps,
+                   aten::addShapeOps, aten::addSlicingOps, aten::addSpatialOps, aten::addStateOps})
     add(table);
 }
 

@@ -6,6 +6,7 @@ those of the fields in onnx.proto.
 
 import ctypes
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,6 +36,10 @@ _EXTERNAL = 1
 def write_model(graph: Graph, path: Path) -> None:
     with (path.parent / WEIGHTS_FILE).open("wb") as data:
         initializers = [_initializer(weight, data) for weight in graph.weights]
+    path.write_bytes(encode(graph, initializers))
+
+
+def encode(graph: Graph, initializers: Sequence[bytes] = ()) -> bytes:
     body = (
         _field(1, *(message for node in graph.nodes for message in _nodes(node)))
         + _field(5, *initializers)
@@ -43,7 +48,7 @@ def write_model(graph: Graph, path: Path) -> None:
         + _field(13, *map(_role, graph.weights))
     )
     opsets = _field(8, _field(2, _OPSET), _field(1, "aten") + _field(2, 1))
-    path.write_bytes(_field(1, _IR_VERSION) + _field(2, "acc") + _field(7, body) + opsets)
+    return _field(1, _IR_VERSION) + _field(2, "acc") + _field(7, body) + opsets
 
 
 def _varint(number: int) -> bytes:

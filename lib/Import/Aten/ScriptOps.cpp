@@ -1,0 +1,126 @@
+// The ops with which python/acc/script ties a stretch of a script to what lives on the devices,
+// and asks for gradients and updates. None is PyTorch's.
+
+#include "Call.h"
+
+#include "acc/IR/Module.h"
+#include "acc/IR/Script.h"
+#include "acc/IR/Updates.h"
+
+namespace acc::importer::aten {
+
+namespace {
+
+func::FuncOp functionOf(Call &c) { return cast<func::FuncOp>(c.b.getBlock()->getParentOp()); }
+
+RankedTensorType declaredType(Call &c) {
+  return RankedTensorType::get(c.integers("size"), c.dtype(c.b.getF32Type()));
+}
+
+/// The strategy lays out parameters and moments. A buffer is whole. A value is split as given, or
+/// if it is new, as it is computed.
+StateOp declareState(Call &c) {
+  std::string role = c.word("role");
+  RankedTensorType type = declaredType(c);
+  StateKind kind = role == "moment"                ? StateKind::Moment
+                   : role != "parameter"           ? StateKind::Constant
+                   : type.getElementType().isF32() ? StateKind::Parameter
+                                                   : StateKind::Frozen;
+  OpBuilder outside(functionOf(c));
+  auto state = StateOp::create(outside, c.b.getLoc(), kind, c.word("name"), type);
+  if (c.has("axis"))
+    state.setSplitsAttr(
+        appendSplit({}, SplitAttr::get(c.b.getContext(), c.b.getStringAttr(c.word("axis")),
+                                       c.integer("dim"), c.integer("tile"))));
+  return state;
+}
+
+Value load(Call &c) {
+  StateOp state = declareState(c);
+  return ReadOp::create(c.b, state.getType(), state.getSymName());
+}
+
+/// `self`, as the tensor that the script takes it for.
+Value asDeclared(Call &c) {
+  RankedTensorType type = declaredType(c);
+  c.require(shapeOf(c.self()) == type.getShape(), "PyTorch gives the shape ",
+            formatShape(type.getShape()), " and acc ", formatShape(shapeOf(c.self())),
+            ", which is a fault in acc");
+  return c.b.convert(c.self(), type.getElementType());
+}
+
+Value store(Call &c) {
+  // Without a role, it replaces a state that was loaded.
+  if (c.has("role"))
+    if (StateOp state = declareState(c); c.word("role") == "value")
+      state->setAttr(attr::followsValue, c.b.getUnitAttr());
+  WriteOp::create(c.b, c.word("name"), asDeclared(c));
+  return {};
+}
+
+Value keepWhole(Call &c) {
+  for (Value input : c.tensors("tensors")) {
+    c.require(isa_and_nonnull<BlockArgument>(input), "it needs inputs");
+    functionOf(c).setArgAttr(cast<BlockArgument>(input).getArgNumber(), attr::whole,
+                             c.b.getUnitAttr());
+  }
+  return {};
+}
+
+Value useKey(Call &c) {
+  c.node.scope.randomStreams = c.integer("number") * streamsPerKey;
+  return {};
+}
+
+Value backward(Call &c) {
+  SmallVector<Value> variables = c.tensors("variables");
+  auto op = BackwardOp::create(c.b, ValueRange(variables).getTypes(),
+                               c.reshape(c.floats("self"), {}), variables);
+  return c.results(llvm::to_vector_of<Value>(op.getGradients()));
+}
+
+Expr given(Call &c, StringRef name) { return c.b(c.optional(name)); }
+
+Expr descent(Call &c) { return c.flag("maximize") ? -c.floats("grad") : c.floats("grad"); }
+
+Value sgd(Call &c) {
+  Sgd rule{c.floats("lr"), given(c, "weight_decay"), given(c, "momentum"), given(c, "dampening"),
+           c.flag("nesterov")};
+  Expr weight = c.self();
+  Expr velocity = given(c, "momentum_buffer");
+  rule.update(weight, descent(c), velocity);
+  return c.results({weight, velocity});
+}
+
+Value adam(Call &c) {
+  Adam rule{c.floats("lr"),  given(c, "weight_decay"), c.floats("beta1"),  c.floats("beta2"),
+            c.floats("eps"), c.floats("step"),         c.flag("decoupled")};
+  Expr weight = c.self();
+  Expr first = c.floats("exp_avg");
+  Expr second = c.floats("exp_avg_sq");
+  Expr largest = given(c, "max_exp_avg_sq");
+  rule.update(weight, descent(c), first, second, largest);
+  return c.results({weight, first, second, largest});
+}
+
+} // namespace
+
+void addScriptOps(OpTable &table) {
+  addRules(
+      table,
+      {
+          {"_acc_load", load},
+          {"_acc_store", store},
+          {"_acc_result", asDeclared},
+          {"_acc_keep_whole", keepWhole},
+          {"_acc_use_key", useKey},
+          {"_acc_variable",
+           [](Call &c) { return c.b.make<VariableOp>(c.floats("self"), c.integer("number")); }},
+          {"_acc_backward", backward},
+          {"_acc_total_norm", [](Call &c) { return totalNorm(c.b, c.tensors("tensors")); }},
+          {"_acc_sgd", sgd},
+          {"_acc_adam", adam},
+      });
+}
+
+} // namespace acc::importer::aten

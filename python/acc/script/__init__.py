@@ -1,0 +1,1 @@
+"""Runs a PyTorch script on the ranks. docs/scripts.md explains how."""

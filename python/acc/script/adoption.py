@@ -1,0 +1,154 @@
+"""Turns the script's own tensors into stand-ins, and back."""
+
+import gc
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from acc.script.cells import Cell
+from acc.script.engine import ENGINE
+from acc.script.messages import refusal, tell, where
+from acc.script.nodes import Role, given
+from acc.script.standin import StandIn, become, wrap
+
+ORDINARY = (torch.Tensor, torch.nn.Parameter)
+
+NO_HOOKS = "change the .grad of the parameters after backward() instead"
+
+
+def sharers(real: torch.Tensor) -> int:
+    """How many other tensors use its memory."""
+    return int(torch._C._storage_Use_Count(real.untyped_storage()._cdata)) - 2
+
+
+def _is_dense(real: torch.Tensor) -> bool:
+    return real.stride() == torch.empty_like(real, device="meta").stride()
+
+
+def adopt(tensors: Iterable[torch.Tensor], role: Role, with_views: bool = True) -> None:
+    """Makes each a stand-in. Whatever else views its memory becomes a view of that."""
+    with torch._C.DisableTorchFunction():
+        fresh = list({id(x): x for x in tensors if type(x) in ORDINARY and not x.is_meta}.values())
+        for real in fresh:
+            _check_adoptable(real)
+        shared = {x.untyped_storage()._cdata for x in fresh if with_views and sharers(x) > 0}
+        views = _find_users(shared) if shared else {}
+        for real in fresh:
+            if isinstance(real, StandIn):  # As a view of an earlier one.
+                continue
+            others = views.get(real.untyped_storage()._cdata, [])
+            is_safe = with_views and not others and real.untyped_storage().resizable()
+            data = real.detach() if is_safe and _is_dense(real) else real.detach().clone()
+            found = [(x, _way_to(x, real)) for x in others if x is not real and _overlap(x, real)]
+            _replace(real, wrap(given(data, role), role))
+            for view, way in found:
+                if way:
+                    with torch._C._AutoDispatchBelowADInplaceOrView():
+                        _replace(view, way(real if view._base is not None else real.detach()))
+                else:
+                    tell(f"{where()}: a tensor that shares memory with one that has moved to the "
+                         "devices no longer follows it", "warning")  # fmt: skip
+
+
+def _check_adoptable(real: torch.Tensor) -> None:
+    if real.grad_fn is not None:
+        raise refusal(
+            "PyTorch has recorded the gradient of this tensor, which acc cannot continue",
+            "compute it in the main thread, without TorchScript, and after acc.enable()",
+        )
+    if real._backward_hooks or real._post_accumulate_grad_hooks:
+        raise refusal("a tensor has a gradient hook, which acc cannot run", NO_HOOKS)
+    if real.layout != torch.strided or real.is_complex():
+        raise refusal("acc trains only dense tensors of real numbers", "store it as one")
+
+
+def _replace(real: torch.Tensor, standin: StandIn) -> None:
+    is_trained, gradient = real.requires_grad and real.is_leaf, real.grad if real.is_leaf else None
+    become(real, standin)
+    if is_trained:
+        real.requires_grad = True
+    if gradient is not None:
+        real.grad = gradient
+
+
+def _find_users(storages: set[int]) -> dict[int, list[torch.Tensor]]:
+    users: dict[int, list[torch.Tensor]] = {}
+    for x in gc.get_objects():
+        if type(x) in ORDINARY and torch._C._has_storage(x):
+            if (storage := x.untyped_storage()._cdata) in storages:
+                users.setdefault(storage, []).append(x)
+    return users
+
+
+def _span(real: torch.Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * stride for size, stride in zip(real.shape, real.stride(), strict=True))
+    return real.data_ptr(), real.data_ptr() + (last + 1) * real.itemsize
+
+
+def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if isinstance(first, StandIn) or not first.numel():
+        return False
+    return _span(first)[0] < _span(second)[1] and _span(second)[0] < _span(first)[1]
+
+
+def _geometry(real: torch.Tensor) -> Any:
+    strides = [stride for size, stride in zip(real.shape, real.stride(), strict=True) if size > 1]
+    return real.dtype, real.shape, strides, real.data_ptr()
+
+
+def _way_to(view: torch.Tensor, base: torch.Tensor) -> Callable[[Any], Any] | None:
+    """The indexing that makes `view` of `base`, if it is of an ordinary kind."""
+    shape, first = view.shape, int(view.storage_offset() - base.storage_offset())
+    steps = {stride: size for size, stride in zip(shape, view.stride(), strict=True) if size > 1}
+    index: list[Any] = [0] * base.dim()
+    places, rest = {}, first
+    for dim in sorted(range(base.dim()), key=base.stride, reverse=True):
+        if base.size(dim) > 1 and (unit := base.stride(dim)):
+            index[dim], rest = divmod(rest, unit)
+            for stride, size in steps.items():
+                if stride % unit == 0 and unit <= stride < unit * base.size(dim):
+                    index[dim] = slice(
+                        index[dim], index[dim] + size * stride // unit, stride // unit
+                    )
+                    places[stride] = dim
+                    break
+    order = [sorted(places.values()).index(places[stride]) for stride in steps if stride in places]
+    ways: list[Callable[[Any], Any]] = [
+        lambda x: x.view(shape),
+        lambda x: x[tuple(index)].permute(order).view(shape),
+        lambda x: x.view(-1)[first : first + shape.numel()].view(shape),
+    ]
+    for way in ways:
+        try:
+            if _geometry(way(base.detach())) == _geometry(view):
+                return way
+        except (RuntimeError, IndexError):
+            continue
+    return None
+
+
+def live_standins() -> list[StandIn]:
+    return [x for x in gc.get_objects() if type(x) is StandIn and "cell" in vars(x)]
+
+
+def release_all() -> None:
+    """Makes every stand-in an ordinary tensor again. Views still share their base's memory."""
+    standins = live_standins()
+    with torch._C.DisableTorchFunction():
+        for standin in standins:
+            ENGINE.compute(standin.cell)
+        roots: dict[Cell, torch.Tensor] = {}
+        for root in {standin.cell.root for standin in standins}:
+            shaped = root.node.meta
+            real = torch.empty_strided(shaped.shape, shaped.stride, dtype=shaped.dtype)
+            roots[root] = real.copy_(root.node.value())
+        reals = []
+        for standin in standins:
+            real = standin.cell.on_host(roots[standin.cell.root]).data
+            reals.append((real.requires_grad_(standin.cell.is_trained), standin.grad))
+        for standin, (real, _) in zip(standins, reals, strict=True):
+            become(standin, real)
+        for tensor, (_, gradient) in zip(standins, reals, strict=True):
+            if gradient is not None:
+                tensor.grad = gradient

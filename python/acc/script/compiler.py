@@ -1,0 +1,148 @@
+"""Calls acc-compile, and keeps what it makes on disk."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from acc.errors import AccError, CaptureError
+from acc.script.messages import tell
+from acc.script.settings import Settings
+
+_MANY_FUNCTIONS = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """What the settings come to here."""
+
+    target: str
+    arch: str
+    strategy: str
+    devices: int
+    axis: str
+    memory_limit: int | None
+    runtime: str
+    ops: frozenset[str]
+
+
+@dataclasses.dataclass(eq=False)
+class Function:
+    """A compiled function. lib/Driver/ScriptFunction.cpp writes the `layout`."""
+
+    program: bytes
+    layout: dict[str, Any]
+    sites: Sequence[str]
+    """For each node, where the script made it."""
+
+    def located(self, message: str) -> str:
+        return _with_sites(message, self.sites)
+
+
+def _with_sites(message: str, sites: Sequence[str]) -> str:
+    """A node is named "op#position", so that moving a line does not change the graph."""
+    return re.sub(r"(\w+)#(\d+)", lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
+
+
+class Compiler:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tool = settings.tools / "acc-compile"
+        self._cache = settings.cache_folder() / "scripts"
+        self.compiled = 0
+        self.seconds = 0.0
+
+        chosen = ("devices", "strategy", "target", "arch", "grad_accum", "mixed_precision")
+        described = json.loads(self._run(settings.flags(*chosen, "memory_limit")).stdout)
+        self.machine = machine = Machine(**described | {"ops": frozenset(described["ops"])})
+        self._flags = [f"--{name}={getattr(machine, name)}" for name in chosen[:4]]
+        self._flags += settings.flags("strict", "explain")
+        status = self._tool.stat()
+        self._identity = f"{self._tool} {status.st_size} {status.st_mtime_ns}"
+
+    def function(self, graph: bytes, flags: list[str], sites: Sequence[str]) -> Function:
+        flags = [*self._flags, *flags]
+        entry = self._cache / _digest(f"{self._identity} {flags} ".encode() + graph)
+        cached = None if self._settings.dump_passes else _read_entry(entry)
+        layout, program = cached or self._compile(graph, flags, sites)
+        if not cached:
+            _write_entry(entry, layout, program)
+        for kind, message in layout["messages"]:
+            tell(_with_sites(message, sites), kind, topic=message.partition(": ")[2] or message)
+        if "explanation" in layout:
+            tell(f"a function's plan:\n{layout['explanation']}")
+        return Function(program, layout, sites)
+
+    def _compile(
+        self, graph: bytes, flags: list[str], sites: Sequence[str]
+    ) -> tuple[dict[str, Any], bytes]:
+        start = time.perf_counter()
+        if dumps := self._settings.dump_passes:
+            flags = [*flags, f"--dump-passes={dumps}/function-{self.compiled:02}"]
+        with tempfile.TemporaryDirectory(prefix="acc-") as folder:
+            source, output = Path(folder, "script.onnx"), Path(folder, "program")
+            source.write_bytes(graph)
+            try:
+                done = self._run([str(source), f"--output={output}", *flags])
+            except AccError as error:
+                raise CaptureError(_with_sites(str(error), sites)) from None
+            layout, program = json.loads(done.stdout), output.read_bytes()
+        layout["messages"] = re.findall(r"^acc-compile: (note|warning): (.*)", done.stderr, re.M)
+        self.compiled += 1
+        self.seconds += time.perf_counter() - start
+        if self.compiled == _MANY_FUNCTIONS:
+            tell(
+                f"{self.compiled} functions were compiled so far, in {self.seconds:.0f} s. Each "
+                "new shape needs one, so padding to a few lengths saves time. The next run finds "
+                "them in the cache"
+            )
+        return layout, program
+
+    def _run(self, words: list[str]) -> subprocess.CompletedProcess[str]:
+        done = subprocess.run(
+            [self._tool, "--script-function", *words],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            env=self._settings.environment,
+            start_new_session=True,  # Ctrl-C is the script's, which may choose to go on.
+        )
+        if done.returncode:
+            reason = done.stderr.strip().replace("acc-compile: error: ", "")
+            raise AccError(reason or f"acc-compile ended with status {done.returncode}")
+        return done
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
+
+
+def _read_entry(path: Path) -> tuple[dict[str, Any], bytes] | None:
+    """None if it is missing or damaged: either way it has to be made."""
+    try:
+        checksum, _, body = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    layout, _, program = body.partition(b"\n")
+    return (json.loads(layout), program) if checksum == _digest(body).encode() else None
+
+
+def _write_entry(path: Path, layout: dict[str, Any], program: bytes) -> None:
+    body = json.dumps(layout).encode() + b"\n" + program
+    partial = path.with_suffix(f".{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(_digest(body).encode() + b"\n" + body)
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        tell(f"cannot write to the cache {path.parent}: {error.strerror}", "warning")

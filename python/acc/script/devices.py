@@ -1,0 +1,186 @@
+"""Tensors on the ranks, and calls of compiled functions on them."""
+
+import dataclasses
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from acc.script.arena import Arena
+from acc.script.compiler import Function, Machine
+from acc.script.nodes import Meta, Node, Role, filling
+from acc.script.ranks import Command, Ranks, memory_of, uninterrupted
+from acc.script.settings import Settings
+
+Split = tuple[int, int] | None
+"""Rank r holds the entries from r * tile on of a dimension: (dimension, tile)."""
+
+_FAULT = "fault: "
+
+
+def _local_shape(shaped: Meta, split: Split) -> list[int]:
+    return [split[1] if split and dim == split[0] else n for dim, n in enumerate(shaped.shape)]
+
+
+def _parts(whole: torch.Tensor, split: Split, ranks: int) -> Sequence[torch.Tensor]:
+    """Each rank's part, without padding. The last ranks may have none."""
+    return whole.split(split[1], split[0]) if split else [whole] * ranks
+
+
+def _unpadded(local: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
+    return local[tuple(map(slice, part.shape))]
+
+
+class Resident:
+    """A tensor in the arena, for as long as this object lives."""
+
+    size = 0
+
+    def __init__(self, devices: "Devices", shaped: Meta, role: Role, split: Split) -> None:
+        self.devices, self.meta, self.role, self.split = devices, shaped, role, split
+        size = max(math.prod(_local_shape(shaped, split)) * shaped.stored.itemsize, 1)
+        self.offset = devices.arena.allocate(size)
+        self.size = size
+
+    def __del__(self) -> None:
+        if self.size:
+            self.devices.arena.release(self.offset, self.size)
+
+    def write(self, node: Node) -> None:
+        ranks = self.devices.ranks
+        parts = [] if filling(node) == 0 else _parts(node.value(), self.split, len(ranks))
+        shape = _local_shape(self.meta, self.split)
+        for rank, part in enumerate(parts):
+            local = part.to(self.meta.stored).contiguous()
+            if list(part.shape) != shape:
+                local = local.new_zeros(shape)
+                _unpadded(local, part).copy_(part)
+            ranks.send(rank, Command.WRITE, self.offset, local.nbytes, memory_of(local))
+        for rank in range(len(parts), len(ranks)):
+            ranks.send(rank, Command.CLEAR, self.offset, self.size)
+
+    def read(self) -> torch.Tensor:
+        self.devices.wait()
+        ranks = self.devices.ranks
+        whole = torch.empty(self.meta.shape, dtype=self.meta.stored)
+        shape = _local_shape(self.meta, self.split)
+        with uninterrupted():
+            for rank, part in enumerate(_parts(whole, self.split, ranks=1)):
+                is_direct = part.is_contiguous() and list(part.shape) == shape
+                local = part if is_direct else whole.new_empty(shape)
+                ranks.send(rank, Command.READ, self.offset, local.nbytes)
+                ranks.receive(rank, memory_of(local))
+                if not is_direct:
+                    part.copy_(_unpadded(local, part))
+        return whole
+
+
+@dataclasses.dataclass(eq=False)
+class Reply:
+    """What rank 0 sends back when a call is done."""
+
+    devices: "Devices"
+    function: Function
+    data: bytearray
+    on_arrival: Callable[[], None]
+
+
+@dataclasses.dataclass(eq=False)
+class Fetched:
+    """A small result, which comes with the reply."""
+
+    reply: Reply
+    offset: int
+    meta: Meta
+
+    def read(self) -> torch.Tensor:
+        if self.reply.devices.awaited is self.reply:
+            self.reply.devices.wait()
+        real = torch.empty(self.meta.shape, dtype=self.meta.stored)
+        memory_of(real)[:] = memoryview(self.reply.data)[self.offset : self.offset + real.nbytes]
+        return real
+
+
+class Devices:
+    """One call may be under way while the script goes on."""
+
+    def __init__(self, settings: Settings, machine: Machine) -> None:
+        self.ranks = Ranks(settings, machine)
+        self.arena = Arena(self.ranks.arena_bytes)
+        self.awaited: Reply | None = None
+        self._numbers: dict[Function, int] = {}
+
+    def wait(self) -> None:
+        """Raises IndexError if the call under way met an index outside its table."""
+        if not (reply := self.awaited):
+            return
+        self.ranks.await_reply(0)
+        with uninterrupted():
+            self.ranks.receive(0, memoryview(reply.data))
+            self.awaited = None
+        for name, offset in reply.function.layout["results"]:
+            if name.startswith(_FAULT) and struct.unpack_from("<f", reply.data, offset)[0]:
+                raise IndexError(reply.function.located(name.removeprefix(_FAULT)))
+        reply.on_arrival()
+
+    def pack(
+        self, function: Function, inputs: dict[str, torch.Tensor], scalars: dict[str, int]
+    ) -> list[bytearray]:
+        """Each rank's feed. Raises IndexError for an input that would index outside a table."""
+        layout = function.layout
+        feeds = [bytearray(layout["feed_bytes"]) for _ in range(len(self.ranks))]
+        for name, whole in inputs.items():
+            about = layout["inputs"][name]
+            for bounds in about["ranges"]:
+                _check_indices(whole, bounds, function)
+            start = about["offset"]
+            for rank, feed in enumerate(feeds):
+                part = _own_rows(whole, about["shape"], layout["micro_batches"], rank)
+                feed[start : start + part.nbytes] = memory_of(part)
+        for name, offset in layout["scalars"]:
+            for rank, feed in enumerate(feeds):
+                number = rank if name.startswith("position.") else scalars[name]
+                struct.pack_into("<q", feed, offset, number)
+        return feeds
+
+    def call(
+        self,
+        function: Function,
+        state: list[Resident],
+        feeds: list[bytearray],
+        on_arrival: Callable[[], None],
+    ) -> Reply:
+        """Starts it. No other may be under way."""
+        is_new = function not in self._numbers
+        number = self._numbers.setdefault(function, len(self._numbers))
+        offsets = struct.pack(f"<{len(state)}q", *(resident.offset for resident in state))
+        reply = Reply(self, function, bytearray(function.layout["fetch_bytes"]), on_arrival)
+        for rank, feed in enumerate(feeds):
+            if is_new:
+                self.ranks.send(rank, Command.LOAD, number, len(function.program), function.program)
+            wanted = 0 if rank else len(reply.data)
+            self.ranks.send(rank, Command.CALL, number, wanted, offsets, feed)
+        self.awaited = reply
+        return reply
+
+
+def _own_rows(whole: torch.Tensor, shape: list[int], micro_batches: int, rank: int) -> torch.Tensor:
+    """As BatchLayout in acc/Program/Program.h has it: a slot without a row repeats a real one."""
+    if list(whole.shape) == shape:
+        return whole
+    rows, local = len(whole), shape[-whole.dim()]
+    if micro_batches == 1 and (rank + 1) * local <= rows:
+        return whole[rank * local : (rank + 1) * local]
+    starts = torch.arange(micro_batches)[:, None] * -(-rows // micro_batches) + rank * local
+    return whole[(starts + torch.arange(local)).clamp(max=rows - 1)].contiguous()
+
+
+def _check_indices(indices: torch.Tensor, bounds: dict[str, Any], function: Function) -> None:
+    outside = indices[(indices < 0) | (indices >= bounds["limit"])]
+    if bounds["ignored"] is not None:
+        outside = outside[outside != bounds["ignored"]]
+    if len(outside):
+        subject = function.located(bounds["subject"])
+        raise IndexError(f"index {outside[0]} is outside 0 to {bounds['limit'] - 1}, in {subject}")

@@ -1,0 +1,144 @@
+"""Sees every call of PyTorch's Python interface, and decides whether it concerns the ranks."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from acc.script import autograd, placement
+from acc.script.adoption import NO_HOOKS, ORDINARY, adopt, sharers
+from acc.script.engine import ENGINE
+from acc.script.messages import refusal
+from acc.script.nodes import Role
+from acc.script.recording import needs_gradient
+from acc.script.standin import StandIn
+
+_NoOverrides = torch._C.DisableTorchFunction
+_NoAutograd = torch._C._AutoDispatchBelowADInplaceOrView
+_any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_TO = torch.Tensor.to
+_AUGMENTED = {
+    f"__i{x}__"
+    for x in ["add", "and", "div", "floordiv", "mod", "mul", "or", "pow", "sub", "truediv", "xor"]
+}
+
+
+def _tensors(args: Any, kwargs: dict[str, Any]) -> Iterator[torch.Tensor]:
+    for value in (*args, *kwargs.values()):
+        for part in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(part, torch.Tensor):
+                yield part
+
+
+def _adopt_leaves(args: Any, kwargs: dict[str, Any]) -> None:
+    leaves = [x for x in _tensors(args, kwargs) if type(x) is not StandIn and x.requires_grad]
+    for leaf in leaves:
+        if type(leaf) not in ORDINARY:
+            raise refusal(f"acc cannot train a {type(leaf).__name__}", "use nn.Parameter")
+    adopt((x for x in leaves if isinstance(x, torch.nn.Parameter)), Role.PARAMETER)
+    adopt(leaves, Role.VALUE, with_views=False)
+
+
+@functools.cache
+def _changes_first_argument(func: Any) -> bool:
+    name = getattr(func, "__name__", "")
+    in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return in_place or name == "__setitem__" or name in _AUGMENTED
+
+
+def _adopt_target(target: torch.Tensor, sources: list[torch.Tensor]) -> None:
+    """An ordinary tensor that is about to take a stand-in's elements."""
+    base = target if target._base is None else target._base
+    role = Role.PARAMETER if isinstance(base, torch.nn.Parameter) else Role.VALUE
+    is_alone = base is target and not sharers(base) and base.untyped_storage().resizable()
+    is_early = any(type(x) is StandIn and x.cell.root.node.pending for x in sources)
+    if (needs_gradient(sources) and target.is_floating_point()) or (is_alone and is_early):
+        adopt([base], role)
+
+
+def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call that involves a stand-in."""
+    if special := _SPECIAL.get(func):
+        return special(*args, **kwargs)
+    if func is _TO or "device" in kwargs:
+        args, kwargs = placement.on_host(func, args, kwargs)
+    with _NoOverrides():
+        if _any_requires_grad(*args, **kwargs) and torch.is_grad_enabled():
+            _adopt_leaves(args, kwargs)
+        if args and type(args[0]) in ORDINARY and _changes_first_argument(func):
+            _adopt_target(args[0], list(_tensors(args[1:], kwargs)))
+        if func is torch.nn.functional.batch_norm:
+            adopt(_tensors(args[1:3], {}), Role.BUFFER)
+        with _NoAutograd():
+            return func(*args, **kwargs)
+
+
+class Watch(TorchFunctionMode):
+    """Whatever would get a gradient goes to the ranks, so that none is left to PyTorch."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if StandIn in types or func in _SPECIAL:
+            return intercept(func, args, kwargs)
+        if func is _TO or "device" in kwargs:
+            args, kwargs = placement.on_host(func, args, kwargs)
+        if not (torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs)):
+            return func(*args, **kwargs)
+        if any(x.is_meta for x in _tensors(args, kwargs)):
+            return func(*args, **kwargs)
+        if not _changes_first_argument(func):
+            state = torch.get_rng_state() if func not in _reads_only else None
+            result = func(*args, **kwargs)
+            if not any(x.grad_fn for x in _tensors([result], {})):
+                _reads_only.add(func)
+                return result
+            del result
+            if state is not None:
+                torch.set_rng_state(state)
+        if torch._C._are_functorch_transforms_active():
+            raise refusal("acc cannot follow torch.func's transforms", "use torch.autograd.grad")
+        return intercept(func, args, kwargs)
+
+
+_reads_only: set[Any] = set()
+
+
+def _refuse_hook(tensor: torch.Tensor, hook: Any) -> None:
+    raise refusal("acc cannot run a gradient hook", NO_HOOKS)
+
+
+def _backward(tensor: torch.Tensor, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
+    autograd.backward(tensor, gradient, *args, **kwargs)
+
+
+def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+    """What a script takes off its GPU is to leave the GPUs."""
+    leaves = type(tensor) is StandIn and ENGINE.runner.machine.target == "cuda"
+    return tensor.copied() if leaves and not needs_gradient([tensor]) else tensor  # type: ignore[attr-defined]
+
+
+def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    with _NoOverrides():
+        if type(data) is StandIn:
+            adopt([tensor], Role.PARAMETER if tensor.requires_grad else Role.VALUE)
+        tensor.data = data
+
+
+def _unchanged(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    return tensor
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    torch.Tensor.backward: _backward,
+    torch.autograd.backward: autograd.backward,
+    torch.autograd.grad: autograd.grad,
+    torch.Tensor.retain_grad: autograd.retain_grad,
+    torch.Tensor.register_hook: _refuse_hook,
+    torch.Tensor.register_post_accumulate_grad_hook: _refuse_hook,
+    torch.Tensor.cuda: _unchanged,
+    torch.Tensor.pin_memory: _unchanged,
+    torch.Tensor.cpu: _cpu,
+    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+}

@@ -1,0 +1,211 @@
+"""Accelerate and Transformers: what a script tells them about distribution becomes acc's options.
+
+They then see one process with one device. Each is patched when the script imports it.
+"""
+
+import importlib.abc
+import importlib.util
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from acc.script.messages import refusal, tell
+from acc.script.patches import Patches
+
+Request = Callable[..., None]
+
+_ZERO_STAGES = ("ddp", "zero1", "zero2", "fsdp")
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._actions = actions
+        for name in [name for name in actions if name in sys.modules]:
+            actions.pop(name)(sys.modules[name])
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if not (action := self._actions.pop(name, None)):
+            return None
+        spec: Any = importlib.util.find_spec(name)
+        if not spec:
+            return None
+        self._actions[name] = action  # This may be only a look, with the import yet to come.
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            action(module)
+
+        spec.loader.exec_module = execute_and_patch
+        return spec
+
+
+def _lacks(feature: str) -> None:
+    tell(f"the script asks for {feature}, which acc lacks; the result is the same without it")
+
+
+def _fsdp_strategy(words: str) -> str:
+    words = words.lower()
+    if "offload" in words:
+        _lacks("offloading")
+    if "hybrid" in words:
+        _lacks("hybrid sharding")
+    if "no_shard" in words:
+        return "ddp"
+    return "zero2" if "shard_grad_op" in words or "zero2" in words else "fsdp"
+
+
+def _deepspeed_strategy(config: dict[str, Any]) -> str:
+    zero = config.get("zero_optimization", {})
+    for part in ("offload_optimizer", "offload_param"):
+        if zero.get(part, {}).get("device", "none") != "none":
+            _lacks("offloading")
+    for part in ("optimizer", "scheduler"):
+        if part in config:
+            raise refusal(f"acc does not read DeepSpeed's '{part}'", "make it in the script")
+    return _ZERO_STAGES[int(zero.get("stage", 0))]
+
+
+def _setting(config: dict[str, Any], name: str) -> Any:
+    return None if config.get(name) == "auto" else config.get(name)
+
+
+def _deepspeed_precision(config: dict[str, Any]) -> str | None:
+    return next((x for x in ("bf16", "fp16") if config.get(x, {}).get("enabled") is True), None)
+
+
+class _Libraries:
+    def __init__(self, patches: Patches, request: Request) -> None:
+        self._patches, self._request = patches, request
+
+    def accelerator(self, module: Any) -> None:
+        self._patches.wrap(module.Accelerator, "__init__", self._make_accelerator)
+        self._patches.wrap(module.Accelerator, "backward", self._backward)
+
+    def launchers(self, module: Any) -> None:
+        self._patches.wrap(module, "notebook_launcher", self._launch)
+        if package := sys.modules.get("accelerate"):
+            self._patches.set(package, "notebook_launcher", module.notebook_launcher)
+
+    def plugins(self, module: Any) -> None:
+        self._patches.wrap(module.FullyShardedDataParallelPlugin, "__post_init__", self._make_fsdp)
+
+    def training_arguments(self, module: Any) -> None:
+        self._patches.wrap(module.TrainingArguments, "__post_init__", self._make_arguments)
+        self._patches.set(module, "is_torch_bf16_gpu_available", lambda: True)
+
+    def _make_accelerator(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        given = bound.arguments
+        if given.pop("megatron_lm_plugin", None) or given.pop("torch_tp_plugin", None):
+            _lacks("tensor or pipeline parallelism")
+        if mesh := given.pop("parallelism_config", None):
+            if mesh.tp_size * mesh.cp_size * mesh.sp_size > 1:
+                _lacks("tensor, context or sequence parallelism")
+            self._request(strategy="fsdp" if mesh.dp_shard_size > 1 else "ddp")
+        if fsdp := given.pop("fsdp_plugin", None):
+            self._take_fsdp(fsdp)
+        plugins = given.pop("deepspeed_plugin", None) or given.pop("deepspeed_plugins", None)
+        config = {}
+        if plugins:
+            plugin = next(iter(plugins.values())) if isinstance(plugins, dict) else plugins
+            config = plugin.deepspeed_config
+            self._request(strategy=_deepspeed_strategy(config))
+            given["mixed_precision"] = given.get("mixed_precision") or _deepspeed_precision(config)
+            if (steps := _setting(config, "gradient_accumulation_steps") or 1) > 1:
+                given["gradient_accumulation_steps"] = steps
+        if str(given.get("mixed_precision")) == "fp8":
+            tell("acc has no fp8 products, and uses bfloat16")
+            given["mixed_precision"] = "bf16"
+        original(*bound.args, **bound.kwargs)
+        args[0].acc_gradient_limit = _setting(config, "gradient_clipping")
+
+    def _take_fsdp(self, plugin: Any) -> None:
+        how = plugin.sharding_strategy or plugin.reshard_after_forward
+        words = {True: "full_shard", False: "shard_grad_op"}.get(how, str(how))
+        self._request(strategy=_fsdp_strategy(words))
+        if getattr(plugin.cpu_offload, "offload_params", False):
+            _lacks("offloading")
+        if plugin.activation_checkpointing:
+            _lacks("activation checkpointing")
+
+    @staticmethod
+    def _make_fsdp(original: Any, plugin: Any) -> None:
+        """These two are about loading in several processes, and want a GPU in this one."""
+        plugin.sync_module_states = plugin.cpu_ram_efficient_loading = False
+        original(plugin)
+
+    @staticmethod
+    def _backward(original: Any, accelerator: Any, *args: Any, **kwargs: Any) -> None:
+        """DeepSpeed would clip by itself."""
+        original(accelerator, *args, **kwargs)
+        if getattr(accelerator, "acc_gradient_limit", None) and accelerator.sync_gradients:
+            weights = [x for model in accelerator._models for x in model.parameters()]
+            torch.nn.utils.clip_grad_norm_(weights, accelerator.acc_gradient_limit)
+
+    def _launch(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        if given.get("num_nodes", 1) > 1:
+            raise refusal("acc runs on one machine", "leave num_nodes out")
+        if given.get("num_processes"):
+            self._request(devices=given["num_processes"])
+        variable = "ACCELERATE_MIXED_PRECISION"
+        before = os.environ.get(variable, "no")
+        os.environ[variable] = given.get("mixed_precision", before)
+        try:
+            given["function"](*given.get("args", ()))
+        finally:
+            os.environ[variable] = before
+
+    def _make_arguments(self, original: Any, arguments: Any) -> None:
+        if arguments.fsdp:
+            config = _loaded(arguments.fsdp_config)
+            config = {name.removeprefix("fsdp_"): value for name, value in config.items()}
+            how = config.get("reshard_after_forward", "")
+            words = f"{arguments.fsdp} {'shard_grad_op' if how is False else how}"
+            self._request(strategy=_fsdp_strategy(words))
+            arguments.fsdp = arguments.fsdp_config = None
+        if arguments.deepspeed:
+            config = _loaded(arguments.deepspeed)
+            # With "auto" throughout, these say only what the Trainer makes anyway.
+            for part in ("optimizer", "scheduler"):
+                if set(map(str, config.get(part, {}).get("params", {}).values())) <= {"auto"}:
+                    config.pop(part, None)
+            self._request(strategy=_deepspeed_strategy(config))
+            if precision := _deepspeed_precision(config):
+                setattr(arguments, precision, True)
+            if (limit := _setting(config, "gradient_clipping")) is not None:
+                arguments.max_grad_norm = limit
+            if steps := _setting(config, "gradient_accumulation_steps"):
+                arguments.gradient_accumulation_steps = steps
+            arguments.deepspeed = None
+        original(arguments)
+
+
+def _loaded(config: Any) -> dict[str, Any]:
+    """A dictionary, JSON, or the name of a file of it."""
+    if isinstance(config, str | Path):
+        is_text = str(config).lstrip().startswith("{")
+        config = json.loads(str(config) if is_text else Path(config).read_text())
+    return dict(config or {})
+
+
+def patch_libraries(patches: Patches, request: Request) -> None:
+    libraries = _Libraries(patches, request)
+    finder = _AfterImport(
+        {
+            "accelerate.accelerator": libraries.accelerator,
+            "accelerate.launchers": libraries.launchers,
+            "accelerate.utils.dataclasses": libraries.plugins,
+            "transformers.training_args": libraries.training_arguments,
+        }
+    )
+    sys.meta_path.insert(0, finder)
+    patches.callback(sys.meta_path.remove, finder)

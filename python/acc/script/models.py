@@ -1,0 +1,93 @@
+"""Calls of modules: where parameters move to the ranks, and where one function ends."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from acc.script.adoption import NO_HOOKS, ORDINARY, adopt
+from acc.script.cells import Variable
+from acc.script.engine import ENGINE
+from acc.script.messages import refusal
+from acc.script.nodes import Role
+from acc.script.standin import StandIn
+
+_MOST_PENDING_FORWARDS = 64
+_LARGEST_HOST_BUFFER = 1 << 12
+_adopted: "weakref.WeakValueDictionary[int, nn.Module]" = weakref.WeakValueDictionary()
+
+
+def _adopt_module(module: nn.Module) -> bool:
+    """Small counters and flags stay with the script. Returns whether it has any parameters."""
+    parts = list(module.modules())
+    parameters = list(module.parameters())
+    if parameters and any(isinstance(part, torch.jit.ScriptModule) for part in parts):
+        raise refusal("acc cannot see into a TorchScript module", "call the module unscripted")
+    if parameters:
+        adopt(parameters, Role.PARAMETER)
+        buffers = (x for x in module.buffers() if type(x) in ORDINARY and not x.is_sparse)
+        adopt((x for x in buffers if _belongs_on_ranks(x)), Role.BUFFER)
+        _adopted[id(module)] = module
+    return bool(parameters)
+
+
+def _belongs_on_ranks(buffer: torch.Tensor) -> bool:
+    if buffer.is_complex() or buffer.dtype == torch.float64 or buffer.grad_fn is not None:
+        return False
+    return buffer.is_floating_point() or buffer.numel() > _LARGEST_HOST_BUFFER
+
+
+def name_of(variable: Variable) -> str:
+    for module in _adopted.values():
+        for name, parameter in module.named_parameters():
+            if isinstance(parameter, StandIn) and parameter.cell.variable is variable:
+                return name
+    return "a tensor outside the models"
+
+
+def forget_models() -> None:
+    _adopted.clear()
+
+
+def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """In place of Module._call_impl."""
+    if (module._backward_hooks or module._backward_pre_hooks) and torch.is_grad_enabled():
+        raise refusal(
+            f"{type(module).__name__} has a backward hook, which acc cannot run", NO_HOOKS
+        )
+    for parameter in module._parameters.values():
+        if type(parameter) in ORDINARY:
+            _adopt_module(module)
+            break
+    is_outermost = ENGINE.depth == ENGINE.updating
+    if not is_outermost or not (id(module) in _adopted or _adopt_module(module)):
+        return original(module, *args, **kwargs)
+
+    if ENGINE.has_gradients or ENGINE.forwards >= _MOST_PENDING_FORWARDS:
+        ENGINE.flush()
+    ENGINE.forwards += 1
+    ENGINE.depth += 1
+    try:
+        result = original(module, *args, **kwargs)
+    finally:
+        ENGINE.depth -= 1
+    # Next to a forward pass that awaits its backward, it waits too, and joins that function.
+    if not any(cell.node.differentiable for cell in ENGINE.pending_cells()):
+        if not torch.is_grad_enabled() or ENGINE.forwards > 1:
+            ENGINE.flush()
+    return result
+
+
+def apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    """In place of the `apply` that every autograd.Function ends in."""
+    if kind is torch.utils.checkpoint.CheckpointFunction:
+        return args[0](*args[2:])
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        raise refusal(
+            f"acc cannot run the backward of the autograd.Function {kind.__name__}",
+            "write it with ordinary ops, as in x + (x.round() - x).detach()",
+        )
+    return super(torch.autograd.function._SingleLevelFunction, kind).apply(*args, **kwargs)  # type: ignore[misc]

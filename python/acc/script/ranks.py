@@ -1,0 +1,137 @@
+"""The ranks' processes, and the commands that runtime/Serve.cpp takes."""
+
+import contextlib
+import ctypes
+import enum
+import select
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from acc.errors import AccError, RankError
+from acc.script.compiler import Machine
+from acc.script.settings import Settings
+
+_SECONDS_TO_END = 10
+_PATIENCE_MS = 500
+
+
+class Command(enum.IntEnum):
+    WRITE = 0
+    CLEAR = 1
+    READ = 2
+    LOAD = 3
+    CALL = 4
+
+
+def memory_of(dense: torch.Tensor) -> memoryview:
+    """Good for as long as the tensor lives."""
+    return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())).cast("B")
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, so that a script that catches it finds the ranks in order."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
+class Ranks:
+    """acc-launch watches over them. They end when their sockets close, however that happens."""
+
+    def __init__(self, settings: Settings, machine: Machine) -> None:
+        pairs = [socket.socketpair() for _ in range(machine.devices)]
+        self._sockets = [own for own, _ in pairs]
+        theirs = [other.fileno() for _, other in pairs]
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.loss: str | None = None
+        """Why they can no longer be used."""
+        launch = [settings.tools / "acc-launch", f"--num_processes={machine.devices}"]
+        launch += settings.flags("timeout", "share_gpu")
+        served = [machine.axis, machine.arch, machine.memory_limit or 2**62, *theirs]
+        self._supervisor = subprocess.Popen(
+            [*launch, machine.runtime, "--serve", *map(str, served)],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=theirs,
+            env=settings.environment,
+            start_new_session=True,  # Ctrl-C is the script's, which may still want to save.
+        )
+        for own, other in pairs:
+            own.settimeout(None)
+            other.close()
+        rooms = [bytearray(8) for _ in pairs]
+        for rank, room in enumerate(rooms):
+            self.receive(rank, memoryview(room))
+        self.arena_bytes = min(int.from_bytes(room, "little") for room in rooms)
+
+    def __len__(self) -> int:
+        return len(self._sockets)
+
+    def send(self, rank: int, command: Command, subject: int, size: int, *parts: Any) -> None:
+        with self._watching():
+            for part in (struct.pack("<3q", command, subject, size), *parts):
+                self._sockets[rank].sendall(part, socket.MSG_NOSIGNAL)
+
+    def await_reply(self, rank: int) -> None:
+        """Takes no byte, so it may be interrupted."""
+        with self._watching():
+            poller = select.poll()
+            poller.register(self._sockets[rank], select.POLLIN)
+            # A signal that another thread takes is only handled once the wait ends.
+            while not poller.poll(_PATIENCE_MS):
+                pass
+
+    def receive(self, rank: int, space: memoryview) -> None:
+        with self._watching():
+            while space:
+                count = self._sockets[rank].recv_into(space)
+                if count == 0:
+                    raise ConnectionResetError
+                space = space[count:]
+
+    def disown(self, reason: str) -> None:
+        self.loss = self.loss or reason
+        for own in self._sockets:
+            own.close()
+
+    def close(self) -> None:
+        self.disown("the ranks have ended")
+        try:
+            self._supervisor.wait(_SECONDS_TO_END)
+        except subprocess.TimeoutExpired:
+            self._supervisor.kill()
+            self._supervisor.wait()
+        self._log.close()
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        if self.loss:
+            raise RankError(self.loss)
+        try:
+            yield
+        except ConnectionError:
+            # The supervisor holds every rank's end open, so it has ended, and has said why.
+            status = self._supervisor.wait()
+            self._log.seek(0)
+            said = self._log.read().strip().replace("acc-launch: error: ", "")
+            self.disown(said or f"the ranks' supervisor ended with status {status}")
+            raise (AccError if status == 2 else RankError)(self.loss) from None

@@ -1,0 +1,158 @@
+"""Gives a plan's outputs their values: finds or compiles its function, and calls it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from acc.script.compiler import Compiler, Function
+from acc.script.devices import Devices, Fetched, Resident
+from acc.script.lowering import PRODUCTS, Lowering, Signature, batch_sizes
+from acc.script.messages import tell
+from acc.script.nodes import BACKWARD, Role
+from acc.script.plan import Numbers, Plan
+from acc.script.ranks import uninterrupted
+from acc.script.settings import Settings
+
+
+@dataclasses.dataclass
+class _Callable:
+    function: Function
+    signature: Signature
+
+
+class Runner:
+    """The ranks start when they are first needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.compiler = Compiler(settings)
+        self.machine = self.compiler.machine
+        self.devices: Devices | None = None
+        self.calls = 0
+        self._numbers = Numbers()
+        self._known: dict[tuple[Any, ...], _Callable] = {}
+        self._has_trained = False
+
+    def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
+        """If it raises, no tensor has changed."""
+        constants = self._numbers.constants(plan)
+        key = plan.key(), constants
+        known = self._known.get(key) or self._known.setdefault(key, self._compile(plan, constants))
+        if not self.devices:
+            self.devices = Devices(self.settings, self.machine)
+        self.devices.wait()
+        feeds = self._feeds(self.devices, plan, known)
+        with uninterrupted():
+            self._call(self.devices, plan, known, feeds, on_arrival)
+        self.calls += 1
+
+    @property
+    def is_lost(self) -> bool:
+        return self.devices is not None and self.devices.ranks.loss is not None
+
+    def wait(self) -> None:
+        if self.devices:
+            self.devices.wait()
+
+    def close(self) -> None:
+        if self.devices:
+            self.devices.ranks.close()
+
+    def _compile(self, plan: Plan, constants: tuple[Any, ...]) -> _Callable:
+        calls = [node.call for node in plan.computed if node.call]
+        rows = batch_sizes(plan)
+        flags = [f"--mixed-precision={self.precision(plan)}"]
+        if any(call.op == BACKWARD for call in calls):
+            flags += self.settings.flags("grad_accum")
+            self._judge_batch(rows)
+        # One row is computed faster by all ranks than by one that the others wait for.
+        rows = [count for count in rows if count > 1]
+        lowering = Lowering(plan, constants, self.machine.axis, rows)
+        sites = [node.call.site if node.call else "" for node in plan.nodes]
+        function = self.compiler.function(lowering.encoded(), flags, sites)
+        return _Callable(function, lowering.signature)
+
+    def precision(self, plan: Plan) -> str:
+        """Unless a flag decides, products are as narrow as autocast or the model makes them."""
+        types = {
+            node.call.results[0].dtype
+            for node in plan.computed
+            if node.call and node.call.op in PRODUCTS
+        }
+        if torch.float64 in types:
+            tell("the ranks compute in float32, also where the script has float64", "warning")
+        if self.settings.mixed_precision:
+            return self.settings.mixed_precision
+        if torch.float16 in types:
+            on_gpu = self.machine.target == "cuda"
+            tell(f"acc has no float16 products, and uses {'bfloat16' if on_gpu else 'float32'}")
+            return "bf16" if on_gpu else "no"
+        return "bf16" if torch.bfloat16 in types else "no"
+
+    def _judge_batch(self, rows: list[int]) -> None:
+        """Only the first, since a short last batch is ordinary."""
+        slots = self.machine.devices * self.settings.grad_accum
+        if rows and not self._has_trained and max(rows) < slots:
+            tell(
+                f"a batch of {max(rows)} is too small to occupy {self.machine.devices} devices. "
+                "The script's batch is the global one, which the devices and --grad-accum divide; "
+                f"raise it to at least {slots}",
+                "warning",
+            )
+        self._has_trained |= bool(rows)
+
+    @staticmethod
+    def _feeds(devices: Devices, plan: Plan, known: _Callable) -> list[bytearray]:
+        nodes, signature = plan.nodes, known.signature
+        inputs = {
+            name: nodes[position].value().to(nodes[position].meta.stored).contiguous()
+            for name, position in signature.inputs.items()
+        }
+        for name, (position, index) in signature.numbers.items():
+            number = nodes[position].numbers[index]
+            dtype = torch.float32 if isinstance(number, float) else torch.int64
+            inputs[name] = torch.tensor(number, dtype=dtype)
+        keys = {name: nodes[position].numbers[-1] for name, position in signature.keys.items()}
+        return devices.pack(known.function, inputs, keys)
+
+    @staticmethod
+    def _call(
+        devices: Devices,
+        plan: Plan,
+        known: _Callable,
+        feeds: list[bytearray],
+        on_arrival: Callable[[], None],
+    ) -> None:
+        layout, signature = known.function.layout, known.signature
+        state: dict[str, Resident] = {}
+        for name, listed in layout["state"]:
+            split = (listed[0], listed[1]) if listed else None
+            if name in signature.stores:
+                output = plan.outputs[signature.stores[name]]
+                state[name] = Resident(devices, output.node.meta, output.role, split)
+                continue
+            source = plan.nodes[signature.loads[name]]
+            if not isinstance(resident := source.remote, Resident):
+                resident = Resident(devices, source.meta, source.role, split)
+                resident.write(source)
+                source.remote, source.host = resident, None
+            assert resident.split == split
+            state[name] = resident
+        # A GPU tries a new function out with its state just after its own memory.
+        largest = max((resident.size for resident in state.values()), default=0)
+        devices.arena.reserve_for_work(layout["scratch_bytes"] + largest)
+
+        reply = devices.call(known.function, list(state.values()), feeds, on_arrival)
+        for name, index in signature.stores.items():
+            plan.outputs[index].node.remote = state[name]
+        for name, offset in layout["results"]:
+            if name in signature.results:
+                node = plan.outputs[signature.results[name]].node
+                node.remote = Fetched(reply, offset, node.meta)
+        for output in plan.outputs:
+            output.node.role = Role.VALUE if output.is_fetched else output.role
+            if old := output.takes:
+                output.node.remote, old.remote, old.host = old.remote, None, None
+                old.forget_history()

@@ -1,0 +1,135 @@
+"""Enabling and disabling acc in this process."""
+
+import atexit
+import contextlib
+import dataclasses
+import gc
+import os
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
+
+from acc.script import (
+    adoption,
+    autograd,
+    interception,
+    libraries,
+    models,
+    recording,
+    rewrites,  # noqa: F401  It fills recording.REWRITES.
+)
+from acc.script.devices import Resident
+from acc.script.engine import ENGINE
+from acc.script.nodes import Node
+from acc.script.patches import Patches, patch_torch
+from acc.script.runner import Runner
+from acc.script.settings import Settings
+from acc.script.standin import StandIn
+from acc.script.steplog import StepLog
+
+StandIn.intercept = interception.intercept
+StandIn.record = recording.record
+StandIn.before_read = autograd.before_read
+
+
+class _Session:
+    def __init__(self, settings: Settings) -> None:
+        self.given = settings
+        self.requested: dict[str, Any] = {}
+        ENGINE.use(Runner(settings))
+        ENGINE.log = StepLog(settings.out) if settings.out else None
+        self.patches = Patches()
+        patch_torch(self.patches)
+        libraries.patch_libraries(self.patches, self.request)
+        watch = interception.Watch()
+        _push_mode(watch)
+        self.patches.callback(_remove_mode, watch)
+
+    def request(self, **options: Any) -> None:
+        """Takes options that the script sets in code, unless a flag has set them."""
+        self.requested |= {k: v for k, v in options.items() if getattr(self.given, k) is None}
+        self.restart(dataclasses.replace(self.given, **self.requested))
+
+    def restart(self, settings: Settings) -> None:
+        old = ENGINE.runner
+        if settings == old.settings:
+            return
+        new = Runner(settings)
+        ENGINE.synchronize()
+        with torch._C.DisableTorchFunction():
+            for node in gc.get_objects() if old.devices else ():
+                if type(node) is Node and isinstance(node.remote, Resident):
+                    node.host, node.remote = node.value(), None
+        old.close()
+        ENGINE.use(new)
+
+
+_session: _Session | None = None
+
+
+def _remove_mode(mode: Any) -> None:
+    """The script may have entered others since, as torch.set_default_device does."""
+    modes = [_pop_mode() for _ in _get_current_function_mode_stack()]
+    for other in reversed(modes):
+        if other is not mode:
+            _push_mode(other)
+
+
+def enable(settings: Settings) -> None:
+    global _session
+    if _session and ENGINE.runner.is_lost:
+        disable()
+    if not _session:
+        _session = _Session(settings)
+        return
+    _session.restart(settings)
+    if settings.out != _session.given.out:
+        ENGINE.log = StepLog(settings.out) if settings.out else None
+    _session.given = settings
+
+
+def disable() -> None:
+    global _session
+    if not _session:
+        return
+    if not ENGINE.runner.is_lost:
+        ENGINE.synchronize()
+        adoption.release_all()
+    ENGINE.runner.close()
+    _session.patches.close()
+    _session = None
+    models.forget_models()
+    ENGINE.reset()
+
+
+def finish() -> None:
+    """Runs the last step, so that it is logged and its faults are raised."""
+    if _session and not ENGINE.runner.is_lost:
+        if ENGINE.has_gradients:
+            ENGINE.flush()
+        ENGINE.wait()
+
+
+@atexit.register
+def _at_exit() -> None:
+    if _session:
+        with contextlib.suppress(Exception):  # The script has failed, and has said why.
+            if ENGINE.log:
+                finish()
+        ENGINE.runner.close()
+
+
+def _in_forked_child() -> None:
+    """A DataLoader's worker is plain PyTorch, and must not keep the ranks alive."""
+    global _session
+    if _session:
+        if devices := ENGINE.runner.devices:
+            devices.ranks.disown("a forked process, such as a DataLoader's worker, cannot use "
+                                 "tensors that are on the ranks; give it a copy")  # fmt: skip
+        _session.patches.close()
+        _session = None
+        ENGINE.reset()
+
+
+os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,0 +1,53 @@
+"""The options of a run."""
+
+import dataclasses
+import os
+import shutil
+from pathlib import Path
+
+from acc.errors import AccError
+
+
+def _find_tools() -> Path:
+    built = Path(__file__).parents[3] / "build/bin/acc-launch"
+    found = shutil.which("acc-launch") or shutil.which(built)
+    if not found:
+        raise AccError("acc-launch is not on the PATH; add acc's build/bin to it")
+    return Path(found).resolve().parent
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What is None is left to the script's code, and then to the compiler's default."""
+
+    devices: int | None = None
+    strategy: str | None = None
+    mixed_precision: str | None = None
+    grad_accum: int = 1
+    target: str | None = None
+    arch: str | None = None
+    memory_limit: str | None = None
+    timeout: int | None = None
+    share_gpu: bool = False
+    strict: bool = False
+    explain: bool = False
+    check: bool = False
+    out: Path | None = None
+    dump_passes: Path | None = None
+    tools: Path = dataclasses.field(default_factory=_find_tools)
+    environment: dict[str, str] = dataclasses.field(default_factory=os.environ.copy)
+    """As it was at the start: what a script sets, such as its one GPU, is not for the ranks."""
+
+    def flags(self, *names: str) -> list[str]:
+        values = {f"--{name.replace('_', '-')}": getattr(self, name) for name in names}
+        return [
+            flag if value is True else f"{flag}={value}"
+            for flag, value in values.items()
+            if value is not None and value is not False
+        ]
+
+    def cache_folder(self) -> Path:
+        """As cacheFolder in acc/Support/Files.h."""
+        variable = self.environment.get
+        shared = Path(variable("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return Path(variable("ACC_CACHE_DIR") or shared / "acc").absolute()

@@ -1,0 +1,277 @@
+"""The tensor that a script holds in place of one that lives on the ranks."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, cast
+
+import torch
+
+from acc.script.cells import Cell, Variable
+from acc.script.engine import ENGINE
+from acc.script.nodes import Meta, Node, Role, given
+
+_make_wrapper = torch.Tensor._make_wrapper_subclass
+_CPU = torch.device("cpu")
+
+
+class Recorded:
+    """A stand-in's `grad_fn`. The graph is acc's own, so there is nothing to walk."""
+
+    next_functions = ()
+
+    def __repr__(self) -> str:
+        return "<Recorded>"
+
+
+_RECORDED = Recorded()
+
+
+class StandIn(torch.Tensor):
+    """Has a shape and a type. Ops on it are recorded, and reading it runs them.
+
+    To PyTorch's own autograd it never requires a gradient.
+    """
+
+    cell: Cell
+    meta: Meta
+    intercept: ClassVar[Callable[..., Any]]
+    record: ClassVar[Callable[..., Any]]
+    before_read: ClassVar[Callable[[], None]]
+    """These three are set by session.py, since they in turn make stand-ins."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return StandIn.intercept(func, args, kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return StandIn.record(func, args, kwargs or {})
+
+    # Models ask for these all the time, and PyTorch's way to them takes ten times as long.
+    shape = property(lambda self: self.meta.shape)  # type: ignore[assignment]
+    dtype = property(lambda self: self.meta.dtype)  # type: ignore[assignment]
+    ndim = property(lambda self: len(self.meta.shape))  # type: ignore[assignment]
+    device = _CPU
+    is_sparse = False
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.meta.shape if dim is None else self.meta.shape[dim]
+
+    def dim(self) -> int:
+        return len(self.meta.shape)
+
+    def is_complex(self) -> bool:
+        return False
+
+    @property
+    def variable(self) -> Variable:
+        self.cell.variable = self.cell.variable or Variable()
+        return self.cell.variable
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.cell.is_trained or self.cell.current().differentiable
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and not self.meta.dtype.is_floating_point:
+            raise RuntimeError("only Tensors of floating point dtype can require gradients")
+        if self.is_leaf:
+            self.variable.requires_grad = wanted
+        elif not wanted:
+            raise RuntimeError("you can only change requires_grad flags of leaf variables")
+
+    def requires_grad_(self, requires_grad: bool = True) -> "StandIn":
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:  # type: ignore[override]
+        return not self.cell.current().differentiable
+
+    @property
+    def grad_fn(self) -> Any:  # type: ignore[override]
+        return None if self.is_leaf else _RECORDED
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        return self.cell.variable.grad if self.cell.variable else None
+
+    @grad.setter
+    def grad(self, gradient: torch.Tensor | None) -> None:
+        if gradient is not None and gradient.shape != self.meta.shape:
+            raise RuntimeError(f"a gradient of shape {gradient.shape} does not fit {self.shape}")
+        self.variable.grad = gradient
+
+    @property
+    def data(self) -> torch.Tensor:
+        return wrap_cell(self.cell.alias(), self.meta)
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        """Views of the old data keep it, as in PyTorch."""
+        old = self.cell
+        if not isinstance(other, StandIn):
+            with torch._C.DisableTorchFunction():
+                other = wrap(given(other.detach().clone()))
+        if other.cell is old:
+            return
+        root = other.cell.root
+        if root.role is Role.VALUE and other.meta.shape == root.node.meta.shape:
+            root.role = old.root.role
+            if root.node.remote is None:
+                root.node.role = root.role
+        self.cell = other.cell.alias()
+        self.cell.variable, old.variable = old.variable, None
+        if other.meta is not self.meta:
+            self.meta = other.meta
+            torch._C._swap_tensor_impl(self, _shell(other.meta))
+
+    def detach(self) -> torch.Tensor:
+        return self.data
+
+    def detach_(self) -> "StandIn":
+        self.cell = self.cell.alias()
+        return self
+
+    def read(self) -> torch.Tensor:
+        """The elements, which are not to be changed."""
+        with torch._C.DisableTorchFunction():
+            if self.cell.root.node.pending:
+                StandIn.before_read()
+                ENGINE.compute(self.cell)
+            return self.cell.on_host()
+
+    def copied(self) -> torch.Tensor:
+        """An ordinary tensor with the same elements."""
+        with torch._C.DisableTorchFunction():
+            return self.read().clone()
+
+    def item(self) -> Any:
+        return self.read().item()
+
+    def tolist(self) -> Any:
+        return self.read().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.read())
+
+    def __float__(self) -> float:
+        return float(self.read())
+
+    def __int__(self) -> int:
+        return int(self.read())
+
+    def __index__(self) -> int:
+        return self.read().__index__()
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if self.requires_grad and torch.is_grad_enabled() and not force:
+            raise RuntimeError(
+                "Can't call numpy() on Tensor that requires grad. "
+                "Use tensor.detach().numpy() instead."
+            )
+        array = self.copied().numpy()
+        # It is a copy, so a write would never reach the model.
+        array.flags.writeable = self.cell.root.role is Role.VALUE
+        return array
+
+    def __array__(self, dtype: Any = None) -> Any:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    # Savers tell tied weights by these, and read the bytes there.
+    def data_ptr(self) -> int:
+        return self._dense().data_ptr()
+
+    def untyped_storage(self) -> Any:
+        return self._dense().untyped_storage()
+
+    def storage(self) -> Any:
+        return self._dense().storage()
+
+    def storage_offset(self) -> int:
+        return int(self._dense().storage_offset())
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.copied().__dlpack__(**options)
+
+    def _dense(self) -> torch.Tensor:
+        self.read()
+        root = self.cell.root.node
+        with torch._C.DisableTorchFunction():
+            if root.value().stride() != root.meta.stride:
+                laid_out = torch.empty_strided(
+                    root.meta.shape, root.meta.stride, dtype=root.meta.dtype
+                )
+                root.host = laid_out.copy_(root.value())
+        return self.read()
+
+    def _ordinary(self, real: torch.Tensor) -> torch.Tensor:
+        if isinstance(self, torch.nn.Parameter):
+            return torch.nn.Parameter(real, self.requires_grad)
+        return real.detach().requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._ordinary(self._dense()).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        if not self.is_leaf:
+            raise RuntimeError(
+                "Only Tensors created explicitly by the user (graph leaves) support the deepcopy "
+                "protocol at the moment"
+            )
+        node = self.cell.current()
+        node.shared = True
+        twin = wrap(node, self.cell.root.role)
+        twin.requires_grad = self.requires_grad
+        if isinstance(self, torch.nn.Parameter):
+            twin._is_param = True  # type: ignore[attr-defined]
+        else:
+            twin.grad = copy.deepcopy(self.grad, memo)
+        return twin
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        if self.is_leaf:
+            return repr(self._ordinary(self.read()))
+        return f"{repr(self.read())[:-1]}, grad_fn={_RECORDED})"
+
+    def __format__(self, spec: str) -> str:
+        if not self.meta.shape:
+            return format(self.item(), spec)
+        return object.__format__(self, spec)
+
+
+def _shell(shaped: Meta) -> StandIn:
+    shell = _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
+    return cast(StandIn, shell)
+
+
+def wrap_cell(cell: Cell, shaped: Meta) -> StandIn:
+    tensor = _shell(shaped)
+    tensor.cell, tensor.meta = cell, shaped
+    return tensor
+
+
+def wrap(node: Node, role: Role = Role.VALUE) -> StandIn:
+    cell = Cell(node, role)
+    if node.host is None and node.remote is None:
+        ENGINE.track(cell)
+    return wrap_cell(cell, node.meta)
+
+
+def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
+    """Changes an ordinary tensor into a stand-in or back, for all who hold it."""
+    was_parameter = isinstance(tensor, torch.nn.Parameter)
+    torch._C._swap_tensor_impl(tensor, other)
+    if isinstance(other, StandIn):
+        tensor.__class__ = StandIn
+        vars(tensor).update(cell=other.cell, meta=other.meta, _is_param=was_parameter)
+    else:
+        tensor.__class__ = torch.nn.Parameter if was_parameter else torch.Tensor
+        for name in ("cell", "meta", "_is_param"):
+            vars(tensor).pop(name, None)

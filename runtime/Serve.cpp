@@ -1,0 +1,198 @@
+#include "Serve.h"
+
+#include "acc/Program/Relocation.h"
+#include "acc/Support/Descriptor.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Flags.h"
+#include "acc/Support/Text.h"
+
+#include <list>
+#include <poll.h>
+#include <sys/socket.h>
+#include <thread>
+
+namespace acc::runtime {
+namespace {
+
+using program::Offset;
+
+/// Large tensors pass through a buffer of this size.
+constexpr int64_t pieceBytes = 4 << 20;
+/// A function stays ready for this many placements of its state.
+constexpr size_t keptBindings = 6;
+
+struct Command {
+  enum Kind : int64_t { // NOLINT(performance-enum-size): as it is sent.
+    /// `subject` is an offset, and `bytes` follow, or are zeroed, or are sent back.
+    Write,
+    Clear,
+    Read,
+    /// `subject` numbers the function, and a serialized program of `bytes` follows.
+    Load,
+    /// The offset of each state follows, and then the feed. `bytes` of the fetch are sent back.
+    Call,
+  };
+  Kind kind = Write;
+  int64_t subject = 0;
+  int64_t bytes = 0;
+};
+
+class Connection {
+public:
+  explicit Connection(int socket) : socket(socket) {
+    // Also in the middle of a call, whose peers may be gone already.
+    std::thread([socket] {
+      pollfd watched{.fd = socket, .events = POLLRDHUP};
+      while (::poll(&watched, 1, -1) < 0) {
+      }
+      leave();
+    }).detach();
+  }
+
+  void receive(std::span<std::byte> bytes) const {
+    while (!bytes.empty())
+      bytes = bytes.subspan(moved(::recv(socket, bytes.data(), bytes.size(), MSG_WAITALL)));
+  }
+
+  void send(std::span<const std::byte> bytes) const {
+    while (!bytes.empty())
+      bytes = bytes.subspan(moved(::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL)));
+  }
+
+private:
+  [[noreturn]] static void leave() { ::_exit(0); }
+
+  static size_t moved(ssize_t count) {
+    if (count == 0 || (count < 0 && errno != EINTR))
+      leave();
+    return std::max<ssize_t>(count, 0);
+  }
+
+  int socket;
+};
+
+/// A compiled function, and copies of it that know where their state is.
+struct Loaded {
+  struct Binding {
+    std::vector<Offset> offsets;
+    program::Function function;
+  };
+
+  explicit Loaded(program::Program compiled)
+      : states(compiled.state.size()), unbound(std::move(compiled.train.value())),
+        rehearsal(program::relocate(unbound, std::vector(states, unbound.arenaBytes))) {}
+
+  size_t states;
+  program::Function unbound;
+  /// With all state just after the function's own memory, which the script keeps free for it.
+  program::Function rehearsal;
+  /// The latest first.
+  std::list<Binding> bindings;
+};
+
+class Server {
+public:
+  Server(Device &device, const Connection &script) : device(device), script(script) {}
+
+  [[noreturn]] void run() {
+    for (Command command;;) {
+      script.receive(std::as_writable_bytes(std::span(&command, 1)));
+      if (command.kind == Command::Load)
+        load(command);
+      else if (command.kind == Command::Call)
+        call(functions.at(command.subject), command.bytes);
+      else
+        transfer(command);
+    }
+  }
+
+private:
+  void transfer(const Command &command) {
+    for (int64_t done = 0; done < command.bytes; done += pieceBytes) {
+      std::span part = std::span(piece).first(std::min(pieceBytes, command.bytes - done));
+      if (command.kind == Command::Read) {
+        device.read(command.subject + done, part);
+        script.send(part);
+        continue;
+      }
+      if (command.kind == Command::Clear)
+        std::ranges::fill(part, std::byte{});
+      else
+        script.receive(part);
+      device.write(command.subject + done, part);
+    }
+  }
+
+  void load(const Command &command) {
+    std::string bytes(command.bytes, '\0');
+    script.receive(std::as_writable_bytes(std::span(bytes)));
+    functions.try_emplace(command.subject, program::deserialize(bytes));
+  }
+
+  const program::Function &bind(Loaded &loaded, std::vector<Offset> offsets) {
+    std::list<Loaded::Binding> &bindings = loaded.bindings;
+    auto found = std::ranges::find(bindings, offsets, &Loaded::Binding::offsets);
+    if (found != bindings.end()) {
+      bindings.splice(bindings.begin(), bindings, found);
+      return found->function;
+    }
+    program::Function function = program::relocate(loaded.unbound, offsets);
+    bindings.push_front({std::move(offsets), std::move(function)});
+    device.add(bindings.front().function, loaded.rehearsal);
+    selected = nullptr;
+    if (bindings.size() > keptBindings) {
+      device.remove(bindings.back().function);
+      bindings.pop_back();
+    }
+    return bindings.front().function;
+  }
+
+  void call(Loaded &loaded, int64_t wanted) {
+    std::vector<Offset> offsets(loaded.states);
+    script.receive(std::as_writable_bytes(std::span(offsets)));
+    // Read before binding, which may wait for a peer whose command comes after ours.
+    feed.resize(loaded.unbound.feed.bytes);
+    script.receive(feed);
+    const program::Function &function = bind(loaded, std::move(offsets));
+    if (std::exchange(selected, &function) != &function) {
+      device.select(function);
+      for (const program::Constant &constant : function.constants)
+        device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));
+    }
+    std::ranges::copy(feed, device.feed(0).begin());
+    device.start(0);
+    script.send(device.finish(0).first(wanted));
+  }
+
+  Device &device;
+  const Connection &script;
+  std::map<int64_t, Loaded> functions;
+  const program::Function *selected = nullptr;
+  std::vector<std::byte> piece = std::vector<std::byte>(pieceBytes);
+  std::vector<std::byte> feed;
+};
+
+} // namespace
+
+void serve(Job &job, std::span<const std::string> words) {
+  const Placement &placement = job.placement();
+  if (!job.launched() || std::ssize(words) != 3 + placement.ranks)
+    throw InputError("--serve is for acc's Python package, which acc-launch SCRIPT starts");
+  program::Program program{.arch = words[1]};
+  if (placement.ranks > 1)
+    program.mesh = {{words[0], placement.ranks}};
+  Connection script(static_cast<int>(parseInteger(words[3 + placement.rank], 0, INT32_MAX)));
+  if (job.leads())
+    checkMachine(program, {}, placement);
+  job.assemble(program.arch);
+
+  program::Function room{.arenaBytes =
+                             std::min(roomForArena(placement), parseInteger(words[2], 1))};
+  std::unique_ptr<Device> device = openDevice(program, {&room}, placement, job.store());
+  job.reportingFailure([&] {
+    script.send(std::as_bytes(std::span(&room.arenaBytes, 1)));
+    Server(*device, script).run();
+  });
+}
+
+} // namespace acc::runtime

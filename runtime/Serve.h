@@ -1,0 +1,12 @@
+// A rank that takes its commands from a running script. python/acc/script/ranks.py gives them.
+#pragma once
+
+#include "job/Job.h"
+
+namespace acc::runtime {
+
+/// `words` are the mesh axis, the architecture, the most bytes to take, and the number of each
+/// rank's inherited socket. The process ends as soon as the script closes its end.
+void serve(Job &job, std::span<const std::string> words);
+
+} // namespace acc::runtime

@@ -1,0 +1,83 @@
+#include "Script.h"
+
+#include "acc/Support/Environment.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Files.h"
+#include "acc/Support/Python.h"
+#include "acc/Support/Text.h"
+#include "job/Process.h"
+
+#include <fstream>
+
+namespace fs = std::filesystem;
+
+namespace acc::launch {
+
+void ScriptRequest::declareFlags(FlagParser &parser) {
+  auto forward = [&](const std::string &name, const std::string &value, const std::string &help) {
+    parser.add({{name}, value, help, [this, name, value](const std::string &word) {
+                  flags.push_back(value.empty() ? name : text(name, '=', word));
+                }});
+  };
+  parser.group("For a Python script");
+  parser.add({{"-m", "--module"}, "", "PROGRAM names a module, as in python -m", [this](auto &) {
+                isModule = true;
+              }});
+  forward("--out", "DIR", "write metrics.jsonl there: a line for each optimizer.step()");
+  forward("--check", "", "compare the first step's loss and gradients with eager PyTorch");
+  parser.group("For a Python script, as in acc-compile");
+  forward("--strategy", "NAME", "what is sharded");
+  forward("--devices", "N", "the same as -n");
+  forward("--target", "NAME", "what runs it");
+  forward("--arch", "NAME", "the processor or GPU");
+  forward("--memory-limit", "SIZE", "the most memory to take on each device");
+  forward("--grad-accum", "K", "split each batch into K micro-batches");
+  forward("--mixed-precision", "TYPE", "the type of matrix products, whatever the script asks for");
+  forward("--strict", "", "turn warnings about the model into errors");
+  forward("--explain", "", "print each function's plan");
+  forward("--dump-passes", "DIR", "write each function's IR after every pass");
+}
+
+bool isScript(const std::string &program) {
+  if (program == "-" || program.ends_with(".py"))
+    return true;
+  std::error_code missing;
+  std::string start(128, '\0');
+  if (fs::is_regular_file(program, missing))
+    std::ifstream(program).getline(start.data(), std::ssize(start));
+  return start.starts_with("#!") && start.find("python") != std::string::npos;
+}
+
+/// The script's own packages are where the shell's `python` finds them, if that is in an active
+/// environment.
+static fs::path findPython() {
+  std::string name = preferredPython();
+  for (const char *variable : {"CONDA_PREFIX", "VIRTUAL_ENV"})
+    if (std::optional<std::string> active = environment(variable);
+        active && !environment("ACC_PYTHON") && hasTorch(*active))
+      name = fs::path(*active) / "bin/python";
+  std::optional<fs::path> found = runtime::findExecutable(name);
+  if (!found)
+    throw InputError(text("a script needs Python, and ", name,
+                          " cannot be run; set ACC_PYTHON to an interpreter that has torch"));
+  return *found;
+}
+
+void runScript(const JobRequest &job, const ScriptRequest &script) {
+  const std::string &program = job.command.front();
+  if (std::error_code missing; !script.isModule && program != "-" && !fs::exists(program, missing))
+    throw InputError(text("cannot open ", program, ": no such file"));
+  std::vector<std::string> words = pythonCommand(findPython(), "acc.script");
+  words.push_back(text("--tools=", currentExecutable().parent_path().string()));
+  words.push_back(text("--timeout=", job.timeout.count()));
+  if (job.ranks > 0)
+    words.push_back(text("--devices=", job.ranks));
+  if (job.shareGpu)
+    words.emplace_back("--share-gpu");
+  words.insert(words.end(), script.flags.begin(), script.flags.end());
+  words.emplace_back(script.isModule ? "--module" : "--file");
+  words.insert(words.end(), job.command.begin(), job.command.end());
+  runtime::replaceProcess(words);
+}
+
+} // namespace acc::launch

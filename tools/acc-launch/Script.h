@@ -1,0 +1,23 @@
+// Running a Python script, whose process then starts and drives the ranks.
+#pragma once
+
+#include "Supervisor.h"
+#include "acc/Support/Flags.h"
+
+namespace acc::launch {
+
+/// The flags that only a script takes, as `python -m acc.script` takes them.
+struct ScriptRequest {
+  std::vector<std::string> flags;
+  bool isModule = false;
+
+  void declareFlags(FlagParser &parser);
+};
+
+/// Whether the program is Python source, as told by its name or its first line.
+bool isScript(const std::string &program);
+
+/// Replaces this process by Python, so that the script gets its input, signals and exit status.
+[[noreturn]] void runScript(const JobRequest &job, const ScriptRequest &script);
+
+} // namespace acc::launch
