@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.multiprocessing.spawn import spawn
 
 import peers
 import toolchain
@@ -39,6 +40,7 @@ def distribute(model: Any, strategy: str) -> Any:
 
 
 def run_peer_rank(rank: int, name: str, strategy: str, folder: Path) -> None:
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Gloo's greeting is no result.
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // RANKS))
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=RANKS)
@@ -64,7 +66,7 @@ def compare(name: str, strategy: str) -> float:
         folder = Path(scratch)
         ours = versus.measure_acc(WORKLOADS[name], folder, strategy, RANKS)
         toolchain.report(workload=name, mode=f"acc {strategy}", step_ms=ours["step_ms"])
-        torch.multiprocessing.start_processes(run_peer_rank, (name, strategy, folder), RANKS)
+        spawn(run_peer_rank, (name, strategy, folder), RANKS)
         step_ms = float(json.loads((folder / "peer.json").read_text())["step_ms"])
     toolchain.report(workload=name, mode=PEERS[strategy], step_ms=step_ms)
     return step_ms / ours["step_ms"]
