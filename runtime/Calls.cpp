@@ -3,6 +3,7 @@
 #include "Worker.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace acc::runtime {
@@ -31,12 +32,13 @@ void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
   for (const program::Constant &constant : feed.function.constants)
     device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));
 
-  // The loader fills `staged` for one step while those before it are on the device.
-  std::vector<std::byte> staged(feed.function.feed.bytes);
+  // While one step is copied to the device's slot, the loader fills the other buffer with the next.
+  std::array<std::vector<std::byte>, 2> staged;
+  staged.fill(std::vector<std::byte>(feed.function.feed.bytes));
   Worker loader;
   auto load = [&](int64_t step) {
     return step > last ? std::future<void>()
-                       : loader.submit([&, step] { feed.fill(step, staged); });
+                       : loader.submit([&, step] { feed.fill(step, staged[step % 2]); });
   };
   auto slotOf = [](int64_t step) { return static_cast<int>(step % Device::slots); };
 
@@ -44,9 +46,9 @@ void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
   for (int64_t step = first, next = first; step <= last; ++step) {
     while (next <= last && next < step + Device::slots) {
       loaded.get();
-      std::ranges::copy(staged, device.feed(slotOf(next)).begin());
-      device.start(slotOf(next));
-      loaded = load(++next);
+      loaded = load(next + 1);
+      std::ranges::copy(staged[next % 2], device.feed(slotOf(next)).begin());
+      device.start(slotOf(next++));
     }
     receive(step, Fetched(feed.function, device.finish(slotOf(step))));
   }

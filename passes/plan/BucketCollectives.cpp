@@ -10,7 +10,7 @@ namespace acc {
 namespace {
 
 /// Beyond the upper limit a link's latency no longer counts.
-constexpr int64_t leastBucketBytes = 64, mostBucketBytes = 4 << 20;
+constexpr int64_t leastBucketBytes = 64, mostBucketBytes = 2 << 20;
 
 /// A small model still gets several buckets, so that some travel while others are computed. It gets
 /// more where the strategy saves memory by holding few whole tensors at once.
@@ -24,7 +24,7 @@ struct Bucket {
   bool closed = false;
 };
 
-bool isProduct(Operation *op) { return isa<DotOp, LibraryCall>(op); }
+bool isProduct(Operation *op) { return isa<DotOp, LibraryCall, LoopOp>(op); }
 
 /// Whether the value is state that is at most cast and rearranged.
 bool isStateAlone(Value value) {
@@ -34,10 +34,51 @@ bool isStateAlone(Value value) {
                  llvm::all_of(op->getOperands(), isStateAlone)));
 }
 
+/// Moves the sums that need nothing but the batch, such as the count of a loss's terms, to the
+/// start. There they overlap the forward pass, and fusion cannot tie them to its last kernel.
+void hoistSumsOfInputs(Block &block) {
+  DenseSet<Operation *> early;
+  for (Operation &op : block.without_terminator())
+    if (!isProduct(&op) && !isa<ReadOp, WriteOp>(op) &&
+        llvm::all_of(op.getOperands(), [&](Value x) {
+          Operation *source = x.getDefiningOp();
+          return !source || (early.contains(source) && !isCollective(source));
+        }))
+      early.insert(&op);
+  DenseSet<Operation *> moved;
+  for (Operation &op : llvm::reverse(block))
+    if ((isa<AllReduceOp>(op) && early.contains(&op) && wholeBytes(&op) <= leastBucketBytes) ||
+        llvm::any_of(op.getUsers(), [&](Operation *user) { return moved.contains(user); }))
+      moved.insert(&op);
+  Operation *start = &*llvm::find_if(block, [&](Operation &op) { return !moved.contains(&op); });
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::make_range(start->getIterator(), block.end())))
+    if (moved.contains(&op))
+      op.moveBefore(start);
+}
+
+/// For each op that a product waits for, one more than the longest chain of products before it.
+DenseMap<Operation *, int64_t> findUrgentStages(Block &block) {
+  DenseMap<Operation *, int64_t> chains;
+  for (Operation &op : block) {
+    int64_t longest = 0;
+    for (Value operand : op.getOperands())
+      longest = std::max(longest, chains.lookup(operand.getDefiningOp()));
+    chains[&op] = longest + (isProduct(&op) ? 1 : 0);
+  }
+  DenseMap<Operation *, int64_t> stages;
+  for (Operation &op : llvm::reverse(block))
+    if (llvm::any_of(op.getUsers(), [&](Operation *user) {
+          return isProduct(user) || user->getBlock() != &block || stages.contains(user);
+        }))
+      stages[&op] = chains[&op] + 1;
+  return stages;
+}
+
 /// Sorts a block's small collectives into buckets, none of which holds back a product.
 class Sorter {
 public:
-  explicit Sorter(Block &block) {
+  explicit Sorter(Block &block) : stages(findUrgentStages(block)) {
     for (Operation &op : block)
       if (isCollective(&op))
         totalBytes[op.getName()] += wholeBytes(&op);
@@ -49,8 +90,9 @@ public:
 
 private:
   using Buckets = SmallVector<Bucket *, 2>;
-  /// What members share: the op, its reduction and axis, the element type, and `goesFirst`.
-  using Key = std::tuple<OperationName, Attribute, Type, unsigned>;
+  /// What members share: the op, its reduction and axis, the element type, and the stage. So
+  /// what a product needs waits for nothing that is ready later.
+  using Key = std::tuple<OperationName, Attribute, Type, int64_t>;
 
   void visit(Operation *op) {
     Buckets needed;
@@ -61,7 +103,7 @@ private:
     if (isa<LoopOp>(op))
       needed = llvm::to_vector<2>(llvm::make_second_range(open));
 
-    if (isProduct(op) || isCollective(op) || isa<LoopOp>(op)) {
+    if (isProduct(op) || isCollective(op)) {
       for (Bucket *bucket : needed)
         bucket->closed = true;
     } else if (!needed.empty()) {
@@ -78,8 +120,8 @@ private:
     if (bytes == 0 || bytes > limit / 2)
       return;
     bool goesFirst = isa<AllGatherOp>(op) && isStateAlone(op->getOperand(0));
-    Bucket *&bucket =
-        open[{op->getName(), op->getAttrDictionary(), elementTypeOf(op->getResult(0)), goesFirst}];
+    Bucket *&bucket = open[{op->getName(), op->getAttrDictionary(), elementTypeOf(op->getResult(0)),
+                            goesFirst ? -1 : stages.lookup(op)}];
     if (bucket && (bucket->bytes + bytes > limit || bucket->members.size() == widestConcat))
       bucket->closed = true;
     if (!bucket || bucket->closed)
@@ -90,6 +132,7 @@ private:
       awaited[op] = {bucket};
   }
 
+  DenseMap<Operation *, int64_t> stages;
   DenseMap<OperationName, int64_t> totalBytes;
   llvm::MapVector<Key, Bucket *> open;
   /// The buckets without whose results an op cannot run.
@@ -163,6 +206,7 @@ void merge(const Bucket &bucket) {
 struct BucketCollectives : impl::BucketCollectivesBase<BucketCollectives> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
+    hoistSumsOfInputs(function.front());
     SmallVector<Block *> blocks{&function.front()};
     for (LoopOp loop : collect<LoopOp>(function))
       blocks.push_back(loop.getBody());

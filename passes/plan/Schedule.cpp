@@ -122,10 +122,12 @@ void prefetchGathers(Block &block, int64_t budget) {
 
 //===--- Reductions ---------------------------------------------------------------------------===//
 
-/// Whether the op only packs a collective's operand.
+bool isReduction(Operation *op) { return isa<AllReduceOp, ReduceScatterOp>(op); }
+
+/// Whether the op only makes a reduction's operand.
 bool isPacking(Operation *op) {
   return isa_and_nonnull<ViewOp, FusionOp>(op) && op->hasOneUse() &&
-         (isCollective(*op->user_begin()) ||
+         (isReduction(*op->user_begin()) ||
           (isa<ViewOp>(*op->user_begin()) && isPacking(*op->user_begin())));
 }
 
@@ -136,18 +138,15 @@ void startReductionsEarly(Block &block) {
   SmallVector<Operation *> lastAt = opsOf(block);
   for (auto [position, op] : llvm::enumerate(opsOf(block))) {
     positions[op] = position;
-    if (!isa<AllReduceOp, ReduceScatterOp>(op) && !isPacking(op))
+    if (!isReduction(op) && !isPacking(op))
       continue;
-    std::optional<size_t> ready;
+    size_t ready = 0;
     for (Value operand : op->getOperands())
-      if (auto source = positions.find(operand.getDefiningOp());
-          source != positions.end() && !isa<ReadOp, ScalarOp, arith::ConstantOp>(source->first))
-        ready = std::max(ready.value_or(0), source->second);
-    if (!ready)
-      continue;
-    op->moveAfter(lastAt[*ready]);
-    lastAt[*ready] = op;
-    positions[op] = *ready;
+      ready = std::max(ready, positions.lookup(operand.getDefiningOp()));
+    if (op != lastAt[ready])
+      op->moveAfter(lastAt[ready]);
+    lastAt[ready] = op;
+    positions[op] = ready;
   }
 }
 
@@ -163,7 +162,7 @@ void peelLastTurn(LoopOp loop) {
     Operation *reader = readers[index];
     if (isPacking(reader)) {
       readers.insert(*reader->user_begin());
-    } else if (isCollective(reader) && countOf(reader->getResult(0)) > 1) {
+    } else if (isReduction(reader) && countOf(reader->getResult(0)) > 1) {
       seconds += transferSeconds(reader);
       ++reductions;
     }

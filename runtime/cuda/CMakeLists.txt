@@ -10,6 +10,7 @@ add_executable(acc-runtime-cuda
   Resources.cpp
   Timeline.cpp
   Timing.cpp
+  Uploader.cpp
   Watchdog.cpp)
 target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
 target_link_libraries(acc-runtime-cuda PRIVATE

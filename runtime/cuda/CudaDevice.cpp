@@ -4,6 +4,7 @@
 #include "Graphs.h"
 #include "Machine.h"
 #include "Range.h"
+#include "Uploader.h"
 #include "Watchdog.h"
 #include "acc/Support/Error.h"
 
@@ -68,8 +69,7 @@ public:
     Watchdog::Guard guard = watchPeers("starting a step");
     Range range("step");
     Staging &host = staging[slot];
-    copy(arena.get() + selected->feed.offset, host.feed.get(), selected->feed.bytes,
-         cudaMemcpyHostToDevice);
+    uploader.enqueue(arena.get() + selected->feed.offset, feed(slot));
     if (profile && profile->admit(*selected))
       graphs->enqueueTimed(*selected, host.timeline.emplace(*selected, stream.get()));
     else
@@ -105,6 +105,7 @@ private:
       return;
     feedBytes = std::max(feedBytes, function.feed.bytes);
     fetchBytes = std::max(fetchBytes, function.fetch.bytes);
+    uploader.reserve(feedBytes);
     for (Staging &slot : staging) {
       slot.feed = allocatePinned(feedBytes, "a batch");
       slot.fetch = allocatePinned(fetchBytes, "a step's results");
@@ -123,6 +124,7 @@ private:
   Watchdog watchdog;
   Choices choices;
   Stream stream = createStream(Priority::Normal);
+  Uploader uploader{stream.get()};
   DeviceMemory arena;
   std::array<Staging, slots> staging;
   int64_t feedBytes = -1, fetchBytes = -1;

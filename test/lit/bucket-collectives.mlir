@@ -1,16 +1,21 @@
 // RUN: acc-opt %s --split-input-file --bucket-collectives | FileCheck %s
 
+step.state parameter @a : tensor<2x2xf32>
+step.state parameter @b : tensor<3xf32>
+
 // Small sums wait for the last of them, with what reads them. Others are left alone.
 // CHECK-LABEL: @sums
-// CHECK: step.all_reduce sum %arg2
-// CHECK: step.all_reduce max %arg1
+// CHECK: step.all_reduce sum %arg0
+// CHECK: step.all_reduce max
 // CHECK: %[[JOINED:.*]] = step.concat
 // CHECK: %[[SUM:.*]] = step.all_reduce sum %[[JOINED]] {{.*}} -> tensor<1x7xf32>
 // CHECK-COUNT-2: step.slice %[[SUM]]
 // CHECK: math.tanh
 // CHECK-NOT: step.all_reduce
-func.func @sums(%a: tensor<2x2xf32>, %b: tensor<3xf32>, %large: tensor<999xf32>)
+func.func @sums(%large: tensor<999xf32>)
     -> (tensor<2x2xf32>, tensor<999xf32>, tensor<3xf32>, tensor<3xf32>) {
+  %a = step.read @a : tensor<2x2xf32>
+  %b = step.read @b : tensor<3xf32>
   %0 = step.all_reduce sum %a along "dp" : tensor<2x2xf32> -> tensor<2x2xf32>
   %1 = math.tanh %0 : tensor<2x2xf32>
   %2 = step.all_reduce sum %large along "dp" : tensor<999xf32> -> tensor<999xf32>
@@ -21,16 +26,32 @@ func.func @sums(%a: tensor<2x2xf32>, %b: tensor<3xf32>, %large: tensor<999xf32>)
 
 // -----
 
+step.state parameter @a : tensor<2x2xf32>
+
 // CHECK-LABEL: @no_product_or_collective_is_held_back
 // CHECK-NOT: step.concat
-func.func @no_product_or_collective_is_held_back(%a: tensor<2x2xf32>)
-    -> (tensor<2x2xf32>, tensor<2x2xf32>) {
+func.func @no_product_or_collective_is_held_back() -> (tensor<2x2xf32>, tensor<2x2xf32>) {
+  %a = step.read @a : tensor<2x2xf32>
   %0 = step.all_reduce sum %a along "dp" : tensor<2x2xf32> -> tensor<2x2xf32>
   %1 = step.dot "ik,kj->ij" %0, %a : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
   %2 = step.all_reduce sum %a along "dp" : tensor<2x2xf32> -> tensor<2x2xf32>
   %3 = math.tanh %2 : tensor<2x2xf32>
   %4 = step.all_reduce sum %3 along "dp" : tensor<2x2xf32> -> tensor<2x2xf32>
   return %1, %4 : tensor<2x2xf32>, tensor<2x2xf32>
+}
+
+// -----
+
+// A sum of the inputs alone goes first, and does not wait for one that follows a product.
+// CHECK-LABEL: @an_early_sum_does_not_wait
+// CHECK-NEXT: step.all_reduce sum %arg0
+// CHECK-NOT: step.concat
+func.func @an_early_sum_does_not_wait(%a: tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2x2xf32>) {
+  %0 = step.dot "ik,kj->ij" %a, %a : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  %1 = step.all_reduce sum %a along "dp" : tensor<2x2xf32> -> tensor<2x2xf32>
+  %2 = step.all_reduce sum %0 along "dp" : tensor<2x2xf32> -> tensor<2x2xf32>
+  %3 = step.dot "ik,kj->ij" %1, %a : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  return %2, %3 : tensor<2x2xf32>, tensor<2x2xf32>
 }
 
 // -----

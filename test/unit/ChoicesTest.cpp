@@ -11,10 +11,11 @@ using runtime::Choices;
 using Times = std::vector<std::optional<double>>;
 
 class Choosing : public testing::Test {
-protected:
+public:
   Choosing() { ::setenv("ACC_CACHE_DIR", (folder / "cache").c_str(), 1); }
   ~Choosing() override { ::unsetenv("ACC_CACHE_DIR"); }
 
+protected:
   /// A run of one rank.
   size_t choose(const Times &times, const std::string &problem = "p",
                 const std::string &hardware = "gpu") const {

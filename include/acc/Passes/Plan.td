@@ -1,8 +1,20 @@
 // The passes of passes/plan.
 
-def BucketCollectives : AccPass<"bucket-collectives", "Send small tensors together">;
+def BucketCollectives : AccPass<"bucket-collectives", "Send small tensors together"> {
+  let description = [{
+    Small collectives of one kind become a concat, one collective and slices. A bucket of weights is
+    gathered where the first is needed. Any other bucket leaves with its last member, and never
+    makes a product wait for that.
+  }];
+}
 
-def Schedule : AccPass<"schedule", "Start collectives early and await them late">;
+def Schedule : AccPass<"schedule", "Start collectives early and await them late"> {
+  let description = [{
+    A reduction starts as soon as its operand exists, and a gather of weights as early as its
+    estimated time needs. Each kind may keep one tensor alive for this, and a 32nd of the step's
+    memory. Totals of a loop that are reduced after it overlap its last turn.
+  }];
+}
 
 def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one arena"> {
   let description = [{
