@@ -1,7 +1,7 @@
 """Calls of modules: where parameters move to the ranks, and where one function ends."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import nn
 from acc.script.adoption import NO_HOOKS, ORDINARY, adopt
 from acc.script.cells import Variable
 from acc.script.engine import ENGINE
-from acc.script.messages import refusal
+from acc.script.messages import refusal, tell
 from acc.script.nodes import Role
 from acc.script.standin import StandIn
 
@@ -80,9 +80,16 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
     return result
 
 
+def around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
+    """Where a stretch of the model would be marked for recomputation."""
+    tell("gradient checkpointing changes no result, but saves no memory under acc; --grad-accum does")
+    yield
+
+
 def apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
     """In place of the `apply` that every autograd.Function ends in."""
     if kind is torch.utils.checkpoint.CheckpointFunction:
+        next(around_checkpoint())
         return args[0](*args[2:])
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):

@@ -12,7 +12,6 @@ from torch.nn.utils import clip_grad
 
 from acc.script import models, optimizers
 from acc.script.engine import ENGINE
-from acc.script.messages import tell
 from acc.script.placement import host_for
 
 _ABSENT = object()
@@ -75,12 +74,6 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return torch._dynamo.disable(model) if isinstance(model, torch.nn.Module) else model
 
 
-def _checkpoint(original: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
-    tell("gradient checkpointing changes no result, but saves no memory yet; --grad-accum does")
-    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug")
-    return function(*args, **{k: v for k, v in kwargs.items() if k not in (*own, "early_stop")})
-
-
 def _autocast(
     original: Any,
     self: Any,
@@ -120,7 +113,8 @@ def patch_torch(patches: Patches) -> None:
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     function = torch.autograd.function._SingleLevelFunction
     patches.set(function, "apply", classmethod(models.apply_function))
-    patches.wrap(torch.utils.checkpoint, "checkpoint", _checkpoint)
+    hooks = "_checkpoint_without_reentrant_generator"
+    patches.set(torch.utils.checkpoint, hooks, models.around_checkpoint)
 
     patches.set(torch, "compile", _compile)
     patches.set(torch.nn.Module, "compile", lambda *args, **kwargs: None)

@@ -16,7 +16,6 @@ from acc.script.standin import StandIn, wrap
 aten = torch.ops.aten
 Rule = Callable[[Operator, dict[str, Any]], Any]
 
-_LARGEST_ORDINARY_CONSTANT = 1 << 12
 
 
 def rewrites(names: str) -> Callable[[Rule], Rule]:
@@ -31,18 +30,18 @@ def rewrites(names: str) -> Callable[[Rule], Rule]:
     return enter
 
 
-def _real(tensor: Any) -> Any:
+def real(tensor: Any) -> Any:
     return tensor.read() if isinstance(tensor, StandIn) else tensor
 
 
-def _decomposed(operator: Operator, a: dict[str, Any]) -> Any:
+def decomposed(operator: Operator, a: dict[str, Any]) -> Any:
     return operator.overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, **a)
 
 
 @rewrites("view_as reshape_as expand_as type_as broadcast_tensors meshgrid instance_norm cpu")
 def _in_simpler_ops(operator: Operator, a: dict[str, Any]) -> Any:
     """Their further tensors lend only a shape, or are changed without the schema saying so."""
-    return _decomposed(operator, a) if operator.is_composite else NotImplemented
+    return decomposed(operator, a) if operator.is_composite else NotImplemented
 
 
 @rewrites("detach")
@@ -94,10 +93,7 @@ def _constant(operator: Operator, a: dict[str, Any]) -> Any:
     number = a["fill_value"] if kind == "full" else int(kind == "ones")
     if a["device"] is not None and a["device"].type == "meta":
         return torch.empty(shape, dtype=dtype, device="meta")
-    shaped = dense(shape, dtype)
-    if shaped.count <= _LARGEST_ORDINARY_CONSTANT and not ENGINE.updating:
-        return torch.full(shape, number, dtype=dtype)
-    return wrap(filled(shaped, number))
+    return wrap(filled(dense(shape, dtype), number))
 
 
 @rewrites("rand_like randn_like randint_like")
@@ -123,8 +119,8 @@ def _copy(operator: Operator, a: dict[str, Any]) -> Any:
     if not operator.written or type(target) is not StandIn:
         return NotImplemented
     if type(source) is not StandIn and not needs_gradient([source]):
-        real = torch.empty(target.shape, dtype=target.dtype).copy_(source.detach())
-        assign(target.cell, given(real))
+        elements = torch.empty(target.shape, dtype=target.dtype).copy_(source.detach())
+        assign(target.cell, given(elements))
     elif source.shape == target.shape and source.dtype == target.dtype:
         if needs_gradient([source]):
             return NotImplemented
@@ -185,7 +181,7 @@ def _without_masks(indices: list[Any]) -> list[Any]:
     plain = []
     for index in indices:
         is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        plain += _real(index).nonzero(as_tuple=True) if is_mask else [index]
+        plain += real(index).nonzero(as_tuple=True) if is_mask else [index]
     return plain
 
 
@@ -199,7 +195,7 @@ def _index(operator: Operator, a: dict[str, Any]) -> Any:
     if not _has_mask(indices):
         return NotImplemented
     if not ENGINE.depth and not needs_gradient([x]):
-        return aten.index(_real(x), [_real(index) for index in indices])
+        return aten.index(real(x), [real(index) for index in indices])
     return aten.index(x, _without_masks(indices))
 
 
@@ -221,7 +217,7 @@ def _masked_select(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("masked_scatter")
 def _masked_scatter(operator: Operator, a: dict[str, Any]) -> Any:
     x = a["self"]
-    mask = _real(a["mask"]).expand(x.shape)
+    mask = real(a["mask"]).expand(x.shape)
     places = (mask.flatten().cumsum(0) - 1).clamp(min=0).view(x.shape)
     result = torch.where(mask, a["source"].flatten()[places], x) if mask.any() else x.clone()
     return x.copy_(result) if operator.written else result
@@ -242,9 +238,9 @@ def _repeat_interleave(operator: Operator, a: dict[str, Any]) -> Any:
     if not torch.is_tensor(a["repeats"]):
         return NotImplemented
     if "self" not in a:
-        return aten.repeat_interleave(_real(a["repeats"]))
+        return aten.repeat_interleave(real(a["repeats"]))
     x, dim = (a["self"].flatten(), 0) if a["dim"] is None else (a["self"], a["dim"])
-    return x.index_select(dim, torch.arange(x.size(dim)).repeat_interleave(_real(a["repeats"])))
+    return x.index_select(dim, torch.arange(x.size(dim)).repeat_interleave(real(a["repeats"])))
 
 
 @rewrites("embedding")
@@ -255,7 +251,7 @@ def _embedding(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("embedding_bag")
 def _embedding_bag(operator: Operator, a: dict[str, Any]) -> Any:
     """Pads the bags to one length, since the offsets are data."""
-    indices, offsets = _real(a["indices"]), _real(a["offsets"]).long()
+    indices, offsets = real(a["indices"]), real(a["offsets"]).long()
     if not a["include_last_offset"]:
         offsets = torch.cat([offsets, torch.tensor([len(indices)])])
     longest = 1 << int(offsets.diff().max() - 1).bit_length()

@@ -13,9 +13,11 @@ from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_m
 from acc.script import (
     adoption,
     autograd,
+    definitions,  # noqa: F401
     interception,
     libraries,
     models,
+    packing,  # noqa: F401
     recording,
     rewrites,  # noqa: F401  It fills recording.REWRITES.
 )

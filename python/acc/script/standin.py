@@ -177,8 +177,8 @@ class StandIn(torch.Tensor):
                 "Use tensor.detach().numpy() instead."
             )
         array = self.copied().numpy()
-        # It is a copy, so a write would never reach the model.
-        array.flags.writeable = self.cell.root.role is Role.VALUE
+        if self.cell.root.role is not Role.VALUE:
+            array.flags.writeable = False  # It is a copy, so a write would never reach the model.
         return array
 
     def __array__(self, dtype: Any = None) -> Any:
