@@ -48,6 +48,7 @@ COMPARISONS = [
     against_peers("cpu-bert", 1.15),
     against_peers("cpu-resnet18", 1),
     Comparison("Two CPU ranks", "ranks.py --need 1.2"),
+    Comparison("Scripts", "scripts.py"),
     Comparison("Memory", "memory.py"),
     Comparison("Compile time", "compile_time.py"),
 ]

@@ -36,7 +36,7 @@ install_python_environment() {
     if command -v micromamba >/dev/null; then
       # PyPI's PyTorch brings gigabytes of CUDA libraries along; this one does not.
       micromamba create --quiet --yes --prefix "$PWD/.venv" --channel conda-forge \
-        python=3.12 pytorch-cpu=2.10 numpy=2.5.4 pip
+        python=3.12 pytorch-cpu=2.10 'torchvision=0.25=cpu*' numpy=2.5.4 pip
     else
       install_packages python3-venv
       python3 -m venv .venv

@@ -72,6 +72,15 @@ json::Object describeFunction(const program::Program &program, int64_t microBatc
                       {"state", std::move(state)}};
 }
 
+std::string explain(const Plan &plan, const program::Function &function) {
+  std::string line = text(formatBytes(plan.stateBytes), " of the script's tensors, ",
+                          formatBytes(function.arenaBytes), " to work in, ", plan.libraryCalls,
+                          " library calls, ", plan.kernelLaunches, " generated kernels");
+  for (const auto &[collective, traffic] : plan.traffic)
+    line += text(", ", traffic.calls, " ", collective, " sending ", formatBytes(traffic.bytes));
+  return line;
+}
+
 OwningOpRef<ModuleOp> lower(const Options &options, MLIRContext &context) {
   OwningOpRef<ModuleOp> module = Source::open(options.model, context)->import({});
   if (!module)
@@ -107,7 +116,7 @@ json::Object compile(const Options &options, MLIRContext &context, Diagnostics &
   json::Object described =
       describeFunction(program, integerAttr(mainFunction(*module), attr::microBatches, 1));
   if (options.explain)
-    described["explanation"] = Plan(*module, chosen).explanation();
+    described["explanation"] = explain(Plan(*module, chosen), *program.train);
   return described;
 }
 

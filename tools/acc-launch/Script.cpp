@@ -34,7 +34,7 @@ void ScriptRequest::declareFlags(FlagParser &parser) {
   forward("--grad-accum", "K", "split each batch into K micro-batches");
   forward("--mixed-precision", "TYPE", "the type of matrix products, whatever the script asks for");
   forward("--strict", "", "turn warnings about the model into errors");
-  forward("--explain", "", "print each function's plan");
+  forward("--explain", "", "print each function's memory and traffic");
   forward("--dump-passes", "DIR", "write each function's IR after every pass");
 }
 

@@ -84,7 +84,7 @@ def main() -> None:
         from acc.script import session
         from acc.script.settings import Settings
 
-        session.enable(Settings(**settings))
+        session.enable(Settings(**settings, is_from_launcher=True))
     except (AccError, ModuleNotFoundError) as error:
         advice = "" if isinstance(error, AccError) else "; set ACC_PYTHON to the script's Python"
         print(f"acc-launch: error: {error}{advice}", file=sys.stderr)

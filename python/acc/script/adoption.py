@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from acc.script.cells import Cell
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell, where
 from acc.script.nodes import Role, given
@@ -51,6 +50,16 @@ def adopt(tensors: Iterable[torch.Tensor], role: Role, with_views: bool = True) 
                          "devices no longer follows it", "warning")  # fmt: skip
 
 
+def adopt_as(tensors: Iterable[Any], role: Role) -> None:
+    """Also gives the role to those that are stand-ins already."""
+    tensors = list(tensors)
+    if any(type(x) is not StandIn for x in tensors):
+        adopt(tensors, role)
+    for x in tensors:
+        if type(x) is StandIn:
+            x.take_role(role)
+
+
 def _check_adoptable(real: torch.Tensor) -> None:
     if real.grad_fn is not None:
         raise refusal(
@@ -75,9 +84,9 @@ def _replace(real: torch.Tensor, standin: StandIn) -> None:
 def _find_users(storages: set[int]) -> dict[int, list[torch.Tensor]]:
     users: dict[int, list[torch.Tensor]] = {}
     for x in gc.get_objects():
-        if type(x) in ORDINARY and torch._C._has_storage(x):
-            if (storage := x.untyped_storage()._cdata) in storages:
-                users.setdefault(storage, []).append(x)
+        has_storage = type(x) in ORDINARY and torch._C._has_storage(x)
+        if has_storage and (storage := x.untyped_storage()._cdata) in storages:
+            users.setdefault(storage, []).append(x)
     return users
 
 
@@ -136,13 +145,13 @@ def release_all() -> None:
     """Makes every stand-in an ordinary tensor again. Views still share their base's memory."""
     standins = live_standins()
     with torch._C.DisableTorchFunction():
+        lost = [x for x in standins if x.cell.root.node.pending and not x.cell.root.node.call]
+        for standin in lost:
+            become(standin, torch.full(standin.shape, torch.nan))  # An error has lost its value.
+        standins = [x for x in standins if type(x) is StandIn]
         for standin in standins:
             ENGINE.compute(standin.cell)
-        roots: dict[Cell, torch.Tensor] = {}
-        for root in {standin.cell.root for standin in standins}:
-            shaped = root.node.meta
-            real = torch.empty_strided(shaped.shape, shaped.stride, dtype=shaped.dtype)
-            roots[root] = real.copy_(root.node.value())
+        roots = {root: root.laid_out() for root in {standin.cell.root for standin in standins}}
         reals = []
         for standin in standins:
             real = standin.cell.on_host(roots[standin.cell.root]).data

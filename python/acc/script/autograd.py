@@ -31,6 +31,10 @@ from acc.script.standin import StandIn, wrap
 
 Tensors = torch.Tensor | Sequence[Any] | None
 
+_SAVES_NOTHING = {"add", "mean", "neg", "rsub", "sub", "sum"}
+_SAVES_NOTHING |= {"cat", "clone", "contiguous", "item", "repeat", "reshape", "stack", "to"}
+"""PyTorch goes back through these, and through views, any number of times."""
+
 
 @dataclasses.dataclass
 class _EarlyRead:
@@ -94,7 +98,8 @@ def _leaves(history: list[Node]) -> list[Node]:
 def _spend(gradients: dict[Node, Node]) -> None:
     for gradient in list(gradients.values())[:1]:
         for node in gradient.inputs[0].note:
-            node.spent = bool(node.call and not node.call.is_view)
+            saves = node.call and not node.call.is_view and node.call.op not in _SAVES_NOTHING
+            node.spent = saves or any(x.spent for x in node.inputs)
 
 
 def before_read() -> None:

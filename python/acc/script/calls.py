@@ -14,30 +14,10 @@ from acc.script.messages import refusal
 from acc.script.nodes import Call, Meta, Number, Operand, meta, meta_of
 from acc.script.standin import StandIn
 
-_ARITHMETIC = frozenset(
-    [
-        "add",
-        "addcdiv",
-        "addcmul",
-        "clamp",
-        "clamp_max",
-        "clamp_min",
-        "clip",
-        "div",
-        "divide",
-        "ge",
-        "gt",
-        "le",
-        "lerp",
-        "lt",
-        "mul",
-        "multiply",
-        "rsub",
-        "sub",
-        "subtract",
-        "true_divide",
-    ]
-)
+_ARITHMETIC = {
+    "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "div", "divide", "ge",
+    "gt", "le", "lerp", "lt", "mul", "multiply", "rsub", "sub", "subtract", "true_divide",
+}  # fmt: skip
 _NUMBERS = frozenset(["alpha", "max", "min", "other", "value", "weight"])
 """These arguments of those ops may change from step to step without a new compilation."""
 
@@ -164,10 +144,11 @@ class Invocation:
 
     def call(self) -> Call | None:
         """None if the result is the first operand itself, as that of `to` may be."""
-        try:
-            return _calls[self.key]
-        except KeyError:
-            return _calls.setdefault(self.key, self._describe())
+        if known := _calls.get(self.key):
+            return known
+        if self.key not in _calls:
+            _calls[self.key] = self._describe()
+        return _calls[self.key]
 
     def templates(self) -> tuple[list[Any], dict[str, Any]]:
         tensors: list[Any] = []
@@ -191,7 +172,7 @@ class Invocation:
         if any(result.is_complex() for result in results):
             raise refusal(f"{operator.name} makes complex numbers", "use pairs of real ones")
         is_view = operator.kind is Kind.VIEW and (
-            operator.is_reshape or all(torch._C._is_alias_of(result, first) for result in results)
+            operator.is_reshape or all(_storage(result) == _storage(first) for result in results)
         )
         draws = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
         shapes = tuple(map(meta_of, results))
@@ -215,10 +196,14 @@ class Invocation:
                 return examples[0], call.on_host(examples, self.numbers)
 
 
+def _storage(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
 def _example(shaped: Meta, device: str) -> torch.Tensor:
     example = torch.empty_strided(shaped.shape, shaped.stride, dtype=shaped.dtype, device=device)
     if device != "meta":
-        example.untyped_storage().fill_(0)
+        example.new_empty(0).set_(example.untyped_storage()).zero_()
     return example
 
 

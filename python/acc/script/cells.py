@@ -28,6 +28,7 @@ class Cell:
         "_source",
         "base",
         "index",
+        "meta",
         "node",
         "role",
         "tracks",
@@ -37,6 +38,8 @@ class Cell:
 
     def __init__(self, node: Node, role: Role = Role.VALUE) -> None:
         self.node = node
+        self.meta = node.meta
+        """Later nodes may have other strides, which the tensor does not take on."""
         self.role = role
         self.base: Cell | None = None
         self.variable: Variable | None = None
@@ -65,6 +68,11 @@ class Cell:
     def is_trained(self) -> bool:
         return self.variable is not None and self.variable.requires_grad
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether a backward pass has used up the way that its gradient would take."""
+        return not self.is_trained and (self.base.is_spent if self.base else self.node.spent)
+
     def current(self) -> Node:
         if base := self.base:
             source = base.tracked() if self.tracks else base.current()
@@ -87,6 +95,11 @@ class Cell:
             self.variable.is_weight = self.root.role is Role.PARAMETER
             self._leaf.note = weakref.ref(self.variable)
         return self._leaf
+
+    def laid_out(self) -> torch.Tensor:
+        """A copy of the computed value, with the tensor's strides."""
+        real = torch.empty_strided(self.meta.shape, self.meta.stride, dtype=self.meta.dtype)
+        return real.copy_(self.node.value())
 
     def on_host(self, root: torch.Tensor | None = None) -> torch.Tensor:
         """As a view of `root`, or of the root's computed value, which is not to be changed."""

@@ -57,10 +57,13 @@ def _eagerly(plan: Plan) -> dict[Node, Any]:
     variables = {x for y in plan.computed if y.call and y.call.op == BACKWARD for x in y.inputs[1:]}
     for node in plan.nodes:
         if node not in plan.computed or not node.call:
-            value = node.value()
+            value: Any = node.value()
         elif node.call.op == BACKWARD:
             loss, *inputs = (values[x] for x in node.inputs)
-            options = {"create_graph": node.differentiable, "materialize_grads": True}
+            options: dict[str, Any] = {
+                "create_graph": node.differentiable,
+                "materialize_grads": True,
+            }
             value = torch.autograd.grad(loss.sum(), inputs, retain_graph=True, **options)
         else:
             value = node.call.on_host([values[x] for x in node.inputs], node.numbers)

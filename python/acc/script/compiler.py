@@ -78,7 +78,7 @@ class Compiler:
         for kind, message in layout["messages"]:
             tell(_with_sites(message, sites), kind, topic=message.partition(": ")[2] or message)
         if "explanation" in layout:
-            tell(f"a function's plan:\n{layout['explanation']}")
+            tell(f"on each device, a function has {layout['explanation']}")
         return Function(program, layout, sites)
 
     def _compile(

@@ -1,6 +1,7 @@
 """Ops that the compiler lacks and PyTorch does not decompose, in terms of others."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from acc.script.recording import needs_gradient
 from acc.script.rewrites import Rule, real, rewrites
 
 
-def defines(names: str) -> Any:
+def defines(names: str) -> Callable[[Rule], Rule]:
     """For where a gradient is needed. Otherwise the host does the op itself."""
 
     def enter(rule: Rule) -> Rule:
@@ -64,7 +65,9 @@ def _scatter_reduce(operator: Operator, a: dict[str, Any]) -> Any:
     own_counts = (total(torch.zeros_like(x), torch.ones_like(source)) == 0) | a["include_self"]
     counts = torch.ones_like(source, dtype=torch.bool)
     if how in ("amax", "amin"):
-        extremes = operator.overload(**a | {name: real(a[name]).clone() for name in ("self", "index", "src")})
+        extremes = operator.overload(
+            **a | {name: real(a[name]).clone() for name in ("self", "index", "src")}
+        )
         own_counts, counts = own_counts & (x == extremes), source == extremes.gather(dim, index)
     elif how not in ("sum", "mean"):
         raise refusal(f"acc has no gradient for scatter_reduce with '{how}'", "sum logarithms")
@@ -109,6 +112,11 @@ def _gamma(operator: Operator, a: dict[str, Any]) -> Any:
         y = z.log() - 0.5 / z - w * (1 / 12 - w * (1 / 120 - w / 252))
         y = y - sum(1 / (x + step) for step in range(4))
         return torch.where(is_reflected, y - math.pi / angle.tan(), y)
-    y = (z - 0.5) * z.log() - z + math.log(2 * math.pi) / 2 + (1 / 12 - w * (1 / 360 - w / 1260)) / z
+    y = (
+        (z - 0.5) * z.log()
+        - z
+        + math.log(2 * math.pi) / 2
+        + (1 / 12 - w * (1 / 360 - w / 1260)) / z
+    )
     y = y - sum((x + step).log() for step in range(4))
     return torch.where(is_reflected, (math.pi / angle.sin().abs()).log() - y, y)

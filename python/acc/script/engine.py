@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
@@ -48,15 +49,15 @@ class Engine:
         self.lock = threading.RLock()
         self.depth = 0
         """How many calls of models and optimizers the script is within."""
-        self.updating = False
-        """Whether the innermost of them is an optimizer's."""
+        self.updates = 0
+        """How many of them are optimizers'."""
         self.has_gradients = False
         """Whether a backward pass or an update is pending."""
         self.forwards = 0
         """The calls of models that are pending."""
         self.snapshots: dict[tuple[int, ...], Node] = {}
         """Copies of the ordinary tensors that pending ops read."""
-        self._changed: list[weakref.ref[Cell]] = []
+        self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
         self._light: list[weakref.ref[Cell]] = []
         self._awaiting_backward: list[weakref.ref[Cell]] = []
         self._kept: dict[Node, Role] = {}
@@ -70,16 +71,16 @@ class Engine:
     def use(self, runner: Runner | None) -> None:
         self._runner = runner
 
-    def track(self, cell: Cell) -> None:
+    def track(self, cell: Cell, before: Node | None = None) -> None:
         """If the cell is still alive at the next flush, its node is computed."""
-        self._changed.append(weakref.ref(cell))
+        self._changed.append((weakref.ref(cell), before))
 
     def keep(self, node: Node, role: Role = Role.VALUE) -> None:
         """Has the next flush compute a node that no tensor holds."""
         self._kept[node] = role
 
     def pending_cells(self) -> list[Cell]:
-        alive = dict.fromkeys(cell for ref in self._changed if (cell := ref()))
+        alive = dict.fromkeys(cell for ref, _ in self._changed if (cell := ref()))
         return [cell for cell in alive if cell.node.pending and not cell.base]
 
     def compute(self, cell: Cell) -> None:
@@ -102,11 +103,30 @@ class Engine:
             cells = self.pending_cells()
             wanted = self._wanted(cells)
             self._awaiting_backward += [weakref.ref(x) for x in cells if x.node.differentiable]
-            if wanted:
-                self._run(wanted)
+            try:
+                if wanted:
+                    self._run(wanted)
+            except (AccError, IndexError):
+                self._undo()
+                raise
             self._light = [weakref.ref(cell) for cell in cells if _is_for_host(cell.node)]
-            self._changed, self._kept, self.snapshots = [], {}, {}
-            self.has_gradients, self.forwards = False, 0
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._changed, self._kept, self.snapshots = [], {}, {}
+        self.has_gradients, self.forwards = False, 0
+
+    def _undo(self) -> None:
+        """Drops work that cannot run, so that a notebook can go on with the weights it had."""
+        for ref, before in reversed(self._changed):
+            if (cell := ref()) and cell.node.pending:
+                if before:
+                    cell.node = before
+                else:
+                    cell.node.forget_history()
+        if self.log:
+            self.log.drop_unfinished()
+        self._start_afresh()
 
     def wait(self) -> None:
         with self.lock, torch._C.DisableTorchFunction():
@@ -179,7 +199,7 @@ class Engine:
         steps = sorted(filter(_is_for_host, needed), key=lambda x: x.serial)
         if sum(x.pending for x in needed) > len(steps):
             return False
-        values = {}
+        values: dict[Node, Any] = {}
         for step in steps:
             assert step.call
             operands = [values[x] if x in values else x.value() for x in step.inputs]

@@ -15,9 +15,9 @@ from acc.script.nodes import Role
 from acc.script.recording import needs_gradient
 from acc.script.standin import StandIn
 
-_NoOverrides = torch._C.DisableTorchFunction
+_NoOverrides: Any = torch._C.DisableTorchFunction
 _NoAutograd = torch._C._AutoDispatchBelowADInplaceOrView
-_any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_any_requires_grad = torch._C._any_requires_grad
 _TO = torch.Tensor.to
 _AUGMENTED = {
     f"__i{x}__"
@@ -126,6 +126,11 @@ def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
         tensor.data = data
 
 
+def _set_grad(tensor: torch.Tensor, gradient: torch.Tensor | None) -> None:
+    with _NoOverrides():
+        tensor.grad = gradient
+
+
 def _unchanged(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     return tensor
 
@@ -140,5 +145,6 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.Tensor.cuda: _unchanged,
     torch.Tensor.pin_memory: _unchanged,
     torch.Tensor.cpu: _cpu,
+    torch.Tensor.grad.__set__: _set_grad,  # type: ignore[union-attr]
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
 }

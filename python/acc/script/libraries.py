@@ -1,4 +1,4 @@
-"""Accelerate, Transformers and TRL: what a script tells them about distribution becomes acc's options.
+"""Accelerate, Transformers and TRL: what a script asks of them becomes acc's options.
 
 They then see one process with one device. Each is patched when the script imports it.
 """
@@ -216,7 +216,9 @@ def _token_scores(
         "mean_logits": lambda: fixed.mean(-1),
         "is_top1": lambda: fixed.argmax(-1) == targets,
     }
-    asked = [make() if outputs is None or name in outputs else None for name, make in extras.items()]
+    asked = [
+        make() if outputs is None or name in outputs else None for name, make in extras.items()
+    ]
     return -torch.nn.functional.cross_entropy(logits, targets, reduction="none"), *asked, None
 
 

@@ -7,36 +7,9 @@ import torch
 
 from acc.capture import carrier, graph
 from acc.capture.graph import Ref
+from acc.script.batches import Batches
 from acc.script.nodes import BACKWARD, DETACH, VARIABLE, Meta, Node, Role, fill_in
 from acc.script.plan import Output, Plan, placement
-
-PRODUCTS = frozenset(
-    [
-        "addmm",
-        "baddbmm",
-        "bilinear",
-        "bmm",
-        "conv1d",
-        "conv2d",
-        "conv3d",
-        "conv_transpose1d",
-        "conv_transpose2d",
-        "conv_transpose3d",
-        "convolution",
-        "einsum",
-        "gru",
-        "gru_cell",
-        "linear",
-        "lstm",
-        "lstm_cell",
-        "matmul",
-        "mm",
-        "rnn_relu",
-        "rnn_tanh",
-        "scaled_dot_product_attention",
-    ]
-)
-_TAKES_BATCH = PRODUCTS | {"embedding", "embedding_bag"}
 
 
 @dataclasses.dataclass
@@ -44,6 +17,8 @@ class Signature:
     """What each of a function's names stands for, by position in any plan with the same key."""
 
     inputs: dict[str, int] = dataclasses.field(default_factory=dict)
+    transposed: set[str] = dataclasses.field(default_factory=set)
+    """The inputs that are fed with their second dimension, the batch, first."""
     numbers: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
     keys: dict[str, int] = dataclasses.field(default_factory=dict)
     loads: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -52,38 +27,14 @@ class Signature:
     """These two count the plan's outputs."""
 
 
-def batch_sizes(plan: Plan) -> list[int]:
-    """The rows of the first data to reach a layer, and of all that reaches one directly.
-
-    Inputs with that many rows are split. Any choice gives the same result, only slower.
-    """
-    data: dict[Node, Node] = {}
-    sizes: list[int] = []
-    for node in plan.nodes:
-        if node not in plan.computed:
-            if placement(node) == ("feed",) and node.meta.shape:
-                data[node] = node
-            continue
-        assert node.call
-        fed = [data[x] for x in node.inputs if x in data]
-        if fed and node.call.op in _TAKES_BATCH:
-            first = fed[0].meta.shape
-            is_direct = fed[0] is node.inputs[0] or fed[0] in node.inputs[1:2]
-            if not sizes or (is_direct and len(first) > 1 and first[0] > 1):
-                sizes.append(first[0])
-        elif fed:
-            data[node] = max(fed, key=lambda source: source.meta.count)
-    return sizes or [source.meta.shape[0] for source in data.values()][:1]
-
-
 def _type(shaped: Meta) -> dict[str, Any]:
     return {"size": list(shaped.shape), "dtype": shaped.stored}
 
 
 class Lowering:
-    def __init__(self, plan: Plan, constants: tuple[Any, ...], axis: str, rows: list[int]) -> None:
+    def __init__(self, plan: Plan, constants: tuple[Any, ...], axis: str, batches: Batches) -> None:
         self.signature = Signature()
-        self._plan, self._axis, self._rows = plan, axis, rows
+        self._plan, self._axis, self._batches = plan, axis, batches
         self._constants = iter(constants)
         self._graph = graph.Graph()
         self._whole: list[Ref] = []
@@ -114,10 +65,18 @@ class Lowering:
         return Ref(name)
 
     def _input(self, name: str, dtype: torch.dtype, shape: list[int]) -> Ref:
-        self._graph.inputs.append(graph.Input(name, dtype, [*shape]))
-        if not shape or shape[0] not in self._rows:
+        dim = self._batches.dim_of(tuple(shape))
+        if dim is None:
             self._whole.append(Ref(name))
-        return Ref(name)
+        elif dim:
+            self.signature.transposed.add(name)
+            shape = [shape[1], shape[0], *shape[2:]]
+        self._graph.inputs.append(graph.Input(name, dtype, [*shape]))
+        return (
+            self._emit("transpose", f"{name}.t", self=Ref(name), dim0=0, dim1=1)
+            if dim
+            else Ref(name)
+        )
 
     def _load(self, source: Node, position: int) -> Ref:
         match placement(source):

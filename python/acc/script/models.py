@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from acc.script.adoption import NO_HOOKS, ORDINARY, adopt
+from acc.script.adoption import NO_HOOKS, ORDINARY, adopt, adopt_as
 from acc.script.cells import Variable
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell
@@ -26,7 +26,7 @@ def _adopt_module(module: nn.Module) -> bool:
     if parameters and any(isinstance(part, torch.jit.ScriptModule) for part in parts):
         raise refusal("acc cannot see into a TorchScript module", "call the module unscripted")
     if parameters:
-        adopt(parameters, Role.PARAMETER)
+        adopt_as(parameters, Role.PARAMETER)
         buffers = (x for x in module.buffers() if type(x) in ORDINARY and not x.is_sparse)
         adopt((x for x in buffers if _belongs_on_ranks(x)), Role.BUFFER)
         _adopted[id(module)] = module
@@ -61,7 +61,7 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
         if type(parameter) in ORDINARY:
             _adopt_module(module)
             break
-    is_outermost = ENGINE.depth == ENGINE.updating
+    is_outermost = ENGINE.depth == ENGINE.updates
     if not is_outermost or not (id(module) in _adopted or _adopt_module(module)):
         return original(module, *args, **kwargs)
 
@@ -75,14 +75,13 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
         ENGINE.depth -= 1
     # Next to a forward pass that awaits its backward, it waits too, and joins that function.
     if not any(cell.node.differentiable for cell in ENGINE.pending_cells()):
-        if not torch.is_grad_enabled() or ENGINE.forwards > 1:
-            ENGINE.flush()
+        ENGINE.flush()
     return result
 
 
 def around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
     """Where a stretch of the model would be marked for recomputation."""
-    tell("gradient checkpointing changes no result, but saves no memory under acc; --grad-accum does")
+    tell("gradient checkpointing saves no memory under acc, though --grad-accum does")
     yield
 
 
@@ -97,4 +96,4 @@ def apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
             f"acc cannot run the backward of the autograd.Function {kind.__name__}",
             "write it with ordinary ops, as in x + (x.round() - x).detach()",
         )
-    return super(torch.autograd.function._SingleLevelFunction, kind).apply(*args, **kwargs)  # type: ignore[misc]
+    return super(torch.autograd.function._SingleLevelFunction, kind).apply(*args, **kwargs)

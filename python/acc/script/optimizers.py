@@ -1,12 +1,12 @@
-"""SGD, Adam and clipping as single ops of the compiler's. Other optimizers are recorded op by op."""
+"""SGD, Adam and clipping as the compiler's own ops. Other optimizers are recorded op by op."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from acc.script.adoption import adopt
+from acc.script.adoption import adopt_as
 from acc.script.engine import ENGINE
 from acc.script.messages import tell
 from acc.script.nodes import SCALAR, SCALE, Call, Meta, Node, Operand, Role, apply, filled, given
@@ -17,18 +17,6 @@ from acc.script.standin import StandIn, wrap
 def _scalar(number: float | torch.Tensor) -> Node:
     """An input of the function, so that a scheduler causes no compilation."""
     return given(torch.tensor(float(number), dtype=torch.float32))
-
-
-def _give_role(tensors: Iterable[Any], role: Role) -> None:
-    tensors = list(tensors)
-    if any(type(x) is not StandIn for x in tensors):
-        adopt(tensors, role)
-    for x in tensors:
-        root = x.cell.root
-        if root.role is Role.VALUE and root.node.meta.shape == x.meta.shape:
-            root.role = role
-            if root.node.remote is None:
-                root.node.role = role
 
 
 @functools.cache
@@ -71,13 +59,13 @@ def sgd(params: list[Any], grads: list[Any], buffers: list[Any], **options: Any)
         later = {name: _scalar(options[name]) for name in ("lr", *names)}
         # The first velocity is the gradient, undamped.
         first = later | ({"dampening": _scalar(0)} if options["dampening"] else {})
-        _give_role(params, Role.PARAMETER)
+        adopt_as(params, Role.PARAMETER)
         for index, parameter in enumerate(params):
             changed, scalars = {"self": parameter}, later
             if options["momentum"]:
                 if buffers[index] is None:
                     buffers[index], scalars = wrap(filled(parameter.meta, 0)), first
-                _give_role([buffers[index]], Role.MOMENT)
+                adopt_as([buffers[index]], Role.MOMENT)
                 changed["momentum_buffer"] = buffers[index]
             flags = {name: bool(options[name]) for name in ("nesterov", "maximize")}
             _update("_acc_sgd", changed, grads[index], scalars, **flags)
@@ -102,8 +90,8 @@ def adam(params: list[Any], grads: list[Any], *state: list[Any], **options: Any)
             "maximize": bool(options["maximize"]),
             "decoupled": bool(options.get("decoupled_weight_decay")),
         }
-        _give_role(params, Role.PARAMETER)
-        _give_role((x for listed in moments for x in listed), Role.MOMENT)
+        adopt_as(params, Role.PARAMETER)
+        adopt_as((x for listed in moments for x in listed), Role.MOMENT)
         for parameter, gradient, step, *own in zip(
             params, grads, steps, *filter(None, moments), strict=True
         ):
@@ -164,39 +152,38 @@ def clip_with_norm(
                 assign(gradient.cell, Node(SCALE, (node_of(gradient), scale), gradient.meta))
 
 
-def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [x for group in optimizer.param_groups for x in group["params"]]
+_stepping: list[torch.optim.Optimizer] = []
 
 
-def step(optimizer: torch.optim.Optimizer, run: Callable[[], Any]) -> Any:
+def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
     """Wraps the `step` of every optimizer."""
-    if ENGINE.updating:
-        return run()
-    kind = type(optimizer)
+    if any(optimizer is other for other in _stepping):  # It has called that of its base class.
+        return original(optimizer, *args, **kwargs)
+    parameters = [x for group in optimizer.param_groups for x in group["params"]]
     is_fused = isinstance(optimizer, torch.optim.SGD | torch.optim.Adam)
     if not is_fused:
-        tell(f"{kind.__name__} is recorded op by op, which is slower than SGD, Adam and AdamW")
-    log = ENGINE.log
-    if log and not log.norm:
-        if grads := [x.grad for x in _parameters(optimizer) if x.grad is not None]:
-            log.norm = _norm(grads)
-            ENGINE.keep(log.norm)
-    if not is_fused:
-        _give_role((x for x in _parameters(optimizer) if x.grad is not None), Role.PARAMETER)
+        name = type(optimizer).__name__
+        tell(f"{name} is recorded op by op, which is slower than SGD, Adam and AdamW")
+        adopt_as((x for x in parameters if x.grad is not None), Role.PARAMETER)
+    _stepping.append(optimizer)
+    ENGINE.updates += 1
     ENGINE.depth += 1
-    ENGINE.updating = True
     try:
-        result = run()
+        result = original(optimizer, *args, **kwargs)
     finally:
         ENGINE.depth -= 1
-        ENGINE.updating = False
+        ENGINE.updates -= 1
+        _stepping.pop()
     if not is_fused:
         for parameter, state in optimizer.state.items():
             values = state.values() if isinstance(state, dict) else ()
-            alike = [x for x in values if type(x) is StandIn and x.shape == parameter.shape]
-            _give_role(alike, Role.MOMENT)
+            alike = (x for x in values if type(x) is StandIn and x.shape == parameter.shape)
+            adopt_as(alike, Role.MOMENT)
     ENGINE.has_gradients = True
-    if log:
+    if log := ENGINE.log:
+        if not log.norm and (grads := [x.grad for x in parameters if x.grad is not None]):
+            log.norm = _norm(grads)
+            ENGINE.keep(log.norm)
         lr = optimizer.param_groups[0].get("lr")
         log.end_step(None if lr is None else float(lr))
     return result

@@ -25,6 +25,7 @@ def _pack(padded: torch.Tensor, batch_sizes: torch.Tensor) -> torch.Tensor:
 
 def _unpack(data: torch.Tensor, batch_sizes: torch.Tensor) -> torch.Tensor:
     """Time comes first. The padding holds anything."""
+    padded: torch.Tensor
     padded, packed = vars(data).get("padded", (None, None))
     if isinstance(data, StandIn) and packed is data.cell.node:
         return padded
@@ -52,7 +53,9 @@ def _pad_packed(operator: Operator, a: dict[str, Any]) -> Any:
     batch_sizes = a["batch_sizes"]
     padded = _where_real(batch_sizes, _unpack(a["data"], batch_sizes), a["padding_value"])
     if (missing := a["total_length"] - len(padded)) > 0:
-        padded = torch.cat([padded, padded.new_full((missing, *padded.shape[1:]), a["padding_value"])])
+        padded = torch.cat(
+            [padded, padded.new_full((missing, *padded.shape[1:]), a["padding_value"])]
+        )
     padded = padded.contiguous()
     return padded.transpose(0, 1) if a["batch_first"] else padded, _is_real(batch_sizes).sum(0)
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch.nn.utils import clip_grad
+from torch.utils._device import DeviceContext
 
 from acc.script import models, optimizers
 from acc.script.engine import ENGINE
@@ -52,18 +53,15 @@ def _patch_optimizers(patches: Patches) -> None:
         patches.wrap(owner, f"{prefix}get_total_norm", optimizers.total_norm)
         patches.wrap(owner, f"{prefix}clip_grads_with_norm_", optimizers.clip_with_norm)
 
-    def around_step(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return optimizers.step(args[0], lambda: original(*args, **kwargs))
-
     def on_first_use(original: Callable[..., None], optimizer: Any) -> None:
         original(optimizer)
         if (kind := type(optimizer)) not in wrapped:
             wrapped.add(kind)
-            patches.wrap(kind, "step", around_step)
+            patches.wrap(kind, "step", optimizers.step)
 
     wrapped = {x for x in _optimizer_classes() if getattr(vars(x).get("step"), "hooked", False)}
     for kind in wrapped:
-        patches.wrap(kind, "step", around_step)
+        patches.wrap(kind, "step", optimizers.step)
     patches.wrap(torch.optim.Optimizer, "_patch_step_function", on_first_use)
 
 
@@ -122,9 +120,11 @@ def patch_torch(patches: Patches) -> None:
     patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_inner)
 
     patches.wrap(torch.autocast, "__init__", _autocast)
-    patches.wrap(torch.amp.GradScaler, "__init__", _scaler)
+    patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)
     patches.wrap(torch._C._nn, "_parse_to", _parse_to)
     patches.wrap(torch.serialization, "default_restore_location", _restore)
+    patches.wrap(DeviceContext, "__init__", lambda init, self, device: init(self, host_for(device)))
+    patches.set(torch.cuda, "set_device", lambda device: None)
     patches.wrap(torch.cuda, "device_count", lambda original: min(original(), 1))
     for backend in (torch.cuda, torch.cpu, torch.accelerator):
         patches.set(backend, "synchronize", lambda device=None: ENGINE.synchronize())

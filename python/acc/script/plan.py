@@ -1,6 +1,7 @@
 """The part of the recorded graph that one call computes, and a key that tells such parts apart."""
 
 import dataclasses
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -34,6 +35,8 @@ def _find_computed(wanted: Iterable[Node]) -> set[Node]:
         if node in computed:
             continue
         if node.call is None:
+            if node.role is Role.VALUE:
+                raise refusal("this needs a tensor that an earlier error has lost", "make it again")
             raise refusal(
                 "a gradient needs a tensor that has since been modified by an in-place operation",
                 "call backward() before the optimizer changes the weights",
@@ -54,7 +57,8 @@ def placement(source: Node) -> tuple[Any, ...]:
     if source.role is not Role.VALUE:
         return "state", source.role, None
     number = filling(source)
-    return ("feed",) if number is None else ("constant", number)
+    # Any other number may be a new one at every step.
+    return ("constant", number) if number in (0, 1, -math.inf) else ("feed",)
 
 
 class Plan:
@@ -93,7 +97,8 @@ class Numbers:
 
     def constants(self, plan: Plan) -> tuple[Any, ...]:
         """The numbers of the plan's nodes in order, with None for each that changes."""
-        ops, numbers = [], []
+        ops: list[str] = []
+        numbers: list[Any] = []
         for node in plan.numbered:
             assert node.call
             ops += [node.call.op] * len(node.numbers)

@@ -63,7 +63,7 @@ class Ranks:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.loss: str | None = None
         """Why they can no longer be used."""
-        launch = [settings.tools / "acc-launch", f"--num_processes={machine.devices}"]
+        launch = [str(settings.tools / "acc-launch"), f"--num_processes={machine.devices}"]
         launch += settings.flags("timeout", "share_gpu")
         served = [machine.axis, machine.arch, machine.memory_limit or 2**62, *theirs]
         self._supervisor = subprocess.Popen(

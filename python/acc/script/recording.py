@@ -55,7 +55,7 @@ def record_as_it_is(invocation: Invocation) -> Any:
     tracks = torch.is_grad_enabled() and not is_bookkeeping
     inputs = tuple([node_of(x, tracks) for x in invocation.tensors])
     numbers = (int(torch.randint(2**62, ())),) if call.draws else tuple(invocation.numbers)
-    nodes = apply(call, inputs, tracks and any([x.differentiable for x in inputs]), numbers)
+    nodes = apply(call, inputs, tracks and any(x.differentiable for x in inputs), numbers)
     if is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE):
         whole = nodes[0].inputs[0] if call.several else nodes[0]
         whole.light = all(x.meta.count <= SMALL for x in (*inputs, *nodes))
@@ -72,7 +72,7 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
             if type(x) is not StandIn:
                 if x.requires_grad:
                     return True
-            elif x.cell.tracked().differentiable and not x.cell.root.node.spent:
+            elif x.cell.tracked().differentiable and not x.cell.is_spent:
                 return True
     return False
 
@@ -95,7 +95,7 @@ def snapshot(real: torch.Tensor) -> Node:
         return given(real.detach().to_dense())
     if real.is_complex():
         raise refusal("the ranks have no complex numbers", "use pairs of real ones")
-    real = real.detach()
+    real = real.detach().cpu()
     key = real.data_ptr(), *real.shape, *real.stride()
     known = ENGINE.snapshots.get(key)
     if not known or known.meta.dtype != real.dtype or not torch.equal(known.value(), real):
@@ -120,7 +120,7 @@ def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
     elif not tracks:
         node = detached(node)
     if node.pending:
-        ENGINE.track(cell)
+        ENGINE.track(cell, old)
         if builds_on_old:
             node.replaces = old.replaces if old.pending else old
     elif node.remote is None and cell.role is not Role.VALUE:
@@ -256,9 +256,9 @@ def run_on_host(invocation: Invocation) -> Any:
                 target.data = reals[index]
             else:
                 assign(target.cell, given(reals[index]))
-    if not written:
-        return result
     originals = {id(real): tensor for real, tensor in zip(reals, tensors, strict=True)}
+    if copies:
+        return result
     if isinstance(result, tuple):
         return tuple(originals.get(id(part), part) for part in result)
-    return tensors[written[0]] if result is not None else None
+    return originals.get(id(result), result)

@@ -17,7 +17,6 @@ aten = torch.ops.aten
 Rule = Callable[[Operator, dict[str, Any]], Any]
 
 
-
 def rewrites(names: str) -> Callable[[Rule], Rule]:
     def enter(rule: Rule) -> Rule:
         def without_autograd(operator: Operator, given: dict[str, Any]) -> Any:
@@ -79,9 +78,9 @@ def _convert(operator: Operator, a: dict[str, Any]) -> Any:
     if a.get("device") is not None and a["device"].type == "meta":
         return torch.empty(x.shape, dtype=a["dtype"] or x.dtype, device="meta")
     # The ranks would keep it in float32.
-    if a["dtype"] == torch.float64 and x.dtype != torch.float64:
-        if not ENGINE.depth and not needs_gradient([x]):
-            return x.read().double()
+    widens = a["dtype"] == torch.float64 and x.dtype != torch.float64
+    if widens and not ENGINE.depth and not needs_gradient([x]):
+        return x.read().double()
     return NotImplemented
 
 
@@ -178,7 +177,7 @@ def _batch_norm_on_host(operator: Operator, **a: Any) -> list[torch.Tensor]:
 
 def _without_masks(indices: list[Any]) -> list[Any]:
     """How many entries a mask picks depends on its data, so the script's process finds out."""
-    plain = []
+    plain: list[Any] = []
     for index in indices:
         is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
         plain += real(index).nonzero(as_tuple=True) if is_mask else [index]

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from acc.script.batches import PRODUCTS, find_batches
 from acc.script.compiler import Compiler, Function
 from acc.script.devices import Devices, Fetched, Resident
-from acc.script.lowering import PRODUCTS, Lowering, Signature, batch_sizes
+from acc.script.lowering import Lowering, Signature
 from acc.script.messages import tell
 from acc.script.nodes import BACKWARD, Role
 from acc.script.plan import Numbers, Plan
@@ -62,14 +63,12 @@ class Runner:
 
     def _compile(self, plan: Plan, constants: tuple[Any, ...]) -> _Callable:
         calls = [node.call for node in plan.computed if node.call]
-        rows = batch_sizes(plan)
+        batches = find_batches(plan)
         flags = [f"--mixed-precision={self.precision(plan)}"]
         if any(call.op == BACKWARD for call in calls):
             flags += self.settings.flags("grad_accum")
-            self._judge_batch(rows)
-        # One row is computed faster by all ranks than by one that the others wait for.
-        rows = [count for count in rows if count > 1]
-        lowering = Lowering(plan, constants, self.machine.axis, rows)
+            self._judge_batch(batches.sizes)
+        lowering = Lowering(plan, constants, self.machine.axis, batches)
         sites = [node.call.site if node.call else "" for node in plan.nodes]
         function = self.compiler.function(lowering.encoded(), flags, sites)
         return _Callable(function, lowering.signature)
@@ -106,10 +105,12 @@ class Runner:
     @staticmethod
     def _feeds(devices: Devices, plan: Plan, known: _Callable) -> list[bytearray]:
         nodes, signature = plan.nodes, known.signature
-        inputs = {
-            name: nodes[position].value().to(nodes[position].meta.stored).contiguous()
-            for name, position in signature.inputs.items()
-        }
+        inputs = {}
+        for name, position in signature.inputs.items():
+            real = nodes[position].value().to(nodes[position].meta.stored)
+            inputs[name] = (
+                real.transpose(0, 1) if name in signature.transposed else real
+            ).contiguous()
         for name, (position, index) in signature.numbers.items():
             number = nodes[position].numbers[index]
             dtype = torch.float32 if isinstance(number, float) else torch.int64

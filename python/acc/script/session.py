@@ -50,8 +50,9 @@ class _Session:
 
     def request(self, **options: Any) -> None:
         """Takes options that the script sets in code, unless a flag has set them."""
-        self.requested |= {k: v for k, v in options.items() if getattr(self.given, k) is None}
-        self.restart(dataclasses.replace(self.given, **self.requested))
+        self.requested |= {name: value for name, value in options.items() if value is not None}
+        open_to_code = {k: v for k, v in self.requested.items() if getattr(self.given, k) is None}
+        self.restart(dataclasses.replace(self.given, **open_to_code))
 
     def restart(self, settings: Settings) -> None:
         old = ENGINE.runner
@@ -85,10 +86,14 @@ def enable(settings: Settings) -> None:
     if not _session:
         _session = _Session(settings)
         return
+    if _session.given.is_from_launcher:
+        names = ("devices", "strategy", "mixed_precision")
+        _session.request(**{name: getattr(settings, name) for name in names})
+        return
     _session.restart(settings)
     if settings.out != _session.given.out:
         ENGINE.log = StepLog(settings.out) if settings.out else None
-    _session.given = settings
+    _session.given, _session.requested = settings, {}
 
 
 def disable() -> None:

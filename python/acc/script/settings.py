@@ -32,6 +32,7 @@ class Settings:
     strict: bool = False
     explain: bool = False
     check: bool = False
+    is_from_launcher: bool = False
     out: Path | None = None
     dump_passes: Path | None = None
     tools: Path = dataclasses.field(default_factory=_find_tools)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
 
@@ -50,9 +50,9 @@ class StandIn(torch.Tensor):
         return StandIn.record(func, args, kwargs or {})
 
     # Models ask for these all the time, and PyTorch's way to them takes ten times as long.
-    shape = property(lambda self: self.meta.shape)  # type: ignore[assignment]
-    dtype = property(lambda self: self.meta.dtype)  # type: ignore[assignment]
-    ndim = property(lambda self: len(self.meta.shape))  # type: ignore[assignment]
+    shape = property(lambda self: self.meta.shape)
+    dtype = property(lambda self: self.meta.dtype)
+    ndim = property(lambda self: len(self.meta.shape))
     device = _CPU
     is_sparse = False
 
@@ -118,11 +118,7 @@ class StandIn(torch.Tensor):
                 other = wrap(given(other.detach().clone()))
         if other.cell is old:
             return
-        root = other.cell.root
-        if root.role is Role.VALUE and other.meta.shape == root.node.meta.shape:
-            root.role = old.root.role
-            if root.node.remote is None:
-                root.node.role = root.role
+        other.take_role(old.root.role)
         self.cell = other.cell.alias()
         self.cell.variable, old.variable = old.variable, None
         if other.meta is not self.meta:
@@ -135,6 +131,14 @@ class StandIn(torch.Tensor):
     def detach_(self) -> "StandIn":
         self.cell = self.cell.alias()
         return self
+
+    def take_role(self, role: Role) -> None:
+        """Unless it has one, or is only a part of its root."""
+        root = self.cell.root
+        if root.role is Role.VALUE and root.meta.count == self.meta.count:
+            root.role = role
+            if root.node.host is not None and root.node.remote is None:
+                root.node.role = role
 
     def read(self) -> torch.Tensor:
         """The elements, which are not to be changed."""
@@ -202,13 +206,10 @@ class StandIn(torch.Tensor):
 
     def _dense(self) -> torch.Tensor:
         self.read()
-        root = self.cell.root.node
+        root = self.cell.root
         with torch._C.DisableTorchFunction():
-            if root.value().stride() != root.meta.stride:
-                laid_out = torch.empty_strided(
-                    root.meta.shape, root.meta.stride, dtype=root.meta.dtype
-                )
-                root.host = laid_out.copy_(root.value())
+            if root.node.value().stride() != root.meta.stride:
+                root.node.host = root.laid_out()
         return self.read()
 
     def _ordinary(self, real: torch.Tensor) -> torch.Tensor:
@@ -230,12 +231,12 @@ class StandIn(torch.Tensor):
         twin = wrap(node, self.cell.root.role)
         twin.requires_grad = self.requires_grad
         if isinstance(self, torch.nn.Parameter):
-            twin._is_param = True  # type: ignore[attr-defined]
+            twin._is_param = True
         else:
             twin.grad = copy.deepcopy(self.grad, memo)
         return twin
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         if self.is_leaf:
             return repr(self._ordinary(self.read()))
         return f"{repr(self.read())[:-1]}, grad_fn={_RECORDED})"
@@ -247,8 +248,7 @@ class StandIn(torch.Tensor):
 
 
 def _shell(shaped: Meta) -> StandIn:
-    shell = _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
-    return cast(StandIn, shell)
+    return _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
 
 
 def wrap_cell(cell: Cell, shaped: Meta) -> StandIn:

@@ -17,6 +17,10 @@ class _Step:
     norm: Node | None
     lr: float | None
 
+    @property
+    def has_started(self) -> bool:
+        return not any(node and node.pending for node in (*self.losses, self.norm))
+
 
 def _finite(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
@@ -42,13 +46,14 @@ class StepLog:
         self._steps.append(_Step(self.losses, self.norm, lr))
         self.losses, self.norm = [], None
 
+    def drop_unfinished(self) -> None:
+        self._steps = collections.deque(step for step in self._steps if step.has_started)
+        self.losses, self.norm = [], None
+
     def write_finished(self) -> None:
         """No call may be under way."""
-        while self._steps:
-            step = self._steps[0]
-            if any(node and node.pending for node in (*step.losses, step.norm)):
-                return
-            self._steps.popleft()
+        while self._steps and self._steps[0].has_started:
+            step = self._steps.popleft()
             self._count += 1
             start, self._last_end = self._last_end, time.perf_counter()
             loss = sum(node.value().item() for node in step.losses) if step.losses else None

@@ -12,8 +12,8 @@ generator = nn.Sequential(
     nn.ConvTranspose2d(5, 1, 2, 2), nn.Tanh(),
 )  # fmt: skip
 critic = nn.Sequential(
-    nn.Flatten(), nn.utils.spectral_norm(nn.Linear(16, 9)), nn.LayerNorm(9), nn.LeakyReLU(0.2, True),
-    nn.Linear(9, 1),
+    nn.Flatten(), nn.utils.spectral_norm(nn.Linear(16, 9)), nn.LayerNorm(9),
+    nn.LeakyReLU(0.2, True), nn.Linear(9, 1),
 )  # fmt: skip
 for_generator = torch.optim.Adam(generator.parameters(), 0.01, betas=(0.5, 0.99))
 for_critic = torch.optim.SGD(critic.parameters(), 0.02)

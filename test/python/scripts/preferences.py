@@ -13,7 +13,9 @@ words = ["<pad>", "<end>", *"abcdefghij"]
 table = tokenizers.models.WordLevel({word: index for index, word in enumerate(words)}, "<pad>")
 splitter = tokenizers.Tokenizer(table)
 splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=splitter, pad_token="<pad>", eos_token="<end>")
+tokenizer = hf.PreTrainedTokenizerFast(
+    tokenizer_object=splitter, pad_token="<pad>", eos_token="<end>"
+)
 config = hf.GPT2Config(
     vocab_size=len(words), n_embd=8, n_layer=1, n_head=2, n_positions=16, bos_token_id=1,
     eos_token_id=1, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0,
@@ -43,5 +45,7 @@ pairs = datasets.Dataset.from_dict({
 })  # fmt: skip
 settings = trl.DPOConfig("dpo", **common)
 reference = copy.deepcopy(model)
-trainer = trl.DPOTrainer(model, reference, settings, train_dataset=pairs, processing_class=tokenizer)
+trainer = trl.DPOTrainer(
+    model, reference, settings, train_dataset=pairs, processing_class=tokenizer
+)
 train(trainer, "rewards/margins")

@@ -61,6 +61,13 @@ first.backward(retain_graph=True)
 second.backward()
 print(f"saliency {image.grad.abs().sum():.5f} {hidden.grad.abs().sum():.5f}")
 
+again = hidden.detach().requires_grad_()
+joined = model[0].bias + temperature
+model.zero_grad()
+for factor in (1, 2):
+    (again * joined * factor).sum().backward()
+    print(f"reused {model[0].bias.grad.sum():.5f} {again.grad.sum():.5f}")
+
 weight = torch.zeros(5, requires_grad=True)
 for step in range(4):
     error = (x[step] @ weight - labels[step]).square().mean()

@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+"""Time one fine-tuning script under python and acc-launch, and its model as an executable.
+
+Then time a second run, and one whose batches have 50 different lengths. It exits with 1 if the
+script under acc-launch is slower than under python, or over 10% slower than the executable.
+"""
+
+import argparse
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import toolchain
+from toolchain import COMPILE, LAUNCH
+
+EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "distilgpt2"
+SCRIPT = EXAMPLE / "train.py"
+BATCH_SIZE, WARM_UP = 4, 2
+LENGTHS = range(15, 65)
+ALLOWED_EXCESS = 1.1
+
+
+def steps_of(*command: object) -> tuple[list[float], list[float]]:
+    """The losses and the milliseconds that the script prints."""
+    lines = re.findall(r"loss (\S+) in (\d+) ms", toolchain.run(*command))
+    return [float(loss) for loss, _ in lines], [float(ms) for _, ms in lines]
+
+
+def cached_functions(folder: Path) -> int:
+    return len(list(folder.glob("cache/scripts/*")))
+
+
+def compare_steps(folder: Path, flags: list[object], steps: int, rounds: int) -> bool:
+    toolchain.run(sys.executable, EXAMPLE / "prepare.py", folder)
+    toolchain.run(
+        COMPILE, folder / "model.onnx", "-o", folder / "train", "--loss", "causal-lm",
+        "--batch-size", BATCH_SIZE, *flags,
+    )  # fmt: skip
+
+    def executable() -> tuple[list[float], list[float]]:
+        toolchain.run(
+            LAUNCH, folder / "train", "--data", folder / "tokens.bin", "--steps", steps,
+            "--no-shuffle", "--lr", 5e-5, "--clip-grad-norm", 1, "--no-save", "--out", folder,
+        )  # fmt: skip
+        logged = toolchain.read_steps(folder)
+        return [step["loss"] for step in logged], [step["step_ms"] for step in logged]
+
+    ways = {
+        "python": lambda: steps_of(sys.executable, SCRIPT, "--steps", steps),
+        "acc_launch": lambda: steps_of(LAUNCH, *flags, SCRIPT, "--steps", steps),
+        "executable": executable,
+    }
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for number in range(1, rounds + 1):
+        before = cached_functions(folder)
+        runs = {name: run() for name, run in ways.items()}
+        for name, (losses, milliseconds) in runs.items():
+            if max(abs(a - b) for a, b in zip(losses, runs["python"][0], strict=True)) > 2e-3:
+                sys.exit(f"{name} had the losses {losses}, and python {runs['python'][0]}")
+            times[name] += milliseconds[WARM_UP:]
+        compiled, first = cached_functions(folder) - before, runs["acc_launch"][1][0]
+        print(
+            f"Run {number} compiled {compiled} functions, and its first step took {first:.0f} ms."
+        )
+    step = {name: statistics.median(all_times) for name, all_times in times.items()}
+    toolchain.report(**{f"{name}_ms": round(median) for name, median in step.items()})
+    return step["acc_launch"] < min(step["python"], ALLOWED_EXCESS * step["executable"])
+
+
+def compare_lengths(folder: Path, flags: list[object]) -> None:
+    arguments = [SCRIPT, "--steps", len(LENGTHS), "--lengths", *LENGTHS]
+    launch = [LAUNCH, *flags]
+    launchers: dict[str, list[object]] = {
+        "python": [sys.executable],
+        "first": launch,
+        "second": launch,
+    }
+    for name, launcher in launchers.items():
+        before, start = cached_functions(folder), time.perf_counter()
+        _, milliseconds = steps_of(*launcher, *arguments)
+        print(
+            f"{len(LENGTHS)} lengths, {name} run: {sum(milliseconds) / 1e3:.0f} s in the steps and "
+            f"{time.perf_counter() - start:.0f} s in all, with "
+            f"{cached_functions(folder) - before} functions compiled."
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--strategy", default="ddp")
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=2, help="of the three ways, in turn")
+    parser.add_argument("--only", choices=["steps", "lengths"])
+    args = parser.parse_args()
+
+    flags: list[object] = ["--devices", args.devices, "--strategy", args.strategy]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.environ["ACC_CACHE_DIR"] = str(folder / "cache")
+        holds = args.only == "lengths" or compare_steps(folder, flags, args.steps, args.rounds)
+        if args.only != "steps":
+            compare_lengths(folder, flags)
+    sys.exit(not holds)
+
+
+if __name__ == "__main__":
+    main()

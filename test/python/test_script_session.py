@@ -1,0 +1,250 @@
+"""acc.enable() in this process: what runs where and how often, and what is refused."""
+
+import copy
+import dataclasses
+import inspect
+import random
+
+import accelerate
+import pytest
+import torch
+import transformers as hf
+from torch import nn
+from torch.nn import functional as F
+
+import acc as package
+from acc.script import messages, nodes
+from acc.script.arena import Arena
+from acc.script.engine import ENGINE
+from acc.script.settings import Settings
+from harness.tools import BIN
+
+
+@pytest.fixture
+def enable(acc, monkeypatch):
+    monkeypatch.setenv("ACC_CACHE_DIR", str(acc.folder / "cache"))
+    monkeypatch.setenv("PATH", str(BIN), prepend=":")
+    monkeypatch.setattr(Settings, "flags", sharing_the_gpu(Settings.flags))
+    monkeypatch.setattr(messages, "_said", set())
+    torch.manual_seed(0)
+    yield lambda *args, **options: package.enable(*args, target=acc.target, **options)
+    package.disable()
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def sharing_the_gpu(flags):
+    return lambda self, *names: flags(dataclasses.replace(self, share_gpu=True), *names)
+
+
+class Trainee:
+    def __init__(self, *more_layers):
+        self.model = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), *more_layers, nn.Linear(6, 5))
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), 0.1)
+        self.x, self.labels = torch.randn(8, 4), torch.randint(5, (8,))
+
+    def loss(self):
+        self.scores = self.model(self.x)
+        return F.cross_entropy(self.scores, self.labels)
+
+    def step(self, weight=1.0, reads_early=False):
+        loss = self.loss() * weight
+        assert not reads_early or loss.isfinite()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 0.5)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.item()
+
+
+def work_of(action):
+    """The calls of functions that it takes, and the compilations."""
+    runner = ENGINE.runner
+    before = runner.calls, runner.compiler.compiled
+    action()
+    return runner.calls - before[0], runner.compiler.compiled - before[1]
+
+
+def test_a_loop_is_one_call_whatever_its_numbers(enable):
+    enable(2, "fsdp")
+    trainee = Trainee()
+    assert work_of(lambda: trainee.step(1.0)) == (1, 1)
+    assert work_of(lambda: trainee.step(0.9)) == (1, 1)
+    weight = trainee.model[0].weight.cell
+    place = weight.node.remote.offset
+    for number in (0.8, 0.7):
+        trainee.optimizer.param_groups[0].update(lr=number, betas=(number, number))
+        assert work_of(lambda number=number: trainee.step(number)) == (1, 0)
+    assert (weight.node.remote.offset, weight.node.remote.split) == (place, (0, 3))
+    scores = trainee.scores.cell.node
+    assert (scores.host, scores.remote.split) == (None, (0, 4)), "the outputs were gathered"
+
+
+def test_an_early_read_learns_to_compute_the_gradients_along(enable, acc):
+    trainee = Trainee(nn.BatchNorm1d(6))
+    plain = copy.deepcopy(trainee)
+    wanted = [plain.step() for _ in range(3)]
+    enable(2)
+    assert [trainee.step(reads_early=True) for _ in range(3)] == pytest.approx(wanted, rel=1e-4)
+    loss = trainee.loss() * 1.0
+    for _ in range(2):
+        assert loss.isfinite()
+        loss.backward()
+        is_ready = not trainee.model[0].weight.grad.cell.node.pending
+        trainee.optimizer.zero_grad()
+        loss = trainee.loss() * 1.0
+    assert is_ready
+
+
+def test_dropout_is_the_same_in_the_backward_pass_and_on_any_mesh(enable):
+    masks = []
+    for devices in (1, 3):
+        enable(devices)
+        torch.manual_seed(1)
+        x = torch.ones(16, 16, requires_grad=True)
+        first, second = F.dropout(x), F.dropout(x)
+        masks.append(first.tolist())
+        first.sum().backward()
+        assert x.grad.tolist() == masks[-1] != second.tolist()
+        assert 0.7 < first.mean() < 1.3
+    assert masks[0] == masks[1]
+
+
+def test_training_goes_on_across_enabling_and_disabling(enable):
+    trainee = Trainee()
+    plain = copy.deepcopy(trainee)
+    wanted = [plain.step() for _ in range(4)]
+    losses = [trainee.step()]
+    for devices, strategy in ((2, "fsdp"), (3, "zero1")):
+        enable(devices, strategy)
+        losses.append(trainee.step())
+        assert len(ENGINE.runner.devices.ranks) == devices
+    view = trainee.model[0].weight.data[1]
+    package.disable()
+    losses.append(trainee.step())
+    assert losses == pytest.approx(wanted, rel=1e-4)
+    assert type(trainee.model[0].weight) is nn.Parameter
+    assert torch.equal(view, trainee.model[0].weight[1])
+
+
+def test_cuda_names_the_ranks_and_autocast_their_precision(enable):
+    trainee = Trainee()
+    exact = trainee.loss().item()
+    enable(2)
+    trainee.model.cuda().to("cuda:0")
+    trainee.x = (trainee.x.cuda() + torch.zeros(1, device="cuda")).to(torch.device("cuda"))
+    with torch.autocast("cuda", torch.bfloat16):
+        narrow = trainee.loss().item()
+    assert trainee.scores.dtype == torch.bfloat16
+    assert 1e-6 < abs(narrow - exact) < 2e-2
+    enable(2, mixed_precision="no")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert trainee.loss().item() == pytest.approx(exact, abs=1e-6)
+
+
+def test_options_set_in_code_yield_to_flags(enable, tmp_path):
+    enable()
+    accelerate.Accelerator(fsdp_plugin=accelerate.FullyShardedDataParallelPlugin())
+    assert ENGINE.runner.machine.strategy == "fsdp"
+    hf.TrainingArguments(tmp_path, deepspeed={"zero_optimization": {"stage": 1}})
+    assert ENGINE.runner.machine.strategy == "zero1"
+    seen = []
+    accelerate.notebook_launcher(lambda x: seen.append((x, ENGINE.runner.machine.devices)), [5], 3)
+    assert seen == [(5, 3)]
+
+    enable(2, "ddp")
+    plugin = accelerate.DeepSpeedPlugin(
+        zero_stage=2, gradient_accumulation_steps=2, gradient_clipping=0.01
+    )
+    accelerator = accelerate.Accelerator(deepspeed_plugin=plugin)
+    assert (ENGINE.runner.machine.strategy, accelerator.gradient_accumulation_steps) == ("ddp", 2)
+    trainee = Trainee()
+    accelerator.prepare(trainee.model)
+    accelerator.backward(trainee.loss())
+    norm = nn.utils.get_total_norm([x.grad for x in trainee.model.parameters()])
+    assert norm.item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_small_batches_and_other_optimizers_are_pointed_out(enable, capsys):
+    enable(3)
+    trainee = Trainee()
+    trainee.x, trainee.labels = trainee.x[:2], trainee.labels[:2]
+    trainee.optimizer = torch.optim.RMSprop(trainee.model.parameters())
+    trainee.step()
+    said = capsys.readouterr().err
+    assert "a batch of 2 is too small to occupy 3 devices" in said
+    assert "RMSprop is recorded op by op" in said
+
+
+def test_check_finds_a_wrong_gradient(enable, monkeypatch):
+    enable(2, check=True)
+    trainee = Trainee(nn.Dropout())
+    trainee.step()
+    monkeypatch.setattr(nodes.DETACH, "op", "alias")
+    other = Trainee()
+    scores = other.model(other.x)
+    with pytest.raises(package.AccError, match=r"the gradient of \d\.\w+ differs"):
+        (scores * scores.detach()).sum().backward()
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.round())
+    backward = staticmethod(lambda _, gradient: gradient)
+
+
+REFUSED = {
+    "autograd.Function Rounding": lambda model, x: Rounding.apply(model(x)),
+    "gradient hook": lambda model, x: model(x).register_hook(print),
+    "backward hook": lambda model, x: (model.register_full_backward_hook(print), model(x)),
+    "no gradient for aten.linalg_matrix_exp": lambda model, x: model(x).matrix_exp(),
+    "no back end for MPS": lambda model, x: model.to("mps"),
+    "no back end for TPU": lambda model, x: x.to("xla"),
+    "TorchScript": lambda model, x: torch.jit.script(model)(x),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("cause", REFUSED)
+def test_refusal_names_the_line(enable, cause):
+    enable(2)
+    line = inspect.getsourcelines(REFUSED[cause])[1]
+    with pytest.raises(package.CaptureError, match=f"^{__file__}:{line}: .*{cause}.*; "):
+        REFUSED[cause](nn.Linear(3, 3), torch.ones(3, 3))
+
+
+def test_bad_index_is_an_index_error_and_the_run_goes_on(enable):
+    enable(2)
+    table = nn.Embedding(4, 2)
+    optimizer, before = torch.optim.SGD(table.parameters(), 1), table.weight.tolist()
+    table(torch.tensor([1, 4])).sum().backward()
+    optimizer.step()
+    with pytest.raises(IndexError, match=f"index 4 is outside 0 to 3, .* {__file__}"):
+        table.weight.tolist()
+    assert table(torch.arange(4)).tolist() == before
+    with pytest.raises(IndexError, match="outside 0 to 3"):
+        table(torch.tensor([1, 4]) + table.weight.sum().long() * 0).sum().item()
+
+
+def test_batch_is_found_behind_time(enable):
+    enable(2)
+    states, _ = nn.GRU(3, 5)(torch.randn(3, 4, 3))
+    ENGINE.synchronize()
+    assert states.cell.node.remote.split == (1, 2)
+
+
+def test_arena_never_overlaps_and_gets_all_back():
+    choose = random.Random(0)
+    arena, held = Arena(1 << 20), {}
+    for _ in range(500):
+        if held and choose.random() < 0.45:
+            offset = choose.choice(list(held))
+            arena.release(offset, held.pop(offset))
+        else:
+            size = choose.randint(1, 5000)
+            offset = arena.allocate(size)
+            assert all(offset + size <= x or x + other <= offset for x, other in held.items())
+            held[offset] = size
+    with pytest.raises(package.AccError, match="out of memory"):
+        arena.reserve_for_work(1 << 20)
+    for offset, size in held.items():
+        arena.release(offset, size)
+    arena.reserve_for_work(1 << 20)

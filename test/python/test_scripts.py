@@ -1,0 +1,39 @@
+"""A script prints under acc what it prints under python."""
+
+import functools
+
+import pytest
+
+from acc.script.settings import Settings
+from harness.script_runs import SCRIPTS, assert_same_output, printed
+from harness.tools import BIN
+
+RUNS = [
+    ("accelerated", {"devices": 2, "strategy": "fsdp"}),
+    ("accelerated", {"devices": 2, "strategy": "zero2", "grad_accum": 2}),
+    ("adversarial", {"devices": 3, "strategy": "fsdp", "check": True}),
+    ("conveniences", {"devices": 2, "strategy": "zero1"}),
+    ("optimizers", {"devices": 2, "strategy": "fsdp"}),
+    ("preferences", {"devices": 2, "strategy": "fsdp"}),
+    ("rare_ops", {"devices": 2, "strategy": "fsdp"}),
+    ("sequences", {"devices": 3, "strategy": "ddp", "check": True}),
+    ("tensors", {"devices": 2, "strategy": "fsdp"}),
+    ("tensors", {"devices": 1, "strategy": "single"}),
+    ("trainer", {"devices": 3, "strategy": "fsdp", "check": True}),
+]
+
+
+@pytest.fixture(scope="module")
+def under_python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python")
+    return functools.cache(lambda name: printed(SCRIPTS / f"{name}.py", folder / name))
+
+
+@pytest.mark.parametrize(("name", "flags"), RUNS, ids=[f"{x}-{y['strategy']}" for x, y in RUNS])
+def test_prints_the_same(acc, under_python, name, flags):
+    settings = Settings(
+        **flags, target=acc.target, share_gpu=True, tools=BIN, environment=acc.environment
+    )
+    got = printed(SCRIPTS / f"{name}.py", acc.folder / "run", settings)
+    assert_same_output(got, under_python(name))
+    assert list(acc.folder.glob("cache/scripts/*")), "nothing ran on the ranks"
