@@ -8,8 +8,8 @@ namespace {
 
 bool has(StringRef letters, char letter) { return letters.contains(letter); }
 
-/// Moves a reshape that only merges an operand's free dimensions to after the dot, so that the
-/// batch stays a dimension of its own.
+/// Moves a reshape's merging of an operand's free dimensions to after the dot, so that the batch
+/// stays a dimension of its own. Dimensions that both operands have are still merged before it.
 Value dotBeforeMerge(Builder &b, DotOp op, unsigned side) {
   auto reshape = op.getOperand(side).getDefiningOp<ReshapeOp>();
   if (!reshape || rankOf(reshape.getInput()) <= rankOf(reshape) || countOf(reshape) == 0)
@@ -21,21 +21,27 @@ Value dotBeforeMerge(Builder &b, DotOp op, unsigned side) {
   if (llvm::is_contained(source, 1) || llvm::is_contained(shapeOf(reshape), 1))
     return {};
   std::string unmerged;
+  Shape shape;
   char fresh = 'A';
   for (const ReshapeGroup &group : reshapeGroups(source, shapeOf(reshape))) {
     char letter = letters[group.to.front()];
-    if (group.to.size() != 1 || (group.from.size() > 1 && has(others, letter)))
+    if (group.to.size() != 1)
       return {};
+    Shape sizes = has(others, letter) ? pick(shapeOf(reshape), group.to) : pick(source, group.from);
+    llvm::append_range(shape, sizes);
     std::string parts(1, letter);
-    while (parts.size() < group.from.size())
+    while (parts.size() < sizes.size())
       parts += fresh++;
     unmerged += parts;
     if (parts.size() > 1)
       formula.result.replace(formula.result.find(letter), 1, parts);
   }
+  if (unmerged == letters)
+    return {};
   letters = unmerged;
-  Value lhs = side == 0 ? reshape.getInput() : op.getLhs();
-  Value rhs = side == 1 ? reshape.getInput() : op.getRhs();
+  Value operand = b.reshape(reshape.getInput(), shape);
+  Value lhs = side == 0 ? operand : op.getLhs();
+  Value rhs = side == 1 ? operand : op.getRhs();
   return b.reshape(b.dot(formula, lhs, rhs, elementTypeOf(op)), shapeOf(op));
 }
 

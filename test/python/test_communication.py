@@ -8,7 +8,7 @@ from torch import nn
 
 from harness import zoo
 from harness.parity import assert_same_run, launch_epoch
-from harness.subjects import Formula, export_by_tracing
+from harness.subjects import Formula, export, export_by_tracing
 from harness.tools import STRATEGIES
 
 LAYERS, WIDTH, DEVICES = 24, 128, 4
@@ -68,6 +68,18 @@ def test_a_weight_of_many_uses_is_gathered_at_most_twice(acc):
     subject = export_by_tracing(model, {"x": torch.randn(8, WIDTH)}, acc.folder)
     plan = acc.plan(subject.path, strategy="fsdp", devices=DEVICES, batch_size=8)
     assert plan["traffic_bytes"] <= 1.05 * textbook_bytes(subject, "fsdp")
+
+
+def test_attention_that_puts_the_batch_second_sends_only_gradients(acc):
+    """nn.MultiheadAttention flattens [length, batch, heads, width] for its last product."""
+    torch.manual_seed(0)
+    model = Formula(
+        lambda self, x: self.layer(x).pow(3).mean(),
+        layer=nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True),
+    )
+    subject = export(model, {"x": torch.randn(16, 6, 16)}, acc.folder)
+    plan = acc.plan(subject.path, strategy="ddp", devices=DEVICES, batch_size=8, grad_accum=2)
+    assert plan["traffic_bytes"] == pytest.approx(textbook_bytes(subject, "ddp"), rel=0.05)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES[1:])
