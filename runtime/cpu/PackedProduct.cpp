@@ -84,8 +84,9 @@ ACC_AVX2 inline void packPiece(const Block &block, int64_t line, int64_t positio
     for (int64_t i = 0; i < group; ++i)
       rows[i] = _mm256_loadu_ps(from + (first + i) * block.leading);
     transpose(rows);
+    // What a vector spills past a narrow panel's line lands where a later store goes.
     for (int64_t i = 0; i < lanes; ++i)
-      std::memcpy(to + i * Width + first, &rows[i], group * sizeof(float));
+      _mm256_storeu_ps(to + i * Width + first, rows[i]);
   }
 }
 
@@ -280,16 +281,18 @@ int64_t rowParts(const Product &product, int64_t parts) {
 bool suitsPacking(const Product &product) {
   static const bool suitsProcessor =
       __builtin_cpu_supports("x86-64-v3") && !__builtin_cpu_supports("x86-64-v4");
-  return suitsProcessor && std::min({product.m, product.n, product.k}) >= 2 * tileColumns;
+  // Below these sizes oneDNN is as fast or faster, by not packing.
+  constexpr int64_t leastSide = 128, leastWork = 1 << 25;
+  return suitsProcessor && std::min(product.m, product.n) >= leastSide &&
+         product.m * product.n * product.k >= leastWork;
 }
 
 void multiplyPacked(const Product &product) {
-  constexpr int64_t leastWorkToShare = 1 << 18;
   Block lhs{product.lhs.data, product.m, product.k, product.lhs.leading, !product.lhs.transposed};
   Block rhs{product.rhs.data, product.n, product.k, product.rhs.leading, product.rhs.transposed};
   Tile first{product.result, product.accumulate ? product.result : product.addend,
              product.resultLeading, product.bias, product.scale};
-  int64_t parts = product.m * product.n * product.k < leastWorkToShare ? 1 : threadsAtHand();
+  int64_t parts = threadsAtHand();
   int64_t down = rowParts(product, parts);
   int64_t rows = ceilDiv(product.m, down * tileRows) * tileRows;
   int64_t columns = ceilDiv(product.n, parts / down * tileColumns) * tileColumns;

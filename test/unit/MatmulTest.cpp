@@ -110,11 +110,14 @@ TEST_F(PackedProduct, IsExactAcrossTheEdgesOfTilesAndBlocks) {
       std::vector<float> bias = wholeNumbers(n, 3);
       std::vector<float> result = wholeNumbers(m * (n + 2), 4);
       std::vector<float> wanted = result;
+      bool inPlace = flips % 3 == 0;
+      std::vector<float> addend = inPlace ? result : wholeNumbers(m * (n + 2), 5);
       for (int64_t i = 0; i < m * n; ++i) {
         float sum = 0;
         for (int64_t j = 0; j < k; ++j)
           sum += lhs[positionIn(left, 0, i / n, j)] * rhs[positionIn(right, 0, j, i % n)];
-        wanted[i / n * (n + 2) + i % n] += sum / 2 + bias[i % n];
+        int64_t place = i / n * (n + 2) + i % n;
+        wanted[place] = sum / 2 + bias[i % n] + addend[place];
       }
       cpu::useThreads(1 + flips);
       cpu::multiplyPacked({m,
@@ -125,8 +128,9 @@ TEST_F(PackedProduct, IsExactAcrossTheEdgesOfTilesAndBlocks) {
                            result.data(),
                            n + 2,
                            0.5F,
-                           /*accumulate=*/true,
-                           bias.data()});
+                           inPlace,
+                           bias.data(),
+                           addend.data()});
       EXPECT_TRUE(result == wanted) << m << 'x' << n << 'x' << k << ", layout " << flips;
     }
   }
