@@ -7,21 +7,16 @@
 
 namespace acc::runtime {
 
-/// The strides of a dense tensor, with its channels, dimension 1, either second or innermost.
-inline program::Shape imageStrides(program::Shape shape, bool channelsLast) {
-  if (!channelsLast)
+inline program::Shape stridesOf(const program::Convolution &op, program::ConvolutionPart part) {
+  program::Shape shape = part == program::ConvolutionPart::Input    ? op.inputShape
+                         : part == program::ConvolutionPart::Filter ? op.filterShape
+                                                                    : op.outputShape;
+  if (!op.channelsLast)
     return program::denseStrides(shape);
   std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
   program::Shape strides = program::denseStrides(shape);
   std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
   return strides;
-}
-
-inline program::Shape stridesOf(const program::Convolution &op, program::ConvolutionPart part) {
-  if (part == program::ConvolutionPart::Filter)
-    return imageStrides(op.filterShape, op.channelsLast);
-  return imageStrides(part == program::ConvolutionPart::Input ? op.inputShape : op.outputShape,
-                      op.channelsLast);
 }
 
 } // namespace acc::runtime

@@ -15,7 +15,8 @@ add_library(AccCpu OBJECT
   Pages.cpp
   SharedMemoryGroup.cpp
   Softmax.cpp
-  Threads.cpp)
+  Threads.cpp
+  Winograd.cpp)
 # GNU's OpenMP by name, whatever the compiler: it is the one that oneDNN runs on.
 target_link_libraries(AccCpu PUBLIC AccRuntime ${ACC_DNNL} ${ACC_GLOO} -l:libgomp.so.1)
 # The row loops are worthless unless vectorised, also in a debug build.

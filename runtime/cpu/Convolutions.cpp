@@ -5,6 +5,7 @@
 #include "acc/Support/Text.h"
 #include "cpu/Matmul.h"
 #include "cpu/Pages.h"
+#include "cpu/Winograd.h"
 
 #include <algorithm>
 #include <array>
@@ -178,6 +179,10 @@ void Convolutions::run(const Convolution &convolution, std::byte *arena) {
   if (convolution.hasNoTerms()) {
     std::fill_n(floatsAt(arena, convolution.resultOffset()),
                 program::elementCount(convolution.resultShape()), 0.0F);
+    return;
+  }
+  if (suitsWinograd(convolution)) {
+    convolveByWinograd(convolution, arena);
     return;
   }
   try {

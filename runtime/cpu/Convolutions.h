@@ -1,4 +1,4 @@
-// Convolutions and their gradients, by oneDNN.
+// Convolutions and their gradients, by oneDNN or by Winograd.h.
 #pragma once
 
 #include "acc/Program/Program.h"

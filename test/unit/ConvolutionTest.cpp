@@ -1,6 +1,7 @@
 #include "Fixtures.h"
 #include "cpu/Convolutions.h"
 #include "cpu/Threads.h"
+#include "cpu/Winograd.h"
 
 #include <array>
 #include <cmath>
@@ -70,6 +71,24 @@ Tensors byPlainLoops(const Convolution &op, const Tensors &given) {
   return sums;
 }
 
+/// The elements of a tensor that lies in row-major order, as they lie with its channels last.
+std::vector<float> withChannelsLast(const std::vector<float> &tensor, const Shape &shape) {
+  std::vector<float> moved(tensor.size());
+  int64_t space = denseStrides(shape)[1];
+  for (int64_t from = 0; from < std::ssize(tensor); ++from) {
+    int64_t pixel = from / space / shape[1] * space + from % space;
+    moved[pixel * shape[1] + from / space % shape[1]] = tensor[from];
+  }
+  return moved;
+}
+
+Tensors arranged(const Convolution &op, Tensors tensors) {
+  if (!op.channelsLast)
+    return tensors;
+  return {withChannelsLast(tensors[0], op.inputShape), withChannelsLast(tensors[1], op.filterShape),
+          withChannelsLast(tensors[2], op.outputShape)};
+}
+
 std::vector<float> computed(cpu::Convolutions &library, Convolution op, Tensors given, int part) {
   std::ranges::fill(given.at(part), NAN);
   Arena arena;
@@ -85,7 +104,7 @@ TEST(Convolution, AgreesWithPlainLoopsAndRepeats) {
   cpu::useThreads(2);
   // One library for all, so that each finds the scratch memory as another left it.
   cpu::Convolutions library;
-  for (const Convolution &op : {
+  for (Convolution op : {
            convolution({2, 3, 11}, {5, 3, 3}, {2}, {2}, {1}),
            convolution({3, 3, 12, 9}, {20, 3, 7, 7}, {2, 2}, {1, 1}, {3, 3}),
            convolution({2, 17, 6, 5}, {19, 17, 3, 3}, {1, 1}, {1, 1}, {1, 1}),
@@ -103,11 +122,48 @@ TEST(Convolution, AgreesWithPlainLoopsAndRepeats) {
                   randomFloats(elementCount(op.filterShape), 2),
                   randomFloats(elementCount(op.outputShape), 3)};
     Tensors wanted = byPlainLoops(op, given);
-    for (int part = 0; part < 3; ++part) {
-      SCOPED_TRACE(text("part ", part, " of ", formatShape(op.inputShape)));
-      std::vector<float> result = computed(library, op, given, part);
-      EXPECT_THAT(result, testing::Pointwise(testing::FloatNear(5e-5F), wanted.at(part)));
-      EXPECT_EQ(computed(library, op, given, part), result);
+    for (bool channelsLast : {false, true}) {
+      op.channelsLast = channelsLast;
+      for (int part = 0; part < 3; ++part) {
+        SCOPED_TRACE(text("part ", part, " of ", formatShape(op.inputShape), ", channels last ",
+                          channelsLast));
+        std::vector<float> result = computed(library, op, arranged(op, given), part);
+        EXPECT_THAT(result,
+                    testing::Pointwise(testing::FloatNear(5e-5F), arranged(op, wanted).at(part)));
+        EXPECT_EQ(computed(library, op, arranged(op, given), part), result);
+      }
+    }
+  }
+}
+
+/// oneDNN is the reference here, since plain loops would take long on this many channels.
+TEST(Convolution, WinogradAgreesWithTheDirectWayAndRepeats) {
+  cpu::Convolutions library;
+  for (int threads : {1, 3}) {
+    cpu::useThreads(threads);
+    for (Convolution op : {
+             convolution({4, 32, 15, 18}, {40, 32, 3, 3}, {1, 1}, {1, 1}, {1, 1}),
+             convolution({8, 136, 6, 5}, {144, 136, 3, 3}, {1, 1}, {1, 1}, {0, 1}),
+             convolution({3, 48, 3, 5}, {32, 48, 3, 3}, {1, 1}, {1, 1}, {3, 2}),
+         }) {
+      Tensors given{randomFloats(elementCount(op.inputShape), 1),
+                    randomFloats(elementCount(op.filterShape), 2),
+                    randomFloats(elementCount(op.outputShape), 3)};
+      Tensors wanted;
+      for (int part = 0; part < 3; ++part)
+        wanted.at(part) = computed(library, op, given, part);
+      op.channelsLast = true;
+      ASSERT_TRUE(cpu::suitsWinograd(op));
+      given = arranged(op, given);
+      wanted = arranged(op, wanted);
+      for (int part = 0; part < 3; ++part) {
+        SCOPED_TRACE(text("part ", part, " of ", formatShape(op.inputShape)));
+        std::vector<float> result = computed(library, op, given, part);
+        float bound = 4e-6F * std::ranges::max(wanted.at(part));
+        EXPECT_TRUE(std::ranges::equal(result, wanted.at(part),
+                                       [&](float a, float b) { return std::abs(a - b) < bound; }));
+        EXPECT_EQ(computed(library, op, given, part), result);
+      }
     }
   }
 }

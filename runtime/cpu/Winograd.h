@@ -1,0 +1,16 @@
+// 3x3 convolutions in 2x2 tiles of the output, with 16 products for each pair of channels where the
+// direct way has 36. The transforms only add and halve, so the error stays near that of a direct
+// sum. Larger tiles would lose digits.
+#pragma once
+
+#include "acc/Program/Program.h"
+
+#include <cstddef>
+
+namespace acc::runtime::cpu {
+
+bool suitsWinograd(const program::Convolution &convolution);
+
+void convolveByWinograd(const program::Convolution &convolution, std::byte *arena);
+
+} // namespace acc::runtime::cpu
