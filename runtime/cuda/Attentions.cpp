@@ -1,4 +1,4 @@
-#include "Attentions.h"
+#include "CudnnCalls.h"
 
 #include "Cudnn.h"
 
@@ -181,6 +181,7 @@ private:
 
 } // namespace
 
+template <>
 struct Attentions::Library {
   explicit Library(cudaStream_t stream) : handle(openCudnn(stream)) {}
 
@@ -200,14 +201,10 @@ struct Attentions::Library {
   std::map<Problem, Graph> plans;
 };
 
-Attentions::Attentions(std::byte *arena, Workspace &workspace, cudaStream_t stream)
-    : arena(arena), workspace(workspace), stream(stream) {}
-
-Attentions::~Attentions() = default;
-
+template <>
 void Attentions::enqueue(const Attention &attention) {
   if (!library)
-    library = std::make_unique<Library>(stream);
+    library = std::make_shared<Library>(stream);
   Call call(attention, arena, library->zero.get());
   for (auto [role, pointer] : call.pointers)
     if (role != Seed)

@@ -1,10 +1,10 @@
-#include "Convolutions.h"
+#include "CudnnCalls.h"
 
 #include "ConvolutionStrides.h"
 #include "Cudnn.h"
+#include "Timing.h"
 
 #include <map>
-#include <tuple>
 #include <unordered_map>
 
 namespace acc::runtime::cuda {
@@ -23,10 +23,20 @@ enum Role : int64_t { Input = 1, Filter, Output };
 /// The workspace lies outside the compiler's memory plan, so a faster algorithm may not take more.
 constexpr int64_t mostWorkspaceBytes = 1 << 30;
 
+/// The heuristics order the algorithms well enough that later ones seldom win.
+constexpr int mostTimed = 8;
+
 /// All that a plan depends on.
-auto problemOf(const Convolution &op) {
-  return std::tuple(op.computed, op.operandType, op.inputShape, op.filterShape, op.outputShape,
-                    op.strides, op.dilations, op.padding, op.channelsLast);
+std::string problemOf(const Convolution &op) {
+  std::string name =
+      text("cuDNN ", cudnnGetVersion(), " workspace=", mostWorkspaceBytes,
+           " convolution part=", static_cast<int>(op.computed), ' ', program::name(op.operandType));
+  for (const Shape &list :
+       {op.inputShape, op.filterShape, op.outputShape, op.strides, op.dilations, op.padding,
+        stridesOf(op, ConvolutionPart::Input), stridesOf(op, ConvolutionPart::Filter),
+        stridesOf(op, ConvolutionPart::Output)})
+    name += ' ' + formatShape(list);
+  return name;
 }
 
 /// cuDNN wants two or three dimensions of space, so a line becomes an image of one row.
@@ -80,47 +90,98 @@ void writeGraph(Graph &graph, const Convolution &op) {
   }
 }
 
-/// Takes the first algorithm that the heuristics offer among those that keep our promises. None is
-/// timed, so every rank and every run on one kind of GPU makes the same choice.
-void buildPlan(Graph &graph, const Convolution &op, cudnnHandle_t handle) {
-  using Note = fe::NumericalNote_t;
-  std::vector<Note> unwanted{Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS,
-                             Note::REDUCED_PRECISION_REDUCTION};
-  if (op.operandType == DType::F32)
-    unwanted.push_back(Note::TENSOR_CORE); // They would round the operands to TF32.
-
-  std::string activity = text("planning a convolution of ", formatShape(op.inputShape), " with ",
-                              formatShape(op.filterShape));
-  writeGraph(graph, withHeight(op));
-  check(graph.validate(), activity);
-  check(graph.build_operation_graph(handle), activity);
-  check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}), activity);
-  graph.deselect_numeric_notes(unwanted).deselect_workspace_greater_than(mostWorkspaceBytes);
-  check(graph.check_support(), activity);
-  check(graph.build_plans(), activity);
+int64_t freeDeviceBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "planning a convolution");
+  return static_cast<int64_t>(free);
 }
+
+using Pointers = std::unordered_map<int64_t, void *>;
+
+/// The algorithms that keep our promises, and the one of them that is used.
+class Plan {
+public:
+  Plan(const Convolution &op, cudnnHandle_t handle)
+      : activity(text("planning a convolution of ", formatShape(op.inputShape), " with ",
+                      formatShape(op.filterShape))),
+        handle(handle) {
+    using Note = fe::NumericalNote_t;
+    std::vector<Note> unwanted{Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS,
+                               Note::REDUCED_PRECISION_REDUCTION};
+    if (op.operandType == DType::F32)
+      unwanted.push_back(Note::TENSOR_CORE); // They would round the operands to TF32.
+
+    writeGraph(graph, withHeight(op));
+    check(graph.validate(), activity);
+    check(graph.build_operation_graph(handle), activity);
+    check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}), activity);
+    graph.deselect_numeric_notes(unwanted).deselect_workspace_greater_than(mostWorkspaceBytes);
+    check(graph.check_support(), activity);
+    while (!build(algorithm))
+      if (++algorithm == graph.get_execution_plan_count())
+        throw RunError("cuDNN found no deterministic algorithm while " + activity);
+  }
+
+  /// Moves on from the first algorithm that works, if a later one is faster. Building one can take
+  /// long, so that waits until it is timed or chosen.
+  void choose(const std::string &problem, Choices &choices, Pointers &pointers,
+              cudaStream_t stream) {
+    std::vector<std::string> names;
+    for (int64_t index = algorithm; index < graph.get_execution_plan_count(); ++index)
+      check(graph.get_plan_name_at_index(index, names.emplace_back()), activity);
+
+    Workspace trial; // The losers' needs should not outlast the trial.
+    int timed = 0;
+    int64_t freeBytes = freeDeviceBytes();
+    size_t chosen = choices.choose(problem, names, [&](size_t candidate) -> std::optional<double> {
+      int64_t index = algorithm + static_cast<int64_t>(candidate);
+      if (timed == mostTimed || !build(index) || workspaceBytes(index) > freeBytes / 2)
+        return std::nullopt;
+      ++timed;
+      return secondsToRun(stream, [&] { return execute(index, pointers, trial).is_good(); });
+    });
+    // A rank on another kind of GPU may be unable to follow the choice.
+    if (int64_t index = algorithm + static_cast<int64_t>(chosen); build(index))
+      algorithm = index;
+  }
+
+  void enqueue(Pointers &pointers, Workspace &workspace) const {
+    check(execute(algorithm, pointers, workspace), "convolving");
+  }
+
+private:
+  /// False also for an algorithm that was ruled out.
+  bool build(int64_t index) { return graph.build_plan_at_index(index).is_good(); }
+
+  int64_t workspaceBytes(int64_t index) const {
+    int64_t bytes = 0;
+    check(graph.get_workspace_size_plan_at_index(index, bytes), activity);
+    return bytes;
+  }
+
+  fe::error_t execute(int64_t index, Pointers &pointers, Workspace &workspace) const {
+    return graph.execute_plan_at_index(handle, pointers, workspace.reserve(workspaceBytes(index)),
+                                       index);
+  }
+
+  std::string activity;
+  cudnnHandle_t handle;
+  Graph graph;
+  int64_t algorithm = 0;
+};
 
 } // namespace
 
+template <>
 struct Convolutions::Library {
   explicit Library(cudaStream_t stream) : handle(openCudnn(stream)) {}
 
-  Graph &planFor(const Convolution &op) {
-    auto [entry, isNew] = plans.try_emplace(problemOf(op));
-    if (isNew)
-      buildPlan(entry->second, op, handle.get());
-    return entry->second;
-  }
-
   CudnnHandle handle;
-  std::map<decltype(problemOf({})), Graph> plans;
+  std::map<std::string, Plan> plans;
 };
 
-Convolutions::Convolutions(std::byte *arena, Workspace &workspace, cudaStream_t stream)
-    : arena(arena), workspace(workspace), stream(stream) {}
-
-Convolutions::~Convolutions() = default;
-
+template <>
 void Convolutions::enqueue(const Convolution &convolution) {
   DType type = convolution.operandType;
   if (convolution.resultType != type || (type != DType::F32 && type != DType::BF16))
@@ -132,17 +193,17 @@ void Convolutions::enqueue(const Convolution &convolution) {
   }
 
   if (!library)
-    library = std::make_unique<Library>(stream);
-  std::unordered_map<int64_t, void *> pointers{{Input, arena + convolution.input},
-                                               {Filter, arena + convolution.filter},
-                                               {Output, arena + convolution.output}};
+    library = std::make_shared<Library>(stream);
+  Pointers pointers{{Input, arena + convolution.input},
+                    {Filter, arena + convolution.filter},
+                    {Output, arena + convolution.output}};
   for (auto [role, pointer] : pointers)
     checkAlignment(pointer);
-  Graph &plan = library->planFor(convolution);
-  int64_t workspaceBytes = 0;
-  check(plan.get_workspace_size(workspaceBytes), "sizing a convolution's workspace");
-  check(plan.execute(library->handle.get(), pointers, workspace.reserve(workspaceBytes)),
-        "convolving");
+  std::string problem = problemOf(convolution);
+  auto [plan, isNew] = library->plans.try_emplace(problem, convolution, library->handle.get());
+  if (isNew)
+    plan->second.choose(problem, choices, pointers, stream);
+  plan->second.enqueue(pointers, workspace);
 }
 
 } // namespace acc::runtime::cuda

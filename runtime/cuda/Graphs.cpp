@@ -14,8 +14,8 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
                Choices &choices, cudaStream_t stream)
     : arena(arena), stream(stream), collectives(collectives),
-      matmuls(arena, workspace, choices, stream), convolutions(arena, workspace, stream),
-      attentions(arena, workspace, stream) {
+      matmuls(arena, workspace, choices, stream), convolutions(arena, workspace, choices, stream),
+      attentions(arena, workspace, choices, stream) {
   // All are warmed up before any is captured, since a warm-up may move the workspace.
   warmUp(functions);
   for (const program::Function *function : functions)

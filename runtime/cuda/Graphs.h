@@ -1,9 +1,8 @@
 // Each function as one CUDA graph.
 #pragma once
 
-#include "Attentions.h"
 #include "Collectives.h"
-#include "Convolutions.h"
+#include "CudnnCalls.h"
 #include "Kernels.h"
 #include "Matmuls.h"
 #include "Timeline.h"
