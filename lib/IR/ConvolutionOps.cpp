@@ -8,15 +8,15 @@ SmallVector<Value, 3> ConvolutionOp::getParts() {
   return parts;
 }
 
-Dims ConvolutionOp::getOrder(ConvolutionPart part) {
+Dims ConvolutionOp::getOrder() {
   Dims order = dimRange(0, rankOf(getResult()));
-  if (part == ConvolutionPart::Filter ? getFilterChannelsLast() : getChannelsLast())
+  if (getChannelsLast())
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return order;
 }
 
 Shape ConvolutionOp::getSizes(ConvolutionPart part) {
-  return pick(shapeOf(getParts()[static_cast<size_t>(part)]), inverse(getOrder(part)));
+  return pick(shapeOf(getParts()[static_cast<size_t>(part)]), inverse(getOrder()));
 }
 
 LogicalResult ConvolutionOp::verify() {
@@ -24,8 +24,6 @@ LogicalResult ConvolutionOp::verify() {
   if (space < 1 || space > 3 || getDilations().size() != space || getPadding().size() != space ||
       llvm::any_of(getParts(), [&](Value part) { return shapeOf(part).size() != space + 2; }))
     return emitOpError() << "needs one to three spatial dimensions, in every tensor and attribute";
-  if (getFilterChannelsLast() && !getChannelsLast())
-    return emitOpError() << "needs channels_last to have filter_channels_last";
   Shape input = getSizes(ConvolutionPart::Input);
   Shape filter = getSizes(ConvolutionPart::Filter);
   auto groups = static_cast<int64_t>(getGroups());
@@ -42,8 +40,7 @@ LogicalResult ConvolutionOp::verify() {
       return emitOpError() << "needs positive strides, and a window that fits its padded input";
     expected.push_back((size + 2 * padding - dilation * (window - 1) - 1) / stride + 1);
   }
-  return verifyShape(*this, getParts()[2], pick(expected, getOrder(ConvolutionPart::Output)),
-                     "an output");
+  return verifyShape(*this, getParts()[2], pick(expected, getOrder()), "an output");
 }
 
 Value ConvolutionOp::gradient(Builder &b, unsigned operand, Expr g) {
@@ -64,8 +61,8 @@ FactorRule ConvolutionOp::factors() {
   dims.insert(dims.begin() + computed, &rule.results[0]);
   // Each factor joins two of the tensors, and is summed when the third is computed.
   auto join = [&](size_t first, int64_t firstDim, size_t second, int64_t secondDim) {
-    firstDim = inverse(getOrder(static_cast<ConvolutionPart>(first)))[firstDim];
-    secondDim = inverse(getOrder(static_cast<ConvolutionPart>(second)))[secondDim];
+    firstDim = inverse(getOrder())[firstDim];
+    secondDim = inverse(getOrder())[secondDim];
     bool isSummed = computed != first && computed != second;
     (*dims[first])[firstDim] = (*dims[second])[secondDim] =
         rule.add(shapeOf(getParts()[first])[firstDim],

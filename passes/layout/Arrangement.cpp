@@ -56,7 +56,7 @@ std::optional<Arrangement> Arrangement::fittedTo(ArrayRef<int64_t> shape) const 
   for (int64_t left : shape) {
     if (left == 1) {
       sizes.push_back(1);
-      strides.push_back(INT64_MAX);
+      strides.push_back(INT64_MAX - std::ssize(strides));
     }
     while (left > 1) {
       int64_t size = std::min(left, run->size);
@@ -70,7 +70,7 @@ std::optional<Arrangement> Arrangement::fittedTo(ArrayRef<int64_t> shape) const 
     }
   }
   Arrangement fitted = rowMajor(sizes);
-  llvm::stable_sort(fitted.order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
+  llvm::sort(fitted.order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
   return fitted;
 }
 

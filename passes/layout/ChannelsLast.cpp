@@ -45,8 +45,10 @@ public:
       } else if (std::optional<Stored> found = arrange(b, op)) {
         Value restored = found->arrangement.restore(b, found->value, shapeOf(result));
         result.replaceAllUsesWith(restored);
-        if (!found->arrangement.isRowMajor() && !isFilterGradient(op))
+        if (!found->arrangement.isRowMajor())
           stored.try_emplace(restored, *found);
+        if (isFilterGradient(op))
+          filterGradients.insert(restored);
       }
     }
     eraseDeadOps(function);
@@ -60,14 +62,15 @@ private:
 
   bool converts(Operation *op) const {
     auto convolution = dyn_cast<ConvolutionOp>(op);
-    return convolution && !convolution.getChannelsLast() && !convolution.getFilterChannelsLast() &&
+    return convolution && !convolution.getChannelsLast() &&
            !(tensorCores && elementTypeOf(convolution.getLhs()).isF32());
   }
 
-  /// It goes back to its parameter's order at once, so that the optimizer works in that.
-  static bool isFilterGradient(Operation *op) {
-    auto convolution = dyn_cast<ConvolutionOp>(op);
-    return convolution && convolution.getComputed() == Part::Filter;
+  /// Whether the op makes a filter's gradient, or works on nothing else, as that of its norm does.
+  bool isFilterGradient(Operation *op) const {
+    if (auto convolution = dyn_cast<ConvolutionOp>(op))
+      return convolution.getComputed() == Part::Filter;
+    return llvm::all_of(op->getOperands(), [&](Value x) { return filterGradients.contains(x); });
   }
 
   /// Finds the ops that a convolution's input or output is made by. A transpose among them may show
@@ -125,7 +128,9 @@ private:
   std::optional<Stored> arrange(Builder &b, Operation *op) {
     if (converts(op))
       return convolve(b, cast<ConvolutionOp>(op));
-    if (!follows(op))
+    // The optimizer works in the parameter's order.
+    auto isGradient = [&](Value x) { return filterGradients.contains(x); };
+    if (!follows(op) || (llvm::any_of(op->getOperands(), isGradient) && !isFilterGradient(op)))
       return std::nullopt;
     Value first = op->getOperand(0);
     if (isa<ReshapeOp>(op))
@@ -152,9 +157,7 @@ private:
     bool pads = tensorCores && op.getGroups() == 1;
     int64_t features = paddedChannels(filter[0], /*isStrided=*/false);
     int64_t channels = paddedChannels(filter[1], op.getStrides().back() > 1);
-    auto arrangementFor = [&](Part part) {
-      return Arrangement::channelsLast(op.getSizes(part));
-    };
+    auto arrangementFor = [&](Part part) { return Arrangement::channelsLast(op.getSizes(part)); };
     auto paddedShape = [&](Part part) {
       Shape shape = arrangementFor(part).storedShape();
       if (pads)
@@ -173,7 +176,6 @@ private:
     auto made = cast<ConvolutionOp>(
         b.remake(op, operands, op.getType().clone(paddedShape(op.getComputed()))));
     made.setChannelsLast(true);
-    made.setFilterChannelsLast(true);
     Arrangement arrangement = arrangementFor(op.getComputed());
     return {b.slice(made, origin, arrangement.storedShape()), arrangement};
   }
@@ -265,6 +267,7 @@ private:
   DenseMap<Value, Stored> stored;
   /// Values made of broadcasts and constants alone, which can be computed in any order.
   DenseSet<Value> orderless;
+  DenseSet<Value> filterGradients;
   DenseSet<Operation *> sources;
 };
 

@@ -24,10 +24,13 @@ public:
     for (Operation *op : ops)
       if (op->getNumResults() == 1)
         trace(op);
-    for (Operation *op : ops)
-      if (op->getNumResults() == 1 && isElementwise(op) && !isa<arith::ExtFOp>(op))
-        if (Value x = op->getResult(0); elementTypeOf(x).isF32() && isKept(x))
-          round(x);
+    for (Operation *op : ops) {
+      if (!isElementwise(op) || isa<arith::ExtFOp>(op))
+        continue;
+      Value x = op->getResult(0);
+      if (elementTypeOf(x).isF32() && origins.contains(x) && (skipsAhead(x) || meetsWindows(x)))
+        round(x);
+    }
   }
 
 private:
@@ -37,6 +40,9 @@ private:
       origins[result] = {++convolutions, elementTypeOf(result)};
     if (!isFree(result) && !isElementwise(op) && !op->hasTrait<Movement>() && !isa<GatherOp>(op))
       return;
+    auto passesOn = [&](Value x) { return gathered.contains(x) && x.hasOneUse(); };
+    if (isa<GatherOp>(op) || llvm::any_of(op->getOperands(), passesOn))
+      gathered.insert(result);
     Origin last;
     bool hasOtherSource = false;
     for (Value x : op->getOperands()) {
@@ -50,17 +56,23 @@ private:
       origins[result] = last;
   }
 
-  /// Whether `x` is used and also added to a later convolution's result, or read through a window.
-  bool isKept(Value x) const {
-    int64_t own = origins.lookup(x).number;
-    auto isLater = [&](Value other) { return origins.lookup(other).number > own; };
+  /// Whether `x` has other uses besides being added to a later convolution's result.
+  bool skipsAhead(Value x) const {
+    auto isLater = [&](Value other) {
+      return origins.lookup(other).number > origins.lookup(x).number;
+    };
     auto isSum = llvm::IsaPred<arith::AddFOp>;
     auto joinsLater = [&](Operation *user) {
       return isSum(user) && llvm::any_of(user->getOperands(), isLater);
     };
-    bool skips = llvm::any_of(x.getUsers(), joinsLater) && !llvm::all_of(x.getUsers(), isSum);
-    auto reads = llvm::count_if(x.getUsers(), llvm::IsaPred<SliceOp, GatherOp>);
-    return own != 0 && (skips || reads > 1 || llvm::any_of(x.getUsers(), llvm::IsaPred<PadOp>));
+    return llvm::any_of(x.getUsers(), joinsLater) && !llvm::all_of(x.getUsers(), isSum);
+  }
+
+  /// Whether `x` is read through windows, or is gathered from them for several uses.
+  bool meetsWindows(Value x) const {
+    return llvm::count_if(x.getUsers(), llvm::IsaPred<SliceOp, GatherOp>) > 1 ||
+           llvm::any_of(x.getUsers(), llvm::IsaPred<PadOp>) ||
+           (gathered.contains(x) && !x.hasOneUse());
   }
 
   void round(Value x) {
@@ -77,6 +89,7 @@ private:
   DenseMap<Value, Origin> origins;
   /// Tensors that are made of broadcasts and constants.
   DenseSet<Value> small;
+  DenseSet<Value> gathered;
   int64_t convolutions = 0;
 };
 

@@ -6,7 +6,7 @@
 !filter = tensor<8x8x1x1xbf16>
 
 // CHECK-LABEL: @no_transpose_between_convolutions
-// CHECK: step.convolution {{.*}} {channels_last, {{.*}} filter_channels_last, {{.*}} -> tensor<2x6x6x8xbf16>
+// CHECK: step.convolution {{.*}} {channels_last, {{.*}} -> tensor<2x6x6x8xbf16>
 // CHECK-NOT: step.transpose
 // CHECK: step.broadcast %arg2 dims [3]
 // CHECK: step.pad {{.*}} at [0, 1, 0, 0]

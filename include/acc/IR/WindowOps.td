@@ -11,8 +11,7 @@ def ConvolutionOp : Step_Op<"convolution", [Pure, HasGradient, HasFactors, HasCo
     in that order. Computing the input or the filter gives its gradient, or a transposed
     convolution; so the gradient of each form is the other two. `padding` is on both sides.
 
-    With `channels_last`, dimension 1 of the input and of the output comes last instead, and with
-    `filter_channels_last` also that of the filter.
+    With `channels_last`, dimension 1 of each of the three tensors comes last instead.
 
     ```mlir
     %y = step.convolution output of %x, %w {strides = array<i64: 2>, dilations = array<i64: 1>,
@@ -21,16 +20,15 @@ def ConvolutionOp : Step_Op<"convolution", [Pure, HasGradient, HasFactors, HasCo
   }];
   let arguments = (ins Step_ConvolutionPart:$computed, Step_Floats:$lhs, Step_Floats:$rhs,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
-                       DenseI64ArrayAttr:$padding, I64Attr:$groups, UnitAttr:$channels_last,
-                       UnitAttr:$filter_channels_last);
+                       DenseI64ArrayAttr:$padding, I64Attr:$groups, UnitAttr:$channels_last);
   let results = (outs Step_Floats:$result);
   let assemblyFormat = "$computed `of` $lhs `,` $rhs attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// The input, filter and output, whichever of them are operands.
     ::llvm::SmallVector<::mlir::Value, 3> getParts();
-    /// Dimension i of a part is dimension `getOrder(part)[i]` of its form with the channels second.
-    Dims getOrder(ConvolutionPart part);
+    /// Dimension i of a part is dimension `getOrder()[i]` of its form with the channels second.
+    Dims getOrder();
     /// A part's sizes with the channels second, wherever they lie.
     Shape getSizes(ConvolutionPart part);
   }];
