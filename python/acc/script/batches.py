@@ -57,7 +57,7 @@ def find_batches(plan: Plan) -> Batches:
         stated.add(_independent_rows(node))
         if fed and (not shapes or (fed[0] in node.inputs[:2] and len(fed[0].meta.shape) > 1)):
             shapes.append(fed[0].meta.shape)
-    shapes = shapes or [source.meta.shape for source in data.values()][:1]
+    shapes += [] if shapes else [source.meta.shape for source in data.values()][:1]
     for first in shapes[:1]:
         if first[0] not in stated and len(first) > 1 and first[1] in stated:
             return Batches([first[1]], follow_time=True)

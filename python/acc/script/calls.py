@@ -164,24 +164,27 @@ class Invocation:
     def _describe(self) -> Call | None:
         operator = self.operator
         arguments = operator.bind(*self.templates())
-        first, outcome = self._try_out(Call(operator.name, arguments, (), function=operator.run))
+        metas = [_key_of(x, []) for x in self.tensors]
+        call = Call(
+            operator.name, arguments, (), False, operator.run, example=(metas, self.numbers)
+        )
+        first, outcome = self._try_out(call, metas)
         several = isinstance(outcome, list | tuple)
         results = list(outcome) if several else [outcome]
         if outcome is first and operator.name in ("contiguous", "to", "dropout", "positive"):
             return None
         if any(result.is_complex() for result in results):
             raise refusal(f"{operator.name} makes complex numbers", "use pairs of real ones")
-        is_view = operator.kind is Kind.VIEW and (
+        call.results, call.several = tuple(map(meta_of, results)), several
+        call.is_view = operator.kind is Kind.VIEW and (
             operator.is_reshape or all(_storage(result) == _storage(first) for result in results)
         )
-        draws = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
-        shapes = tuple(map(meta_of, results))
-        draws = draws and arguments.get("train", True)
-        return Call(operator.name, arguments, shapes, several, operator.run, is_view, draws)
+        drops = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
+        call.draws = drops and arguments.get("train", True)
+        return call
 
-    def _try_out(self, call: Call) -> tuple[torch.Tensor, Any]:
+    def _try_out(self, call: Call, metas: list[Meta]) -> tuple[torch.Tensor, Any]:
         """Where tensors without data fail, zeros give the shapes, or PyTorch's usual error."""
-        metas = [x.meta if isinstance(x, StandIn) else _key_of(x, []) for x in self.tensors]
         with torch.autocast("cpu", enabled=False), torch.no_grad():
             try:
                 examples = [_example(shaped, "meta") for shaped in metas]
@@ -201,7 +204,7 @@ def _storage(tensor: torch.Tensor) -> int:
 
 
 def _example(shaped: Meta, device: str) -> torch.Tensor:
-    example = torch.empty_strided(shaped.shape, shaped.stride, dtype=shaped.dtype, device=device)
+    example = shaped.empty(device)
     if device != "meta":
         example.new_empty(0).set_(example.untyped_storage()).zero_()
     return example

@@ -98,8 +98,7 @@ class Cell:
 
     def laid_out(self) -> torch.Tensor:
         """A copy of the computed value, with the tensor's strides."""
-        real = torch.empty_strided(self.meta.shape, self.meta.stride, dtype=self.meta.dtype)
-        return real.copy_(self.node.value())
+        return self.meta.empty().copy_(self.node.value())
 
     def on_host(self, root: torch.Tensor | None = None) -> torch.Tensor:
         """As a view of `root`, or of the root's computed value, which is not to be changed."""

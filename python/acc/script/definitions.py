@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from acc.script.calls import Operator
-from acc.script.messages import refusal
+from acc.script.messages import refusal, tell
+from acc.script.printing import with_autograd
 from acc.script.recording import needs_gradient
 from acc.script.rewrites import Rule, real, rewrites
 
@@ -120,3 +121,28 @@ def _gamma(operator: Operator, a: dict[str, Any]) -> Any:
     )
     y = y - sum((x + step).log() for step in range(4))
     return torch.where(is_reflected, (math.pi / angle.sin().abs()).log() - y, y)
+
+
+@rewrites("_grouped_mm")
+def _grouped_product(operator: Operator, a: dict[str, Any]) -> Any:
+    """Every expert sees every row, so that no shape depends on the routing."""
+    rows, weights = a["self"], a["mat2"]
+    if rows.dim() != 2 or weights.dim() != 3 or a["bias"] is not None:
+        return NotImplemented
+    tell("each expert of a mixture computes all tokens, which multiplies its cost")
+    group = (torch.arange(len(rows))[:, None] >= a["offs"]).sum(1, keepdim=True)
+    return sum(torch.where(group == i, rows @ weight, 0) for i, weight in enumerate(weights))
+
+
+@defines("ctc_loss")
+def _ctc_loss(operator: Operator, a: dict[str, Any]) -> Any:
+    """The host finds the losses and their slopes, and the ranks go on from there."""
+    tell("the script's own process computes ctc_loss, which the ranks lack")
+    scores = a["log_probs"]
+    given = {name: real(value) for name, value in a.items()}
+    given["log_probs"] = given["log_probs"].detach().requires_grad_()
+    with with_autograd():
+        losses = operator.overload(**given)
+        (slopes,) = torch.autograd.grad(losses.sum(), given["log_probs"])
+    change = torch.where(slopes != 0, scores - scores.detach(), 0) * slopes
+    return losses.detach() + (change.sum((0, 2)) if losses.dim() else change.sum())

@@ -34,6 +34,8 @@ def _tensors(args: Any, kwargs: dict[str, Any]) -> Iterator[torch.Tensor]:
 
 def _adopt_leaves(args: Any, kwargs: dict[str, Any]) -> None:
     leaves = [x for x in _tensors(args, kwargs) if type(x) is not StandIn and x.requires_grad]
+    if torch._C._are_functorch_transforms_active():
+        raise refusal("acc cannot follow torch.func's transforms", "use torch.autograd.grad")
     for leaf in leaves:
         if type(leaf) not in ORDINARY:
             raise refusal(f"acc cannot train a {type(leaf).__name__}", "use nn.Parameter")
@@ -97,8 +99,6 @@ class Watch(TorchFunctionMode):
             del result
             if state is not None:
                 torch.set_rng_state(state)
-        if torch._C._are_functorch_transforms_active():
-            raise refusal("acc cannot follow torch.func's transforms", "use torch.autograd.grad")
         return intercept(func, args, kwargs)
 
 

@@ -21,10 +21,16 @@ _adopted: "weakref.WeakValueDictionary[int, nn.Module]" = weakref.WeakValueDicti
 
 def _adopt_module(module: nn.Module) -> bool:
     """Small counters and flags stay with the script. Returns whether it has any parameters."""
-    parts = list(module.modules())
     parameters = list(module.parameters())
-    if parameters and any(isinstance(part, torch.jit.ScriptModule) for part in parts):
-        raise refusal("acc cannot see into a TorchScript module", "call the module unscripted")
+    scripted = [x for x in module.modules() if isinstance(x, torch.jit.ScriptModule)]
+    if hidden := [x for part in scripted for x in part.parameters()]:
+        if torch.is_grad_enabled() and any(x.requires_grad for x in hidden):
+            raise refusal(
+                "acc cannot train a TorchScript module",
+                "train the module unscripted, or call it under torch.no_grad()",
+            )
+        tell("the weights of a TorchScript module stay in the script's process")
+        return False
     if parameters:
         adopt_as(parameters, Role.PARAMETER)
         buffers = (x for x in module.buffers() if type(x) in ORDINARY and not x.is_sparse)

@@ -34,6 +34,9 @@ class Meta:
     stored: torch.dtype
     """The type that the ranks keep it in."""
 
+    def empty(self, device: str = "cpu") -> torch.Tensor:
+        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
+
 
 @functools.cache
 def meta(shape: torch.Size, stride: tuple[int, ...], dtype: torch.dtype) -> Meta:
@@ -89,6 +92,8 @@ class Call:
     is_view: bool = False
     draws: bool = False
     """Whether its node's last number is the key of its random numbers."""
+    example: tuple[list[Meta], list[Any]] | None = None
+    """Its operands, and numbers that it has had."""
     site: str = dataclasses.field(default_factory=where)
 
     def on_host(self, operands: Sequence[Any], numbers: Sequence[Any]) -> Any:
@@ -115,6 +120,7 @@ class Node:
         "meta",
         "note",
         "numbers",
+        "origin",
         "remote",
         "replaces",
         "role",
@@ -133,6 +139,7 @@ class Node:
     ) -> None:
         self.call = call
         """None for a value that was given, and once nothing may compute it again."""
+        self.origin = inputs[0].call if call and call.op == "item" else call
         self.inputs = inputs
         self.numbers = numbers
         self.meta = shaped

@@ -23,9 +23,8 @@ def _pack(padded: torch.Tensor, batch_sizes: torch.Tensor) -> torch.Tensor:
     return data
 
 
-def _unpack(data: torch.Tensor, batch_sizes: torch.Tensor) -> torch.Tensor:
+def _unpack(data: torch.Tensor, batch_sizes: torch.Tensor) -> Any:
     """Time comes first. The padding holds anything."""
-    padded: torch.Tensor
     padded, packed = vars(data).get("padded", (None, None))
     if isinstance(data, StandIn) and packed is data.cell.node:
         return padded

@@ -1,5 +1,6 @@
 """The ops that are not recorded as they come: they need the data, no work at all, or other ops."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -98,9 +99,7 @@ def _constant(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("rand_like randn_like randint_like")
 def _draw(operator: Operator, a: dict[str, Any]) -> Any:
     """From PyTorch's generator, so that the script sees the numbers that it would have."""
-    shaped = a["self"].meta
-    like = torch.empty_strided(shaped.shape, shaped.stride, dtype=shaped.dtype)
-    return operator.overload(**a | {"self": like})
+    return operator.overload(**a | {"self": a["self"].meta.empty()})
 
 
 @rewrites("zero fill")
@@ -156,7 +155,9 @@ def _batch_norm(operator: Operator, a: dict[str, Any]) -> Any:
     if plain not in _with_statistics:
         results = (*plain.results, *[statistics[0].meta] * 4)
         function = functools.partial(_batch_norm_on_host, operator)
-        _with_statistics[plain] = Call("batch_norm", plain.arguments, results, True, function)
+        _with_statistics[plain] = dataclasses.replace(
+            plain, results=results, several=True, function=function
+        )
     tracks = torch.is_grad_enabled()
     inputs = tuple(node_of(x, tracks) for x in invocation.tensors)
     differentiable = tracks and any(x.differentiable for x in inputs)

@@ -5,9 +5,11 @@ import contextlib
 import dataclasses
 import gc
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.onnx
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
 from acc.script import (
@@ -35,6 +37,13 @@ StandIn.record = recording.record
 StandIn.before_read = autograd.before_read
 
 
+_EXPORTERS = {
+    torch.jit: ["script", "trace", "trace_module"],
+    torch.export: ["export"],
+    torch.onnx: ["export"],
+}
+
+
 class _Session:
     def __init__(self, settings: Settings) -> None:
         self.given = settings
@@ -42,11 +51,30 @@ class _Session:
         ENGINE.use(Runner(settings))
         ENGINE.log = StepLog(settings.out) if settings.out else None
         self.patches = Patches()
+        self._patch()
+
+    def _patch(self) -> None:
         patch_torch(self.patches)
         libraries.patch_libraries(self.patches, self.request)
+        for owner, names in _EXPORTERS.items():
+            for name in names:
+                self.patches.wrap(owner, name, self._export)
         watch = interception.Watch()
         _push_mode(watch)
         self.patches.callback(_remove_mode, watch)
+
+    def _export(self, exporter: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """It gets an ordinary model, whose next call takes the weights back to the ranks."""
+        if not any(isinstance(x, torch.nn.Module) for x in (*args, *kwargs.values())):
+            return exporter(*args, **kwargs)
+        ENGINE.synchronize()
+        adoption.release_all()
+        models.forget_models()
+        self.patches.close()
+        try:
+            return exporter(*args, **kwargs)
+        finally:
+            self._patch()
 
     def request(self, **options: Any) -> None:
         """Takes options that the script sets in code, unless a flag has set them."""

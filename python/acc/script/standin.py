@@ -9,21 +9,10 @@ import torch
 from acc.script.cells import Cell, Variable
 from acc.script.engine import ENGINE
 from acc.script.nodes import Meta, Node, Role, given
+from acc.script.printing import gradient_function, with_gradient_function
 
 _make_wrapper = torch.Tensor._make_wrapper_subclass
 _CPU = torch.device("cpu")
-
-
-class Recorded:
-    """A stand-in's `grad_fn`. The graph is acc's own, so there is nothing to walk."""
-
-    next_functions = ()
-
-    def __repr__(self) -> str:
-        return "<Recorded>"
-
-
-_RECORDED = Recorded()
 
 
 class StandIn(torch.Tensor):
@@ -93,7 +82,7 @@ class StandIn(torch.Tensor):
 
     @property
     def grad_fn(self) -> Any:  # type: ignore[override]
-        return None if self.is_leaf else _RECORDED
+        return None if self.is_leaf else gradient_function(self.cell.current().origin)
 
     @property
     def grad(self) -> torch.Tensor | None:
@@ -239,7 +228,7 @@ class StandIn(torch.Tensor):
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         if self.is_leaf:
             return repr(self._ordinary(self.read()))
-        return f"{repr(self.read())[:-1]}, grad_fn={_RECORDED})"
+        return with_gradient_function(self.read(), self.grad_fn)
 
     def __format__(self, spec: str) -> str:
         if not self.meta.shape:
@@ -269,8 +258,10 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
     was_parameter = isinstance(tensor, torch.nn.Parameter)
     torch._C._swap_tensor_impl(tensor, other)
     if isinstance(other, StandIn):
-        tensor.__class__ = StandIn
         vars(tensor).update(cell=other.cell, meta=other.meta, _is_param=was_parameter)
+        # C++ may still hold the old tensor, as TorchScript does.
+        vars(other).clear()
+        tensor.__class__, other.__class__ = StandIn, type(tensor)
     else:
         tensor.__class__ = torch.nn.Parameter if was_parameter else torch.Tensor
         for name in ("cell", "meta", "_is_param"):

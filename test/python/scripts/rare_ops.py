@@ -37,6 +37,10 @@ cases = {
     "gamma": lambda h: (3 * h).lgamma() + (3 * h).digamma().tanh(),
     "distances": lambda h: F.pdist(h) + F.hinge_embedding_loss(h, x[:, :4].sign()),
     "sparse": lambda h: torch.sparse.mm(x[:, :5].relu().to_sparse(), h),
+    "alignment": lambda h: F.ctc_loss(h.log_softmax(1)[:, None], groups[None, 1:3], [5], [2]),
+    "experts": lambda h: torch._grouped_mm(
+        h, h[:4].expand(2, 4, 4).exp(), torch.tensor([2, 5]).int()
+    ),
     "sampling": lambda h: F.gumbel_softmax(h) + distributions.Normal(h, h.exp()).rsample(),
 }
 layer = torch.nn.Linear(6, 4)
