@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torchvision
 import transformers as hf
 
 from toolchain import Batch
@@ -92,6 +91,8 @@ def bert(rows: int, length: int) -> Subject:
 
 def resnet(name: str, rows: int, side: int) -> Subject:
     """In channels-last order, in which PyTorch is fastest. acc's file and data have no order."""
+    import torchvision  # Here, so that the other workloads run without it.
+
     net = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
     images = torch.randn(rows, 3, side, side).contiguous(memory_format=torch.channels_last)
     return Classifier(net), {"images": images, "labels": torch.randint(1000, (rows,))}
