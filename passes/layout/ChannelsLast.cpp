@@ -26,13 +26,20 @@ int64_t paddedChannels(int64_t channels, bool isStrided) {
   return roundUp(channels, isStrided && channels <= 4 ? 4 : 8);
 }
 
+std::pair<int64_t, int64_t> batchAndChannels(ArrayRef<int64_t> shape) {
+  return {shape[0], shape[1]};
+}
+
 class Arranger {
 public:
   explicit Arranger(bool tensorCores) : tensorCores(tensorCores) {}
 
   void run(func::FuncOp function) {
     SmallVector<Operation *> ops = collect<Operation *>(function);
-    findSources(ops);
+    for (Operation *op : ops)
+      if (converts(op))
+        for (Part part : {Part::Input, Part::Output})
+          images.insert(batchAndChannels(cast<ConvolutionOp>(op).getSizes(part)));
     for (Operation *op : ops) {
       if (op->getNumResults() != 1 || countOf(op->getResult(0)) == 0)
         continue;
@@ -71,20 +78,6 @@ private:
     if (auto convolution = dyn_cast<ConvolutionOp>(op))
       return convolution.getComputed() == Part::Filter;
     return llvm::all_of(op->getOperands(), [&](Value x) { return filterGradients.contains(x); });
-  }
-
-  /// Finds the ops that a convolution's input or output is made by. A transpose among them may show
-  /// that the channels lay last already, as they do after a linear layer.
-  void findSources(ArrayRef<Operation *> ops) {
-    for (Operation *op : llvm::reverse(ops)) {
-      SmallVector<Value> operands;
-      if (converts(op))
-        operands = {cast<ConvolutionOp>(op).getParts()[0], cast<ConvolutionOp>(op).getParts()[2]};
-      else if (sources.contains(op) && follows(op) && !isa<TransposeOp>(op))
-        operands = op->getOperands();
-      for (Value operand : operands)
-        sources.insert(operand.getDefiningOp());
-    }
   }
 
   std::optional<Arrangement> arrangementOf(Value x) const {
@@ -208,8 +201,10 @@ private:
     if (std::optional<Arrangement> known = arrangementOf(input))
       return Stored{stored.at(input).value,
                     known->restrictedTo(known->piecesOf(shapeOf(input), op.getPermutation()))};
+    // The channels of an image may lie last already, as they do after a linear layer.
     Arrangement shown{Shape(shapeOf(op)), inverse(op.getPermutation())};
-    if (sources.contains(op) && shown.agreesWith(Arrangement::channelsLast(shapeOf(op))))
+    if (rankOf(op) > 2 && images.contains(batchAndChannels(shapeOf(op))) &&
+        shown.agreesWith(Arrangement::channelsLast(shapeOf(op))))
       return Stored{input, shown};
     return std::nullopt;
   }
@@ -268,7 +263,8 @@ private:
   /// Values made of broadcasts and constants alone, which can be computed in any order.
   DenseSet<Value> orderless;
   DenseSet<Value> filterGradients;
-  DenseSet<Operation *> sources;
+  /// The batch and channels of each tensor that a convolution reads or makes.
+  DenseSet<std::pair<int64_t, int64_t>> images;
 };
 
 struct ChannelsLast : impl::ChannelsLastBase<ChannelsLast> {

@@ -28,7 +28,7 @@ public:
       if (!isElementwise(op) || isa<arith::ExtFOp>(op))
         continue;
       Value x = op->getResult(0);
-      if (elementTypeOf(x).isF32() && origins.contains(x) && (skipsAhead(x) || meetsWindows(x)))
+      if (elementTypeOf(x).isF32() && origins.contains(x) && (skipsAhead(x) || meetsGathers(x)))
         round(x);
     }
   }
@@ -68,10 +68,10 @@ private:
     return llvm::any_of(x.getUsers(), joinsLater) && !llvm::all_of(x.getUsers(), isSum);
   }
 
-  /// Whether `x` is read through windows, or is gathered from them for several uses.
-  bool meetsWindows(Value x) const {
-    return llvm::count_if(x.getUsers(), llvm::IsaPred<SliceOp, GatherOp>) > 1 ||
-           llvm::any_of(x.getUsers(), llvm::IsaPred<PadOp>) ||
+  /// Whether `x` is gathered from several times, or is made by gathers and has several uses. What
+  /// a pooling slices stays exact, since rounding makes ties, and so moves the maximum's gradient.
+  bool meetsGathers(Value x) const {
+    return llvm::count_if(x.getUsers(), llvm::IsaPred<GatherOp>) > 1 ||
            (gathered.contains(x) && !x.hasOneUse());
   }
 
