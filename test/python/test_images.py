@@ -9,6 +9,7 @@ from torch import nn
 
 from harness.parity import assert_matches_pytorch
 from harness.subjects import Formula, export_by_tracing
+from harness.tools import BIN
 
 ROWS = 11
 WIDTH = 8
@@ -123,3 +124,26 @@ def test_batch_norm_far_from_zero(acc, tmp_path, devices):
     variance, mean = torch.var_mean(x[8:].double(), (0, 2, 3))
     torch.testing.assert_close(weights["norm.running_mean"], mean.float(), rtol=3e-7, atol=0)
     torch.testing.assert_close(weights["norm.running_var"], variance.float(), rtol=1e-5, atol=0)
+
+
+PENALTY = """
+import torch
+from torch import nn
+torch.manual_seed(0)
+critic = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), nn.MaxPool2d(3, 2, 1))
+nn.init.normal_(critic[1].weight)
+x = torch.randn(6, 3, 8, 8, requires_grad=True)
+(slope,) = torch.autograd.grad(critic(x).square().sum(), x, create_graph=True)
+slope.square().sum().backward()
+print(*critic[0].weight.grad.flatten().tolist(), *critic[1].weight.grad.tolist())
+"""
+
+
+def test_second_derivative_of_batch_norm_and_pooling(acc, capsys):
+    exec(PENALTY, {})
+    wanted = [float(word) for word in capsys.readouterr().out.split()]
+    script = acc.folder / "penalty.py"
+    script.write_text(PENALTY)
+    launcher = [BIN / "acc-launch", "-n", 2, "--share-gpu", "--target", acc.target]
+    got = [float(word) for word in acc.run(*launcher, script).split()]
+    assert got == pytest.approx(wanted, rel=1e-3, abs=1e-3)

@@ -107,30 +107,31 @@ private:
     return b.sumAll(b.select(row > 0.0, local(ones), ones));
   }
 
-  /// The gradient is weight * scale * (g - mean(g) - normal * mean(g * normal)). Variations send it
-  /// that way, where it needs no sums over x besides those that the weight and the bias need.
   Value withBatchStatistics() {
-    auto variation = [&](Expr change) { return b.make<VariationOp>(change); };
-    Expr weighted = b.stopGradient(x) + variation(x * spread(b.stopGradient(n.floats(1))));
-
     Dims dims = otherDims(1, rankOf(x));
     Expr count = rowCount() * static_cast<double>(product(shapeOf(x).drop_front(2)));
     Expr localCount = b.maximum(local(count), 1.0);
-    Expr total = b.sum(weighted, dims);
-    Expr mean = local(total) / localCount;
-    // The variance is least at the mean, so it has no gradient through that.
-    Expr centered = weighted - spread(b.stopGradient(mean));
+    Expr total = b.sum(x, dims);
+    Expr centered = x - spread(local(local(total) / localCount));
     Expr squares = b.sum(centered * centered, dims);
-    Expr variance = local(squares) / localCount;
+    Expr scale = local(inverseDeviation(local(squares) / localCount));
+
     track(3, total / count);
     track(4, squares / (n.scope.isFromPyTorch ? b.maximum(count - 1.0, 1.0) : count));
-
-    // A change of the variance acts as one of the weight, and one of the mean as one of the bias.
-    Expr scale = b.stopGradient(inverseDeviation(variance));
     Expr normal = centered * spread(scale);
-    Expr weight = n.floats(1) + variation(local(variance * (-0.5 * scale * scale)));
-    Expr bias = n.floats(2) + variation(local(mean * -scale));
-    return b.stopGradient(normal) * spread(weight) + spread(bias) + variation(normal);
+    Expr y = b.stopGradient(scaleAndShift(n, normal, rankOf(x) - 2));
+    return y + b.make<VariationOp>(
+                   linearised(b.stopGradient(normal), b.stopGradient(scale), localCount));
+  }
+
+  /// A linear function with the layer's gradient. A change of the variance acts in it as one of the
+  /// weight, and one of the mean as one of the bias, so the sums for those two serve x as well.
+  Expr linearised(Expr normal, Expr scale, Expr count) {
+    auto mean = [&](Expr values) { return local(b.sum(values, otherDims(1, rankOf(x)))) / count; };
+    Expr scaled = x * spread(b.stopGradient(n.floats(1))) * spread(scale);
+    Expr weight = n.floats(1) - local(mean(scaled * normal));
+    Expr bias = n.floats(2) - local(mean(scaled));
+    return scaled + normal * spread(weight) + spread(bias);
   }
 
   void track(int input, Expr statistic) {
