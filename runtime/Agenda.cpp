@@ -44,6 +44,8 @@ Agenda::Agenda(Program compiled, int64_t ranks, const Options &options,
     task.emplace(function, std::move(dataset),
                  role == &Program::train ? Batches(rows, function.batch, options)
                                          : Batches::inOrder(rows, function.batch, source));
+    if (role == &Program::train && program.prepare)
+      task->preparation = &*program.prepare;
   };
 
   if (options.trains())
@@ -74,6 +76,8 @@ Functions Agenda::functions() const {
   Functions functions;
   for (const Task *task : tasks())
     functions.push_back(&task->function);
+  if (train && train->preparation)
+    functions.push_back(train->preparation);
   return functions;
 }
 

@@ -15,6 +15,8 @@ struct Task {
   const program::Function &function;
   std::unique_ptr<Dataset> dataset;
   Batches batches;
+  /// To be called whenever `function` takes over, or null.
+  const program::Function *preparation = nullptr;
 };
 
 class Agenda {

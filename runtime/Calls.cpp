@@ -26,11 +26,21 @@ std::optional<std::string_view> Fetched::fault() const {
   return std::nullopt;
 }
 
+static void handOver(Device &device, const program::Function &function) {
+  device.select(function);
+  for (const program::Constant &constant : function.constants)
+    device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));
+}
+
+void callOnce(Device &device, const program::Function &function) {
+  handOver(device, function);
+  device.start(0);
+  device.finish(0);
+}
+
 void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
                const std::function<void(int64_t, const Fetched &)> &receive) {
-  device.select(feed.function);
-  for (const program::Constant &constant : feed.function.constants)
-    device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));
+  handOver(device, feed.function);
 
   // While one step is copied to the device's slot, the loader fills the other buffer with the next.
   std::array<std::vector<std::byte>, 2> staged;

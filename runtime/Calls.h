@@ -28,6 +28,9 @@ private:
   std::span<const std::byte> region;
 };
 
+/// Calls a function that has no inputs and no results.
+void callOnce(Device &device, const program::Function &function);
+
 /// Hands the device to the feed's function, and calls it for steps `first` to `last`.
 void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
                const std::function<void(int64_t step, const Fetched &)> &receive);

@@ -1,5 +1,6 @@
 // The main of every compiled executable: one rank of a job.
 #include "Agenda.h"
+#include "Calls.h"
 #include "Metrics.h"
 #include "Predict.h"
 #include "Progress.h"
@@ -145,6 +146,8 @@ private:
     Progress progress(steps);
     for (int64_t done = 0; done < steps;) {
       int64_t last = done + std::min(steps - done, options.evalEvery.value_or(steps));
+      if (agenda->train->preparation)
+        callOnce(device, *agenda->train->preparation);
       train(device, feed, done + 1, last, [&](const StepResult &result) {
         if (!job.leads())
           return;

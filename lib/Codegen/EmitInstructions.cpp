@@ -2,6 +2,7 @@
 #include "Kernels.h"
 
 #include "acc/IR/Evaluate.h"
+#include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
 
 namespace acc::codegen {
@@ -81,21 +82,36 @@ program::Convolution convolutionOf(ConvolutionOp op) {
           op.getChannelsLast()};
 }
 
-int64_t bytesMoved(Operation *op) {
-  if (isa<LoopOp, AwaitOp>(op))
-    return 0;
-  int64_t bytes = 0;
-  for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
-    bytes += bytesOf(value);
-  return bytes;
+/// Empty if the gradient is dense.
+program::Shape stridesOfGradient(Value gradient) {
+  std::optional<Spacing> spacing = spacingOf(gradient);
+  ArrayRef<int64_t> shape = shapeOf(gradient);
+  return spacing ? program::Shape{shape[1] * spacing->pitch, spacing->pitch, shape[3], 1}
+                 : program::Shape();
+}
+
+program::Matmul matmulOf(MatmulOp op) {
+  ArrayRef<int64_t> shape = shapeOf(op);
+  auto ifAny = [](Value value) { return value ? std::optional(offsetOf(value)) : std::nullopt; };
+  return {shape[0],
+          shape[1],
+          shape[2],
+          shapeOf(op.getLhs())[2],
+          dtypeOf(op.getLhs()),
+          dtypeOf(op),
+          matricesOf(op.getLhs()),
+          matricesOf(op.getRhs()),
+          offsetOf(op),
+          ifAny(op.getBias()),
+          ifAny(op.getAddend())};
 }
 
 class Emitter {
 public:
   using Instructions = std::vector<program::Instruction>;
 
-  Emitter(ModuleOp module, DenseMap<Operation *, int64_t> kernelNumbers)
-      : module(module), symbols(module), kernelNumbers(std::move(kernelNumbers)) {}
+  Emitter(ModuleOp module, const Target &target, DenseMap<Operation *, int64_t> kernelNumbers)
+      : module(module), target(target), symbols(module), kernelNumbers(std::move(kernelNumbers)) {}
 
   Instructions run() { return emitBlock(mainFunction(module).front()); }
 
@@ -127,24 +143,23 @@ private:
       list.push_back({std::move(action), sourceName(op->getLoc()), bytesMoved(op),
                       costed ? costed.flops() : 0});
     };
-    if (isa<FusionOp>(op)) {
-      program::Launch launch{kernelNumbers.lookup(op)};
-      llvm::append_range(launch.arguments, llvm::map_range(op->getOperands(), offsetOf));
-      llvm::append_range(launch.arguments, offsetsOf(op));
-      add(std::move(launch));
+    if (auto fusion = dyn_cast<FusionOp>(op)) {
+      emitLaunch(fusion, list);
     } else if (auto matmul = dyn_cast<MatmulOp>(op)) {
-      ArrayRef<int64_t> shape = shapeOf(matmul);
-      add(program::Matmul{shape[0], shape[1], shape[2], shapeOf(matmul.getLhs())[2],
-                          dtypeOf(matmul.getLhs()), dtypeOf(matmul), matricesOf(matmul.getLhs()),
-                          matricesOf(matmul.getRhs()), offsetOf(matmul)});
+      add(matmulOf(matmul));
     } else if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
       add(convolutionOf(convolution));
     } else if (auto attention = dyn_cast<AttentionOp>(op)) {
       add(attentionOf(attention, attention.getResult()));
     } else if (auto gradient = dyn_cast<AttentionGradientOp>(op)) {
       program::Attention call = attentionOf(gradient, gradient.getOutput());
-      call.gradient = {stridedOf(gradient.getOutputGradient()), offsetOf(gradient.getDq()),
-                       offsetOf(gradient.getDk()), offsetOf(gradient.getDv())};
+      call.gradient = {stridedOf(gradient.getOutputGradient()),
+                       offsetOf(gradient.getDq()),
+                       offsetOf(gradient.getDk()),
+                       offsetOf(gradient.getDv()),
+                       stridesOfGradient(gradient.getDq()),
+                       stridesOfGradient(gradient.getDk()),
+                       stridesOfGradient(gradient.getDv())};
       add(std::move(call));
     } else if (isCollective(op)) {
       add(collectiveOf(op));
@@ -155,10 +170,24 @@ private:
         copy(list, init, offset);
       add(program::Repeat{static_cast<int64_t>(loop.getCount()), emitBlock(*loop.getBody())});
     } else {
-      assert((isa<ReadOp, WriteOp, ScalarOp, ViewOp, YieldOp, arith::ConstantOp, func::ReturnOp>(
-                 op)) &&
+      assert((isa<ReadOp, WriteOp, ScalarOp, ViewOp, AssembleOp, YieldOp, arith::ConstantOp,
+                  func::ReturnOp>(op)) &&
              "every op that computes is in a fusion or a library call");
     }
+  }
+
+  void emitLaunch(FusionOp first, Instructions &list) {
+    SmallVector<FusionOp> batch = batchOf(first, target);
+    if (batch.empty())
+      return;
+    program::Launch launch{kernelNumbers.lookup(first)};
+    for (FusionOp fusion : batch) {
+      llvm::append_range(launch.arguments, llvm::map_range(fusion.getInputs(), offsetOf));
+      llvm::append_range(launch.arguments, offsetsOf(fusion));
+    }
+    int64_t count = std::ssize(batch);
+    list.push_back({std::move(launch), sourceName(first.getLoc()), count * bytesMoved(first),
+                    count * first.flops()});
   }
 
   program::Collective collectiveOf(Operation *op) {
@@ -181,6 +210,7 @@ private:
   }
 
   ModuleOp module;
+  const Target &target;
   SymbolTable symbols;
   DenseMap<Operation *, int64_t> kernelNumbers;
   DenseMap<Value, int64_t> collectiveNumbers;
@@ -195,7 +225,7 @@ LogicalResult emitInstructions(ModuleOp module, const Target &target,
   if (failed(table))
     return failure();
   function.kernels = std::move(table->kernels);
-  function.instructions = Emitter(module, std::move(table->numbers)).run();
+  function.instructions = Emitter(module, target, std::move(table->numbers)).run();
   return success();
 }
 

@@ -1,5 +1,6 @@
 #include "Emit.h"
 
+#include "acc/IR/Derived.h"
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
 
@@ -131,6 +132,8 @@ std::vector<program::MeshAxis> emitMesh(ModuleOp module) {
 std::vector<program::State> emitState(ModuleOp module) {
   std::vector<program::State> all;
   for (StateOp op : module.getOps<StateOp>()) {
+    if (op->hasAttr(derivedAttrName))
+      continue;
     bool isMoment = op.getKind() == StateKind::Moment;
     program::State &state = all.emplace_back();
     state.name = op.getSymName();

@@ -44,16 +44,32 @@ LogicalResult generate(Job &job, const Target &target, bool keepsLoops) {
 
 } // namespace
 
+SmallVector<FusionOp> batchOf(FusionOp first, const Target &target) {
+  // On the CPU a launch costs nothing.
+  if (!target.isCuda)
+    return {first};
+  if (first.getBatched())
+    return {};
+  SmallVector<FusionOp> batch{first};
+  for (auto next = dyn_cast<FusionOp>(first->getNextNode()); next && next.getBatched();
+       next = dyn_cast<FusionOp>(next->getNextNode()))
+    batch.push_back(next);
+  return batch;
+}
+
 FailureOr<KernelTable> generateKernels(ModuleOp module, const Target &target,
                                        const std::filesystem::path &dumpFolder) {
   KernelTable table;
   std::vector<Job> jobs;
-  DenseMap<Operation *, int64_t, SameKernel> distinct;
+  DenseMap<Operation *, std::map<int64_t, size_t>, SameKernel> distinct;
   module.walk([&](FusionOp fusion) {
-    auto [entry, isNew] = distinct.try_emplace(fusion, jobs.size());
+    int64_t instances = std::ssize(batchOf(fusion, target));
+    if (instances == 0)
+      return;
+    auto [entry, isNew] = distinct[fusion].try_emplace(instances, jobs.size());
     if (isNew)
-      jobs.push_back({fusion, {kernelName(fusion, jobs.size())}});
-    table.numbers[fusion] = entry->second;
+      jobs.push_back({fusion, {.name = kernelName(fusion, jobs.size()), .instances = instances}});
+    table.numbers[fusion] = static_cast<int64_t>(entry->second);
   });
 
   prepareContext(*module.getContext());

@@ -19,7 +19,10 @@ FailureOr<std::string> lower(ModuleOp loops, const Target &target);
 /// Lays an object out as code that runs at any address, and sets the kernel's code and entry.
 llvm::Error link(StringRef object, program::Kernel &kernel);
 
-/// The kernels of a module, and which one each fusion runs.
+/// The fusions that run in one launch with this one, itself first; none if it is in another's.
+SmallVector<FusionOp> batchOf(FusionOp first, const Target &target);
+
+/// The kernels of a module, and which one each launch runs, by its first fusion.
 struct KernelTable {
   std::vector<program::Kernel> kernels;
   DenseMap<Operation *, int64_t> numbers;

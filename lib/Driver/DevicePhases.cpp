@@ -10,15 +10,31 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
   bool isCuda = options.target == "cuda";
 
+  // The runtime of an older executable has none of what these passes use.
+  auto addNew = [&](auto... passes) {
+    if (options.format >= 2)
+      add(std::move(passes)...);
+  };
+  // Eight times the FLOPs that the target does while it moves a byte.
+  int64_t ampleIntensity = isCuda ? 2048 : 128;
+
   begin("fuse");
-  if (options.format >= 2)
-    add(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
-        createMergeMoments(), createNarrowActivations());
-  add(createBucketCollectives(), createLowerProducts({.widen = !isCuda}), createSimplify(),
-      createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews(), createFuse());
+  addNew(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
+         createMergeMoments(), createNarrowActivations());
+  add(createBucketCollectives(), createJoinParts(), createLowerProducts({.widen = !isCuda}),
+      createSimplify(), createSinkSlices());
+  addNew(createMergeProducts(), createFormEpilogues());
+  add(createSimplify(), createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews());
+  // A script may change the weights between two steps.
+  if (function.kind == FunctionKind::Train)
+    addNew(createKeepCasts());
+  add(createRecomputeCheap({ampleIntensity}));
+  addNew(createAssembleInPlace());
+  add(createFuse());
 
   begin("schedule");
   add(createSchedule());
+  addNew(createBatchLaunches());
 
   begin("plan");
   add(createPlanMemory({function.reserved}));

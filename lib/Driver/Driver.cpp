@@ -5,6 +5,7 @@
 #include "Packaging.h"
 #include "Pipeline.h"
 #include "Plan.h"
+#include "Preparation.h"
 #include "ScriptFunction.h"
 
 #include "acc/Codegen/Codegen.h"
@@ -174,10 +175,11 @@ private:
       writeFile(options.explainJson, plan.json());
   }
 
-  program::Function generate(ModuleOp compiled, FunctionKind kind) {
+  program::Function generate(ModuleOp compiled, FunctionKind kind,
+                             const fs::path &dumps = "kernels") {
     FailureOr<program::Function> function =
         emitFunction(compiled, {options.program.target == "cuda", options.program.arch},
-                     dumpFolder(kind, "kernels"));
+                     dumpFolder(kind, dumps));
     if (failed(function))
       throw RunError("a kernel could not be generated:\n" + diagnostics.takeErrors());
     return std::move(*function);
@@ -217,6 +219,8 @@ private:
     if (auto loss = mainFunction(*module)->getAttrOfType<StringAttr>(attr::loss))
       program.loss = loss.str();
     program.train = generate(*module, FunctionKind::Train);
+    if (OwningOpRef<ModuleOp> preparation = planPreparation(*module))
+      program.prepare = generate(*preparation, FunctionKind::Train, "preparation");
     program.evaluate = generateCompanion(FunctionKind::Evaluate);
     program.predict = generateCompanion(FunctionKind::Predict);
     return program;

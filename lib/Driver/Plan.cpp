@@ -1,5 +1,6 @@
 #include "Plan.h"
 
+#include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
 #include "acc/Support/Text.h"
 
@@ -57,10 +58,13 @@ Plan::Plan(ModuleOp module, ProgramOptions options) : options(std::move(options)
       trainedParameters += written.contains(op.getSymName()) ? type.getNumElements() : 0;
     }
   }
-  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+  mainFunction(module).walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (auto costed = dyn_cast<Costed>(op)) {
       flops += timesRun(op) * costed.flops();
-      (isa<LibraryCall>(op) ? libraryCalls : kernelLaunches) += timesRun(op);
+      auto fusion = dyn_cast<FusionOp>(op);
+      kernelBytes += fusion ? timesRun(op) * bytesMoved(op) : 0;
+      if (!fusion || !fusion.getBatched() || this->options.target != "cuda")
+        (fusion ? kernelLaunches : libraryCalls) += timesRun(op);
       return WalkResult::skip();
     }
     if (isCollective(op)) {
@@ -110,8 +114,8 @@ std::string Plan::explanation() const {
   result += text("\nMemory on each device\n  state                ", formatBytes(stateBytes),
                  "\n  everything else      ", formatBytes(peakBytes - stateBytes),
                  "\n\nEach step, on each device\n");
-  result += llvm::formatv("  {0,6} library calls\n  {1,6} generated kernels\n", libraryCalls,
-                          kernelLaunches);
+  result += llvm::formatv("  {0,6} library calls\n  {1,6} generated kernels, moving {2}\n",
+                          libraryCalls, kernelLaunches, formatBytes(kernelBytes));
   for (const auto &[name, total] : traffic)
     result +=
         llvm::formatv("  {0,6} {1}, sending {2}\n", total.calls, name, formatBytes(total.bytes));
@@ -158,6 +162,7 @@ std::string Plan::json() const {
                     {"collectives", std::move(collectives)},
                     {"flops", flops},
                     {"kernel_launches", kernelLaunches},
+                    {"kernel_bytes", kernelBytes},
                     {"library_calls", libraryCalls},
                     {"state", std::move(tensors)}};
   return llvm::formatv("{0:2}\n", json::Value(std::move(plan)));

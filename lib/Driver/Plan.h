@@ -26,7 +26,7 @@ struct Plan {
   int64_t peakBytes = 0, stateBytes = 0;
   /// For one step, by collective.
   std::map<std::string, Traffic> traffic;
-  int64_t flops = 0, kernelLaunches = 0, libraryCalls = 0;
+  int64_t flops = 0, kernelLaunches = 0, kernelBytes = 0, libraryCalls = 0;
 
   /// `module` has been through the whole pipeline.
   Plan(ModuleOp module, ProgramOptions options);

@@ -14,6 +14,13 @@ struct ShiftedExponentials {
         total(b.sum(exponentials, dim)) {}
 };
 
+Expr isLabel(Builder &b, CrossEntropyOp op) {
+  int64_t last = rankOf(op.getLabels());
+  // 32-bit classes compare at the width of the floats beside them.
+  Expr classes = b.make<IotaOp>(typeOf(op.getLogits()).clone(b.getI32Type()), last);
+  return equal(classes, b.spread(b.convert(op.getLabels(), b.getI32Type()), classes, last));
+}
+
 LogicalResult verifyOnePerRow(Operation *op, Value rows, Value value, StringRef what) {
   if (rankOf(rows) == 0)
     return op->emitOpError() << "needs at least one dimension";
@@ -96,11 +103,9 @@ SmallVector<Value> CrossEntropyOp::decompose(Builder &b) {
   int64_t last = rankOf(getLabels());
   ShiftedExponentials parts(b, getLogits(), last);
   Expr logTotal = b.log(parts.total);
-  Dims dims = dimRange(0, last);
-  dims.push_back(-1);
   Expr counted = notEqual(b(getLabels()), static_cast<double>(getIgnored()));
-  Value label = b.select(counted, getLabels(), 0.0);
-  Expr chosen = b.gather(getLogits(), label, dims, shapeOf(label)) - parts.largest;
+  // A sum along the row, unlike a gather, shares the passes that are made anyway.
+  Expr chosen = b.sum(b.select(isLabel(b, *this), getLogits(), 0.0), last) - parts.largest;
   Expr loss = b.select(counted, logTotal - chosen, 0.0);
   return {loss, parts.largest + logTotal};
 }
@@ -111,10 +116,7 @@ Value CrossEntropyOp::gradient(Builder &b, unsigned operand, Expr g) {
   auto spread = [&](Value perRow) { return b.spread(perRow, logits, last); };
   Expr weight = b.select(notEqual(b(getLabels()), static_cast<double>(getIgnored())), g, 0.0);
   Expr probability = b.exp(logits - spread(getLogSumExp()));
-  // 32-bit classes compare at the width of the floats beside them.
-  Expr classes = b.make<IotaOp>(typeOf(logits).clone(b.getI32Type()), last);
-  Expr isLabel = equal(classes, spread(b.convert(getLabels(), b.getI32Type())));
-  Expr error = b.select(isLabel, probability - 1.0, probability);
+  Expr error = b.select(isLabel(b, *this), probability - 1.0, probability);
   return error * spread(weight);
 }
 

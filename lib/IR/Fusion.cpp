@@ -93,6 +93,32 @@ bool canOverwrite(FusionOp fusion, unsigned input, unsigned result) {
   });
 }
 
+int64_t bytesMoved(Operation *op) {
+  int64_t bytes = 0;
+  auto fusion = dyn_cast<FusionOp>(op);
+  if (!fusion) {
+    for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+      bytes += bytesOf(value);
+    return isa<LoopOp, AwaitOp>(op) ? 0 : bytes;
+  }
+  // A slice or a gather reads only a part, and a scatter into a tensor in memory changes one.
+  DenseMap<Value, int64_t> touched;
+  auto touch = [&](Value value, int64_t count) {
+    touched[value] = std::min(countOf(value), touched[value] + count);
+  };
+  for (Value result : fusion.getBody()->getTerminator()->getOperands()) {
+    auto scatter = result.getDefiningOp<ScatterOp>();
+    touch(result, countOf(scatter && !splatOf(scatter.getInit()) ? scatter.getUpdates() : result));
+    bytes += touched[result] * byteSize(elementTypeOf(result));
+  }
+  for (Operation &inner : llvm::reverse(fusion.getBody()->without_terminator()))
+    for (Value operand : inner.getOperands())
+      touch(operand, isa<ReduceOp>(inner) ? countOf(operand) : touched.lookup(inner.getResult(0)));
+  for (Value input : fusion.getBody()->getArguments())
+    bytes += touched.lookup(input) * byteSize(elementTypeOf(input));
+  return bytes;
+}
+
 std::optional<Spacing> spacingOf(Value result) {
   AssembleOp whole = AssembleOp::of(result);
   if (!whole || whole.getRows() == 1)

@@ -80,4 +80,20 @@ int64_t Program::devices() const {
   return count;
 }
 
+static Strided orDense(Offset offset, const Shape &strides, const Shape &shape) {
+  return {offset, strides.empty() ? denseStrides(shape) : strides};
+}
+
+Strided Attention::queryGradient() const {
+  return orDense(gradient->q, gradient->qStrides, {batch, queries, heads, width});
+}
+
+Strided Attention::keyGradient() const {
+  return orDense(gradient->k, gradient->kStrides, {batch, keys, keyHeads, width});
+}
+
+Strided Attention::valueGradient() const {
+  return orDense(gradient->v, gradient->vStrides, {batch, keys, keyHeads, width});
+}
+
 } // namespace acc::program

@@ -25,6 +25,23 @@ std::optional<StridedView> findView(OpOperand &use) {
   return std::nullopt;
 }
 
+/// A kernel reads an aligned piece of a stored tensor as an argument of its own, so that it is the
+/// same kernel wherever the piece lies.
+void viewPiece(SliceOp op) {
+  constexpr int64_t alignment = 256;
+  Value base = op.getInput();
+  while (auto reshape = base.getDefiningOp<ReshapeOp>())
+    base = reshape.getInput();
+  StridedView piece = *StridedView::whole(op.getInput()).after(op);
+  if (isa_and_nonnull<MatmulOp, ScatterOp>(base.getDefiningOp()) && piece.isContiguous() &&
+      piece.offset * byteSize(elementTypeOf(op)) % alignment == 0) {
+    Builder b(op);
+    op.replaceAllUsesWith(
+        ViewOp::create(b, op.getType(), base, piece.offset, rowMajorStrides(piece.shape))
+            .getResult());
+  }
+}
+
 struct FormViews : impl::FormViewsBase<FormViews> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
@@ -38,6 +55,10 @@ struct FormViews : impl::FormViewsBase<FormViews> {
         }
       }
     }
+    eraseDeadOps(function);
+    for (SliceOp op : collect<SliceOp>(function))
+      if (llvm::all_of(op->getUsers(), isFusible))
+        viewPiece(op);
     eraseDeadOps(function);
   }
 };

@@ -17,6 +17,8 @@ constexpr size_t mostKernelArguments = 64;
 constexpr size_t mostKernelOps = 400;
 /// Joining moves work in time, and with it lifetimes, so it spans few library calls.
 constexpr int64_t mostCallsSpanned = 2;
+/// A value this small, such as a random key, may be made any time before it is needed.
+constexpr int64_t tinyCount = 1024;
 
 /// A kernel in the making, or an op that no kernel computes.
 struct Group {
@@ -31,6 +33,8 @@ struct Group {
 
   /// Whether one of `others` needs this group to have run.
   bool precedesAny(const DenseSet<Group *> &others) const {
+    if (others.empty())
+      return false;
     SetVector<Group *> later = readers;
     for (size_t next = 0; next < later.size(); ++next) {
       if (others.contains(later[next]))
@@ -67,12 +71,14 @@ private:
           place(op.getResult(0));
         continue;
       }
-      // A loop reads all that its body does, and no kernel moves past it.
+      if (op.getNumOperands() == 0 && !isa<LoopOp>(op))
+        continue;
+      // No kernel moves past a loop, so it does not matter here what the body reads.
       if (auto loop = dyn_cast<LoopOp>(op)) {
         placeAll(*loop.getBody());
         calls += mostCallsSpanned + 1;
       }
-      Group *group = &groups.emplace_back();
+      Group *group = &groups.emplace_back(Group{.calls = calls});
       markRead(op.getOperands(), group);
       for (Value result : op.getResults())
         groupOf[result] = group;
@@ -101,8 +107,9 @@ private:
         llvm::filter_to_vector(leaves, [&](Value leaf) { return countOf(leaf) >= countOf(root); });
     for (Value leaf : large)
       candidates.insert(lastReader.lookup(leaf));
-    for (Value leaf : large)
-      if (Group *producer = groupOf.lookup(leaf); producer && isPartial(leaf))
+    bool readsOnlyScalars = llvm::all_of(leaves, [](Value leaf) { return countOf(leaf) == 1; });
+    for (Value leaf : leaves)
+      if (Group *producer = groupOf.lookup(leaf); producer && (isPartial(leaf) || readsOnlyScalars))
         candidates.set_union(producer->readers);
     candidates.remove_if([](Group *group) { return !group || group->roots.empty(); });
     return candidates;
@@ -131,7 +138,6 @@ private:
     Domain own = Domain::of(root);
     std::optional<Domain> domain = group.domain.with(own);
     if (!domain || group.first->getBlock() != root.getParentBlock() ||
-        calls - group.calls > mostCallsSpanned ||
         group.expression.ops.size() + expression.ops.size() > mostKernelOps ||
         group.expression.leaves.size() + expression.leaves.size() + group.roots.size() >=
             mostKernelArguments)
@@ -144,7 +150,11 @@ private:
       else if (isPartial(leaf) || divisor == irregular || divisor * countOf(leaf) != own.count)
         return false;
     }
-    if (group.precedesAny(producers))
+    producers.erase(nullptr);
+    bool isEarlyEnough = own.count <= tinyCount && llvm::all_of(producers, [&](Group *producer) {
+                           return producer->calls <= group.calls;
+                         });
+    if ((calls - group.calls > mostCallsSpanned && !isEarlyEnough) || group.precedesAny(producers))
       return false;
     group.domain = *domain;
     return true;

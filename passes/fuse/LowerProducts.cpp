@@ -21,7 +21,12 @@ struct Operand {
   int64_t sizeOf(char letter) const { return shapeOf(value)[letters.find(letter)]; }
 
   /// The operand as [batch, rows, columns], each made of the given letters.
-  Value asMatrices(Builder &b, ArrayRef<std::string> groups) const {
+  Value asMatrices(Builder &b, SmallVector<std::string, 3> groups) const {
+    // If it takes a copy, the innermost dimension stays so: the copy is then quick, and the same
+    // one serves the products that read it the other way.
+    bool isTransposed = !letters.empty() && StringRef(groups[1]).contains(letters.back());
+    if (isTransposed)
+      std::swap(groups[1], groups[2]);
     Dims order;
     Shape shape;
     for (const std::string &group : groups) {
@@ -31,7 +36,8 @@ struct Operand {
         shape.back() *= sizeOf(letter);
       }
     }
-    return b.reshape(b.transpose(value, order), shape);
+    Value matrices = b.reshape(b.transpose(value, order), shape);
+    return isTransposed ? b.transpose(matrices, {0, 2, 1}) : matrices;
   }
 };
 

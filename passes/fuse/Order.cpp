@@ -43,4 +43,22 @@ void sortByDependence(func::FuncOp function) {
     sortBlock(*loop.getBody());
 }
 
+static bool mayPrecede(Operation *op, Value value) {
+  Operation *last = value.getDefiningOp();
+  return last && (last->getBlock() != op->getBlock() || op->isBeforeInBlock(last));
+}
+
+bool anyDependsOn(ValueRange values, Value source) {
+  SetVector<Operation *> later(source.user_begin(), source.user_end());
+  for (size_t next = 0; next < later.size(); ++next) {
+    // A loop's results need whatever its body does.
+    Operation *op = isa<YieldOp>(later[next]) ? later[next]->getParentOp() : later[next];
+    if (llvm::any_of(values, [&](Value value) { return value.getDefiningOp() == op; }))
+      return true;
+    if (llvm::any_of(values, [&](Value value) { return mayPrecede(op, value); }))
+      later.insert(op->user_begin(), op->user_end());
+  }
+  return false;
+}
+
 } // namespace acc

@@ -17,12 +17,20 @@ struct Demand {
   bool stored = false;
 };
 
-bool isMovement(Operation *op) { return op->hasTrait<Movement>(); }
+/// It is the operand of such an op that is worth storing, and never the result.
+bool isTransparent(Operation *op) { return op->hasTrait<Movement>() || isa<arith::ExtFOp>(op); }
+
+/// Computing so few elements again costs nothing.
+bool takesLittle(Operation *op) {
+  return isa<SliceOp>(op) && 64 * countOf(op->getResult(0)) <= countOf(op->getOperand(0));
+}
 
 DenseMap<Value, Demand> findDemands(ArrayRef<Operation *> ops) {
   DenseMap<Value, Demand> demands;
   for (Operation *op : llvm::reverse(ops)) {
-    Demand passed = isMovement(op) ? demands.lookup(op->getResult(0)) : Demand{1};
+    Demand passed = takesLittle(op)     ? Demand{}
+                    : isTransparent(op) ? demands.lookup(op->getResult(0))
+                                        : Demand{1};
     for (Value operand : SetVector<Value>(op->operand_begin(), op->operand_end())) {
       Demand &demand = demands[operand];
       demand.stored |= !isFusible(op);
@@ -35,13 +43,14 @@ DenseMap<Value, Demand> findDemands(ArrayRef<Operation *> ops) {
   return demands;
 }
 
-/// Computing a value again pays if that reads little more than its stored fp32 copy would.
+/// Computing a value again pays if that reads little more than its stored copy would.
 bool isCheapToRepeat(Value value, const Expression &expression) {
   int64_t bytes = 0;
   for (Value leaf : expression.leaves)
     bytes += std::min(countOf(leaf), countOf(value)) * byteSize(elementTypeOf(leaf));
+  int64_t stored = countOf(value) * (byteSize(elementTypeOf(value)) == 2 ? 2 : 4);
   // Each repeat of a pad or concat is at other positions, so nested ones would multiply.
-  return bytes <= 5 * countOf(value) && expression.ops.size() <= mostRepeatedOps &&
+  return 4 * bytes <= 5 * stored && expression.ops.size() <= mostRepeatedOps &&
          llvm::none_of(expression.ops, llvm::IsaPred<PadOp, ConcatOp>);
 }
 
@@ -49,7 +58,7 @@ bool mustStore(Operation *op, const Expression &expression, const Demand &demand
   if (demand.stored || isa<ReduceOp, ScatterOp>(op) || expression.ops.size() > mostOps ||
       expression.leaves.size() > mostLeaves || op->getNumOperands() >= widestConcat)
     return true;
-  if (isMovement(op) || isFree(op->getResult(0)))
+  if (isTransparent(op) || isFree(op->getResult(0)))
     return false;
   if (demand.expanded && !expression.leaves.empty())
     return true;
@@ -59,7 +68,7 @@ bool mustStore(Operation *op, const Expression &expression, const Demand &demand
 } // namespace
 
 bool isFusible(Operation *op) {
-  return isElementwise(op) || isMovement(op) || isa<IotaOp, GatherOp, ScatterOp, ReduceOp>(op) ||
+  return isElementwise(op) || isTransparent(op) || isa<IotaOp, GatherOp, ScatterOp, ReduceOp>(op) ||
          (op->getNumResults() == 1 && splatOf(op->getResult(0)));
 }
 

@@ -27,20 +27,35 @@ struct Buffer {
   bool temporary = false;
   /// Or, this buffer is part of another.
   Buffer *host = nullptr;
+  Operation *reader = nullptr;
 
   Buffer *root() { return host ? host->root() : this; }
 };
 
-/// The value whose memory `value` is a view of.
+/// The value whose memory `value` is a view of, or a part of.
 Value ownerOf(Value value) {
   while (isa_and_nonnull<ViewOp, AwaitOp>(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
-  return value;
+  AssembleOp whole = AssembleOp::of(value);
+  return whole ? whole : value;
 }
 
 int64_t offsetInOwner(Value value) {
-  auto view = value.getDefiningOp<ViewOp>();
-  return view ? static_cast<int64_t>(view.getOffset()) * byteSize(elementTypeOf(value)) : 0;
+  int64_t size = byteSize(elementTypeOf(value));
+  if (auto view = value.getDefiningOp<ViewOp>())
+    return offsetInOwner(view.getInput()) + static_cast<int64_t>(view.getOffset()) * size;
+  AssembleOp whole = AssembleOp::of(value);
+  return whole ? whole.getOffsetOf(value) * size : 0;
+}
+
+/// Whether the op may store a result over an operand.
+bool worksInPlace(OpOperand &operand, OpResult result) {
+  if (offsetInOwner(operand.get()) != 0)
+    return false;
+  if (auto matmul = dyn_cast<MatmulOp>(result.getOwner()))
+    return operand.getOperandNumber() >= 2 && operand.get() == matmul.getAddend();
+  auto fusion = dyn_cast<FusionOp>(result.getOwner());
+  return fusion && canOverwrite(fusion, operand.getOperandNumber(), result.getResultNumber());
 }
 
 /// Lays out the arena: state, constants, the feed, the fetch, and then temporaries, which share
@@ -64,9 +79,12 @@ public:
   }
 
 private:
+  /// Times go in twos, so that there is one just after each op. The kernels of a batch share
+  /// theirs.
   void number(Block &block) {
     for (Operation &op : block) {
-      times[&op] = static_cast<int64_t>(ops.size());
+      auto fusion = dyn_cast<FusionOp>(op);
+      times[&op] = fusion && fusion.getBatched() ? times.lookup(ops.back()) : 2 * std::ssize(ops);
       ops.push_back(&op);
       if (auto loop = dyn_cast<LoopOp>(op))
         number(*loop.getBody());
@@ -144,12 +162,17 @@ private:
   void addBuffers(Operation *op) {
     for (Value operand : op->getOperands()) {
       Buffer *buffer = bufferFor(operand);
-      buffer->last = std::max(buffer->last, releaseTime(op, operand));
+      // What two kernels of a batch read, neither may overwrite.
+      Operation *previous = std::exchange(buffer->reader, op);
+      bool isShared = previous && previous != op && times[previous] == times[op];
+      buffer->last =
+          std::max({buffer->last, releaseTime(op, operand), times[op] + (isShared ? 1 : 0)});
     }
     auto add = [&](Value value, int64_t last, bool temporary) {
-      if (!bufferFor(value))
-        bufferOf[value] =
-            &buffers.emplace_back(Buffer{bytesOf(value), times[op], last, std::nullopt, temporary});
+      Value owner = ownerOf(value);
+      if (!bufferOf.contains(owner))
+        bufferOf[owner] =
+            &buffers.emplace_back(Buffer{bytesOf(owner), times[op], last, std::nullopt, temporary});
     };
     auto loop = dyn_cast<LoopOp>(op);
     for (OpResult result : op->getResults()) {
@@ -173,12 +196,13 @@ private:
   bool canReplace(Value value, Buffer *old) {
     auto result = cast<OpResult>(ownerOf(value));
     Operation *op = result.getOwner();
-    if (old->last != times[op])
-      return old->last < times[op];
-    auto fusion = dyn_cast<FusionOp>(op);
-    return fusion && llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
-             return bufferFor(input.get()) != old ||
-                    canOverwrite(fusion, input.getOperandNumber(), result.getResultNumber());
+    int64_t time = isa<AssembleOp>(op) ? bufferFor(value)->first : times[op];
+    if (old->last != time)
+      return old->last < time;
+    auto reads = [&](OpOperand &input) { return bufferFor(input.get()) == old; };
+    return llvm::any_of(op->getOpOperands(), reads) &&
+           llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
+             return !reads(input) || worksInPlace(input, result);
            });
   }
 
@@ -211,9 +235,11 @@ private:
   }
 
   void reuseDyingInputs(Operation *op) {
-    if (!isa<FusionOp, AllReduceOp>(op))
+    if (!isa<FusionOp, MatmulOp, AllReduceOp>(op))
       return;
     for (Value result : op->getResults()) {
+      if (AssembleOp::of(result))
+        continue;
       for (Value input : op->getOperands()) {
         Buffer *buffer = bufferOf[result];
         Buffer *old = bufferFor(input)->root();
@@ -261,7 +287,7 @@ private:
       if (isa<func::ReturnOp>(op))
         offsets =
             llvm::map_to_vector(resultBuffers, [](Buffer *buffer) { return *buffer->offset; });
-      if (!offsets.empty())
+      if (!offsets.empty() || isa<func::ReturnOp>(op))
         op->setAttr(attr::offsets, b.getDenseI64ArrayAttr(offsets));
     }
     arena.set("bytes", b.getI64IntegerAttr(top));

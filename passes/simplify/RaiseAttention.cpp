@@ -63,7 +63,15 @@ struct KeyOperand {
   SmallVector<char> wanted;
 
   /// Looks through a transpose, beyond which repeated heads may show.
-  void skipTranspose() {
+  void skipTranspose(Builder &b) {
+    // Exporters merge the batch with the heads in order to swap the last two dimensions.
+    auto split = value.getDefiningOp<ReshapeOp>();
+    auto swap = split ? split.getInput().getDefiningOp<TransposeOp>() : nullptr;
+    if (swap && swap.getPermutation() == ArrayRef<int64_t>{0, 2, 1} &&
+        shapeOf(swap).take_back(2) == shapeOf(value).take_back(2)) {
+      value = b.reshape(swap.getInput(), pick(shapeOf(value), {0, 1, 3, 2}));
+      std::swap(letters[2], letters[3]);
+    }
     if (auto transpose = value.getDefiningOp<TransposeOp>()) {
       for (auto [letter, dim] : llvm::zip(std::string(letters), transpose.getPermutation()))
         letters[dim] = letter;
@@ -243,8 +251,8 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   Value q =
       arrange(b, withoutScale(scores->product.getLhs(), scores->scale), first.lhs, queryOrder);
   k.value = withoutScale(k.value, scores->scale);
-  k.skipTranspose();
-  v.skipTranspose();
+  k.skipTranspose(b);
+  v.skipTranspose(b);
   if (k.repeats() > 1 && k.repeats() == v.repeats()) {
     k.dropRepeats(b);
     v.dropRepeats(b);

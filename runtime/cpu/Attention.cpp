@@ -21,6 +21,14 @@ constexpr int64_t blockQueries = 64;
 
 int64_t blockCount(const Attention &op) { return (op.queries + blockQueries - 1) / blockQueries; }
 
+/// Where the gradients of q, k and v go.
+struct Gradients {
+  Strided q, k, v;
+
+  explicit Gradients(const Attention &op)
+      : q(op.queryGradient()), k(op.keyGradient()), v(op.valueGradient()) {}
+};
+
 /// Some consecutive queries of one head, against the keys that they can see.
 class Block {
 public:
@@ -43,10 +51,10 @@ public:
   }
 
   /// Writes the gradient of its queries, and adds to those of the keys and values.
-  void backward(const Attention::Gradient &gradient) const {
+  void backward(const Gradients &gradient) const {
     float *weights = scratch(2);
     float *slopes = weights + queries * leading;
-    Operand outputGradient = queryRows(gradient.output);
+    Operand outputGradient = queryRows(op.gradient->output);
     computeProbabilities(weights);
     multiply({queries, keys, op.width, outputGradient, keyRows(op.v).transpose(), slopes, leading});
     drop(slopes);
@@ -55,10 +63,8 @@ public:
     drop(weights);
 
     Operand scoreGradient{slopes, leading};
-    float *q =
-        floatsAt(arena, gradient.q) + ((sample * op.queries + first) * op.heads + head) * op.width;
-    multiply(
-        {queries, op.width, keys, scoreGradient, keyRows(op.k), q, op.heads * op.width, op.scale});
+    multiply({queries, op.width, keys, scoreGradient, keyRows(op.k), at(gradient.q, first, head),
+              gradient.q.strides[1], op.scale});
     addToKeys(gradient.k, scoreGradient, queryRows(op.q), op.scale);
     addToKeys(gradient.v, {weights, leading}, outputGradient, 1);
   }
@@ -104,12 +110,10 @@ private:
       dropRow(values, keys, key, static_cast<uint32_t>(query * op.keys), op.dropout);
   }
 
-  /// Adds scale * weights' rows to this key head's part of a dense gradient.
-  void addToKeys(program::Offset gradient, Operand weights, Operand rows, float scale) const {
-    float *result =
-        floatsAt(arena, gradient) + (sample * op.keys * op.keyHeads + keyHead) * op.width;
-    multiply({keys, op.width, queries, weights.transpose(), rows, result, op.keyHeads * op.width,
-              scale, /*accumulate=*/true});
+  /// Adds scale * weights' rows to this key head's part of a gradient.
+  void addToKeys(const Strided &gradient, Operand weights, Operand rows, float scale) const {
+    multiply({keys, op.width, queries, weights.transpose(), rows, at(gradient, 0, keyHead),
+              gradient.strides[1], scale, /*accumulate=*/true});
   }
 
   const Attention &op;
@@ -122,14 +126,18 @@ private:
 
 /// One thread takes all the queries that read a key head, so that its sums have one order.
 void backwardForKeyHead(const Attention &op, std::byte *arena, int64_t sample, int64_t keyHead) {
-  for (program::Offset gradient : {op.gradient->k, op.gradient->v})
-    for (int64_t key = sample * op.keys; key < (sample + 1) * op.keys; ++key)
-      std::fill_n(floatsAt(arena, gradient) + (key * op.keyHeads + keyHead) * op.width, op.width,
-                  0.0F);
+  Gradients gradients(op);
+  for (const Strided *gradient : {&gradients.k, &gradients.v}) {
+    const program::Shape &by = gradient->strides;
+    for (int64_t key = 0; key < op.keys; ++key)
+      std::fill_n(floatsAt(arena, gradient->offset) + sample * by[0] + key * by[1] +
+                      keyHead * by[2],
+                  op.width, 0.0F);
+  }
   int64_t group = op.heads / op.keyHeads;
   for (int64_t head = keyHead * group; head < (keyHead + 1) * group; ++head)
     for (int64_t block = 0; block < blockCount(op); ++block)
-      Block(op, arena, sample, head, block).backward(*op.gradient);
+      Block(op, arena, sample, head, block).backward(gradients);
 }
 
 } // namespace

@@ -68,10 +68,6 @@ struct Call {
       const Shape &by = tensor.strides;
       add(role, arena + tensor.offset, makeLayout(dims, {by[0], by[2], by[1], by[3]}));
     };
-    auto addDenseSequence = [&](Role role, const Shape &dims, program::Offset offset) {
-      int64_t position = dims[1] * dims[3];
-      addSequence(role, dims, {offset, {dims[2] * position, position, dims[3], 1}});
-    };
 
     int64_t heads = attention.heads;
     int64_t queries = attention.queries;
@@ -93,9 +89,9 @@ struct Call {
     }
     if (attention.gradient) {
       addSequence(DO, queryDims, attention.gradient->output);
-      addDenseSequence(DQ, queryDims, attention.gradient->q);
-      addDenseSequence(DK, keyDims, attention.gradient->k);
-      addDenseSequence(DV, keyDims, attention.gradient->v);
+      addSequence(DQ, queryDims, attention.queryGradient());
+      addSequence(DK, keyDims, attention.keyGradient());
+      addSequence(DV, keyDims, attention.valueGradient());
     }
   }
 

@@ -37,8 +37,9 @@ void Kernels::enqueue(const program::Launch &launch) const {
     addresses[index] = static_cast<void *>(&values[index]);
   }
   const program::Kernel &source = sources[launch.kernel];
-  check(cudaLaunchKernel(loaded[launch.kernel].entry, dim3(source.blocks), dim3(source.threads),
-                         addresses.data(), 0, stream),
+  // A batched kernel's one parameter is the whole array, which starts where the first value does.
+  check(cudaLaunchKernel(loaded[launch.kernel].entry, dim3(source.blocks, source.instances),
+                         dim3(source.threads), addresses.data(), 0, stream),
         text("launching kernel ", source.name));
 }
 

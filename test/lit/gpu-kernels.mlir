@@ -2,7 +2,7 @@
 // RUN: acc-opt %s --decompose --simplify --split-reductions=few-rows=2 --form-views --fuse -o %t
 // RUN: acc-simulate-gpu %t | FileCheck %s
 // RUN: acc-compile %S/../../examples/tiny_lm/model.mlir --loss causal-lm --target cuda --devices 3 \
-// RUN:   --strategy fsdp --grad-accum 2 --mixed-precision bf16 --emit fuse > %t
+// RUN:   --strategy fsdp --grad-accum 2 --mixed-precision bf16 --emit schedule > %t
 // RUN: acc-simulate-gpu %t | FileCheck %s
 
 // CHECK: {{[1-9][0-9]*}} kernels agree, 0 differ

@@ -17,7 +17,10 @@ void hostKernel(ModuleOp loops) {
   Type word = b.getI32Type();
   Type nothing = LLVM::LLVMVoidType::get(b.getContext());
 
-  auto count = static_cast<int32_t>(body.getNumArguments());
+  auto parameters = static_cast<int32_t>(body.getNumArguments());
+  auto sets = kernel.getArgAttrOfType<TypeAttr>(0, LLVM::LLVMDialect::getByValAttrName());
+  auto count = static_cast<int32_t>(
+      sets ? DataLayout().getTypeSize(sets.getValue()) / sizeof(void *) : parameters);
   Value table = body.addArgument(pointer, b.getLoc());
   Value thread = body.addArgument(word, b.getLoc());
   Value block = body.addArgument(word, b.getLoc());
@@ -25,9 +28,10 @@ void hostKernel(ModuleOp loops) {
     return LLVM::LoadOp::create(
         b, pointer, LLVM::GEPOp::create(b, pointer, pointer, table, ArrayRef<LLVM::GEPArg>{index}));
   };
-  for (int32_t index = 0; index < count; ++index)
-    body.getArgument(index).replaceAllUsesWith(entry(index));
-  body.eraseArguments(0, count);
+  for (int32_t index = 0; index < parameters; ++index)
+    body.getArgument(index).replaceAllUsesWith(sets ? table : entry(index));
+  body.eraseArguments(0, parameters);
+  kernel.removeArgAttrsAttr();
   kernel.setFunctionType(LLVM::LLVMFunctionType::get(nothing, {pointer, word, word}));
   kernel->setDiscardableAttrs(ArrayRef<NamedAttribute>());
 
@@ -36,6 +40,8 @@ void hostKernel(ModuleOp loops) {
     SmallVector<Value> results;
     if (isa<NVVM::ThreadIdXOp, NVVM::BlockIdXOp>(op)) {
       results = {isa<NVVM::ThreadIdXOp>(op) ? thread : block};
+    } else if (isa<NVVM::BlockIdYOp>(op)) {
+      results = {arith::ConstantIntOp::create(b, 1, 32)};
     } else if (auto address = dyn_cast<LLVM::AddressOfOp>(op)) {
       results = {LLVM::AddrSpaceCastOp::create(b, address.getType(), entry(count + SharedMemory))};
     } else if (isa<NVVM::Barrier0Op>(op)) {

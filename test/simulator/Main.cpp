@@ -3,6 +3,7 @@
 
 #include "Simulator.h"
 
+#include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
 
 #include "mlir/Parser/Parser.h"
@@ -83,6 +84,7 @@ struct Loaded {
   Loaded(FusionOp fusion, bool isCuda) {
     using llvm::sys::Memory;
     Target host{false, hostArch()};
+    kernel.instances = isCuda && fusion.getBatched() ? 2 : 1;
     OwningOpRef<ModuleOp> loops =
         codegen::buildLoops(fusion, isCuda ? Target{true, "sm_90"} : host, kernel);
     if (isCuda)
@@ -105,7 +107,10 @@ struct Loaded {
 
 LogicalResult compare(FusionOp fusion, std::mt19937 &random) {
   auto buffersFor = [](ValueRange tensors) {
-    return std::vector<Buffer>(tensors.begin(), tensors.end());
+    std::vector<Buffer> buffers;
+    for (Value tensor : tensors)
+      buffers.emplace_back(spacingOf(tensor) ? Value(AssembleOp::of(tensor)) : tensor);
+    return buffers;
   };
   std::vector<Buffer> inputs = buffersFor(fusion.getInputs());
   for (Buffer &input : inputs)
@@ -121,8 +126,10 @@ LogicalResult compare(FusionOp fusion, std::mt19937 &random) {
   Loaded(fusion, false).entry<program::CpuKernel>()(argumentsWith(expected).data(), 0, 1);
   std::vector<Buffer> found = buffersFor(fusion.getResults());
   Loaded gpu(fusion, true);
-  if (!launch(gpu.entry<HostedKernel>(), argumentsWith(found), gpu.kernel.blocks,
-              gpu.kernel.threads))
+  std::vector<void *> arguments = argumentsWith(found);
+  if (fusion.getBatched())
+    arguments.insert(arguments.begin(), arguments.size(), nullptr);
+  if (!launch(gpu.entry<HostedKernel>(), arguments, gpu.kernel.blocks, gpu.kernel.threads))
     return fusion.emitError() << "the GPU kernel's threads wait for each other for ever";
   for (auto [index, result] : llvm::enumerate(found))
     if (!result.agreesWith(expected[index]))

@@ -11,7 +11,7 @@ enum Service : uint8_t { SharedMemory, Barrier, Shuffle, Ballot };
 /// `arguments` ends with the services, in the order above.
 using HostedKernel = void (*)(void *const *arguments, int32_t thread, int32_t block);
 
-/// Rewrites a CUDA kernel as a `HostedKernel`.
+/// Rewrites a CUDA kernel as a `HostedKernel`. Of a batched one, that runs the second instance.
 void hostKernel(ModuleOp loops);
 
 /// Returns false if some threads waited for others that never came.

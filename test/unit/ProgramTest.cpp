@@ -1,5 +1,6 @@
 #include "ToyJob.h"
 #include "acc/Program/Bundle.h"
+#include "acc/Support/Hash.h"
 
 namespace acc::test {
 namespace {
@@ -31,6 +32,22 @@ TEST(Serialization, NoticesAnyDamage) {
   }
   bytes[8] = 99;
   EXPECT_THAT([&] { deserialize(bytes); }, refuses("has format 99"));
+}
+
+// The hash is of what the first release wrote, whose executables still ask for that format.
+TEST(Serialization, StillWritesAndReadsFormat1) {
+  Function function{.arenaBytes = 512, .kernels = {{"map_0", {1, 2, 3}, 1, 2, 32}}};
+  function.instructions = {
+      {Matmul{1, 2, 3, 4}, "product"},
+      {Convolution{.groups = 2, .inputShape = {1, 2, 3}}, "convolution"},
+      {Attention{.heads = 2, .gradient = Attention::Gradient{{}, 1, 2, 3}}, "attention"},
+      {Repeat{2, {{Launch{0, {256}}, "inner"}}}, "loop"}};
+  Program program{.target = "cpu", .mesh = {{"dp", 2}}, .train = function};
+
+  std::string bytes = serialize(program, 1);
+  EXPECT_EQ(hashBytes(bytes), 0xd30c9085dcc7885dU);
+  EXPECT_EQ(formatOf(bytes), 1);
+  EXPECT_EQ(serialize(deserialize(bytes)), serialize(program));
 }
 
 TEST(Bundle, FollowsTheRuntimeWithAlignedSections) {

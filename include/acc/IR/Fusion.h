@@ -30,6 +30,9 @@ DenseMap<Value, int64_t> phasesOf(FusionOp fusion);
 /// Whether the kernel may store a result over one of its inputs.
 bool canOverwrite(FusionOp fusion, unsigned input, unsigned result);
 
+/// The bytes that an op reads and writes, with each element counted at most once.
+int64_t bytesMoved(Operation *op);
+
 /// How a result's rows lie in memory: `length` elements each, `pitch` apart.
 struct Spacing {
   int64_t length = 0, pitch = 0;

@@ -1,10 +1,26 @@
 // The passes of passes/fuse.
 
-def MergeProducts : AccPass<"merge-products", "Run products that share an operand as one">;
+def JoinParts : AccPass<"join-parts", "Turn the gradient of a split into a concatenation">;
 
 def LowerProducts : AccPass<"lower-products", "Bring dots and attention into the libraries' forms"> {
   let options = [Option<"widen", "widen", "bool", "false", "The libraries take fp32 only">];
 }
+
+def SinkSlices : AccPass<"sink-slices", "Work on a padded tensor as it is, and cut the results"> {
+  let description = [{
+    Reductions mask the padding, and padding the result again is a mask too. So the loss over a
+    padded vocabulary and its gradient are aligned rows of one kernel, which can run in place.
+  }];
+}
+
+def MergeProducts : AccPass<"merge-products", "Run products that share an operand as one"> {
+  let description = [{
+    It merges where joining the weights is free, because a kernel narrows them anyway. The products
+    of the backward pass follow.
+  }];
+}
+
+def FormEpilogues : AccPass<"form-epilogues", "Let a product add its bias, or add to a running total">;
 
 def SplitReductions : AccPass<"split-reductions", "Reduce in stages where one has too little parallelism"> {
   let options = [Option<"fewRows", "few-rows", "int64_t", "8", "Up to this many long rows are split">];
@@ -12,4 +28,26 @@ def SplitReductions : AccPass<"split-reductions", "Reduce in stages where one ha
 
 def FormViews : AccPass<"form-views", "Fold reshapes, transposes and slices into strides">;
 
+def KeepCasts : AccPass<"keep-casts", "Keep the narrow copies of weights as state"> {
+  let description = [{
+    The optimizer's kernel then writes them, while it has the new weights at hand. A second
+    function, @step.prepare, makes them the first time.
+  }];
+}
+
+def RecomputeCheap : AccPass<"recompute-cheap", "Make a product's operand again instead of keeping it"> {
+  let description = [{
+    It applies where the backward pass reads the operand's sources anyway, as it does for an
+    activation or a norm. The price is then one more store.
+  }];
+  let options = [Option<"leastIntensity", "least-intensity", "int64_t", "0",
+                        "The product's FLOPs for each byte of the operand, below which the store is too dear">];
+}
+
+def AssembleInPlace : AccPass<"assemble-in-place", "Write the parts of a concatenation where they belong">;
+
 def Fuse : AccPass<"fuse", "Choose what is stored, and group the rest into kernels">;
+
+def BatchLaunches : AccPass<"batch-launches", "Run equal kernels in one launch"> {
+  let description = [{ It follows scheduling, and moves no kernel past a collective that needs it. }];
+}

@@ -137,6 +137,11 @@ struct Attention {
   };
   /// If set, `Attention::output` and `statistics` are read, not written.
   std::optional<Gradient> gradient;
+
+  /// Where `gradient` puts each, with its strides filled in.
+  Strided queryGradient() const;
+  Strided keyGradient() const;
+  Strided valueGradient() const;
 };
 
 enum class CollectiveKind : uint8_t { AllReduce, AllGather, ReduceScatter };

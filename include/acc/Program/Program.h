@@ -174,7 +174,8 @@ struct Program {
   /// totals, so the `loss` of its last call is that of the whole set.
   std::optional<Function> evaluate;
   std::optional<Function> predict;
-  /// Called once, after the weights are loaded. It fills the state that is derived from them.
+  /// Called each time before `train` takes over. It fills the copies of the weights that `train`
+  /// then keeps up to date. They lie after the state, and are not listed in it.
   std::optional<Function> prepare;
 
   int64_t devices() const;
