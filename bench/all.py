@@ -47,6 +47,10 @@ COMPARISONS = [
     against_peers("cpu-distilgpt2", 1.15),
     against_peers("cpu-bert", 1.15),
     against_peers("cpu-resnet18", 1),
+    *(
+        Comparison("A GPU's step, counted", f"static.py {name} --most-gib {most}")
+        for name, most in {"gpt2": 9.8, "llama-1b": 28.9, "bert": 2.9, "resnet50": 10.6}.items()
+    ),
     Comparison("Two CPU ranks", "ranks.py --need 1.2"),
     Comparison("Scripts", "scripts.py"),
     Comparison("Memory", "memory.py"),

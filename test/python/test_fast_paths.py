@@ -60,7 +60,8 @@ def test_runs_repeat_bit_for_bit_also_around_evaluations(acc, exported):
 def test_shifted_logits_with_a_bias_over_an_odd_vocabulary(acc, precision):
     def loss(model, ids):
         logits = model.head(model.table(ids))[:, :-1].reshape(-1, zoo.VOCABULARY)
-        return nn.functional.cross_entropy(logits, ids[:, 1:].reshape(-1), label_smoothing=0.1)
+        smoothing = -0.1 * logits.log_softmax(1).mean()
+        return nn.functional.cross_entropy(logits, ids[:, 1:].reshape(-1)) + smoothing
 
     torch.manual_seed(0)
     model = Formula(
