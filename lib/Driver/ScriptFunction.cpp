@@ -60,7 +60,7 @@ json::Object describeFunction(const program::Program &program, int64_t microBatc
     json::Value split = nullptr;
     if (!tensor.splits.empty())
       split = json::Array{tensor.splits.front().dim, tensor.splits.front().tile};
-    state.push_back(json::Array{tensor.name, std::move(split)});
+    state.push_back(json::Array{tensor.name, tensor.shape, std::move(split)});
   }
   return json::Object{{"scratch_bytes", function.arenaBytes},
                       {"feed_bytes", function.feed.bytes},

@@ -17,8 +17,22 @@ bool isBatch(Value value) {
                        .getArgAttr(input.getArgNumber(), attr::whole);
 }
 
+/// The write of a value that a script keeps, if that is all that becomes of the gathered rows.
+WriteOp keeperOf(AllGatherOp gather, SymbolTable &symbols) {
+  Operation *user = gather->hasOneUse() ? *gather->user_begin() : nullptr;
+  if (auto slice = dyn_cast_or_null<SliceOp>(user); slice && slice->hasOneUse()) {
+    // Only the cut that drops the padding.
+    bool keepsFirstRows = llvm::all_of(slice.getStarts(), [](int64_t x) { return x == 0; }) &&
+                          llvm::all_of(slice.getSteps(), [](int64_t x) { return x == 1; }) &&
+                          shapeOf(slice).drop_front() == shapeOf(gather).drop_front();
+    user = keepsFirstRows ? *slice->user_begin() : nullptr;
+  }
+  auto write = dyn_cast_or_null<WriteOp>(user);
+  return write && symbols.lookup(write.getState())->hasAttr(attr::followsValue) ? write : nullptr;
+}
+
 /// A script may keep the rows of all micro-batches. Each adds its own to a total of zeros.
-void gatherAsTotal(AllGatherOp gather, int64_t count) {
+void gatherAsTotal(AllGatherOp gather, int64_t count, SymbolTable &symbols) {
   Builder b(gather);
   Value part = gather.getInput();
   Type element = elementTypeOf(part);
@@ -28,7 +42,13 @@ void gatherAsTotal(AllGatherOp gather, int64_t count) {
   part = b.convert(part, isFloat(part) ? Type(b.getF32Type()) : b.getI64Type());
   Value placed = b.select(b.broadcast(isOwn, shape, 0), b.broadcastTo(part, shape), 0.0);
   Value total = AllReduceOp::create(b, placed.getType(), Reduction::Sum, placed, microAxis);
-  gather.replaceAllUsesWith(Value(b.convert(b.reshape(total, shapeOf(gather)), element)));
+  total = b.convert(total, element);
+  // Kept by micro-batch, the rows can stay on the devices that computed them.
+  if (WriteOp write = keeperOf(gather, symbols)) {
+    symbols.lookup<StateOp>(write.getState()).setType(cast<RankedTensorType>(total.getType()));
+    write.getValueMutable().set(total);
+  }
+  gather.replaceAllUsesWith(Value(b.reshape(total, shapeOf(gather))));
   gather.erase();
 }
 
@@ -202,9 +222,9 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
     splitInputs(function, axis, 0, count);
     propagateShardings(function, axis);
     partition(function, axis, count);
-    if (isScript(function))
+    if (SymbolTable symbols(getOperation()); isScript(function))
       for (AllGatherOp gather : collect<AllGatherOp>(function))
-        gatherAsTotal(gather, count);
+        gatherAsTotal(gather, count, symbols);
     function->setAttr(attr::microBatches, b.getI64IntegerAttr(count));
     Value batch = *llvm::find_if(function.getArguments(), isBatch);
     function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(batch)[0]));

@@ -11,6 +11,7 @@ import torch
 import transformers as hf
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
 
 import acc as package
 from acc.script import messages, nodes
@@ -222,6 +223,46 @@ def test_bad_index_is_an_index_error_and_the_run_goes_on(enable):
     assert table(torch.arange(4)).tolist() == before
     with pytest.raises(IndexError, match="outside 0 to 3"):
         table(torch.tensor([1, 4]) + table.weight.sum().long() * 0).sum().item()
+
+
+def test_micro_batches_leave_the_outputs_on_the_devices(enable):
+    trainee = Trainee()
+    trainee.x, trainee.labels = trainee.x[:7], trainee.labels[:7]
+    plain = copy.deepcopy(trainee)
+    wanted = [plain.step(), plain.step()]
+    enable(2, "fsdp", grad_accum=2)
+    assert [trainee.step(), trainee.step()] == pytest.approx(wanted, rel=1e-4)
+    assert trainee.scores.cell.node.remote.resident.split == (1, 2)
+    torch.testing.assert_close(trainee.scores.copied(), plain.scores.detach())
+
+
+def test_features_that_a_model_made_serve_as_data(enable):
+    enable(2)
+    trainee = Trainee()
+    with torch.inference_mode():
+        trainee.model(trainee.x)
+    with torch.no_grad():
+        features = nn.Linear(3, 4)(torch.randn(32, 3))
+
+    def step_on(start):
+        trainee.x = features[start : start + 8]
+        return work_of(trainee.step)
+
+    assert [step_on(start) for start in (0, 8, 16)] == [(1, 1), (1, 0), (1, 0)]
+    wanted = features.tolist()
+    loader = DataLoader(TensorDataset(features), 32, num_workers=1, multiprocessing_context="fork")
+    assert next(iter(loader))[0].tolist() == wanted
+
+
+def test_copies_are_saved_apart_and_ties_together(enable, tmp_path):
+    enable(2, "fsdp")
+    trainee = Trainee()
+    trainee.step()
+    weight = trainee.model[0].weight.detach()
+    torch.save([weight, weight.detach(), weight.clone()], tmp_path / "saved")
+    first, tied, copied = torch.load(tmp_path / "saved")
+    assert first.data_ptr() == tied.data_ptr() != copied.data_ptr()
+    assert first.tolist() == copied.tolist() == weight.tolist()
 
 
 def test_batch_is_found_behind_time(enable):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch.utils.data import Dataset
 
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell, where
@@ -13,6 +14,7 @@ from acc.script.standin import StandIn, become, wrap
 
 ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
+_DEEPEST_DATA = 6
 NO_HOOKS = "change the .grad of the parameters after backward() instead"
 
 
@@ -27,7 +29,7 @@ def _is_dense(real: torch.Tensor) -> bool:
 
 def adopt(tensors: Iterable[torch.Tensor], role: Role, with_views: bool = True) -> None:
     """Makes each a stand-in. Whatever else views its memory becomes a view of that."""
-    with torch._C.DisableTorchFunction():
+    with torch._C.DisableTorchFunction(), torch.inference_mode(False):
         fresh = list({id(x): x for x in tensors if type(x) in ORDINARY and not x.is_meta}.values())
         for real in fresh:
             _check_adoptable(real)
@@ -137,13 +139,22 @@ def _way_to(view: torch.Tensor, base: torch.Tensor) -> Callable[[Any], Any] | No
     return None
 
 
-def live_standins() -> list[StandIn]:
-    return [x for x in gc.get_objects() if type(x) is StandIn and "cell" in vars(x)]
+def release_data(dataset: Any) -> None:
+    """What a model has computed becomes ordinary in a data set, which other processes may read."""
+    level, found = [dataset], []
+    for _ in range(_DEEPEST_DATA):
+        found += [x for x in level if type(x) is StandIn and not x.requires_grad]
+        holders = [x for x in level if isinstance(x, Dataset | dict | list | tuple)]
+        level = gc.get_referents(*holders)
+    release([x for x in {id(x): x for x in found}.values() if x.cell.root.role is Role.VALUE])
 
 
 def release_all() -> None:
-    """Makes every stand-in an ordinary tensor again. Views still share their base's memory."""
-    standins = live_standins()
+    release([x for x in gc.get_objects() if type(x) is StandIn and "cell" in vars(x)])
+
+
+def release(standins: list[StandIn]) -> None:
+    """Makes them ordinary tensors again. Those that shared memory still do."""
     with torch._C.DisableTorchFunction():
         lost = [x for x in standins if x.cell.root.node.pending and not x.cell.root.node.call]
         for standin in lost:

@@ -11,7 +11,7 @@ from torch._C import DispatchKey
 
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal
-from acc.script.nodes import Call, Meta, Number, Operand, meta, meta_of
+from acc.script.nodes import Call, Meta, Number, Operand, meta_of
 from acc.script.standin import StandIn
 
 _ARITHMETIC = {
@@ -208,10 +208,6 @@ def _example(shaped: Meta, device: str) -> torch.Tensor:
     if device != "meta":
         example.new_empty(0).set_(example.untyped_storage()).zero_()
     return example
-
-
-def dense(shape: Sequence[int], dtype: torch.dtype) -> Meta:
-    return meta(torch.Size(shape), torch.empty(shape, device="meta").stride(), dtype)
 
 
 _calls: dict[tuple[Any, ...], Call | None] = {}

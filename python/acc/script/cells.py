@@ -27,6 +27,7 @@ class Cell:
         "_leaf",
         "_source",
         "base",
+        "copy",
         "index",
         "meta",
         "node",
@@ -43,6 +44,8 @@ class Cell:
         self.role = role
         self.base: Cell | None = None
         self.variable: Variable | None = None
+        self.copy: torch.Tensor | None = None
+        """The node's value in memory of this cell's own, for those who ask for its address."""
         self._leaf: Node | None = None
 
     def become_view(self, base: "Cell", view: Call, index: int, source: Node, tracks: bool) -> None:

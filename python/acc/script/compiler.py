@@ -113,7 +113,7 @@ class Compiler:
             capture_output=True,
             text=True,
             env=self._settings.environment,
-            start_new_session=True,  # Ctrl-C is the script's, which may choose to go on.
+            process_group=0,  # Ctrl-C is the script's, which may choose to go on.
         )
         if done.returncode:
             reason = done.stderr.strip().replace("acc-compile: error: ", "")

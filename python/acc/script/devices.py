@@ -78,6 +78,17 @@ class Resident:
 
 
 @dataclasses.dataclass(eq=False)
+class ByMicroBatch:
+    """Rows as --grad-accum leaves them: by micro-batch, of which the last may be padded."""
+
+    resident: Resident
+    rows: int
+
+    def read(self) -> torch.Tensor:
+        return self.resident.read().flatten(0, 1)[: self.rows]
+
+
+@dataclasses.dataclass(eq=False)
 class Reply:
     """What rank 0 sends back when a call is done."""
 

@@ -17,6 +17,7 @@ from acc.script.steplog import StepLog
 
 SMALL = 1 << 20
 """Outside a model, the host does the ops without gradients on up to this many elements."""
+_MANY_FORWARDS, _MANY_OPS = 8, 1000
 
 
 def _ancestors(roots: Iterable[Node], follows: Callable[[Node], bool]) -> set[Node]:
@@ -68,6 +69,11 @@ class Engine:
             raise AccError("acc is not enabled in this process")
         return self._runner
 
+    @property
+    def is_far_behind(self) -> bool:
+        """As in a loop that keeps a model's outputs, and never looks at them."""
+        return self.forwards >= _MANY_FORWARDS and len(self._changed) >= _MANY_OPS
+
     def use(self, runner: Runner | None) -> None:
         self._runner = runner
 
@@ -102,6 +108,7 @@ class Engine:
                     self._settle(cell.node)
             cells = self.pending_cells()
             wanted = self._wanted(cells)
+            self._awaiting_backward = [ref for ref in self._awaiting_backward if ref()]
             self._awaiting_backward += [weakref.ref(x) for x in cells if x.node.differentiable]
             try:
                 if wanted:
@@ -121,7 +128,7 @@ class Engine:
         for ref, before in reversed(self._changed):
             if (cell := ref()) and cell.node.pending:
                 if before:
-                    cell.node = before
+                    cell.node, cell.copy = before, None
                 else:
                     cell.node.forget_history()
         if self.log:
@@ -162,8 +169,10 @@ class Engine:
 
     def _run(self, wanted: dict[Node, Role]) -> None:
         plan = Plan(wanted)
-        candidates = [cell.node for ref in self._awaiting_backward if (cell := ref())]
-        unavailable = self._histories()
+        candidates, unavailable = [], set()
+        if self.has_gradients or any(node.replaces for node in wanted):
+            candidates = [cell.node for ref in self._awaiting_backward if (cell := ref())]
+            unavailable = self._histories()
         for node in sorted(wanted, key=plan.positions.__getitem__):
             output, old = Output(node, wanted[node]), node.replaces
             if old and old not in unavailable and _can_take(output, old, plan):

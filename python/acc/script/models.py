@@ -14,7 +14,6 @@ from acc.script.messages import refusal, tell
 from acc.script.nodes import Role
 from acc.script.standin import StandIn
 
-_MOST_PENDING_FORWARDS = 64
 _LARGEST_HOST_BUFFER = 1 << 12
 _adopted: "weakref.WeakValueDictionary[int, nn.Module]" = weakref.WeakValueDictionary()
 
@@ -71,7 +70,7 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
     if not is_outermost or not (id(module) in _adopted or _adopt_module(module)):
         return original(module, *args, **kwargs)
 
-    if ENGINE.has_gradients or ENGINE.forwards >= _MOST_PENDING_FORWARDS:
+    if ENGINE.has_gradients or ENGINE.is_far_behind:
         ENGINE.flush()
     ENGINE.forwards += 1
     ENGINE.depth += 1
@@ -83,6 +82,31 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
     if not any(cell.node.differentiable for cell in ENGINE.pending_cells()):
         ENGINE.flush()
     return result
+
+
+def encode(
+    original: Callable[..., Any],
+    encoder: nn.TransformerEncoder,
+    src: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    src_key_padding_mask: torch.Tensor | None = None,
+    is_causal: bool | None = None,
+) -> Any:
+    """In inference PyTorch skips the padding and leaves zeros there, which a mean then sees."""
+    skips = (
+        getattr(encoder, "use_nested_tensor", False) and torch.backends.mha.get_fastpath_enabled()
+    )
+    skips = skips and mask is None and src.dim() == 3 and not encoder.layers[0].training
+    needs_gradient = any(x.requires_grad for x in (src, *encoder.layers[0].parameters()))
+    if not skips or src_key_padding_mask is None or (needs_gradient and torch.is_grad_enabled()):
+        return original(encoder, src, mask, src_key_padding_mask, is_causal)
+    is_padding = src_key_padding_mask != 0
+    if (is_padding[:, :-1] & ~is_padding[:, 1:]).any():
+        return original(encoder, src, mask, src_key_padding_mask, is_causal)
+    for layer in encoder.layers:
+        src = layer(src, src_key_padding_mask=src_key_padding_mask)
+    src = src.masked_fill(is_padding[..., None], 0)
+    return encoder.norm(src) if encoder.norm else src
 
 
 def around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:

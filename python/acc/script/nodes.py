@@ -49,7 +49,12 @@ def meta_of(real: torch.Tensor) -> Meta:
     return meta(real.shape, real.stride(), real.dtype)
 
 
-SCALAR = meta(torch.Size(), (), torch.float32)
+def dense(shape: Sequence[int], dtype: torch.dtype) -> Meta:
+    stride = tuple(math.prod(max(n, 1) for n in shape[dim + 1 :]) for dim in range(len(shape)))
+    return meta(torch.Size(shape), stride, dtype)
+
+
+SCALAR = dense((), torch.float32)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -166,7 +171,8 @@ class Node:
     def value(self) -> torch.Tensor:
         if self.host is None:
             assert self.remote
-            self.host = self.remote.read().to(self.meta.dtype)
+            with torch.inference_mode(False):
+                self.host = self.remote.read().to(self.meta.dtype)
         return self.host
 
     def forget_history(self) -> None:

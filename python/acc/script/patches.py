@@ -12,6 +12,7 @@ from torch.nn.utils import clip_grad
 from torch.utils._device import DeviceContext
 
 from acc.script import models, optimizers
+from acc.script.adoption import release_data
 from acc.script.engine import ENGINE
 from acc.script.placement import host_for
 
@@ -102,6 +103,12 @@ def _restore(original: Any, storage: Any, location: str) -> Any:
     return original(storage, str(host_for(location)))
 
 
+def _loader(original: Any, self: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+    if ENGINE.runner.devices:
+        release_data(dataset)
+    original(self, dataset, *args, **kwargs)
+
+
 def _call_inner(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
     return wrapper.module(*args, **kwargs)
 
@@ -119,6 +126,8 @@ def patch_torch(patches: Patches) -> None:
     patches.set(torch.nn.DataParallel, "forward", _call_inner)
     patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_inner)
 
+    patches.wrap(torch.nn.TransformerEncoder, "forward", models.encode)
+    patches.wrap(torch.utils.data.DataLoader, "__init__", _loader)
     patches.wrap(torch.autocast, "__init__", _autocast)
     patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)
     patches.wrap(torch._C._nn, "_parse_to", _parse_to)

@@ -33,6 +33,8 @@ class Command(enum.IntEnum):
 
 def memory_of(dense: torch.Tensor) -> memoryview:
     """Good for as long as the tensor lives."""
+    if not dense.nbytes:
+        return memoryview(bytearray())
     return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())).cast("B")
 
 
@@ -73,7 +75,7 @@ class Ranks:
             stderr=self._log,
             pass_fds=theirs,
             env=settings.environment,
-            start_new_session=True,  # Ctrl-C is the script's, which may still want to save.
+            process_group=0,  # Ctrl-C is the script's, which may still want to save.
         )
         for own, other in pairs:
             own.settimeout(None)

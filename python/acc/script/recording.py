@@ -19,6 +19,7 @@ from acc.script.standin import StandIn, wrap, wrap_cell
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 """By name, the ops that need more than recording. A rule may decline with NotImplemented."""
 
+_PICKS = {"chunk", "narrow", "select", "slice", "split", "split_with_sizes", "unbind"}
 _WITHOUT_GRADIENT = frozenset(["bernoulli", "histc", "normal", "poisson"])
 
 
@@ -125,7 +126,7 @@ def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
             node.replaces = old.replaces if old.pending else old
     elif node.remote is None and cell.role is not Role.VALUE:
         node.role = cell.role
-    cell.node = node
+    cell.node, cell.copy = node, None
 
 
 def _written_through(cell: Cell, part: Node) -> Node:
@@ -149,10 +150,18 @@ def _written_through(cell: Cell, part: Node) -> Node:
 def _view(base: StandIn, call: Call) -> Any:
     tracks = torch.is_grad_enabled()
     source = base.cell.tracked() if tracks else base.cell.current()
+    root = base.cell.root
+    # Rows of a data set that a model has made. As data, they need no function for each position.
+    is_data = not ENGINE.depth and call.op in _PICKS and call.arguments["dim"] == 0
+    is_data = (
+        is_data and root.role is Role.VALUE and not (root.node.pending or source.differentiable)
+    )
     views = []
     for index, node in enumerate(apply(call, (source,), tracks and source.differentiable)):
         cell = Cell(node)
         cell.become_view(base.cell, call, index, source, tracks)
+        if is_data:
+            node.host = cell.on_host()
         views.append(wrap_cell(cell, node.meta))
     return views if call.several else views[0]
 
@@ -166,8 +175,8 @@ def _is_at_hand(tensor: torch.Tensor) -> bool:
         return True
     root = tensor.cell.root.node
     if root.remote is None:
-        return root.host is not None and (root.meta.count <= SMALL or any(root.host.stride()))
-    return root.meta.count <= SMALL
+        return root.host is not None and (tensor.meta.count <= SMALL or any(root.host.stride()))
+    return tensor.meta.count <= SMALL
 
 
 def _is_resident(target: torch.Tensor | None) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from acc.script.calls import Invocation, Operator, dense
+from acc.script.calls import Invocation, Operator
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal
-from acc.script.nodes import Call, apply, detached, filled, given
+from acc.script.nodes import Call, apply, dense, detached, filled, given
 from acc.script.recording import REWRITES, assign, needs_gradient, node_of, record_as_it_is
 from acc.script.standin import StandIn, wrap
 

@@ -8,10 +8,10 @@ import torch
 
 from acc.script.batches import PRODUCTS, find_batches
 from acc.script.compiler import Compiler, Function
-from acc.script.devices import Devices, Fetched, Resident
+from acc.script.devices import ByMicroBatch, Devices, Fetched, Resident
 from acc.script.lowering import Lowering, Signature
 from acc.script.messages import tell
-from acc.script.nodes import BACKWARD, Role
+from acc.script.nodes import BACKWARD, Role, dense
 from acc.script.plan import Numbers, Plan
 from acc.script.ranks import uninterrupted
 from acc.script.settings import Settings
@@ -128,11 +128,13 @@ class Runner:
     ) -> None:
         layout, signature = known.function.layout, known.signature
         state: dict[str, Resident] = {}
-        for name, listed in layout["state"]:
+        for name, shape, listed in layout["state"]:
             split = (listed[0], listed[1]) if listed else None
             if name in signature.stores:
                 output = plan.outputs[signature.stores[name]]
-                state[name] = Resident(devices, output.node.meta, output.role, split)
+                state[name] = Resident(
+                    devices, dense(shape, output.node.meta.dtype), output.role, split
+                )
                 continue
             source = plan.nodes[signature.loads[name]]
             if not isinstance(resident := source.remote, Resident):
@@ -147,7 +149,9 @@ class Runner:
 
         reply = devices.call(known.function, list(state.values()), feeds, on_arrival)
         for name, index in signature.stores.items():
-            plan.outputs[index].node.remote = state[name]
+            node = plan.outputs[index].node
+            is_whole = state[name].meta.shape == node.meta.shape
+            node.remote = state[name] if is_whole else ByMicroBatch(state[name], node.meta.shape[0])
         for name, offset in layout["results"]:
             if name in signature.results:
                 node = plan.outputs[signature.results[name]].node

@@ -196,10 +196,11 @@ class StandIn(torch.Tensor):
     def _dense(self) -> torch.Tensor:
         self.read()
         root = self.cell.root
-        with torch._C.DisableTorchFunction():
-            if root.node.value().stride() != root.meta.stride:
-                root.node.host = root.laid_out()
-        return self.read()
+        with torch._C.DisableTorchFunction(), torch.inference_mode(False):
+            if root.copy is None:
+                fits = not root.node.shared and root.node.value().stride() == root.meta.stride
+                root.copy = root.node.value() if fits else root.laid_out()
+            return self.cell.on_host(root.copy)
 
     def _ordinary(self, real: torch.Tensor) -> torch.Tensor:
         if isinstance(self, torch.nn.Parameter):

@@ -57,7 +57,17 @@ class Experts(nn.Module):
         return F.cross_entropy(scores, words[:, 0])
 
 
-for kind in (Tagger, Decoder, Experts):
+class Pooler(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True)
+        self.embed, self.encoder = nn.Embedding(11, 4), nn.TransformerEncoder(layer, 1)
+
+    def forward(self, words):
+        return self.encoder(self.embed(words), src_key_padding_mask=words == 0)[..., 0].mean()
+
+
+for kind in (Tagger, Decoder, Experts, Pooler):
     model = kind()
     optimizer = torch.optim.SGD(model.parameters(), 0.5)
     for _ in range(2):
