@@ -17,6 +17,7 @@ RUNS = [
     ("preferences", {"devices": 2, "strategy": "fsdp"}),
     ("rare_ops", {"devices": 2, "strategy": "fsdp"}),
     ("sequences", {"devices": 3, "strategy": "ddp", "check": True}),
+    ("shuffled", {"devices": 2, "strategy": "fsdp"}),
     ("tensors", {"devices": 2, "strategy": "fsdp"}),
     ("tensors", {"devices": 1, "strategy": "single"}),
     ("trainer", {"devices": 3, "strategy": "fsdp", "check": True}),
