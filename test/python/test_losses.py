@@ -108,3 +108,16 @@ def test_named_output_leaves_the_other_head_alone(acc):
 def test_unknown_output_is_refused(acc, scorer):
     with fails(INPUT_ERROR, "absent", "scores"):
         acc.compile(scorer.path, loss="output:absent")
+
+
+def test_label_smoothing_survives_the_exporter(acc):
+    weights = torch.tensor([0.5, 1.0, 2.0, 4.0])
+
+    def loss(model, x, labels):
+        return F.cross_entropy(model.net(x), labels, weights, label_smoothing=0.2)
+
+    torch.manual_seed(0)
+    labels = torch.tensor([0, 3, -100, 1, 2, 2, -100, 3, 0, 1, 3])
+    data = {"x": torch.randn(11, 5), "labels": labels}
+    subject = export(Formula(loss, net=nn.Linear(5, 4)), data, acc.folder)
+    assert_matches_pytorch(acc, subject, devices=2)

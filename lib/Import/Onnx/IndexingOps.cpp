@@ -13,12 +13,9 @@ Expr fromEnd(Node &n, Expr indices, Value x, int64_t dim) {
 }
 
 /// The third argument of a recorded `aten.embedding(table, ids, padding_idx)`.
-std::optional<int64_t> paddingIndex(StringRef call) {
-  SmallVector<StringRef> arguments;
-  call.split("args = (").second.split(')').first.split(arguments, ", ");
+std::optional<int64_t> paddingIndex(const Node &n) {
   int64_t index = -1;
-  if (!call.contains("aten.embedding") || arguments.size() < 3 ||
-      arguments[2].getAsInteger(10, index) || index < 0)
+  if (n.torchArgument("aten.embedding", 2).getAsInteger(10, index) || index < 0)
     return std::nullopt;
   return index;
 }
@@ -41,7 +38,7 @@ Value gather(Node &n) {
   bool isLookup = dim == 0 && x.getDefiningOp<ReadOp>() && !n.scope.evaluator(indices) &&
                   !n.torchCall().contains("aten.index");
   Expr rows = b.take(x, isLookup ? indices : fromEnd(n, indices, x, dim), dim);
-  std::optional<int64_t> padding = paddingIndex(n.torchCall());
+  std::optional<int64_t> padding = paddingIndex(n);
   if (!padding || dim != 0)
     return rows;
   Expr isPadding = b.broadcast(equal(indices, static_cast<double>(*padding)), shapeOf(rows),

@@ -191,6 +191,19 @@ public:
   }
 
 private:
+  /// PyTorch's exporter leaves `label_smoothing` out, but records it.
+  Expr smoothed(Expr losses) {
+    double share = 0;
+    if (n.torchArgument("aten.cross_entropy_loss", 5).getAsDouble(share) || share == 0)
+      return losses;
+    Expr logs = b.make<LogSoftmaxOp>(scores, 1);
+    if (n.has(2))
+      logs = logs * b.broadcast(n.floats(2), shapeOf(logs), 1);
+    Expr evenly =
+        b.select(counted, b.sum(logs, 1), 0.0) * (share / static_cast<double>(shapeOf(logs)[1]));
+    return losses * (1 - share) - evenly;
+  }
+
   Value reduce(Expr losses) {
     Expr weights = b.convert(counted, b.getF32Type());
     if (n.has(2)) {
@@ -199,6 +212,7 @@ private:
       weights = weights * b.take(n.floats(2), classes, 0);
       losses = losses * weights;
     }
+    losses = smoothed(losses);
     std::string reduction = n.word("reduction", "mean");
     n.require(llvm::is_contained({"none", "sum", "mean"}, reduction), "unknown reduction ",
               reduction);

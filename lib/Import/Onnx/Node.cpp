@@ -206,4 +206,10 @@ onnx::AttributeProto wordAttribute(StringRef name, StringRef value) {
   return attribute;
 }
 
+StringRef Node::torchArgument(StringRef op, size_t index) const {
+  SmallVector<StringRef> arguments;
+  torchCall().split("args = (").second.split(')').first.split(arguments, ", ");
+  return torchCall().contains(op) && index < arguments.size() ? arguments[index] : "";
+}
+
 } // namespace acc::importer

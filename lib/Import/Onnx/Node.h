@@ -89,6 +89,8 @@ public:
 
   /// The call to PyTorch that the exporter recorded for the node, or "".
   StringRef torchCall() const { return metadata(proto, key::fxNode); }
+  /// A positional argument of that call as text, if it is a call of `op` and has one; else "".
+  StringRef torchArgument(StringRef op, size_t index) const;
 
   /// Imports an ONNX op, of the newest opset, as a part of this node. A null input is an absent
   /// one.
