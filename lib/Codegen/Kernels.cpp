@@ -1,5 +1,7 @@
 #include "Kernels.h"
 
+#include "KernelCache.h"
+
 #include "acc/IR/Fusion.h"
 #include "acc/Support/Files.h"
 
@@ -26,19 +28,25 @@ struct Job {
 };
 
 LogicalResult generate(Job &job, const Target &target, bool keepsLoops) {
+  // Its own name has its number in this function, which must not keep others from sharing the code.
+  constexpr StringLiteral commonName = "acc_kernel";
+  std::string name = std::exchange(job.kernel.name, commonName);
   OwningOpRef<ModuleOp> loops = buildLoops(job.fusion, target, job.kernel);
   if (keepsLoops) {
     llvm::raw_string_ostream stream(job.loops);
     loops->print(stream);
   }
-  FailureOr<std::string> code = lower(*loops, target);
+  FailureOr<std::string> code = lowerThroughCache(*loops, target);
   if (failed(code))
     return failure();
   job.code = std::move(*code);
-  if (target.isCuda)
+  if (target.isCuda) {
+    job.code = llvm::join(llvm::split(job.code, commonName), name);
     job.kernel.code.assign(job.code.begin(), job.code.end());
-  else if (llvm::Error error = link(job.code, job.kernel))
+  } else if (llvm::Error error = link(job.code, job.kernel)) {
     return job.fusion.emitError() << llvm::toString(std::move(error));
+  }
+  job.kernel.name = name;
   return success();
 }
 

@@ -7,7 +7,7 @@
 namespace acc::codegen {
 
 /// The longest run that no broadcast, slice or the like breaks up before the results.
-static int64_t unbrokenLength(ValueRange results) {
+static int64_t unbrokenLength(ValueRange results, int64_t widest) {
   int64_t length = countOf(results.front());
   SetVector<Value> aligned(results.begin(), results.end());
   for (size_t next = 0; next < aligned.size(); ++next) {
@@ -19,6 +19,11 @@ static int64_t unbrokenLength(ValueRange results) {
       aligned.insert(op->operand_begin(), op->operand_end());
       continue;
     }
+    // A transpose that moves the last dimension gathers single elements wherever the run ends.
+    if (auto transpose = dyn_cast<TransposeOp>(op);
+        transpose && transpose.getPermutation().back() != rankOf(value) - 1 &&
+        shapeOf(value).back() > 1 && shapeOf(value).back() < widest)
+      continue;
     auto sizes = llvm::filter_to_vector(shapeOf(value), [](int64_t size) { return size != 1; });
     length = std::gcd(length, sizes.empty() ? 1 : sizes.back());
   }
@@ -27,7 +32,7 @@ static int64_t unbrokenLength(ValueRange results) {
 
 void buildMap(Frame &frame) {
   int64_t count = countOf(frame.results.front());
-  int64_t length = unbrokenLength(frame.results);
+  int64_t length = unbrokenLength(frame.results, frame.widest);
   for (Value result : frame.fusion.getResults())
     if (std::optional<Spacing> spacing = spacingOf(result))
       length = std::gcd(length, spacing->length);

@@ -125,7 +125,9 @@ LogicalResult decideComparison(arith::CmpIOp op, PatternRewriter &rewriter) {
     rewriter.replaceOp(op, b.fullLike(op, holds(x->least, y->most) ? 1 : 0));
     return success();
   }
-  DenseElementsAttr known = Evaluator()(op);
+  // A mask that is the same everywhere shows it in the short tensors that it is made of.
+  constexpr int64_t largestEvaluated = 1 << 16;
+  DenseElementsAttr known = countOf(op) <= largestEvaluated ? Evaluator()(op) : nullptr;
   if (!known || !known.isSplat())
     return failure();
   rewriter.replaceOp(op, b.constant(known));

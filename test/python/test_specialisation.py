@@ -84,3 +84,22 @@ def test_executable_of_the_first_format_gets_a_program_that_it_can_run(acc, expo
     [cached] = (acc.folder / "cache" / "programs").iterdir()
     assert cached.read_bytes().startswith(first)
     assert_agrees(run, subject.model.state_dict(), *train_in_pytorch(subject, "sgd", 8), "bf16")
+
+
+def test_kernels_are_cached_and_the_cache_cannot_change_them(acc, mlp):
+    def compiled():
+        return acc.compile(mlp.path, devices=1).read_bytes()
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in acc.folder.glob("cache/kernels/*")}
+
+    first, before = compiled(), stamps()
+    assert compiled() == first
+    # Now and then two kernels have the same file, and take it from each other.
+    assert len(stamps().items() & before.items()) >= len(before) - 3 > 0
+
+    for path in before:
+        path.write_bytes(path.read_bytes()[:-9] + b"\xcc" * 9)
+    assert compiled() == first
+    acc.environment["ACC_CACHE_DIR"] = str(mlp.path / "not a folder")
+    assert compiled() == first
