@@ -32,8 +32,9 @@ public:
                                   "padding";
     int64_t taps = 1;
     for (int64_t size : sizes)
-      if ((taps *= size) > mostTaps)
-        return op->emitOpError() << "needs a window of at most " << mostTaps << " elements";
+      taps = std::min(taps * size, mostTaps + 1);
+    if (taps > mostTaps)
+      return op->emitOpError() << "needs a window of at most " << mostTaps << " elements";
     return success();
   }
 

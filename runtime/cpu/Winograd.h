@@ -9,8 +9,8 @@
 
 namespace acc::runtime::cpu {
 
-bool suitsWinograd(const program::Convolution &convolution);
+bool suitsWinograd(const program::Convolution &op);
 
-void convolveByWinograd(const program::Convolution &convolution, std::byte *arena);
+void convolveByWinograd(const program::Convolution &op, std::byte *arena);
 
 } // namespace acc::runtime::cpu
