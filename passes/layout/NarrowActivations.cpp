@@ -28,7 +28,7 @@ public:
       if (!isElementwise(op) || isa<arith::ExtFOp>(op))
         continue;
       Value x = op->getResult(0);
-      if (elementTypeOf(x).isF32() && origins.contains(x) && (skipsAhead(x) || meetsGathers(x)))
+      if (elementTypeOf(x).isF32() && origins.contains(x) && wouldBeStored(x))
         round(x);
     }
   }
@@ -40,9 +40,11 @@ private:
       origins[result] = {++convolutions, elementTypeOf(result)};
     if (!isFree(result) && !isElementwise(op) && !op->hasTrait<Movement>() && !isa<GatherOp>(op))
       return;
-    auto passesOn = [&](Value x) { return gathered.contains(x) && x.hasOneUse(); };
-    if (isa<GatherOp>(op) || llvm::any_of(op->getOperands(), passesOn))
-      gathered.insert(result);
+    auto hasOrigin = [&](Value x) { return origins.contains(x); };
+    auto passesOn = [&](Value x) { return joined.contains(x) && x.hasOneUse(); };
+    if ((isa<arith::AddFOp>(op) && llvm::all_of(op->getOperands(), hasOrigin)) ||
+        llvm::any_of(op->getOperands(), passesOn))
+      joined.insert(result);
     Origin last;
     bool hasOtherSource = false;
     for (Value x : op->getOperands()) {
@@ -68,11 +70,12 @@ private:
     return llvm::any_of(x.getUsers(), joinsLater) && !llvm::all_of(x.getUsers(), isSum);
   }
 
-  /// Whether `x` is gathered from several times, or is made by gathers and has several uses. What
-  /// a pooling slices stays exact, since rounding makes ties, and so moves the maximum's gradient.
-  bool meetsGathers(Value x) const {
-    return llvm::count_if(x.getUsers(), llvm::IsaPred<GatherOp>) > 1 ||
-           (gathered.contains(x) && !x.hasOneUse());
+  /// What a pooling slices is not among these: rounding would make ties, and so move the gradient
+  /// of a maximum.
+  bool wouldBeStored(Value x) const {
+    bool needsTwoPasses = !x.hasOneUse() && llvm::any_of(x.getUsers(), llvm::IsaPred<ReduceOp>);
+    return skipsAhead(x) || (joined.contains(x) && needsTwoPasses) ||
+           llvm::count_if(x.getUsers(), llvm::IsaPred<GatherOp>) > 1;
   }
 
   void round(Value x) {
@@ -89,7 +92,8 @@ private:
   DenseMap<Value, Origin> origins;
   /// Tensors that are made of broadcasts and constants.
   DenseSet<Value> small;
-  DenseSet<Value> gathered;
+  /// Tensors that cost more to compute again than to read: sums of others, and what follows them.
+  DenseSet<Value> joined;
   int64_t convolutions = 0;
 };
 
