@@ -129,8 +129,9 @@ private:
   Expr linearised(Expr normal, Expr scale, Expr count) {
     auto mean = [&](Expr values) { return local(b.sum(values, otherDims(1, rankOf(x)))) / count; };
     Expr scaled = x * spread(b.stopGradient(n.floats(1))) * spread(scale);
-    Expr weight = n.floats(1) - local(mean(scaled * normal));
-    Expr bias = n.floats(2) - local(mean(scaled));
+    // Added as they are, so that each sum reaches `local` while it is still a micro-batch's own.
+    Expr weight = n.floats(1) + local(-mean(scaled * normal));
+    Expr bias = n.floats(2) + local(-mean(scaled));
     return scaled + normal * spread(weight) + spread(bias);
   }
 
