@@ -80,7 +80,7 @@ def test_a_loop_is_one_call_whatever_its_numbers(enable):
     assert (scores.host, scores.remote.split) == (None, (0, 4)), "the outputs were gathered"
 
 
-def test_an_early_read_learns_to_compute_the_gradients_along(enable, acc):
+def test_an_early_read_learns_to_compute_the_gradients_along(enable):
     trainee = Trainee(nn.BatchNorm1d(6))
     plain = copy.deepcopy(trainee)
     wanted = [plain.step() for _ in range(3)]
@@ -127,18 +127,18 @@ def test_training_goes_on_across_enabling_and_disabling(enable):
     assert torch.equal(view, trainee.model[0].weight[1])
 
 
-def test_cuda_names_the_ranks_and_autocast_their_precision(enable):
+def test_cuda_names_the_ranks_and_autocast_their_precision(enable, acc):
     trainee = Trainee()
     exact = trainee.loss().item()
     enable(2)
     trainee.model.cuda().to("cuda:0")
     trainee.x = (trainee.x.cuda() + torch.zeros(1, device="cuda")).to(torch.device("cuda"))
-    with torch.autocast("cuda", torch.bfloat16):
+    with torch.autocast(acc.target, torch.bfloat16):
         narrow = trainee.loss().item()
     assert trainee.scores.dtype == torch.bfloat16
     assert 1e-6 < abs(narrow - exact) < 2e-2
     enable(2, mixed_precision="no")
-    with torch.autocast("cuda", torch.bfloat16):
+    with torch.autocast(acc.target, torch.bfloat16):
         assert trainee.loss().item() == pytest.approx(exact, abs=1e-6)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import builtins
+import contextlib
 import importlib.machinery
 import io
 import runpy
@@ -13,7 +14,7 @@ from typing import Any
 from acc.errors import AccError
 
 _EXIT_BAD_INPUT = 2
-_HIDDEN_FRAMES = (str(Path(__file__).parents[1]) + "/", "<frozen runpy>")
+_HIDDEN_FRAMES = (str(Path(__file__).parents[1]) + "/", "<frozen runpy>", contextlib.__file__)
 
 
 def _parse(words: list[str]) -> tuple[dict[str, Any], bool, list[str]]:

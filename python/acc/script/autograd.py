@@ -102,6 +102,11 @@ def _spend(gradients: dict[Node, Node]) -> None:
             node.spent = saves or any(x.spent for x in node.inputs)
 
 
+def _check(loss: Node, history: list[Node]) -> None:
+    if ENGINE.runner.settings.check and check.is_due(leaves := _leaves(history)):
+        check.compare(loss, _request(loss, history, leaves))
+
+
 def before_read() -> None:
     """If backward() followed this line's last read of a loss, computes the gradients along."""
     losses = [
@@ -197,8 +202,7 @@ def backward(
         owners = {node: x.variable for node, x in asked if node in set(history)}
     is_plain = inputs is None and not create_graph and not retained
     gradients = _request(loss, history, list(owners), create_graph)
-    if ENGINE.runner.settings.check and check.is_due(leaves := _leaves(history)):
-        check.compare(loss, _request(loss, history, leaves))
+    _check(loss, history)
     foreseen = _foreseen(loss, history) if is_plain else None
     if not (create_graph if retain_graph is None else retain_graph):
         _spend(gradients)
@@ -250,6 +254,7 @@ def grad(
             "Set allow_unused=True if this is the desired behavior."
         )
     variables = [node for node in dict.fromkeys(wanted) if node in reached]
+    _check(loss, history)
     gradients = _request(loss, history, variables, create_graph)
     if not (create_graph if retain_graph is None else retain_graph):
         _spend(gradients)

@@ -15,9 +15,11 @@ from acc.script.models import name_of
 from acc.script.nodes import BACKWARD, VARIABLE, Call, Node, Role
 from acc.script.plan import Output, Plan
 
-_TOLERANCE = {"no": 2e-3, "bf16": 1e-1}
-_NEGLIGIBLE = 1e-3
+_TOLERANCE = {"no": 2e-2, "bf16": 1e-1}
+"""One ReLU that rounds to the other side of zero can make half a percent."""
+_NEGLIGIBLE = {"no": 1e-3, "bf16": 5e-2}
 """A gradient this much smaller than the largest may be all rounding."""
+_TIMES_PYTORCHS_ERROR = 10
 
 _checked: "weakref.WeakSet[Variable]" = weakref.WeakSet()
 
@@ -52,27 +54,50 @@ def _copy(plan: Plan) -> dict[Node, Node]:
     return copies
 
 
-def _eagerly(plan: Plan) -> dict[Node, Any]:
+def _as(value: Any, precision: torch.dtype) -> Any:
+    """A tensor or a type, with any kind of float replaced."""
+    if isinstance(value, torch.dtype):
+        return precision if value.is_floating_point else value
+    return value.to(_as(value.dtype, precision)) if isinstance(value, torch.Tensor) else value
+
+
+def _stored(node: Node) -> torch.Tensor:
+    return node.remote.read() if node.remote else node.value()
+
+
+def _eagerly(plan: Plan, precision: torch.dtype) -> list[torch.Tensor]:
     values: dict[Node, Any] = {}
     variables = {x for y in plan.computed if y.call and y.call.op == BACKWARD for x in y.inputs[1:]}
     for node in plan.nodes:
         if node not in plan.computed or not node.call:
-            value: Any = node.value()
+            value: Any = _stored(node)
         elif node.call.op == BACKWARD:
             loss, *inputs = (values[x] for x in node.inputs)
-            options: dict[str, Any] = {
-                "create_graph": node.differentiable,
-                "materialize_grads": True,
-            }
-            value = torch.autograd.grad(loss.sum(), inputs, retain_graph=True, **options)
+            options: dict[str, Any] = {"create_graph": node.differentiable, "retain_graph": True}
+            value = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True, **options)
         else:
-            value = node.call.on_host([values[x] for x in node.inputs], node.numbers)
+            arguments = {name: _as(x, precision) for name, x in node.call.arguments.items()}
+            call = dataclasses.replace(node.call, arguments=arguments)
+            value = call.on_host([values[x] for x in node.inputs], node.numbers)
         if isinstance(value, torch.Tensor) and (node.call is VARIABLE or not node.differentiable):
             value = value.detach()
         if node in variables and not value.requires_grad:
             value = value.detach().requires_grad_()
-        values[node] = value
-    return values
+        values[node] = _as(value, precision)
+    return [values[output.node].detach() for output in plan.outputs]
+
+
+def _errors(found: list[torch.Tensor], wanted: list[torch.Tensor], mode: str) -> list[float]:
+    """Of the loss and then of each gradient, relative to its size."""
+    sizes = [float(x.nan_to_num(0, 0, 0).norm()) for x in wanted]
+    # A loss may be near zero only because its terms cancel.
+    floors = [_NEGLIGIBLE[mode], *[_NEGLIGIBLE[mode] * max(sizes[1:])] * len(sizes)]
+    return [
+        float((x - y).nan_to_num(0, 0, 0).norm()) / max(size, floor, 1e-30)
+        if torch.equal(x.isfinite(), y.isfinite())
+        else torch.inf
+        for x, y, size, floor in zip(found, wanted, sizes, floors, strict=False)
+    ]
 
 
 def compare(loss: Node, gradients: dict[Node, Node]) -> None:
@@ -80,28 +105,25 @@ def compare(loss: Node, gradients: dict[Node, Node]) -> None:
     copies = _copy(Plan([loss, *gradients.values()]))
     plan = Plan(wanted := [copies[x] for x in (loss, *gradients.values())])
     plan.outputs = [Output(x, Role.MOMENT if x is not wanted[0] else Role.VALUE) for x in wanted]
+    mode = ENGINE.runner.precision(plan)
     with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False), torch.enable_grad():
         ENGINE.runner.run(plan, lambda: None)
-        values = _eagerly(plan)
-        pairs = [(x.value().double(), values[x].detach().double()) for x in wanted]
-        floor = _NEGLIGIBLE * max(float(eager.norm().nan_to_num()) for _, eager in pairs[1:])
-        errors = [_error(*pair, floor if index else 1e-6) for index, pair in enumerate(pairs)]
+        eager = _eagerly(plan, torch.float32)
+        errors = _errors([_stored(x) for x in wanted], eager, mode)
+        allowed = _TOLERANCE[mode]
+        if max(errors) > allowed:
+            # A deep network can magnify rounding, in PyTorch too.
+            noise = max(_errors(eager, _eagerly(plan, torch.float64), mode))
+            allowed = max(allowed, min(_TIMES_PYTORCHS_ERROR * noise, _TOLERANCE["bf16"]))
     worst = max(range(len(errors)), key=errors.__getitem__)
-    if errors[worst] > _TOLERANCE[ENGINE.runner.precision(plan)]:
+    if errors[worst] > allowed:
         leaf = list(gradients)[worst - 1]
         subject = f"the gradient of {name_of(leaf.note())}" if worst else "the loss"
         raise AccError(
-            f"{where()}: --check: {subject} differs from PyTorch's by {errors[worst]:.1e} "
-            "of its size. Unless the model is numerically unstable, that is a fault in acc"
+            f"{where()}: --check: {subject} differs from PyTorch's by {errors[worst]:.1e} of its "
+            "size. Unless the model is numerically unstable, that is a fault in acc"
         )
     tell(
         f"--check: at {where()}, the loss and {len(gradients)} gradients agree with PyTorch's to "
         f"{errors[worst]:.1e}"
     )
-
-
-def _error(own: torch.Tensor, eager: torch.Tensor, floor: float) -> float:
-    if not torch.equal(own.isfinite(), eager.isfinite()):
-        return torch.inf
-    own, eager = own.nan_to_num(0, 0, 0), eager.nan_to_num(0, 0, 0)
-    return float((own - eager).norm()) / max(float(eager.norm()), floor, 1e-30)

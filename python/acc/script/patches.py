@@ -73,6 +73,11 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return torch._dynamo.disable(model) if isinstance(model, torch.nn.Module) else model
 
 
+def _has_gpu() -> bool:
+    """Without one, PyTorch turns off what is asked of "cuda", and so does acc."""
+    return ENGINE.runner.machine.target == "cuda" or torch.cuda.is_available()
+
+
 def _autocast(
     original: Any,
     self: Any,
@@ -81,14 +86,14 @@ def _autocast(
     enabled: bool = True,
     cache_enabled: bool | None = None,
 ) -> None:
-    if device_type == "cuda":
+    if device_type == "cuda" and _has_gpu():
         device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
     is_overridden = ENGINE.runner.settings.mixed_precision == "no"
     original(self, device_type, dtype, enabled and not is_overridden, cache_enabled)
 
 
 def _scaler(original: Any, self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
-    original(self, "cpu", *args, **kwargs)
+    original(self, "cpu" if _has_gpu() else device, *args, **kwargs)
 
 
 def _parse_to(original: Any, *args: Any, **kwargs: Any) -> Any:
