@@ -154,10 +154,24 @@ private:
     bool isEarlyEnough = own.count <= tinyCount && llvm::all_of(producers, [&](Group *producer) {
                            return producer->calls <= group.calls;
                          });
-    if ((calls - group.calls > mostCallsSpanned && !isEarlyEnough) || group.precedesAny(producers))
+    if ((calls - group.calls > mostCallsSpanned && !isEarlyEnough) ||
+        group.precedesAny(producers) || wouldWaitInVain(group, root, producers))
       return false;
     group.domain = *domain;
     return true;
+  }
+
+  /// Whether a small value would come to wait for a large kernel that it does not need. That kernel
+  /// could then not be joined by anything that needs the value.
+  bool wouldWaitInVain(const Group &group, Value root, const DenseSet<Group *> &producers) {
+    constexpr int64_t muchLarger = 16;
+    if (llvm::any_of(stored[root].leaves, [&](Value leaf) { return group.roots.contains(leaf); }))
+      return false;
+    return llvm::any_of(group.expression.leaves, [&](Value leaf) {
+      Group *producer = groupOf.lookup(leaf);
+      return producer && producer->calls == calls && !producers.contains(producer) &&
+             producer->domain.count > muchLarger * group.domain.count;
+    });
   }
 
   void outline(Group &group, SmallVector<std::pair<Value, Value>> &replacements) {

@@ -7,11 +7,11 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from harness.parity import TOLERANCES, assert_same_run, launch_epoch
-from harness.random_graphs import RandomModel
+from harness.random_graphs import SIZES, WIDE_SIZES, RandomModel
 from harness.tools import STRATEGIES
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(22))
 def test_random_graph_on_a_random_mesh(acc, seed):
     choose = random.Random(seed).choice
     batch_size = choose(range(3, 10))
@@ -20,7 +20,8 @@ def test_random_graph_on_a_random_mesh(acc, seed):
         "devices": choose(range(2, 6)),
         "grad_accum": choose([1, 1, 2, 3]),
     }
-    model = RandomModel(seed, may_mix_samples=mesh["grad_accum"] == 1)
+    sizes = SIZES if seed < 16 else WIDE_SIZES
+    model = RandomModel(seed, may_mix_samples=mesh["grad_accum"] == 1, sizes=sizes)
     data = model.data(rows=2 * batch_size + choose(range(batch_size)))
     path = model.graph.save(model.loss, acc.folder)
 

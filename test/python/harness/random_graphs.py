@@ -9,6 +9,8 @@ import numpy as np
 from harness.graphs import Graph
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 12, 17, 33)
+# Where kernels use whole vectors, padding, chunks of rows and merged products.
+WIDE_SIZES = (1, 24, 32, 32, 64, 64, 96, 131, 256)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,11 +23,12 @@ class Value:
 
 
 class RandomModel:
-    def __init__(self, seed, may_mix_samples):
+    def __init__(self, seed, may_mix_samples, sizes=SIZES):
+        self.sizes = sizes
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.graph = Graph()
-        self.height, self.width, self.vocabulary = self.random.choices(SIZES[1:], k=3)
+        self.height, self.width, self.vocabulary = self.random.choices(sizes[1:], k=3)
 
         x = Value(self.graph.input("x", self.height, self.width), self.height, self.width)
         ids = self.graph.input("ids", self.height, dtype=np.int64)
@@ -33,6 +36,7 @@ class RandomModel:
         layers = [
             *(self.linear, self.scale, self.activate, self.combine, self.normalize, self.attend),
             *(self.transpose, self.regroup, self.narrow, self.pool, self.flat_linear),
+            *[self.gate, self.gate, self.trim] * (sizes is WIDE_SIZES),
             *[self.center] * may_mix_samples,
         ]
         for layer in self.random.choices(layers, k=10):
@@ -63,14 +67,25 @@ class RandomModel:
         return self.graph.op("MatMul", name, self.weight(inputs, outputs, scale=inputs**-0.5))
 
     def linear(self, x):
-        width = self.random.choice(SIZES)
+        width = self.random.choice(self.sizes)
         return Value(self.project(x.name, x.width, width), x.height, width)
 
     def flat_linear(self, x):
         """Merges the batch with another dimension, and splits it off again."""
-        width = self.random.choice(SIZES)
+        width = self.random.choice(self.sizes)
         product = self.project(self.reshape(x.name, x.width), x.width, width)
         return Value(self.reshape(product, x.height, width), x.height, width)
+
+    def gate(self, x):
+        """Products of one operand."""
+        width = self.random.choice(self.sizes)
+        first, second = (self.project(x.name, x.width, width) for _ in range(2))
+        return Value(self.graph.op("Mul", self.graph.op("Tanh", first), second), x.height, width)
+
+    def trim(self, x):
+        height = max(x.height - 1, 1)
+        bounds = (self.graph.constant([value]) for value in (0, height, 1))
+        return Value(self.graph.op("Slice", x.name, *bounds), height, x.width)
 
     def scale(self, x):
         shape = self.random.choice([(x.width,), (x.height, 1), (x.height, x.width), (1,)])
