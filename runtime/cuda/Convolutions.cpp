@@ -21,7 +21,7 @@ using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 enum Role : int64_t { Input = 1, Filter, Output };
 
 /// The workspace lies outside the compiler's memory plan, so a faster algorithm may not take more.
-constexpr int64_t mostWorkspaceBytes = 1 << 30;
+constexpr int64_t mostWorkspaceBytes = 384 << 20;
 
 /// The heuristics order the algorithms well enough that later ones seldom win.
 constexpr int mostTimed = 8;
