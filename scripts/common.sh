@@ -43,6 +43,9 @@ install_python_environment() {
     fi
   fi
   .venv/bin/python -m pip install --quiet --root-user-action ignore --requirement requirements.txt
+  local packages
+  packages=$(.venv/bin/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+  echo "$PWD/python" >"$packages/acc.pth" # For `import acc`.
   cp requirements.txt .venv/requirements.txt
 }
 

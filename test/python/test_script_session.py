@@ -265,6 +265,16 @@ def test_copies_are_saved_apart_and_ties_together(enable, tmp_path):
     assert first.tolist() == copied.tolist() == weight.tolist()
 
 
+def test_a_used_up_loss_is_not_taken_for_a_constant(enable):
+    enable(2)
+    trainee = Trainee()
+    first = trainee.loss()
+    first.backward()
+    assert first.item() > 0
+    with pytest.raises(RuntimeError, match="a second time"):
+        (2 * first + trainee.loss()).backward()
+
+
 def test_batch_is_found_behind_time(enable):
     enable(2)
     states, _ = nn.GRU(3, 5)(torch.randn(3, 4, 3))

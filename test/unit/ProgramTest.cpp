@@ -1,5 +1,6 @@
 #include "ToyJob.h"
 #include "acc/Program/Bundle.h"
+#include "acc/Program/Relocation.h"
 #include "acc/Support/Hash.h"
 
 namespace acc::test {
@@ -20,6 +21,19 @@ TEST(Serialization, KeepsNestedAndOptionalParts) {
   EXPECT_EQ(std::get<Attention>(inner.action).scale, 0.25F);
   EXPECT_THAT(std::get<Attention>(inner.action).bias->strides, ElementsAre(0, 0, 5, 1));
   EXPECT_FALSE(std::get<Attention>(inner.action).gradient);
+}
+
+TEST(Relocation, MovesStateAndNothingElse) {
+  Attention attention{.bias = Strided{2 * stateSpacing + 8, {5, 1}}};
+  Function function;
+  function.instructions = {{Repeat{3, {{Launch{0, {256, stateSpacing}}}, {attention}}}}};
+  function.instructions[0].flops = stateSpacing;
+
+  Function moved = relocate(function, std::array<Offset, 2>{1024, 4096});
+  const std::vector<Instruction> &body = std::get<Repeat>(moved.instructions[0].action).body;
+  EXPECT_THAT(std::get<Launch>(body[0].action).arguments, ElementsAre(256, 1024));
+  EXPECT_EQ(std::get<Attention>(body[1].action).bias->offset, 4104);
+  EXPECT_EQ(moved.instructions[0].flops, stateSpacing);
 }
 
 TEST(Serialization, NoticesAnyDamage) {

@@ -34,22 +34,27 @@ def adopt(tensors: Iterable[torch.Tensor], role: Role, with_views: bool = True) 
         for real in fresh:
             _check_adoptable(real)
         shared = {x.untyped_storage()._cdata for x in fresh if with_views and sharers(x) > 0}
-        views = _find_users(shared) if shared else {}
+        users = _find_users(shared) if shared else {}
         for real in fresh:
             if isinstance(real, StandIn):  # As a view of an earlier one.
                 continue
-            others = views.get(real.untyped_storage()._cdata, [])
+            others = users.get(real.untyped_storage()._cdata, [])
             is_safe = with_views and not others and real.untyped_storage().resizable()
             data = real.detach() if is_safe and _is_dense(real) else real.detach().clone()
-            found = [(x, _way_to(x, real)) for x in others if x is not real and _overlap(x, real)]
+            views = [x for x in others if x is not real and _overlap(x, real)]
+            found = [(x, _way_to(x, real), _passes_gradients(x, real)) for x in views]
             _replace(real, wrap(given(data, role), role))
-            for view, way in found:
+            for view, way, passes_gradients in found:
                 if way:
                     with torch._C._AutoDispatchBelowADInplaceOrView():
-                        _replace(view, way(real if view._base is not None else real.detach()))
+                        _replace(view, way(real if passes_gradients else real.detach()))
                 else:
                     tell(f"{where()}: a tensor that shares memory with one that has moved to the "
                          "devices no longer follows it", "warning")  # fmt: skip
+
+
+def _passes_gradients(view: torch.Tensor, base: torch.Tensor) -> bool:
+    return view._base is base and (view.grad_fn is not None or not base.requires_grad)
 
 
 def adopt_as(tensors: Iterable[Any], role: Role) -> None:

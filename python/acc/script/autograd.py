@@ -167,8 +167,7 @@ def _as_loss(outputs: Tensors, seeds: Tensors) -> Node:
             terms.append(output if seed is None else (output * seed).sum())
     with torch.enable_grad():
         total = functools.reduce(torch.add, terms)
-    if not isinstance(total, StandIn) or not total.requires_grad:
-        raise RuntimeError("Trying to backward through the graph a second time.")
+    assert isinstance(total, StandIn)
     return total.cell.tracked()
 
 

@@ -47,6 +47,12 @@ def _chosen_on_host(operator: Operator, a: dict[str, Any]) -> Any:
     return x.gather(dim, indices.unsqueeze(dim)).squeeze(dim), indices
 
 
+@rewrites("max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices")
+def _pool_with_indices(operator: Operator, a: dict[str, Any]) -> Any:
+    _, indices = operator.overload(**a | {"self": real(a["self"])})
+    return getattr(torch.ops.aten, operator.name.removesuffix("_with_indices"))(**a), indices
+
+
 @defines("logcumsumexp")
 def _logcumsumexp(operator: Operator, a: dict[str, Any]) -> Any:
     x = a["self"].movedim(a["dim"], -1)

@@ -1,8 +1,9 @@
 """Decides when recorded work runs, and what is kept of it."""
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -77,6 +78,17 @@ class Engine:
     def use(self, runner: Runner | None) -> None:
         self._runner = runner
 
+    @contextlib.contextmanager
+    def within(self, is_update: bool) -> Iterator[None]:
+        """Around a call of a model or an optimizer."""
+        self.depth += 1
+        self.updates += is_update
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            self.updates -= is_update
+
     def track(self, cell: Cell, before: Node | None = None) -> None:
         """If the cell is still alive at the next flush, its node is computed."""
         self._changed.append((weakref.ref(cell), before))
@@ -91,7 +103,7 @@ class Engine:
 
     def compute(self, cell: Cell) -> None:
         """Makes `cell.on_host()` possible."""
-        with self.lock:
+        with self.lock, torch.autocast("cpu", enabled=False):
             node = cell.root.node
             if node.pending and not self._settle(node):
                 if not _is_for_host(node):
@@ -214,7 +226,7 @@ class Engine:
             operands = [values[x] if x in values else x.value() for x in step.inputs]
             values[step] = step.call.on_host(operands, step.numbers)
         node.host = values[node]
-        if not node.differentiable:
+        if node.spent or not node.differentiable:
             node.forget_history()
         return True
 

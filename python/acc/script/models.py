@@ -73,11 +73,8 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
     if ENGINE.has_gradients or ENGINE.is_far_behind:
         ENGINE.flush()
     ENGINE.forwards += 1
-    ENGINE.depth += 1
-    try:
+    with ENGINE.within(is_update=False):
         result = original(module, *args, **kwargs)
-    finally:
-        ENGINE.depth -= 1
     # Next to a forward pass that awaits its backward, it waits too, and joins that function.
     if not any(cell.node.differentiable for cell in ENGINE.pending_cells()):
         ENGINE.flush()

@@ -166,13 +166,10 @@ def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
         tell(f"{name} is recorded op by op, which is slower than SGD, Adam and AdamW")
         adopt_as((x for x in parameters if x.grad is not None), Role.PARAMETER)
     _stepping.append(optimizer)
-    ENGINE.updates += 1
-    ENGINE.depth += 1
     try:
-        result = original(optimizer, *args, **kwargs)
+        with ENGINE.within(is_update=True):
+            result = original(optimizer, *args, **kwargs)
     finally:
-        ENGINE.depth -= 1
-        ENGINE.updates -= 1
         _stepping.pop()
     if not is_fused:
         for parameter, state in optimizer.state.items():

@@ -1,11 +1,13 @@
 """Takes each ATen op that meets a stand-in, and records it or does it on the host."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from acc.capture.graph import ModelError
 from acc.capture.views import View
@@ -46,17 +48,22 @@ def record_as_it_is(invocation: Invocation) -> Any:
     if operator.written:
         target = invocation.kwargs["out"] if operator.written == ["out"] else invocation.args[0]
     is_bookkeeping = not ENGINE.depth and not needs_gradient(invocation.tensors)
-    if is_bookkeeping and all(map(_is_at_hand, invocation.tensors)) and not _is_resident(target):
+    # It keeps its history, so that a second backward pass through it fails as in PyTorch.
+    is_after_backward = is_bookkeeping and _has_history(invocation.tensors)
+    stays_here = is_bookkeeping and not is_after_backward and not _is_resident(target)
+    if stays_here and all(map(_is_at_hand, invocation.tensors)):
         return run_on_host(invocation)
     if target is not None and (type(target) is not StandIn or not target.meta.count):
         return _do_otherwise(invocation)
     if not (call := invocation.call()):
         return invocation.tensors[0]
 
-    tracks = torch.is_grad_enabled() and not is_bookkeeping
+    tracks = torch.is_grad_enabled()
     inputs = tuple([node_of(x, tracks) for x in invocation.tensors])
     numbers = (int(torch.randint(2**62, ())),) if call.draws else tuple(invocation.numbers)
     nodes = apply(call, inputs, tracks and any(x.differentiable for x in inputs), numbers)
+    for node in nodes if is_after_backward else ():
+        node.spent = True
     if is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE):
         whole = nodes[0].inputs[0] if call.several else nodes[0]
         whole.light = all(x.meta.count <= SMALL for x in (*inputs, *nodes))
@@ -76,6 +83,11 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
             elif x.cell.tracked().differentiable and not x.cell.is_spent:
                 return True
     return False
+
+
+def _has_history(tensors: Sequence[torch.Tensor]) -> bool:
+    standins = (x for x in tensors if type(x) is StandIn)
+    return torch.is_grad_enabled() and any(x.cell.current().differentiable for x in standins)
 
 
 def node_of(tensor: torch.Tensor, tracks: bool = False) -> Node:
@@ -136,7 +148,12 @@ def _written_through(cell: Cell, part: Node) -> Node:
 
     assert cell.base
     others = {name: value for name, value in cell.view.arguments.items() if name != "self"}
-    view = View(cell.view.op, others, cell.index, len(cell.view.results))
+    op = cell.view.op
+    if op == "narrow":
+        dim, start = others["dim"], others["start"]
+        start += cell.base.meta.shape[dim] if start < 0 else 0
+        op, others = "slice", {"dim": dim, "start": start, "end": start + others["length"]}
+    view = View(op, others, cell.index, len(cell.view.results))
     tracks = torch.is_grad_enabled()
     base: Any = wrap(cell.base.tracked() if tracks else cell.base.current())
     try:
@@ -186,6 +203,15 @@ def _is_resident(target: torch.Tensor | None) -> bool:
     return _role(target) is not Role.VALUE and target.cell.root.node.remote is not None
 
 
+class _MakingStandIns(TorchDispatchMode):
+    """PyTorch's C++ may make a tensor and then fill it from stand-ins, as pad_sequence does."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        is_blank = func._schema.name in ("aten::empty", "aten::full", "aten::ones", "aten::zeros")
+        return wrap(given(result)) if is_blank else result
+
+
 def _do_otherwise(invocation: Invocation) -> Any:
     """For what the ranks have no op for."""
     operator, args, kwargs = invocation.operator, invocation.args, invocation.kwargs
@@ -193,7 +219,10 @@ def _do_otherwise(invocation: Invocation) -> Any:
     if operator.name.startswith("_foreach_"):
         return _one_by_one(invocation)
     if operator.is_composite and not operator.is_imported:
-        with torch._C._AutoDispatchBelowADInplaceOrView():
+        makes = (
+            _MakingStandIns() if needs_gradient(invocation.tensors) else contextlib.nullcontext()
+        )
+        with torch._C._AutoDispatchBelowADInplaceOrView(), makes:
             return overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     gives_floats = operator.gives_tensors and operator.name not in _WITHOUT_GRADIENT
     if not gives_floats or not needs_gradient(invocation.tensors):

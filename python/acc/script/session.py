@@ -12,6 +12,7 @@ import torch
 import torch.onnx
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
+# Those that are not used here fill recording.REWRITES.
 from acc.script import (
     adoption,
     autograd,
@@ -21,7 +22,8 @@ from acc.script import (
     models,
     packing,  # noqa: F401
     recording,
-    rewrites,  # noqa: F401  It fills recording.REWRITES.
+    rewrites,  # noqa: F401
+    rotations,  # noqa: F401
 )
 from acc.script.devices import Resident
 from acc.script.engine import ENGINE

@@ -262,7 +262,8 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
         vars(tensor).update(cell=other.cell, meta=other.meta, _is_param=was_parameter)
         # C++ may still hold the old tensor, as TorchScript does.
         vars(other).clear()
-        tensor.__class__, other.__class__ = StandIn, type(tensor)
+        kinds: Any = StandIn, type(tensor)
+        tensor.__class__, other.__class__ = kinds
     else:
         tensor.__class__ = torch.nn.Parameter if was_parameter else torch.Tensor
         for name in ("cell", "meta", "_is_param"):

@@ -41,6 +41,11 @@ cases = {
     "experts": lambda h: torch._grouped_mm(
         h, h[:4].expand(2, 4, 4).exp(), torch.tensor([2, 5]).int()
     ),
+    "padding": lambda h: torch.nn.utils.rnn.pad_sequence([h[:2], h[2:]], padding_value=0.5),
+    "rotary": lambda h: torch.view_as_real(
+        torch.view_as_complex(h.view(5, 2, 2)) * torch.polar(torch.ones(2), x[0, :2])
+    )[..., 0],
+    "unpooling": lambda h: F.max_unpool1d(*F.max_pool1d(h[None], 2, return_indices=True), 2),
     "sampling": lambda h: F.gumbel_softmax(h) + distributions.Normal(h, h.exp()).rsample(),
 }
 layer = torch.nn.Linear(6, 4)

@@ -41,6 +41,8 @@ for step in range(4):
 print(f"{history.sum():.5f} {total:.5f} {kept[0].sum():.5f} {seen.tolist()}")
 print(f"{early_view.sum():.5f} {early_row.sum():.5f} {np.mean(average[0].bias.numpy()):.5f}")
 
+print(early_view.requires_grad, early_row.requires_grad)
+
 backup = [weight.data for weight in model.parameters()]
 for weight, other in zip(model.parameters(), average.parameters(), strict=True):
     weight.data = other.data
@@ -53,7 +55,7 @@ print(f"best {pickle.loads(pickle.dumps(model))(x[0]).sum():.5f}")
 nn.init.orthogonal_(model[2].weight)
 print(model.to("cpu")[0].bias, isinstance(model[0].bias, nn.Parameter), model[0].bias.is_leaf)
 
-print(loss, scores[0], model[0](x[0]).relu())
+print(loss, total, scores[0], model[0](x[0]).relu())
 with torch.no_grad():
     print(f"traced {torch.jit.trace(model, x[0])(x[1]).sum():.5f}")
 
