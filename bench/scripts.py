@@ -19,6 +19,7 @@ from toolchain import COMPILE, LAUNCH
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "distilgpt2"
 SCRIPT = EXAMPLE / "train.py"
+TINY_GPT2 = Path(__file__).with_name("tiny_gpt2.py")
 BATCH_SIZE, WARM_UP = 4, 2
 LENGTHS = range(15, 65)
 ALLOWED_EXCESS = 1.1
@@ -89,22 +90,37 @@ def compare_lengths(folder: Path, flags: list[object]) -> None:
         )
 
 
+def compare_host_time() -> None:
+    """GPT-2's ops at a tiny width. The script's own thread takes as long at any width."""
+    figures = {}
+    launchers: dict[str, list[object]] = {
+        "python": [sys.executable],
+        "acc_launch": [LAUNCH, "-n", 1],
+    }
+    for name, launcher in launchers.items():
+        figures[f"{name}_host_ms"] = round(float(toolchain.run(*launcher, TINY_GPT2)))
+    toolchain.report(**figures)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--strategy", default="ddp")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=2, help="of the three ways, in turn")
-    parser.add_argument("--only", choices=["steps", "lengths"])
+    parser.add_argument("--only", choices=["steps", "lengths", "host"])
     args = parser.parse_args()
 
     flags: list[object] = ["--devices", args.devices, "--strategy", args.strategy]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["ACC_CACHE_DIR"] = str(folder / "cache")
-        holds = args.only == "lengths" or compare_steps(folder, flags, args.steps, args.rounds)
-        if args.only != "steps":
+        parts = [args.only] if args.only else ["steps", "lengths", "host"]
+        holds = "steps" not in parts or compare_steps(folder, flags, args.steps, args.rounds)
+        if "lengths" in parts:
             compare_lengths(folder, flags)
+        if "host" in parts:
+            compare_host_time()
     sys.exit(not holds)
 
 

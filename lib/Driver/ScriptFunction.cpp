@@ -110,8 +110,8 @@ json::Object compile(const Options &options, MLIRContext &context, Diagnostics &
                            .arch = chosen.arch,
                            .strategy = chosen.strategy,
                            .mesh = emitMesh(*module),
-                           .state = emitState(*module),
-                           .train = std::move(*function)};
+                           .state = emitState(*module)};
+  program.train.emplace(std::move(*function));
   writeFile(options.output, program::serialize(program));
   json::Object described =
       describeFunction(program, integerAttr(mainFunction(*module), attr::microBatches, 1));
