@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import inspect
 import random
 
@@ -273,6 +274,20 @@ def test_a_used_up_loss_is_not_taken_for_a_constant(enable):
     assert first.item() > 0
     with pytest.raises(RuntimeError, match="a second time"):
         (2 * first + trainee.loss()).backward()
+
+
+def test_running_totals_hold_no_earlier_steps(enable):
+    enable(2)
+    trainee, in_place, rebound, counts = Trainee(), 0, 0, []
+    for _ in range(12):
+        loss = trainee.loss()
+        loss.backward()
+        trainee.optimizer.step()
+        in_place += loss
+        rebound = rebound + loss.detach()
+        counts.append(sum(type(x) is nodes.Node for x in gc.get_objects()))
+    assert counts[-1] <= counts[5]
+    assert in_place.item() == rebound.item() > 0
 
 
 def test_batch_is_found_behind_time(enable):

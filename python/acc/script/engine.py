@@ -38,7 +38,10 @@ def _is_for_host(node: Node) -> bool:
         return False
     if node.call.op == "item":
         return _is_for_host(node.inputs[0])
-    return node.inputs[0].meta.count <= SMALL if node.call.is_view else node.light
+    if not node.call.is_view:
+        return node.light
+    source = node.inputs[0]
+    return source.meta.count <= SMALL or (node.meta.count <= SMALL and not source.pending)
 
 
 class Engine:
@@ -60,7 +63,7 @@ class Engine:
         self.snapshots: dict[tuple[int, ...], Node] = {}
         """Copies of the ordinary tensors that pending ops read."""
         self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
-        self._light: list[weakref.ref[Cell]] = []
+        self._light: list[weakref.ref[Node]] = []
         self._awaiting_backward: list[weakref.ref[Cell]] = []
         self._kept: dict[Node, Role] = {}
 
@@ -116,8 +119,8 @@ class Engine:
         """Starts one call that computes every pending tensor that the script can still reach."""
         with self.lock, torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
             for ref in self._light:
-                if cell := ref():
-                    self._settle(cell.node)
+                if node := ref():
+                    self._settle(node)
             cells = self.pending_cells()
             wanted = self._wanted(cells)
             self._awaiting_backward = [ref for ref in self._awaiting_backward if ref()]
@@ -128,7 +131,7 @@ class Engine:
             except (AccError, IndexError):
                 self._undo()
                 raise
-            self._light = [weakref.ref(cell) for cell in cells if _is_for_host(cell.node)]
+            self._light = [weakref.ref(cell.node) for cell in cells if _is_for_host(cell.node)]
             self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -226,6 +229,7 @@ class Engine:
             operands = [values[x] if x in values else x.value() for x in step.inputs]
             values[step] = step.call.on_host(operands, step.numbers)
         node.host = values[node]
+        node.replaces = None
         if node.spent or not node.differentiable:
             node.forget_history()
         return True

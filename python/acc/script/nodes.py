@@ -117,6 +117,7 @@ class Node:
     """One version of a tensor, which never changes. It is pending until it has a place."""
 
     __slots__ = (
+        "__weakref__",
         "call",
         "differentiable",
         "host",
