@@ -49,7 +49,8 @@ class Function:
 
 def _with_sites(message: str, sites: Sequence[str]) -> str:
     """A node is named "op#position", so that moving a line does not change the graph."""
-    return re.sub(r"(\w+)#(\d+)", lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
+    pattern = r"(\w+)#(\d+)(?:\.\w+)*"
+    return re.sub(pattern, lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
 
 
 class Compiler:
