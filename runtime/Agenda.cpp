@@ -20,7 +20,7 @@ static const Function &functionOf(const Program &program, Role role) {
 
 static bool liesAlike(const program::State &one, const program::State &other) {
   return one.name == other.name && one.type == other.type && one.shape == other.shape &&
-         one.splits == other.splits && one.offset == other.offset;
+         one.view == other.view && one.splits == other.splits && one.offset == other.offset;
 }
 
 Agenda::Agenda(Program compiled, int64_t ranks, const Options &options,

@@ -3,6 +3,7 @@
 #include "acc/IR/Derived.h"
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/StateLayout.h"
 
 namespace acc {
 
@@ -139,7 +140,9 @@ std::vector<program::State> emitState(ModuleOp module) {
     state.name = op.getSymName();
     state.aliases = stringsOf(op.getAliasesAttr());
     state.type = dtypeOf(op.getType().getElementType());
-    state.shape = op.getType().getShape();
+    state.shape = savedShapeOf(op);
+    if (op->hasAttr(attr::savedShape))
+      state.view = op.getType().getShape();
     state.splits = splitsOf(module, op.getSplitsAttr());
     state.offset = offsetsOf(op)[0];
     state.init = isMoment ? program::Init::Zeros : program::Init::Weights;

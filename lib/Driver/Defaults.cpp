@@ -28,10 +28,12 @@ void chooseMachine(ProgramOptions &options) {
     options.memoryLimit = gpus.memoryBytes;
 
   bool isSingle = options.strategy == "single";
+  if (!options.devices && options.mesh)
+    options.devices = options.mesh->devices();
   if (!options.devices)
-    options.devices = isSingle || options.inference ? 1
-                      : isCuda                      ? std::max<int64_t>(gpus.count, 1)
-                                                    : defaultCpuRanks;
+    options.devices = isSingle || (options.inference && options.strategy != "tp") ? 1
+                      : isCuda ? std::max<int64_t>(gpus.count, 1)
+                               : defaultCpuRanks;
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));

@@ -10,6 +10,7 @@
 
 #include "acc/Codegen/Codegen.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/StateLayout.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -35,6 +36,7 @@ public:
   void run(const program::Bundle *original) {
     openSource(original);
     chooseMachine(options.program);
+    chooseMesh(options.program, /*resizes=*/original != nullptr);
     chooseBatch(options.program, *source);
     compileModule();
     if (!options.emit.empty()) {
@@ -100,6 +102,7 @@ private:
       function.reserved = module.get()
                               ->getAttrOfType<DictionaryAttr>(attr::arena)
                               .getAs<DenseI64ArrayAttr>("state")[1];
+      function.followsTraining = true;
       if (source->fixedBatch() == chosen.batchSize)
         function.rows = chosen.batchSize;
     }
@@ -107,6 +110,8 @@ private:
         source->import({*function.rows, chosen.dims, kind == FunctionKind::Train});
     if (!result)
       return nullptr;
+    if (function.followsTraining)
+      adoptTensorLayouts(*result, *module);
     if (std::string reason = source->whyNoBatch(); !reason.empty()) {
       mainFunction(*result)->setAttr(attr::whyNoBatch, StringAttr::get(&context, reason));
       function.rows.reset();
@@ -242,6 +247,11 @@ void runCompiler(std::span<const std::string> words) {
     llvm::outs() << join(supportedOps(), "\n") << "\n";
     return;
   }
+  if (const ProgramOptions &asked = options.program;
+      options.script && (asked.strategy == "tp" || asked.strategy == "hsdp"))
+    throw InputError(
+        text("--strategy ", asked.strategy,
+             " works on model files only; run a script with ddp, zero1, zero2 or fsdp"));
   if (options.script)
     return compileScriptFunction(std::move(options));
   if (options.model.extension() == ".py")

@@ -43,11 +43,23 @@ auto append(std::vector<std::string> &option) {
 void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
   parser.group("Distribution");
   parser.add(choice("--strategy", "NAME", "what is sharded",
-                    {"single", "ddp", "zero1", "zero2", "fsdp", "zero3"}, options.strategy));
+                    {"single", "ddp", "zero1", "zero2", "fsdp", "zero3", "hsdp", "tp"},
+                    options.strategy));
   parser.add({{"--devices"},
               "N",
               "ranks in all (default: the visible GPUs; on CPU, 2)",
               storeCount(options.devices, mostDevices)});
+  parser.add({{"--mesh"},
+              "AXES",
+              "devices along several axes, as in dp=2,fsdp=2,tp=2, instead of the two above",
+              [&](const std::string &word) { options.mesh = Mesh::parse(word); }});
+  parser.add(toggle("--sequence-parallel", "with tp, split the sequence between the split layers",
+                    options.sequenceParallel));
+  parser.add({{"--shard"},
+              "REGEX=SPEC",
+              "pin the sharding of parameters: `whole`, or an axis or _ for each dimension, as in "
+              "fc1.weight=tp,_",
+              append(options.pins)});
   parser.add(choice("--target", "NAME", "what runs it, by default cuda if a GPU is visible",
                     {"cpu", "cuda"}, options.target));
   parser.add({{"--arch"},
@@ -127,6 +139,13 @@ std::vector<std::string> ProgramOptions::toFlags() const {
       add(name, *count);
   for (const auto &[name, size] : dims)
     add("--dim", text(name, "=", size));
+  // A mesh of one axis follows from the strategy, on any count of devices.
+  if (mesh && (mesh->tp > 1 || (mesh->dp > 1 && mesh->fsdp > 1)))
+    add("--mesh", mesh->str());
+  if (sequenceParallel)
+    flags.emplace_back("--sequence-parallel");
+  for (const std::string &pin : pins)
+    add("--shard", pin);
   if (inference)
     flags.emplace_back("--inference");
   for (const std::string &pattern : train)

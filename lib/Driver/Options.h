@@ -1,6 +1,8 @@
 // acc-compile's flags.
 #pragma once
 
+#include "Mesh.h"
+
 #include "acc/Program/Program.h"
 
 #include <cstdint>
@@ -17,6 +19,10 @@ namespace acc {
 struct ProgramOptions {
   std::string strategy = "ddp";
   std::optional<int64_t> devices;
+  std::optional<Mesh> mesh;
+  bool sequenceParallel = false;
+  /// Each is REGEX=SPEC.
+  std::vector<std::string> pins;
   /// Empty to choose by the machine.
   std::string target, arch;
   std::optional<int64_t> batchSize;

@@ -1,5 +1,6 @@
 #include "Pipeline.h"
 
+#include "acc/IR/StateLayout.h"
 #include "acc/Passes/Passes.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
@@ -20,13 +21,35 @@ LegalizeAttentionOptions attentionLibraryOf(const ProgramOptions &options) {
   return {.widthMultiple = 8, .widest = options.mixedPrecision == "no" ? 0 : widest};
 }
 
+/// What is done along one axis of the mesh.
+struct AxisPasses {
+  std::string axis;
+  std::unique_ptr<Pass> seed;
+};
+
+/// Layers are split first, while the ops still show their structure. Shards come before replicas,
+/// which then exchange only their own shard of each gradient.
+std::vector<AxisPasses> axesOf(const ProgramOptions &options, const Mesh &mesh,
+                               bool choosesLayers) {
+  std::vector<AxisPasses> axes;
+  if (mesh.tp > 1)
+    axes.push_back({tensorAxis.str(), createSeedLayers({mesh.tp, choosesLayers})});
+  if (mesh.fsdp > 1)
+    axes.push_back({"fsdp", createSeedShardings({"fsdp", mesh.fsdp, /*last=*/mesh.dp == 1})});
+  if (mesh.dp > 1)
+    axes.push_back(
+        {"dp", createSeedShardings(
+                   {options.strategy.starts_with("zero") ? options.strategy : "ddp", mesh.dp})});
+  return axes;
+}
+
 } // namespace
 
 std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOptions &function) {
   std::vector<Phase> phases;
   auto begin = [&](const char *name) { phases.push_back({name}); };
   auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
-  int64_t devices = options.devices.value_or(1);
+  Mesh mesh = options.mesh.value_or(Mesh());
 
   bool trains = function.kind == FunctionKind::Train;
   bool isScript = function.kind == FunctionKind::Script;
@@ -47,6 +70,10 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
         createMaskRows({.runningTotals = !trains}));
   add(createSimplify(), createRaiseComposites(), createRaiseAttention(),
       createLegalizeAttention(attentionLibraryOf(options)), createSimplify(), createCheckIndices());
+  if (!options.pins.empty())
+    add(createPinShardings({llvm::to_vector(options.pins), mesh.axes()}));
+  if (mesh.tp > 1)
+    add(createUnpackWeights({.choose = !function.followsTraining}), createSimplify());
 
   begin("differentiate");
   if (trains || isScript)
@@ -64,16 +91,20 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   begin("accumulate");
   add(createAccumulate({trains || isScript ? options.gradAccum : 1}));
 
-  std::string axis = dataAxisOf(options.strategy).str();
   begin("shard");
-  add(createSeedShardings({options.strategy, devices}));
-  if (devices > 1)
-    add(createPropagateShardings({axis}));
-
-  begin("partition");
-  if (devices > 1)
-    add(createPartition({axis}));
-  add(createSimplify());
+  std::vector<AxisPasses> axes = axesOf(options, mesh, !function.followsTraining);
+  for (auto &[axis, seed] : axes) {
+    add(std::move(seed),
+        createPropagateShardings({axis, options.sequenceParallel && axis == tensorAxis}));
+    if (axis == axes.front().axis)
+      begin("partition");
+    add(createPartition({axis}), createSimplify());
+  }
+  // With no axis that divides the batch, seeding only takes the marks off the gradients.
+  if (mesh.dp * mesh.fsdp == 1)
+    add(createSeedShardings(), createSimplify());
+  if (axes.empty())
+    begin("partition");
 
   appendDevicePhases(phases, options, function);
   return phases;

@@ -26,6 +26,8 @@ struct FunctionOptions {
   std::optional<int64_t> rows;
   /// The bytes of state that the training function keeps.
   int64_t reserved = 0;
+  /// Whether its layers are split already, as those of the training function are.
+  bool followsTraining = false;
 };
 
 /// The first phase is the import, which has no pass.

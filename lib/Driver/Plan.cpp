@@ -96,9 +96,10 @@ std::string Plan::summary() const {
                   : text(formatCount(trainedParameters), " trained by ", options.optimizer),
               " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
               "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
-              " (", options.arch, "), ", batch, "\n", "  a device  holds ", formatBytes(peakBytes),
-              " (", formatBytes(stateBytes), " of state); a step is ", formatCount(flops),
-              " FLOP and sends ", formatBytes(trafficBytes()), "\n");
+              mesh.size() > 1 ? " as " + options.mesh->str() : "", " (", options.arch, "), ", batch,
+              "\n", "  a device  holds ", formatBytes(peakBytes), " (", formatBytes(stateBytes),
+              " of state); a step is ", formatCount(flops), " FLOP and sends ",
+              formatBytes(trafficBytes()), "\n");
 }
 
 std::string Plan::explanation() const {

@@ -125,6 +125,7 @@ json::Object compile(const Options &options, MLIRContext &context, Diagnostics &
 void compileScriptFunction(Options options) {
   std::optional<int64_t> givenLimit = options.program.memoryLimit;
   chooseMachine(options.program);
+  chooseMesh(options.program, /*resizes=*/false);
   if (options.model.empty()) {
     llvm::outs() << json::Value(describeMachine(options.program, givenLimit)) << "\n";
     return;

@@ -10,18 +10,27 @@ static LogicalResult verifyParts(Operation *op, Value part, Value whole) {
   return success();
 }
 
+/// A sum along another axis can wait until after a sum along this one, which may leave less of it.
+static FactorRule linearIfSum(FactorRule rule, Reduction kind) {
+  if (kind == Reduction::Sum)
+    rule.linear = {0};
+  return rule;
+}
+
 FactorRule ShardOp::factors() { return FactorRule::aligned(*this); }
 
 LogicalResult AllReduceOp::verify() {
   return verifyShape(*this, getResult(), shapeOf(getInput()), "a result");
 }
-FactorRule AllReduceOp::factors() { return FactorRule::aligned(*this); }
+FactorRule AllReduceOp::factors() { return linearIfSum(FactorRule::aligned(*this), getKind()); }
 
 LogicalResult AllGatherOp::verify() { return verifyParts(*this, getInput(), getResult()); }
 FactorRule AllGatherOp::factors() { return FactorRule::aligned(*this, 0); }
 
 LogicalResult ReduceScatterOp::verify() { return verifyParts(*this, getResult(), getInput()); }
-FactorRule ReduceScatterOp::factors() { return FactorRule::aligned(*this, 0); }
+FactorRule ReduceScatterOp::factors() {
+  return linearIfSum(FactorRule::aligned(*this, 0), getKind());
+}
 
 LogicalResult AwaitOp::verify() {
   if (!isCollective(getInput().getDefiningOp()) || !getInput().hasOneUse())

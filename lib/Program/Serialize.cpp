@@ -31,7 +31,7 @@ constexpr uint64_t magic = 0x676f72702d636361;
 
 ACC_FIELDS(MeshAxis, name, size)
 ACC_FIELDS(Split, axis, dim, tile)
-ACC_FIELDS(State, name, type, shape, splits, offset, init, saved, aliases)
+ACC_GROWN_FIELDS(State, (name, type, shape, splits, offset, init, saved, aliases), view)
 ACC_FIELDS(IndexRange, least, limit, ignored, subject)
 ACC_FIELDS(Input, name, type, rowShape, dimNames, fallback, ranges, offset)
 ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoShortBatch,

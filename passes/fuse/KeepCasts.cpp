@@ -12,11 +12,11 @@ namespace {
 /// The ops that make a value from weights alone, by rounding and moving them; operands first.
 bool collectRecipe(Value value, SetVector<Operation *> &recipe) {
   Operation *op = value.getDefiningOp();
-  bool fits =
-      op &&
-      (isa<ReadOp, arith::ExtFOp, arith::TruncFOp, ReshapeOp, TransposeOp, PadOp, ConcatOp>(op) ||
-       splatOf(value)) &&
-      llvm::all_of(op->getOperands(), [&](Value x) { return collectRecipe(x, recipe); });
+  bool fits = op &&
+              (isa<ReadOp, arith::ExtFOp, arith::TruncFOp, ReshapeOp, TransposeOp, SliceOp, PadOp,
+                   ConcatOp>(op) ||
+               splatOf(value)) &&
+              llvm::all_of(op->getOperands(), [&](Value x) { return collectRecipe(x, recipe); });
   if (fits)
     recipe.insert(op);
   return fits;

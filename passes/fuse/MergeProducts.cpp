@@ -32,7 +32,7 @@ struct Matrix {
 /// A kernel writes the narrow copy of a weight anyway, and can as well write it beside another.
 bool isNarrowedWeight(Value value) {
   bool isNarrowed = false;
-  while (isa_and_nonnull<ReshapeOp, TransposeOp, arith::ExtFOp, arith::TruncFOp>(
+  while (isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp, arith::ExtFOp, arith::TruncFOp>(
       value.getDefiningOp())) {
     isNarrowed |= isa<arith::TruncFOp>(value.getDefiningOp());
     value = value.getDefiningOp()->getOperand(0);

@@ -78,15 +78,20 @@ private:
 
     b.setInsertionPoint(op);
     b.setLoc(op->getLoc());
+    auto table = layouts.empty() ? nullptr : dyn_cast<SplitAttr>(layouts.front());
+    bool splitsRows = table && indexedDim(op) == table.getDim();
     for (auto [operand, layout] : llvm::zip(op->getOpOperands(), layouts)) {
       Shape shape = placementOf(operand.get()).globalShape;
       Value local = inLayout(operand.get(), layout);
       // Indices need no mask: the values that they place have one.
-      if (auto split = dyn_cast<SplitAttr>(layout);
-          split && pending && !isa<LoopOp>(op) && isFloat(local) == isFloat(op->getResult(0)))
+      if (auto split = dyn_cast<SplitAttr>(layout); split && pending && !isa<LoopOp>(op) &&
+                                                    !splitsRows &&
+                                                    isFloat(local) == isFloat(op->getResult(0)))
         local = maskPadding(local, split, shape[split.getDim()], pending.getKind());
       operand.set(local);
     }
+    if (splitsRows)
+      indexOwnRows(op, table);
     for (auto [result, layout] : llvm::zip(op->getResults(), resultLayouts)) {
       localize(result, layout);
       if (fromWeights)
@@ -97,6 +102,22 @@ private:
         localize(carried, layout);
     if (isa<DotOp, LibraryCall>(op))
       ++products;
+  }
+
+  /// A gather reads zeros for the rows that other devices have, and a scatter adds zeros for them.
+  void indexOwnRows(Operation *op, SplitAttr split) {
+    OpOperand &indices = op->getOpOperands().back();
+    auto tile = static_cast<double>(split.getTile());
+    Expr global = b.convert(indices.get(), b.getI64Type());
+    Expr isOwn = equal(global / tile, position());
+    Expr local = b.remainder(global, tile);
+    if (isa<GatherOp>(op)) {
+      op->setOperand(0, b.resizeDim(op->getOperand(0), split.getDim(), split.getTile() + 1));
+      local = b.select(isOwn, local, tile);
+    } else {
+      op->setOperand(1, b.select(isOwn, op->getOperand(1), 0.0));
+    }
+    indices.set(local);
   }
 
   /// Whether a value depends on nothing but state and constants.

@@ -1,5 +1,7 @@
 #include "Sharding.h"
 
+#include "acc/IR/StateLayout.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_PROPAGATESHARDINGS
@@ -17,7 +19,7 @@ public:
         pendingSum(PendingAttr::get(axis.getContext(), axis, Reduction::Sum)),
         ops(collect<Operation *>(function)) {}
 
-  void run() {
+  void run(bool splitsSequence) {
     for (BlockArgument input : function.getArguments())
       produced[input] = orWhole(inputSplit(input, axis));
     for (OpOperand &result : returnOf(function)->getOpOperands())
@@ -26,6 +28,10 @@ public:
     spread();
     seedStateAndConstraints();
     spread();
+    if (splitsSequence) {
+      seedSequence();
+      spread();
+    }
     for (Operation *op : ops)
       record(op);
   }
@@ -48,6 +54,23 @@ private:
     }
   }
 
+  /// An op that would all-reduce [..., positions, features] takes only its own positions instead.
+  void seedSequence() {
+    int64_t devices = axisSize(function->getParentOfType<ModuleOp>(), axis);
+    for (Operation *op : ops) {
+      std::optional<FactorRule> rule = undecidedRule(op);
+      if (!rule)
+        continue;
+      for (auto [operand, dims] : llvm::zip(op->getOperands(), rule->operands)) {
+        int64_t dim = rankOf(operand) - 2;
+        if (produced.lookup(operand) == pendingSum && dim > 0 && shapeOf(operand)[dim] >= devices &&
+            splitLike(op, *rule, operand, dims,
+                      split(dim, ceilDiv(shapeOf(operand)[dim], devices))))
+          break;
+      }
+    }
+  }
+
   void spread() {
     for (size_t known = 0; std::exchange(known, produced.size()) != produced.size();) {
       for (Operation *op : ops) {
@@ -66,7 +89,7 @@ private:
     if (op->getNumResults() == 0 || produced.contains(op->getResult(0)) ||
         isFree(op->getResult(0)) || constrains(op, axis))
       return std::nullopt;
-    return factorsOf(op);
+    return factorsAlong(op, axis);
   }
 
   SplitAttr splitOf(Value value) {
@@ -151,6 +174,17 @@ private:
                user->getResult(0);
   }
 
+  /// Whether the op is a sum to which another pending one is added next. One device can then bring
+  /// in a whole term, such as a residual, and a single reduction serves all.
+  bool precedesPendingTerm(Operation *op) {
+    if (axis != tensorAxis || !isa<arith::AddFOp>(op) || !op->hasOneUse())
+      return false;
+    Operation *next = *op->user_begin();
+    return isa<arith::AddFOp>(next) && llvm::any_of(next->getOperands(), [&](Value term) {
+             return produced.lookup(term) == pendingSum;
+           });
+  }
+
   /// Whether reducing the op's result costs no more than reducing its operands.
   bool sumCanWait(Operation *op, const FactorRule &rule) {
     int64_t pendingCount = 0;
@@ -158,10 +192,12 @@ private:
       Value operand = op->getOperand(index);
       if (produced.lookup(operand) == pendingSum && operand.hasOneUse())
         pendingCount += countOf(operand);
-      else if (rankOf(operand) > 0 && splatOf(operand) != 0.0 && !isRunningTotal(operand, op))
+      else if (rankOf(operand) > 0 && splatOf(operand) != 0.0 && !isRunningTotal(operand, op) &&
+               !precedesPendingTerm(op))
         return false;
     }
-    return pendingCount > 0 && countOf(op->getResult(0)) <= pendingCount;
+    // It may grow a little, as a gradient does that is padded for its shards.
+    return pendingCount > 0 && countOf(op->getResult(0)) <= pendingCount + pendingCount / 20;
   }
 
   void followCarried(LoopOp loop) {
@@ -198,14 +234,15 @@ struct PropagateShardings : impl::PropagateShardingsBase<PropagateShardings> {
   using Base::Base;
 
   void runOnOperation() override {
-    propagateShardings(mainFunction(getOperation()), StringAttr::get(&getContext(), axis));
+    propagateShardings(mainFunction(getOperation()), StringAttr::get(&getContext(), axis),
+                       sequence);
   }
 };
 
 } // namespace
 
-void propagateShardings(func::FuncOp function, StringAttr axis) {
-  Propagation(function, axis).run();
+void propagateShardings(func::FuncOp function, StringAttr axis, bool splitsSequence) {
+  Propagation(function, axis).run(splitsSequence);
 }
 
 } // namespace acc

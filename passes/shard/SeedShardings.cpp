@@ -1,6 +1,7 @@
 #include "Sharding.h"
 
 #include "acc/IR/Script.h"
+#include "acc/IR/StateLayout.h"
 
 namespace acc {
 
@@ -28,6 +29,15 @@ Attribute chooseLayout(ArrayRef<int64_t> shape, StringAttr axis, int64_t devices
   return SplitAttr::get(axis.getContext(), axis, dim, ceilDiv(shape[dim], devices));
 }
 
+/// The layout of a state or of its gradient. The user's pin goes before the strategy, for a weight
+/// and, if it splits it, for what belongs to it.
+Attribute layoutOf(StateOp weight, ArrayRef<int64_t> shape, StringAttr axis, int64_t devices,
+                   bool isSplit) {
+  if (int64_t dim = weight ? pinnedDim(weight, axis).value_or(-1) : -1; dim >= 0)
+    return SplitAttr::get(axis.getContext(), axis, dim, ceilDiv(shape[dim], devices));
+  return isSplit ? chooseLayout(shape, axis, devices) : WholeAttr::get(axis.getContext(), axis);
+}
+
 void constrain(OpOperand &use, Attribute layout) {
   Builder b(use.getOwner());
   use.set(ShardOp::create(b, use.get(), layout));
@@ -46,30 +56,36 @@ OpOperand *addendOf(Value gradient) {
 
 void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
   OpBuilder b(module);
-  module->setAttr(attr::mesh, b.getArrayAttr(AxisAttr::get(b.getContext(), axis, devices)));
+  declareAxis(module, axis, devices);
   func::FuncOp function = mainFunction(module);
+  int64_t rows = integerAttr(function, attr::rows, 1);
+  if (function.getNumArguments() > 0)
+    for (SplitAttr earlier : splitsIn(function.getArgAttrOfType<ArrayAttr>(0, attr::splits)))
+      rows = earlier.getTile();
   splitInputs(function, axis, function->hasAttr(attr::microBatches) ? 1 : 0, devices);
 
-  int64_t rows = integerAttr(function, attr::rows, 1);
   for (auto [index, result] : llvm::enumerate(namedResults(function))) {
     if (result.perRow != true)
       continue;
     int64_t tile = ceilDiv(rows, devices) * (shapeOf(result.value)[0] / rows);
     function.setResultAttr(index, attr::splits,
-                           appendSplit({}, SplitAttr::get(b.getContext(), axis, 0, tile)));
+                           appendSplit(function.getResultAttrOfType<ArrayAttr>(index, attr::splits),
+                                       SplitAttr::get(b.getContext(), axis, 0, tile)));
   }
+  SymbolTable symbols(module);
   for (StateOp state : module.getOps<StateOp>()) {
-    StateKind kind = state.getKind();
-    bool isWeight = kind == StateKind::Parameter || kind == StateKind::Frozen;
-    auto split = dyn_cast<SplitAttr>(
-        chooseLayout(cast<ShapedType>(state.getType()).getShape(), axis, devices));
-    if (split && (kind == StateKind::Moment ? level >= Level::Moments
-                                            : isWeight && level == Level::Parameters))
+    bool isSplit =
+        state.getKind() == StateKind::Moment
+            ? level >= Level::Moments
+            : holdsWeights(state) && level == Level::Parameters && !state->hasAttr(attr::pin);
+    StateOp weight = state.getOwner() ? symbols.lookup<StateOp>(*state.getOwner()) : state;
+    if (auto split = dyn_cast<SplitAttr>(
+            layoutOf(weight, localType(state).getShape(), axis, devices, isSplit)))
       state.setSplitsAttr(appendSplit(state.getSplitsAttr(), split));
   }
   for (GradientOp gradient : collect<GradientOp>(function)) {
-    Attribute layout = level == Level::Nothing ? WholeAttr::get(b.getContext(), axis)
-                                               : chooseLayout(shapeOf(gradient), axis, devices);
+    Attribute layout = layoutOf(symbols.lookup<StateOp>(gradient.getState()), shapeOf(gradient),
+                                axis, devices, level != Level::Nothing);
     if (OpOperand *addend = addendOf(gradient.getInput()); addend && level >= Level::Gradients)
       constrain(*addend, layout);
     constrain(gradient.getInputMutable(), layout);
@@ -114,6 +130,8 @@ struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
     auto axis = StringAttr::get(&getContext(), dataAxisOf(strategy));
     if (devices > 1)
       seed(getOperation(), axis, devices, *level);
+    if (!last)
+      return;
     for (GradientOp gradient : collect<GradientOp>(getOperation())) {
       gradient.replaceAllUsesWith(gradient.getInput());
       gradient.erase();

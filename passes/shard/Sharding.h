@@ -7,7 +7,22 @@ namespace acc {
 
 /// Gives each op `step.layouts` along the axis, from the splits of inputs and state and from
 /// `step.shard` ops. An op that gets none keeps everything whole.
-void propagateShardings(func::FuncOp function, StringAttr axis);
+/// With `splitsSequence`, what lies between the split layers is then split along the sequence.
+void propagateShardings(func::FuncOp function, StringAttr axis, bool splitsSequence = false);
+
+/// The op's factors. Along `tensorAxis` the rows of a table are one too: each device looks up, or
+/// adds to, those that it has.
+std::optional<FactorRule> factorsAlong(Operation *op, StringRef axis);
+
+/// The one dimension of a gather's or scatter's table of floats that its indices choose in.
+std::optional<int64_t> indexedDim(Operation *op);
+
+/// Adds an axis in front of the mesh. The first to be added is thus that of neighbouring ranks.
+void declareAxis(ModuleOp module, StringAttr axis, int64_t devices);
+
+inline bool holdsWeights(StateOp state) {
+  return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
+}
 
 /// Rewrites the function as one of `devices` runs it, with collectives where layouts differ.
 void partition(func::FuncOp function, StringAttr axis, int64_t devices);

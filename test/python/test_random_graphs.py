@@ -22,6 +22,27 @@ def test_random_graph_on_a_random_mesh(acc, seed):
     }
     sizes = SIZES if seed < 16 else WIDE_SIZES
     model = RandomModel(seed, may_mix_samples=mesh["grad_accum"] == 1, sizes=sizes)
+    assert_same_as_alone(acc, model, batch_size, mesh, choose)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graph_on_several_axes(acc, seed):
+    choose = random.Random(seed).choice
+    mesh = {
+        "mesh": choose(["tp=2", "tp=3", "dp=2,fsdp=3", "fsdp=2,tp=3", "dp=2,fsdp=2,tp=2"]),
+        "grad_accum": choose([1, 1, 2]),
+    }
+    model = RandomModel(seed, may_mix_samples=mesh["grad_accum"] == 1)
+    if "tp" in mesh["mesh"]:
+        # A pin on any weight gives the axis something to split, and seldom what it would choose.
+        name, values = choose([item for item in model.graph.weights.items() if item[1].size > 1])
+        dim = choose(range(values.ndim))
+        spec = ",".join("tp" if other == dim else "_" for other in range(values.ndim))
+        mesh |= {"shard": f"^{name}$={spec}"} | choose([{}, {"sequence_parallel": True}])
+    assert_same_as_alone(acc, model, choose(range(3, 10)), mesh, choose)
+
+
+def assert_same_as_alone(acc, model, batch_size, mesh, choose):
     data = model.data(rows=2 * batch_size + choose(range(batch_size)))
     path = model.graph.save(model.loss, acc.folder)
 

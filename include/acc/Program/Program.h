@@ -48,7 +48,11 @@ struct State {
   bool saved = false;
   /// The other names of a tied tensor. It is saved under each, and `--weights` may use any.
   std::vector<std::string> aliases;
+  /// If not empty, `splits` divide the tensor as seen in this shape. A packed projection has a
+  /// dimension there for its parts.
+  Shape view;
 
+  const Shape &dividedShape() const { return view.empty() ? shape : view; }
   /// The name, and then the aliases.
   std::vector<std::string> names() const;
 };

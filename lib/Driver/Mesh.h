@@ -1,0 +1,30 @@
+// The mesh that the flags ask for.
+#pragma once
+
+#include "llvm/ADT/SmallVector.h"
+
+#include <cstdint>
+#include <string>
+
+namespace acc {
+
+struct ProgramOptions;
+
+/// Devices along each axis. The later an axis, the more it talks, and the nearer its ranks are.
+struct Mesh {
+  /// Replicas, shards of the state, and parts of each layer. The first two divide the batch.
+  int64_t dp = 1, fsdp = 1, tp = 1;
+
+  /// From "dp=2,tp=4". Throws InputError.
+  static Mesh parse(const std::string &word);
+  std::string str() const;
+  /// The names of the axes that have several devices.
+  llvm::SmallVector<std::string> axes() const;
+  int64_t devices() const { return dp * fsdp * tp; }
+};
+
+/// Sets `mesh`, and the strategy that names it, once the devices are known. With `resizes`, the
+/// axis that divides the batch makes up for other `devices`. Throws InputError.
+void chooseMesh(ProgramOptions &options, bool resizes);
+
+} // namespace acc
