@@ -1,5 +1,7 @@
 #include "../Rewriting.h"
 
+#include "acc/IR/Evaluate.h"
+
 #include <cmath>
 
 namespace acc {
@@ -89,6 +91,19 @@ struct KeyOperand {
   }
 };
 
+/// Whether the mask is "key <= query" written out, as an exporter leaves it that folds constants.
+bool isWrittenTriangle(Value mask, int64_t query, int64_t key) {
+  DenseElementsAttr elements;
+  if (!matchPattern(mask, m_Constant(&elements)) || elements.isSplat())
+    return false;
+  bool matches = true;
+  auto element = elements.value_begin<bool>();
+  forEachIndex(shapeOf(mask), [&](ArrayRef<int64_t> index) {
+    matches &= *element++ == (index[key] <= index[query]);
+  });
+  return matches;
+}
+
 /// Rebuilds a mask without its terms "key <= query". `query` and `key` are its own dimensions.
 Value withoutCausalTerms(Builder &b, Value mask, int64_t query, int64_t key, bool &found) {
   auto isIota = [](Value value, int64_t dim) {
@@ -101,6 +116,10 @@ Value withoutCausalTerms(Builder &b, Value mask, int64_t query, int64_t key, boo
         !isIota(compare.getLhs(), atMost ? key : query) ||
         !isIota(compare.getRhs(), atMost ? query : key))
       return mask;
+    found = true;
+    return b.fullLike(mask, 1);
+  }
+  if (isWrittenTriangle(mask, query, key)) {
     found = true;
     return b.fullLike(mask, 1);
   }

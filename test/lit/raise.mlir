@@ -56,3 +56,29 @@ func.func @causal_with_grouped_heads(%q: !heads, %k: !shared, %v: !shared) -> !h
   %4 = step.dot "bhij,bhjw->bhiw" %3, %v4 : (!scores, !heads) -> !heads
   return %4 : !heads
 }
+
+// -----
+
+!heads = tensor<2x4x3x16xf32>
+!scores = tensor<2x4x3x3xf32>
+
+// The second mask lets one query see ahead, and stays a bias.
+// CHECK-LABEL: @triangle_that_is_written_out
+// CHECK: step.attention causal %{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}} {
+// CHECK: step.attention %{{.*}} bias
+func.func @triangle_that_is_written_out(%q: !heads, %k: !heads) -> !heads {
+  %lowest = arith.constant dense<-3.0e38> : !scores
+  %triangle = arith.constant dense<[[1, 0, 0], [1, 1, 0], [1, 1, 1]]> : tensor<3x3xi1>
+  %almost = arith.constant dense<[[1, 0, 0], [1, 1, 1], [1, 1, 1]]> : tensor<3x3xi1>
+  %0 = step.broadcast %triangle dims [2, 3] : tensor<3x3xi1> -> tensor<2x4x3x3xi1>
+  %1 = step.dot "bhiw,bhjw->bhij" %q, %k : (!heads, !heads) -> !scores
+  %2 = arith.select %0, %1, %lowest : tensor<2x4x3x3xi1>, !scores
+  %3 = step.softmax %2 dim 3 : !scores
+  %4 = step.dot "bhij,bhjw->bhiw" %3, %k : (!scores, !heads) -> !heads
+  %5 = step.broadcast %almost dims [2, 3] : tensor<3x3xi1> -> tensor<2x4x3x3xi1>
+  %6 = step.dot "bhiw,bhjw->bhij" %4, %k : (!heads, !heads) -> !scores
+  %7 = arith.select %5, %6, %lowest : tensor<2x4x3x3xi1>, !scores
+  %8 = step.softmax %7 dim 3 : !scores
+  %9 = step.dot "bhij,bhjw->bhiw" %8, %k : (!scores, !heads) -> !heads
+  return %9 : !heads
+}
