@@ -126,9 +126,11 @@ bool isReduction(Operation *op) { return isa<AllReduceOp, ReduceScatterOp>(op); 
 
 /// Whether the op only makes a reduction's operand.
 bool isPacking(Operation *op) {
-  return isa_and_nonnull<ViewOp, FusionOp>(op) && op->hasOneUse() &&
-         (isReduction(*op->user_begin()) ||
-          (isa<ViewOp>(*op->user_begin()) && isPacking(*op->user_begin())));
+  if (!isa<ViewOp, AssembleOp, FusionOp>(op) || !op->hasOneUse())
+    return false;
+  Operation *user = *op->user_begin();
+  // One kernel packs. An earlier one does the work that the tensor is the result of.
+  return isReduction(user) || (!(isa<FusionOp>(op) && isa<FusionOp>(user)) && isPacking(user));
 }
 
 /// Moves each reduction, with its packing, to just after the last op that it needs.

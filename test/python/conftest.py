@@ -1,10 +1,16 @@
 import functools
 import shlex
+import signal
 
 import pytest
 
 from harness import zoo
 from harness.tools import Acc
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
