@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 
 #include <algorithm>
 #include <cctype>
@@ -14,7 +15,7 @@
 
 namespace acc {
 
-static std::string withDashes(std::string name) {
+std::string withDashes(std::string name) {
   std::ranges::replace(name, '_', '-');
   return name;
 }
@@ -30,14 +31,28 @@ void FlagParser::add(Flag flag) {
   groups.back().flags.push_back(std::move(flag));
 }
 
-std::vector<std::string> FlagParser::parse(std::span<const std::string> words,
-                                           bool stopAtPositional) const {
-  std::map<std::string, const Flag *> flagsByName;
-  std::vector<std::string> names;
+const Flag *FlagParser::find(const std::string &name) const {
   for (const Group &group : groups)
     for (const Flag &flag : group.flags)
-      for (const std::string &name : flag.names)
-        flagsByName[names.emplace_back(withDashes(name))] = &flag;
+      for (const std::string &own : flag.names)
+        if (withDashes(own) == withDashes(name))
+          return &flag;
+  return nullptr;
+}
+
+bool FlagParser::knows(const std::string &name) const { return find(name) != nullptr; }
+
+[[noreturn]] static void printAndExit(const std::string &page) {
+  std::cout << page << std::flush;
+  std::exit(0);
+}
+
+std::vector<std::string> FlagParser::parse(std::span<const std::string> words,
+                                           bool stopAtPositional) const {
+  std::vector<std::string> names{"--help", "--version"};
+  for (const Group &group : groups)
+    for (const Flag &flag : group.flags)
+      std::ranges::transform(flag.names, std::back_inserter(names), withDashes);
 
   std::vector<std::string> others;
   auto next = words.begin();
@@ -52,19 +67,21 @@ std::vector<std::string> FlagParser::parse(std::span<const std::string> words,
       others.push_back(word);
       continue;
     }
-    if (word == "--help" || word == "-h") {
-      std::cout << help() << std::flush;
-      std::exit(0);
-    }
+    if (word == "--help" || word == "-h")
+      printAndExit(help());
+    if (word == "--help=markdown")
+      printAndExit(markdown());
+    if (word == "--version")
+      printAndExit(text("acc ", version(), '\n'));
 
     size_t equals = word.find('=');
     std::string name = word.substr(0, equals);
-    auto found = flagsByName.find(withDashes(name));
-    if (found == flagsByName.end()) {
+    const Flag *found = find(name);
+    if (!found) {
       std::string hint = suggestion(withDashes(name), names);
       throw InputError(text("unknown flag '", name, "'", hint.empty() ? "; see --help" : hint));
     }
-    const Flag &flag = *found->second;
+    const Flag &flag = *found;
     std::string value;
     if (flag.value.empty()) {
       if (equals != std::string::npos)
@@ -81,9 +98,23 @@ std::vector<std::string> FlagParser::parse(std::span<const std::string> words,
     } catch (const InputError &error) {
       throw InputError(text(name, ": ", error.what()));
     }
+    if (observer)
+      observer(flag, value);
   }
   others.insert(others.end(), next, words.end());
   return others;
+}
+
+std::vector<FlagParser::Group> FlagParser::listed() const {
+  std::vector<Group> shown = groups;
+  for (Group &group : shown)
+    std::erase_if(group.flags, [](const Flag &flag) { return flag.help.empty(); });
+  std::erase_if(shown, [](const Group &group) { return group.flags.empty(); });
+  return shown;
+}
+
+static std::string synopsis(const Flag &flag) {
+  return text(join(flag.names, ", "), flag.value.empty() ? "" : " ", flag.value);
 }
 
 /// A flag's names, then its description wrapped in a column of its own.
@@ -91,7 +122,7 @@ static std::string describe(const Flag &flag) {
   constexpr size_t column = 30;
   constexpr size_t width = 100;
   std::string lines;
-  std::string line = text("  ", join(flag.names, ", "), flag.value.empty() ? "" : " ", flag.value);
+  std::string line = "  " + synopsis(flag);
   auto breakLine = [&] {
     lines += line + '\n';
     line.clear();
@@ -111,10 +142,42 @@ static std::string describe(const Flag &flag) {
 
 std::string FlagParser::help() const {
   std::string page = text("usage: ", usage, "\n\n", summary, '\n');
-  for (const Group &group : groups) {
+  for (const Group &group : listed()) {
     page += text('\n', group.title, ":\n");
     for (const Flag &flag : group.flags)
       page += describe(flag);
+  }
+  return page + "\n--help prints this page, and --version the release.\n";
+}
+
+/// Flags go in code type, and a bar would end the cell.
+static std::string tableCell(const std::string &prose) {
+  std::string cell;
+  bool inCode = false;
+  bool inFlag = false;
+  for (size_t i = 0; i <= prose.size(); ++i) {
+    char letter = prose[i];
+    bool starts = !inCode && !inFlag && prose.compare(i, 2, "--") == 0;
+    bool ends = inFlag && letter != '-' && letter != '_' &&
+                !std::isalnum(static_cast<unsigned char>(letter));
+    if (starts || ends) {
+      inFlag = starts;
+      cell += '`';
+    }
+    inCode ^= letter == '`';
+    if (letter)
+      cell += letter == '|' ? "\\|" : std::string(1, letter);
+  }
+  return cell;
+}
+
+std::string FlagParser::markdown() const {
+  std::string page = text("```text\n", usage, "\n```\n");
+  for (const Group &group : listed()) {
+    page += text("\n| ", tableCell(group.title), " | |\n|---|---|\n");
+    for (const Flag &flag : group.flags)
+      page += text("| ", tableCell(text('`', synopsis(flag), '`')), " | ", tableCell(flag.help),
+                   " |\n");
   }
   return page;
 }

@@ -1,4 +1,4 @@
-// Command-line flags, each declared once: parsing and --help both follow from the declaration.
+// Command-line flags, each declared once: parsing, --help and the reference follow from it.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,7 @@ struct Flag {
   std::vector<std::string> names;
   /// What help calls the value. Empty for a switch, whose `set` receives "".
   std::string value;
+  /// Empty for a flag that help leaves out.
   std::string help;
   /// Throws InputError on a bad value; the parser adds the flag's name.
   std::function<void(const std::string &)> set;
@@ -27,13 +28,20 @@ public:
   /// Starts a heading in the help.
   void group(std::string title);
   void add(Flag flag);
+  bool knows(const std::string &name) const;
+
+  /// Hears of each flag that `parse` applies, with its value.
+  using Observer = std::function<void(const Flag &, const std::string &)>;
+  void observe(Observer heard) { observer = std::move(heard); }
 
   /// Applies the flags and returns the other words. With `stopAtPositional`, the first such word
-  /// and all after it come back untouched. `--help` prints the help and exits.
+  /// and all after it come back untouched. `--help`, `--help=markdown` and `--version` print
+  /// and exit.
   std::vector<std::string> parse(std::span<const std::string> words,
                                  bool stopAtPositional = false) const;
 
   std::string help() const;
+  std::string markdown() const;
 
 private:
   struct Group {
@@ -41,10 +49,18 @@ private:
     std::vector<Flag> flags;
   };
 
+  const Flag *find(const std::string &name) const;
+  /// The groups as help shows them.
+  std::vector<Group> listed() const;
+
   std::string usage;
   std::string summary;
   std::vector<Group> groups;
+  Observer observer;
 };
+
+/// A flag's name as acc spells it: "--num-processes" for "--num_processes".
+std::string withDashes(std::string name);
 
 // Value parsers. Each throws InputError, saying what it expected.
 int64_t parseInteger(std::string_view word, int64_t least, int64_t most = INT64_MAX);

@@ -1,0 +1,7 @@
+#include "acc/Support/Version.h"
+
+namespace acc {
+
+std::string_view version() { return ACC_VERSION; }
+
+} // namespace acc
