@@ -1,0 +1,25 @@
+// What one launcher is asked to run, and its place among the job's launchers.
+#pragma once
+
+#include "Device.h"
+#include "job/Protocol.h"
+
+namespace acc::runtime {
+
+struct JobRequest {
+  std::vector<std::string> command;
+  /// Over all machines. 0 for as many as the program was compiled for.
+  int64_t ranks = 0;
+  std::chrono::seconds timeout = Placement().timeout;
+  bool shareGpu = false;
+  int64_t maxRestarts = 0;
+
+  /// Each machine has a launcher. That of machine 0 leads, and the others call it.
+  int64_t machines = 1;
+  int64_t machine = 0;
+  std::string mainHost;
+  /// 0 lets the kernel choose.
+  std::optional<uint16_t> mainPort;
+};
+
+} // namespace acc::runtime
