@@ -8,6 +8,7 @@
 
 #include <list>
 #include <poll.h>
+#include <sstream>
 #include <sys/socket.h>
 #include <thread>
 
@@ -31,10 +32,30 @@ struct Command {
     Load,
     /// The offset of each state follows, and then the feed. `bytes` of the fetch are sent back.
     Call,
+    /// A `Setup` of `bytes` follows. Only rank 0 gets it, before any other command.
+    Begin,
   };
   Kind kind = Write;
   int64_t subject = 0;
   int64_t bytes = 0;
+};
+
+/// What all ranks need to know before they start. Rank 0 hands it on to the others.
+struct Setup {
+  /// The members in order, with spaces between.
+  explicit Setup(const std::string &words) {
+    std::istringstream stream(words);
+    stream >> arch >> memoryLimit >> port >> secret;
+    for (program::MeshAxis axis; stream >> axis.name >> axis.size;)
+      mesh.push_back(axis);
+  }
+
+  std::string arch;
+  int64_t memoryLimit = 0;
+  /// Where the script awaits the ranks of other machines, and what admits them.
+  uint16_t port = 0;
+  std::string secret;
+  std::vector<program::MeshAxis> mesh;
 };
 
 class Connection {
@@ -52,6 +73,18 @@ public:
   void receive(std::span<std::byte> bytes) const {
     while (!bytes.empty())
       bytes = bytes.subspan(moved(::recv(socket, bytes.data(), bytes.size(), MSG_WAITALL)));
+  }
+
+  Command nextCommand() const {
+    Command command;
+    receive(std::as_writable_bytes(std::span(&command, 1)));
+    return command;
+  }
+
+  std::string receiveText(int64_t size) const {
+    std::string bytes(size, '\0');
+    receive(std::as_writable_bytes(std::span(bytes)));
+    return bytes;
   }
 
   void send(std::span<const std::byte> bytes) const {
@@ -95,8 +128,8 @@ public:
   Server(Device &device, const Connection &script) : device(device), script(script) {}
 
   [[noreturn]] void run() {
-    for (Command command;;) {
-      script.receive(std::as_writable_bytes(std::span(&command, 1)));
+    for (;;) {
+      Command command = script.nextCommand();
       if (command.kind == Command::Load)
         load(command);
       else if (command.kind == Command::Call)
@@ -124,9 +157,7 @@ private:
   }
 
   void load(const Command &command) {
-    std::string bytes(command.bytes, '\0');
-    script.receive(std::as_writable_bytes(std::span(bytes)));
-    functions.try_emplace(command.subject, program::deserialize(bytes));
+    functions.try_emplace(command.subject, program::deserialize(script.receiveText(command.bytes)));
   }
 
   const program::Function &bind(Loaded &loaded, std::vector<Offset> offsets) {
@@ -176,18 +207,21 @@ private:
 
 void serve(Job &job, std::span<const std::string> words) {
   const Placement &placement = job.placement();
-  if (!job.launched() || std::ssize(words) != 3 + placement.ranks)
+  if (!job.launched() || std::ssize(words) != placement.localRanks)
     throw InputError("--serve is for acc's Python package, which acc-launch SCRIPT starts");
-  program::Program program{.arch = words[1]};
-  if (placement.ranks > 1)
-    program.mesh = {{words[0], placement.ranks}};
-  Connection script(static_cast<int>(parseInteger(words[3 + placement.rank], 0, INT32_MAX)));
-  if (job.leads())
+  Connection script(static_cast<int>(parseInteger(words[placement.rank], 0, INT32_MAX)));
+  const std::string key = "script/setup";
+  std::string described =
+      job.leads() ? script.receiveText(script.nextCommand().bytes) : job.store()->get(key);
+  if (job.leads() && job.store())
+    job.store()->set(key, described);
+  Setup setup(described);
+  program::Program program{.arch = setup.arch, .mesh = setup.mesh};
+  if (placement.localRank == 0)
     checkMachine(program, {}, placement);
   job.assemble(program.arch);
 
-  program::Function room{.arenaBytes =
-                             std::min(roomForArena(placement), parseInteger(words[2], 1))};
+  program::Function room{.arenaBytes = std::min(roomForArena(placement), setup.memoryLimit)};
   std::unique_ptr<Device> device = openDevice(program, {&room}, placement, job.store());
   job.reportingFailure([&] {
     script.send(std::as_bytes(std::span(&room.arenaBytes, 1)));

@@ -247,11 +247,6 @@ void runCompiler(std::span<const std::string> words) {
     llvm::outs() << join(supportedOps(), "\n") << "\n";
     return;
   }
-  if (const ProgramOptions &asked = options.program;
-      options.script && (asked.strategy == "tp" || asked.strategy == "hsdp"))
-    throw InputError(
-        text("--strategy ", asked.strategy,
-             " works on model files only; run a script with ddp, zero1, zero2 or fsdp"));
   if (options.script)
     return compileScriptFunction(std::move(options));
   if (options.model.extension() == ".py")

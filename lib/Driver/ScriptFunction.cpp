@@ -25,20 +25,30 @@ json::Object describeMachine(const ProgramOptions &options, std::optional<int64_
                       {"arch", options.arch},
                       {"strategy", options.strategy},
                       {"devices", *options.devices},
-                      {"axis", dataAxisOf(options.strategy)},
+                      {"axes", json::Array(options.mesh->axes())},
+                      {"mesh", options.mesh->str()},
                       {"memory_limit", givenLimit},
                       {"runtime", findRuntime(options.target).string()},
                       {"ops", supportedOps()}};
 }
 
-json::Object describeInputs(const program::Function &function) {
+json::Array describeSplits(ArrayAttr splits) {
+  json::Array triples;
+  for (SplitAttr split : splitsIn(splits))
+    triples.push_back(json::Array{split.getAxis().str(), split.getDim(), split.getTile()});
+  return triples;
+}
+
+json::Object describeInputs(func::FuncOp main, const program::Function &function) {
   json::Object inputs;
-  for (const program::Input &input : function.inputs) {
+  for (auto [index, input] : llvm::enumerate(function.inputs)) {
     json::Array ranges;
     for (const program::IndexRange &range : input.ranges)
       ranges.push_back(json::Object{
           {"limit", range.limit}, {"ignored", range.ignored}, {"subject", range.subject}});
+    auto splits = main.getArgAttrOfType<ArrayAttr>(index, attr::splits);
     inputs[input.name] = json::Object{{"offset", input.offset - function.feed.offset},
+                                      {"splits", describeSplits(splits)},
                                       {"shape", input.rowShape},
                                       {"ranges", std::move(ranges)}};
   }
@@ -53,23 +63,31 @@ json::Array describeScalars(ArrayRef<program::Scalar> scalars, const program::Re
   return pairs;
 }
 
-json::Object describeFunction(const program::Program &program, int64_t microBatches) {
-  const program::Function &function = *program.train;
-  json::Array state;
+json::Array describeState(ModuleOp module, const program::Program &program) {
+  SymbolTable symbols(module);
+  json::Array described;
   for (const program::State &tensor : program.state) {
-    json::Value split = nullptr;
-    if (!tensor.splits.empty())
-      split = json::Array{tensor.splits.front().dim, tensor.splits.front().tile};
-    state.push_back(json::Array{tensor.name, tensor.shape, std::move(split)});
+    auto state = symbols.lookup<StateOp>(tensor.name);
+    described.push_back(json::Object{{"name", tensor.name},
+                                     {"shape", tensor.shape},
+                                     {"view", tensor.view},
+                                     {"splits", describeSplits(state.getSplitsAttr())},
+                                     {"is_decided", !state->hasAttr(attr::undecided)}});
   }
+  return described;
+}
+
+json::Object describeFunction(ModuleOp module, const program::Program &program) {
+  const program::Function &function = *program.train;
+  func::FuncOp main = mainFunction(module);
   return json::Object{{"scratch_bytes", function.arenaBytes},
                       {"feed_bytes", function.feed.bytes},
                       {"fetch_bytes", function.fetch.bytes},
-                      {"micro_batches", microBatches},
-                      {"inputs", describeInputs(function)},
+                      {"micro_batches", integerAttr(main, attr::microBatches, 1)},
+                      {"inputs", describeInputs(main, function)},
                       {"scalars", describeScalars(function.scalars, function.feed)},
                       {"results", describeScalars(function.results, function.fetch)},
-                      {"state", std::move(state)}};
+                      {"state", describeState(module, program)}};
 }
 
 std::string explain(const Plan &plan, const program::Function &function) {
@@ -113,11 +131,25 @@ json::Object compile(const Options &options, MLIRContext &context, Diagnostics &
                            .state = emitState(*module)};
   program.train.emplace(std::move(*function));
   writeFile(options.output, program::serialize(program));
-  json::Object described =
-      describeFunction(program, integerAttr(mainFunction(*module), attr::microBatches, 1));
+  json::Object described = describeFunction(*module, program);
   if (options.explain)
     described["explanation"] = explain(Plan(*module, chosen), *program.train);
   return described;
+}
+
+/// Refuses a malformed --shard before the script starts.
+void checkPins(const ProgramOptions &options, MLIRContext &context, Diagnostics &diagnostics) {
+  OpBuilder b(&context);
+  OwningOpRef<ModuleOp> empty = ModuleOp::create(b.getUnknownLoc());
+  b.setInsertionPointToStart(empty->getBody());
+  auto main =
+      func::FuncOp::create(b, empty->getLoc(), scriptFunctionName, b.getFunctionType({}, {}));
+  b.setInsertionPointToStart(main.addEntryBlock());
+  func::ReturnOp::create(b, main.getLoc());
+  Phase phase;
+  phase.passes.push_back(createPinShardings({llvm::to_vector(options.pins), options.mesh->axes()}));
+  if (failed(PhaseRunner(*empty, "").run(std::move(phase))))
+    throw InputError(diagnostics.takeErrors());
 }
 
 } // namespace
@@ -126,15 +158,16 @@ void compileScriptFunction(Options options) {
   std::optional<int64_t> givenLimit = options.program.memoryLimit;
   chooseMachine(options.program);
   chooseMesh(options.program, /*resizes=*/false);
-  if (options.model.empty()) {
-    llvm::outs() << json::Value(describeMachine(options.program, givenLimit)) << "\n";
-    return;
-  }
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry);
   context.loadAllAvailableDialects();
   Diagnostics diagnostics(context, options.strict);
+  if (options.model.empty()) {
+    checkPins(options.program, context, diagnostics);
+    llvm::outs() << json::Value(describeMachine(options.program, givenLimit)) << "\n";
+    return;
+  }
   try {
     llvm::outs() << json::Value(compile(options, context, diagnostics)) << "\n";
   } catch (const RunError &error) {

@@ -1,6 +1,7 @@
 #include "acc/IR/StateLayout.h"
 
 #include "acc/IR/Module.h"
+#include "acc/IR/Script.h"
 
 namespace acc {
 
@@ -17,7 +18,14 @@ void viewState(StateOp state, ArrayRef<int64_t> shape) {
   state.setType(type);
   if (auto elements = dyn_cast_or_null<DenseElementsAttr>(state.getInitAttr()))
     state.setInitAttr(elements.reshape(type));
-  for (ReadOp read : mainFunction(state->getParentOfType<ModuleOp>()).getOps<ReadOp>()) {
+  func::FuncOp function = mainFunction(state->getParentOfType<ModuleOp>());
+  for (WriteOp write : function.getOps<WriteOp>()) {
+    if (write.getState() != state.getSymName())
+      continue;
+    b.setInsertionPoint(write);
+    write.getValueMutable().set(ReshapeOp::create(b, write.getLoc(), type, write.getValue()));
+  }
+  for (ReadOp read : function.getOps<ReadOp>()) {
     if (read.getState() != state.getSymName())
       continue;
     read.getResult().setType(type);
@@ -41,6 +49,10 @@ void adoptTensorLayouts(ModuleOp module, ModuleOp example) {
 }
 
 std::optional<int64_t> pinnedDim(StateOp state, StringRef axis) {
+  if (state->hasAttr(attr::laidOut)) {
+    SplitAttr split = splitAlong(state.getSplitsAttr(), axis);
+    return split ? split.getDim() : -1;
+  }
   auto pin = state->getAttrOfType<ArrayAttr>(attr::pin);
   if (!pin)
     return std::nullopt;

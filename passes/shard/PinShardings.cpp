@@ -1,6 +1,7 @@
+#include "Companions.h"
 #include "Sharding.h"
 
-#include "acc/IR/StateLayout.h"
+#include "acc/IR/Script.h"
 
 #include <regex>
 
@@ -10,6 +11,12 @@ namespace acc {
 #include "acc/Passes/Passes.h.inc"
 
 namespace {
+
+/// A script numbers its state, and gives a parameter's own name as an alias.
+StringRef searchedName(StateOp state, bool isOfScript) {
+  ArrayAttr aliases = state.getAliasesAttr();
+  return !isOfScript ? state.getSymName() : aliases ? cast<StringAttr>(aliases[0]).getValue() : "";
+}
 
 LogicalResult applyPin(ModuleOp module, StringRef pin, ArrayRef<std::string> axes) {
   auto refuse = [&] {
@@ -33,14 +40,17 @@ LogicalResult applyPin(ModuleOp module, StringRef pin, ArrayRef<std::string> axe
     dims.push_back(axis);
   }
 
-  bool matched = false;
+  // Another of a script's functions may have the parameter.
+  bool isOfScript = isScript(mainFunction(module));
+  bool matched = isOfScript;
   for (StateOp state : module.getOps<StateOp>()) {
-    if (!holdsWeights(state) || !std::regex_search(state.getSymName().str(), expression))
+    StringRef name = searchedName(state, isOfScript);
+    if (!holdsWeights(state) || name.empty() || !std::regex_search(name.str(), expression))
       continue;
     ArrayRef<int64_t> shape = savedShapeOf(state);
     if (spec != "whole" && dims.size() != shape.size())
-      return refuse() << "it has " << dims.size() << " dimensions, and '" << state.getSymName()
-                      << "' the shape [" << shape << "]";
+      return refuse() << "it has " << dims.size() << " dimensions, and '" << name << "' the shape ["
+                      << shape << "]";
     state->setAttr(attr::pin, OpBuilder(module).getStrArrayAttr(dims));
     matched = true;
   }
@@ -54,6 +64,8 @@ struct PinShardings : impl::PinShardingsBase<PinShardings> {
     for (const std::string &pin : pins)
       if (failed(applyPin(getOperation(), pin, llvm::to_vector(axes))))
         return signalPassFailure();
+    if (isScript(mainFunction(getOperation())))
+      nameOwners(getOperation());
   }
 };
 

@@ -1,6 +1,7 @@
+#include "Companions.h"
 #include "DimClasses.h"
 
-#include "acc/IR/StateLayout.h"
+#include "acc/IR/Script.h"
 #include "acc/Support/Text.h"
 
 namespace acc {
@@ -18,8 +19,7 @@ public:
 
   LogicalResult run() {
     for (const DimClass &one : classes)
-      if (llvm::any_of(one.state,
-                       [&](auto entry) { return pinnedDim(entry.first, axis) == entry.second; }))
+      if (llvm::any_of(one.state, [&](auto entry) { return leads(entry.first, entry.second); }))
         take(one);
     std::multimap<double, const DimClass *, std::greater<>> ranked;
     for (const DimClass &one : classes)
@@ -42,11 +42,34 @@ public:
           tooSmall.push_back(one);
       }
     }
+    if (isScript(mainFunction(module)))
+      return finishForScript(tooSmall);
     return report(tooSmall);
   }
 
 private:
-  static bool isPinned(StateOp state) { return state->hasAttr(attr::pin); }
+  static bool isPinned(StateOp state) { return holdsWeights(state) && isFixed(state); }
+
+  /// Whether the dimension is split already, so that its class follows. What a script only keeps,
+  /// such as an output, decides nothing.
+  bool leads(StateOp state, int64_t dim) const {
+    return state.getKind() != StateKind::Constant && pinnedDim(state, axis) == dim;
+  }
+
+  static int64_t sizeOf(StateOp state, int64_t dim) {
+    return cast<ShapedType>(state.getType()).getDimSize(dim);
+  }
+
+  /// An earlier function may have seen parts, such as heads, that this one does not show.
+  int64_t tileOf(const DimClass &one, int64_t size) const {
+    for (auto [state, dim] : one.state)
+      if (state->hasAttr(attr::laidOut) && leads(state, dim))
+        if (int64_t scaled = splitAlong(state.getSplitsAttr(), axis).getTile() * size;
+            scaled % sizeOf(state, dim) == 0)
+          return scaled / sizeOf(state, dim);
+    int64_t units = one.units >= devices ? one.units : size;
+    return ceilDiv(units, devices) * (size / units);
+  }
 
   bool isFree(const DimClass &one) const {
     return llvm::none_of(one.values, [&](Value value) { return taken.contains(value); });
@@ -55,15 +78,34 @@ private:
   void take(const DimClass &one) {
     taken.insert_range(one.values);
     for (auto [state, dim] : one.state) {
-      if (state.getSplitsAttr() || pinnedDim(state, axis).value_or(dim) != dim)
+      if (pinnedDim(state, axis).value_or(dim) != dim)
         continue;
-      int64_t size = cast<ShapedType>(state.getType()).getDimSize(dim);
-      int64_t units = one.units >= devices ? one.units : size;
-      state.setSplitsAttr(
-          appendSplit({}, SplitAttr::get(axis.getContext(), axis, dim,
-                                         ceilDiv(units, devices) * (size / units))));
-      splitAny = true;
+      if (!state.getSplitsAttr())
+        state.setSplitsAttr(appendSplit(
+            {}, SplitAttr::get(axis.getContext(), axis, dim, tileOf(one, sizeOf(state, dim)))));
+      splitAny |= !state->hasAttr(attr::laidOut) || holdsWeights(state);
     }
+  }
+
+  /// A script goes on whatever its model, and only the function that chooses says anything.
+  LogicalResult finishForScript(ArrayRef<const DimClass *> tooSmall) {
+    DenseSet<StateOp> inLayers;
+    for (const DimClass &one : classes)
+      if (one.work > 0 || one.isVocabulary)
+        inLayers.insert_range(llvm::make_first_range(one.state));
+    bool chooses = false;
+    for (StateOp state : module.getOps<StateOp>()) {
+      if (!holdsWeights(state) || state->hasAttr(attr::laidOut))
+        continue;
+      chooses |= inLayers.contains(state);
+      if (!inLayers.contains(state) && !state.getSplitsAttr() && !state->hasAttr(attr::savedShape))
+        state->setAttr(attr::undecided, UnitAttr::get(axis.getContext()));
+    }
+    func::FuncOp function = mainFunction(module);
+    if (!splitAny && !inLayers.empty())
+      splitInputs(function, axis, function->hasAttr(attr::microBatches) ? 1 : 0, devices);
+    layOutLikeValues(module, axis);
+    return chooses ? report(tooSmall) : success();
   }
 
   LogicalResult report(ArrayRef<const DimClass *> tooSmall) {
@@ -76,11 +118,13 @@ private:
                     "' has only ", largest->units, " independent parts, such as heads, for ",
                     devices, " devices");
     }
+    std::string none = text("tp=", devices, " splits none of the model's layers",
+                            reason.empty() ? "" : ": ", reason);
+    if (!splitAny && !isScript(mainFunction(module)))
+      return emitError(nowhere) << none << "; use fewer devices along tp, or --strategy fsdp";
     if (!splitAny)
-      return emitError(nowhere) << "tp=" << devices << " splits none of the model's layers"
-                                << (reason.empty() ? "" : ": " + reason)
-                                << "; use fewer devices along tp, or --strategy fsdp";
-    if (!reason.empty())
+      emitRemark(nowhere) << none << "; those devices divide the batch instead";
+    else if (!reason.empty())
       emitRemark(nowhere) << tooSmall.size()
                           << " of the layers stay whole along tp, as --explain shows: " << reason;
     return success();

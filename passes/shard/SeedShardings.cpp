@@ -1,3 +1,4 @@
+#include "Companions.h"
 #include "Sharding.h"
 
 #include "acc/IR/Script.h"
@@ -74,6 +75,8 @@ void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
   }
   SymbolTable symbols(module);
   for (StateOp state : module.getOps<StateOp>()) {
+    if (state->hasAttr(attr::laidOut))
+      continue;
     bool isSplit =
         state.getKind() == StateKind::Moment
             ? level >= Level::Moments
@@ -90,27 +93,6 @@ void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
       constrain(*addend, layout);
     constrain(gradient.getInputMutable(), layout);
   }
-}
-
-/// A trial propagation shows how each such state's value is split where it is computed.
-void layOutLikeValues(ModuleOp module, StringAttr axis) {
-  SymbolTable symbols(module);
-  auto writes = llvm::filter_to_vector(collect<WriteOp>(module), [&](WriteOp write) {
-    return symbols.lookup(write.getState())->hasAttr(attr::followsValue);
-  });
-  if (writes.empty())
-    return;
-  propagateShardings(mainFunction(module), axis);
-  for (WriteOp write : writes) {
-    auto result = dyn_cast<OpResult>(write.getValue());
-    auto layouts = result ? result.getOwner()->getAttrOfType<ArrayAttr>(attr::layouts) : nullptr;
-    if (!layouts)
-      continue;
-    size_t position = result.getOwner()->getNumOperands() + result.getResultNumber();
-    if (auto split = dyn_cast<SplitAttr>(layouts[position]))
-      symbols.lookup<StateOp>(write.getState()).setSplitsAttr(appendSplit({}, split));
-  }
-  module.walk([](Operation *op) { op->removeAttr(attr::layouts); });
 }
 
 struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
@@ -130,12 +112,11 @@ struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
     auto axis = StringAttr::get(&getContext(), dataAxisOf(strategy));
     if (devices > 1)
       seed(getOperation(), axis, devices, *level);
-    if (!last)
-      return;
-    for (GradientOp gradient : collect<GradientOp>(getOperation())) {
-      gradient.replaceAllUsesWith(gradient.getInput());
-      gradient.erase();
-    }
+    if (last)
+      for (GradientOp gradient : collect<GradientOp>(getOperation())) {
+        gradient.replaceAllUsesWith(gradient.getInput());
+        gradient.erase();
+      }
     if (devices > 1)
       layOutLikeValues(getOperation(), axis);
   }

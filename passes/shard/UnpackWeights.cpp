@@ -1,6 +1,7 @@
+#include "Companions.h"
 #include "Sharding.h"
 
-#include "acc/IR/StateLayout.h"
+#include "acc/IR/Script.h"
 
 namespace acc {
 
@@ -42,7 +43,7 @@ public:
       if (state->hasAttr(attr::savedShape))
         return cast<ShapedType>(state.getType()).getShape() ==
                ArrayRef(unpacked(shapeOf(value), dim));
-      return mayView && !state->hasAttr(attr::pin) && !written.contains(state.getSymName());
+      return mayView && !isFixed(state) && !written.contains(state.getSymName());
     }
     std::optional<FactorRule> rule = op && op->getNumResults() == 1 ? factorsOf(op) : std::nullopt;
     int64_t factor = rule ? rule->results[0][dim] : FactorRule::none;
@@ -89,6 +90,8 @@ public:
 private:
   /// The weight that `value` is, in the model's own shape.
   StateOp weightBehind(Value value) const {
+    if (isa_and_nonnull<VariableOp, StopGradientOp>(value.getDefiningOp()))
+      return weightBehind(value.getDefiningOp()->getOperand(0));
     auto reshape = value.getDefiningOp<ReshapeOp>();
     auto read = (reshape ? reshape.getInput() : value).getDefiningOp<ReadOp>();
     StateOp state = read ? symbols.lookup<StateOp>(read.getState()) : nullptr;
@@ -115,8 +118,10 @@ struct UnpackWeights : impl::UnpackWeightsBase<UnpackWeights> {
     func::FuncOp function = mainFunction(getOperation());
     SymbolTable symbols(getOperation());
     DenseSet<StringRef> written;
-    for (WriteOp write : function.getOps<WriteOp>())
-      written.insert(write.getState());
+    // A script's function has its updates already, and they take the view too.
+    if (!isScript(function))
+      for (WriteOp write : function.getOps<WriteOp>())
+        written.insert(write.getState());
     for (SliceOp slice : collect<SliceOp>(function)) {
       std::optional<int64_t> dim = partedDim(slice);
       Value whole = slice.getInput();
@@ -134,6 +139,8 @@ struct UnpackWeights : impl::UnpackWeightsBase<UnpackWeights> {
           unpacker.part(b, slice.getInput(), *dim, slice.getStarts()[*dim] / size));
     }
     eraseDeadOps(function);
+    if (isScript(function))
+      spreadViews(getOperation());
   }
 };
 

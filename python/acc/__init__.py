@@ -1,5 +1,6 @@
 """The Python side of acc: reading PyTorch's files, and distributing scripts and notebooks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from acc.errors import AccError, CaptureError, RankError
@@ -11,6 +12,9 @@ def enable(
     devices: int | None = None,
     strategy: str | None = None,
     *,
+    mesh: str | None = None,
+    sequence_parallel: bool | None = None,
+    shard: str | Sequence[str] = (),
     mixed_precision: str | None = None,
     grad_accum: int = 1,
     target: str | None = None,
@@ -28,6 +32,9 @@ def enable(
         Settings(
             devices=devices,
             strategy=strategy,
+            mesh=mesh,
+            sequence_parallel=sequence_parallel,
+            shard=(shard,) if isinstance(shard, str) else tuple(shard),
             mixed_precision=mixed_precision,
             grad_accum=grad_accum,
             target=target,

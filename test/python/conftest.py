@@ -45,3 +45,11 @@ def mlp(exported):
 @pytest.fixture(scope="session")
 def mlp_program(new_acc, mlp):
     return new_acc().compile(mlp.path, strategy="fsdp", devices=2, batch_size=8, optimizer="sgd")
+
+
+@pytest.fixture
+def enable(acc, monkeypatch):
+    """acc.enable, which is undone after the test."""
+    from harness.script_sessions import enabling
+
+    yield from enabling(acc, monkeypatch)

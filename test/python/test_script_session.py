@@ -1,7 +1,6 @@
 """acc.enable() in this process: what runs where and how often, and what is refused."""
 
 import copy
-import dataclasses
 import gc
 import inspect
 import random
@@ -15,55 +14,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import acc as package
-from acc.script import messages, nodes
+from acc.script import nodes
 from acc.script.arena import Arena
 from acc.script.engine import ENGINE
-from acc.script.settings import Settings
-from harness.tools import BIN
-
-
-@pytest.fixture
-def enable(acc, monkeypatch):
-    monkeypatch.setenv("ACC_CACHE_DIR", str(acc.folder / "cache"))
-    monkeypatch.setenv("PATH", str(BIN), prepend=":")
-    monkeypatch.setattr(Settings, "flags", sharing_the_gpu(Settings.flags))
-    monkeypatch.setattr(messages, "_said", set())
-    torch.manual_seed(0)
-    yield lambda *args, **options: package.enable(*args, target=acc.target, **options)
-    package.disable()
-    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
-
-
-def sharing_the_gpu(flags):
-    return lambda self, *names: flags(dataclasses.replace(self, share_gpu=True), *names)
-
-
-class Trainee:
-    def __init__(self, *more_layers):
-        self.model = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), *more_layers, nn.Linear(6, 5))
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), 0.1)
-        self.x, self.labels = torch.randn(8, 4), torch.randint(5, (8,))
-
-    def loss(self):
-        self.scores = self.model(self.x)
-        return F.cross_entropy(self.scores, self.labels)
-
-    def step(self, weight=1.0, reads_early=False):
-        loss = self.loss() * weight
-        assert not reads_early or loss.isfinite()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), 0.5)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return loss.item()
-
-
-def work_of(action):
-    """The calls of functions that it takes, and the compilations."""
-    runner = ENGINE.runner
-    before = runner.calls, runner.compiler.compiled
-    action()
-    return runner.calls - before[0], runner.compiler.compiled - before[1]
+from harness.script_sessions import Trainee, work_of
 
 
 def test_a_loop_is_one_call_whatever_its_numbers(enable):
@@ -72,13 +26,15 @@ def test_a_loop_is_one_call_whatever_its_numbers(enable):
     assert work_of(lambda: trainee.step(1.0)) == (1, 1)
     assert work_of(lambda: trainee.step(0.9)) == (1, 1)
     weight = trainee.model[0].weight.cell
-    place = weight.node.remote.offset
+    place = weight.node.remote.offsets
     for number in (0.8, 0.7):
         trainee.optimizer.param_groups[0].update(lr=number, betas=(number, number))
         assert work_of(lambda number=number: trainee.step(number)) == (1, 0)
-    assert (weight.node.remote.offset, weight.node.remote.split) == (place, (0, 3))
+    assert weight.node.remote.offsets == place
+    assert weight.node.remote.layout.splits == (("fsdp", 0, 3),)
     scores = trainee.scores.cell.node
-    assert (scores.host, scores.remote.split) == (None, (0, 4)), "the outputs were gathered"
+    assert scores.host is None, "the outputs were gathered"
+    assert scores.remote.layout.splits == (("fsdp", 0, 4),)
 
 
 def test_an_early_read_learns_to_compute_the_gradients_along(enable):
@@ -233,7 +189,7 @@ def test_micro_batches_leave_the_outputs_on_the_devices(enable):
     wanted = [plain.step(), plain.step()]
     enable(2, "fsdp", grad_accum=2)
     assert [trainee.step(), trainee.step()] == pytest.approx(wanted, rel=1e-4)
-    assert trainee.scores.cell.node.remote.resident.split == (1, 2)
+    assert trainee.scores.cell.node.remote.resident.layout.splits == (("fsdp", 1, 2),)
     torch.testing.assert_close(trainee.scores.copied(), plain.scores.detach())
 
 
@@ -294,7 +250,7 @@ def test_batch_is_found_behind_time(enable):
     enable(2)
     states, _ = nn.GRU(3, 5)(torch.randn(3, 4, 3))
     ENGINE.synchronize()
-    assert states.cell.node.remote.split == (1, 2)
+    assert states.cell.node.remote.layout.splits == (("dp", 1, 2),)
 
 
 def test_arena_never_overlaps_and_gets_all_back():

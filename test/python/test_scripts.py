@@ -13,6 +13,7 @@ RUNS = [
     ("accelerated", {"devices": 2, "strategy": "zero2", "grad_accum": 2}),
     ("adversarial", {"devices": 3, "strategy": "fsdp", "check": True}),
     ("conveniences", {"devices": 2, "strategy": "zero1"}),
+    ("layers", {"mesh": "fsdp=2,tp=2", "sequence_parallel": True, "grad_accum": 2}),
     ("optimizers", {"devices": 2, "strategy": "fsdp"}),
     ("preferences", {"devices": 2, "strategy": "fsdp"}),
     ("rare_ops", {"devices": 2, "strategy": "fsdp"}),
@@ -30,7 +31,9 @@ def under_python(tmp_path_factory):
     return functools.cache(lambda name: printed(SCRIPTS / f"{name}.py", folder / name))
 
 
-@pytest.mark.parametrize(("name", "flags"), RUNS, ids=[f"{x}-{y['strategy']}" for x, y in RUNS])
+@pytest.mark.parametrize(
+    ("name", "flags"), RUNS, ids=[f"{x}-{y.get('strategy', 'mesh')}" for x, y in RUNS]
+)
 def test_prints_the_same(acc, under_python, name, flags):
     settings = Settings(
         **flags, target=acc.target, share_gpu=True, tools=BIN, environment=acc.environment

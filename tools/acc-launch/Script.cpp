@@ -28,6 +28,9 @@ void ScriptRequest::declareFlags(FlagParser &parser) {
   parser.group("For a Python script, as in acc-compile");
   forward("--strategy", "NAME", "what is sharded");
   forward("--devices", "N", "the same as -n");
+  forward("--mesh", "AXES", "devices along several axes, as in dp=2,fsdp=2,tp=2");
+  forward("--sequence-parallel", "", "with tp, split the sequence between the split layers");
+  forward("--shard", "REGEX=SPEC", "pin the sharding of parameters, as in fc1.weight=tp,_");
   forward("--target", "NAME", "what runs it");
   forward("--arch", "NAME", "the processor or GPU");
   forward("--memory-limit", "SIZE", "the most memory to take on each device");

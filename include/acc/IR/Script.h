@@ -1,7 +1,7 @@
 // What a function of a script records beyond that of a model file.
 #pragma once
 
-#include "acc/IR/Step.h"
+#include "acc/IR/StateLayout.h"
 
 namespace acc {
 
@@ -10,7 +10,16 @@ namespace attr {
 inline constexpr StringLiteral whole = "step.whole";
 /// On a state that is only written: it takes the layout in which its value is computed.
 inline constexpr StringLiteral followsValue = "step.follows_value";
+/// On a state: an earlier function chose its view and its splits along all axes, and they stay.
+inline constexpr StringLiteral laidOut = "step.laid_out";
+/// On a weight that the function uses in no layer: a later one may still choose its layout.
+inline constexpr StringLiteral undecided = "step.undecided";
 } // namespace attr
+
+/// Whether the user or an earlier function has chosen the state's layout.
+inline bool isFixed(StateOp state) {
+  return state->hasAttr(attr::pin) || state->hasAttr(attr::laidOut);
+}
 
 inline constexpr StringLiteral scriptFunctionName = "script";
 

@@ -17,8 +17,24 @@ RankedTensorType declaredType(Call &c) {
   return RankedTensorType::get(c.integers("size"), c.dtype(c.b.getF32Type()));
 }
 
-/// The strategy lays out parameters and moments. A buffer is whole. A value is split as given, or
-/// if it is new, as it is computed.
+/// The layout that an earlier function gave the tensor.
+void layOut(Call &c, StateOp state) {
+  state->setAttr(attr::laidOut, c.b.getUnitAttr());
+  if (c.has("view")) {
+    state->setAttr(attr::savedShape, c.b.getDenseI64ArrayAttr(c.integers("size")));
+    state.setType(declaredType(c).clone(c.integers("view")));
+  }
+  std::string listed = c.word("axes");
+  SmallVector<StringRef> axes;
+  StringRef(listed).split(axes, ',');
+  for (auto [axis, dim, tile] : llvm::zip(axes, c.integers("dims"), c.integers("tiles")))
+    state.setSplitsAttr(
+        appendSplit(state.getSplitsAttr(),
+                    SplitAttr::get(c.b.getContext(), c.b.getStringAttr(axis), dim, tile)));
+}
+
+/// Unless it is laid out, the strategy lays out a parameter or a moment. A buffer is whole along
+/// the batch's axes, and a value is split as it is computed.
 StateOp declareState(Call &c) {
   std::string role = c.word("role");
   RankedTensorType type = declaredType(c);
@@ -28,16 +44,16 @@ StateOp declareState(Call &c) {
                                                    : StateKind::Frozen;
   OpBuilder outside(functionOf(c));
   auto state = StateOp::create(outside, c.b.getLoc(), kind, c.word("name"), type);
-  if (c.has("axis"))
-    state.setSplitsAttr(
-        appendSplit({}, SplitAttr::get(c.b.getContext(), c.b.getStringAttr(c.word("axis")),
-                                       c.integer("dim"), c.integer("tile"))));
+  if (c.has("alias"))
+    state.setAliasesAttr(c.b.getStrArrayAttr({c.word("alias")}));
+  if (c.flag("laid_out"))
+    layOut(c, state);
   return state;
 }
 
 Value load(Call &c) {
   StateOp state = declareState(c);
-  return ReadOp::create(c.b, state.getType(), state.getSymName());
+  return c.b.reshape(ReadOp::create(c.b, state.getType(), state.getSymName()), c.integers("size"));
 }
 
 /// `self`, as the tensor that the script takes it for.
@@ -54,7 +70,8 @@ Value store(Call &c) {
   if (c.has("role"))
     if (StateOp state = declareState(c); c.word("role") == "value")
       state->setAttr(attr::followsValue, c.b.getUnitAttr());
-  WriteOp::create(c.b, c.word("name"), asDeclared(c));
+  WriteOp::create(c.b, c.word("name"),
+                  c.b.reshape(asDeclared(c), c.integers(c.has("view") ? "view" : "size")));
   return {};
 }
 

@@ -20,7 +20,7 @@ _HIDDEN_FRAMES = (str(Path(__file__).parents[1]) + "/", "<frozen runpy>", contex
 def _parse(words: list[str]) -> tuple[dict[str, Any], bool, list[str]]:
     """The settings, whether the program is a module, and the program with its arguments."""
     parser = argparse.ArgumentParser("acc-launch")
-    for name in ("strategy", "mixed-precision", "target", "arch", "memory-limit"):
+    for name in ("strategy", "mesh", "mixed-precision", "target", "arch", "memory-limit"):
         parser.add_argument(f"--{name}")
     for name in ("devices", "grad-accum", "timeout"):
         parser.add_argument(f"--{name}", type=int)
@@ -28,6 +28,8 @@ def _parse(words: list[str]) -> tuple[dict[str, Any], bool, list[str]]:
         parser.add_argument(f"--{name}", type=lambda word: Path(word).absolute())
     for name in ("share-gpu", "strict", "explain", "check"):
         parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--sequence-parallel", action="store_true", default=None)
+    parser.add_argument("--shard", action="append")
     end = next(i for i, word in enumerate(words) if word in ("--file", "--module"))
     given = vars(parser.parse_args(words[:end]))
     settings = {name: value for name, value in given.items() if value is not None}

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from acc.errors import AccError, CaptureError
+from acc.script.layouts import Layout, Mesh, Split, layout_of
 from acc.script.messages import tell
 from acc.script.settings import Settings
 
@@ -28,10 +30,34 @@ class Machine:
     arch: str
     strategy: str
     devices: int
-    axis: str
+    mesh: Mesh
     memory_limit: int | None
     runtime: str
     ops: frozenset[str]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class State:
+    """A tensor that a function reads or writes where the ranks keep it."""
+
+    name: str
+    shape: tuple[int, ...]
+    layout: Layout
+    is_decided: bool
+    """If not, the function had no reason for this layout, and a later one may choose another."""
+
+
+def _state(described: dict[str, Any]) -> State:
+    shape, stages = tuple(described["shape"]), described.get("stages")
+    splits = tuple(Split(*split) for split in described["splits"])
+    chosen = layout_of(tuple(described["view"]) or shape, splits, tuple(stages) if stages else None)
+    return State(described["name"], shape, chosen, described["is_decided"])
+
+
+def _machine(described: dict[str, Any]) -> Machine:
+    sizes = dict(axis.split("=") for axis in described["mesh"].split(","))
+    mesh = Mesh(tuple((name, int(sizes[name])) for name in described.pop("axes")))
+    return Machine(**described | {"ops": frozenset(described["ops"]), "mesh": mesh})
 
 
 @dataclasses.dataclass(eq=False)
@@ -41,7 +67,11 @@ class Function:
     program: bytes
     layout: dict[str, Any]
     sites: Sequence[str]
-    """For each node, where the script made it."""
+    """For each node, where the script made it, or the name of a parameter."""
+
+    @functools.cached_property
+    def state(self) -> list[State]:
+        return [_state(described) for described in self.layout["state"]]
 
     def located(self, message: str) -> str:
         return _with_sites(message, self.sites)
@@ -49,6 +79,8 @@ class Function:
 
 def _with_sites(message: str, sites: Sequence[str]) -> str:
     """A node is named "op#position", so that moving a line does not change the graph."""
+    names = {f"'parameter_{position}'": f"'{site}'" for position, site in enumerate(sites) if site}
+    message = re.sub(r"'parameter_\d+'", lambda name: names.get(name[0], name[0]), message)
     pattern = r"(\w+)#(\d+)(?:\.\w+)*"
     return re.sub(pattern, lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
 
@@ -61,10 +93,11 @@ class Compiler:
         self.compiled = 0
         self.seconds = 0.0
 
-        chosen = ("devices", "strategy", "target", "arch", "grad_accum", "mixed_precision")
-        described = json.loads(self._run(settings.flags(*chosen, "memory_limit")).stdout)
-        self.machine = machine = Machine(**described | {"ops": frozenset(described["ops"])})
-        self._flags = [f"--{name}={getattr(machine, name)}" for name in chosen[:4]]
+        found = ("devices", "target", "arch")
+        self._flags = settings.flags("strategy", "mesh", "sequence_parallel", "shard")
+        others = settings.flags(*found, "grad_accum", "mixed_precision", "memory_limit")
+        self.machine = _machine(json.loads(self._run([*self._flags, *others]).stdout))
+        self._flags += [f"--{name}={getattr(self.machine, name)}" for name in found]
         self._flags += settings.flags("strict", "explain")
         status = self._tool.stat()
         self._identity = f"{self._tool} {status.st_size} {status.st_mtime_ns}"

@@ -3,30 +3,19 @@
 import dataclasses
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from acc.script.arena import Arena
 from acc.script.compiler import Function, Machine
-from acc.script.nodes import Meta, Node, Role, filling
+from acc.script.layouts import Layout, Split
+from acc.script.nodes import Meta, Role
 from acc.script.ranks import Command, Ranks, memory_of, uninterrupted
 from acc.script.settings import Settings
 
-Split = tuple[int, int] | None
-"""Rank r holds the entries from r * tile on of a dimension: (dimension, tile)."""
-
 _FAULT = "fault: "
-
-
-def _local_shape(shaped: Meta, split: Split) -> list[int]:
-    return [split[1] if split and dim == split[0] else n for dim, n in enumerate(shaped.shape)]
-
-
-def _parts(whole: torch.Tensor, split: Split, ranks: int) -> Sequence[torch.Tensor]:
-    """Each rank's part, without padding. The last ranks may have none."""
-    return whole.split(split[1], split[0]) if split else [whole] * ranks
 
 
 def _unpadded(local: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
@@ -34,43 +23,51 @@ def _unpadded(local: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
 
 
 class Resident:
-    """A tensor in the arena, for as long as this object lives."""
+    """A tensor in the arenas of the stages that hold it, for as long as this object lives."""
 
-    size = 0
-
-    def __init__(self, devices: "Devices", shaped: Meta, role: Role, split: Split) -> None:
-        self.devices, self.meta, self.role, self.split = devices, shaped, role, split
-        size = max(math.prod(_local_shape(shaped, split)) * shaped.stored.itemsize, 1)
-        self.offset = devices.arena.allocate(size)
-        self.size = size
+    def __init__(self, devices: "Devices", shaped: Meta, role: Role, layout: Layout) -> None:
+        self.devices, self.meta, self.role, self.layout = devices, shaped, role, layout
+        self.is_decided = False
+        """Whether functions have to take the layout as it is."""
+        self.size = max(math.prod(layout.local_shape) * shaped.stored.itemsize, 1)
+        self.offsets: dict[int, int] = {}
+        """By stage."""
+        for stage in layout.stages or range(devices.mesh.stages):
+            self.offsets[stage] = devices.arenas[stage].allocate(self.size)
 
     def __del__(self) -> None:
-        if self.size:
-            self.devices.arena.release(self.offset, self.size)
+        for stage, offset in self.offsets.items():
+            self.devices.arenas[stage].release(offset, self.size)
 
-    def write(self, node: Node) -> None:
-        ranks = self.devices.ranks
-        parts = [] if filling(node) == 0 else _parts(node.value(), self.split, len(ranks))
-        shape = _local_shape(self.meta, self.split)
-        for rank, part in enumerate(parts):
-            local = part.to(self.meta.stored).contiguous()
+    def _offset_on(self, rank: int) -> int:
+        return self.offsets[self.devices.mesh.stage(rank)]
+
+    def clear(self) -> None:
+        for rank, _, _ in self.devices.mesh.parts(self.layout):
+            self.devices.ranks.send(rank, Command.CLEAR, self._offset_on(rank), self.size)
+
+    def write(self, whole: torch.Tensor) -> None:
+        ranks, shape = self.devices.ranks, self.layout.local_shape
+        viewed = whole.reshape(self.layout.view)
+        for rank, box, _ in self.devices.mesh.parts(self.layout):
+            local = (part := viewed[box]).to(self.meta.stored).contiguous()
             if list(part.shape) != shape:
                 local = local.new_zeros(shape)
                 _unpadded(local, part).copy_(part)
-            ranks.send(rank, Command.WRITE, self.offset, local.nbytes, memory_of(local))
-        for rank in range(len(parts), len(ranks)):
-            ranks.send(rank, Command.CLEAR, self.offset, self.size)
+            ranks.send(rank, Command.WRITE, self._offset_on(rank), local.nbytes, memory_of(local))
 
     def read(self) -> torch.Tensor:
         self.devices.wait()
-        ranks = self.devices.ranks
+        ranks, shape = self.devices.ranks, self.layout.local_shape
         whole = torch.empty(self.meta.shape, dtype=self.meta.stored)
-        shape = _local_shape(self.meta, self.split)
+        viewed = whole.view(self.layout.view)
         with uninterrupted():
-            for rank, part in enumerate(_parts(whole, self.split, ranks=1)):
+            for rank, box, is_copy in self.devices.mesh.parts(self.layout):
+                if is_copy or not (part := viewed[box]).numel():
+                    continue
                 is_direct = part.is_contiguous() and list(part.shape) == shape
                 local = part if is_direct else whole.new_empty(shape)
-                ranks.send(rank, Command.READ, self.offset, local.nbytes)
+                ranks.send(rank, Command.READ, self._offset_on(rank), local.nbytes)
                 ranks.receive(rank, memory_of(local))
                 if not is_direct:
                     part.copy_(_unpadded(local, part))
@@ -119,7 +116,8 @@ class Devices:
 
     def __init__(self, settings: Settings, machine: Machine) -> None:
         self.ranks = Ranks(settings, machine)
-        self.arena = Arena(self.ranks.arena_bytes)
+        self.mesh = machine.mesh
+        self.arenas = [Arena(self.ranks.arena_bytes) for _ in range(self.mesh.stages)]
         self.awaited: Reply | None = None
         self._numbers: dict[Function, int] = {}
 
@@ -146,13 +144,15 @@ class Devices:
             about = layout["inputs"][name]
             for bounds in about["ranges"]:
                 _check_indices(whole, bounds, function)
-            start = about["offset"]
+            start, splits = about["offset"], [Split(*split) for split in about["splits"]]
             for rank, feed in enumerate(feeds):
-                part = _own_rows(whole, about["shape"], layout["micro_batches"], rank)
+                first = self.mesh.start(splits, rank)
+                part = _own_rows(whole, about["shape"], layout["micro_batches"], first)
                 feed[start : start + part.nbytes] = memory_of(part)
         for name, offset in layout["scalars"]:
+            axis = name.removeprefix("position.")
             for rank, feed in enumerate(feeds):
-                number = rank if name.startswith("position.") else scalars[name]
+                number = scalars[name] if axis == name else self.mesh.position(axis, rank)
                 struct.pack_into("<q", feed, offset, number)
         return feeds
 
@@ -166,25 +166,32 @@ class Devices:
         """Starts it. No other may be under way."""
         is_new = function not in self._numbers
         number = self._numbers.setdefault(function, len(self._numbers))
-        offsets = struct.pack(f"<{len(state)}q", *(resident.offset for resident in state))
+        offsets = [
+            struct.pack(f"<{len(state)}q", *(resident.offsets.get(stage, 0) for resident in state))
+            for stage in range(self.mesh.stages)
+        ]
         reply = Reply(self, function, bytearray(function.layout["fetch_bytes"]), on_arrival)
         for rank, feed in enumerate(feeds):
             if is_new:
                 self.ranks.send(rank, Command.LOAD, number, len(function.program), function.program)
             wanted = 0 if rank else len(reply.data)
-            self.ranks.send(rank, Command.CALL, number, wanted, offsets, feed)
+            self.ranks.send(
+                rank, Command.CALL, number, wanted, offsets[self.mesh.stage(rank)], feed
+            )
         self.awaited = reply
         return reply
 
 
-def _own_rows(whole: torch.Tensor, shape: list[int], micro_batches: int, rank: int) -> torch.Tensor:
+def _own_rows(
+    whole: torch.Tensor, shape: list[int], micro_batches: int, first: int
+) -> torch.Tensor:
     """As BatchLayout in acc/Program/Program.h has it: a slot without a row repeats a real one."""
-    if list(whole.shape) == shape:
+    if list(whole.shape) == shape and not first:
         return whole
     rows, local = len(whole), shape[-whole.dim()]
-    if micro_batches == 1 and (rank + 1) * local <= rows:
-        return whole[rank * local : (rank + 1) * local]
-    starts = torch.arange(micro_batches)[:, None] * -(-rows // micro_batches) + rank * local
+    if micro_batches == 1 and first + local <= rows:
+        return whole[first : first + local]
+    starts = torch.arange(micro_batches)[:, None] * -(-rows // micro_batches) + first
     return whole[(starts + torch.arange(local)).clamp(max=rows - 1)].contiguous()
 
 

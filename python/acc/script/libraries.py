@@ -56,7 +56,7 @@ def _fsdp_strategy(words: str) -> str:
     if "offload" in words:
         _lacks("offloading")
     if "hybrid" in words:
-        _lacks("hybrid sharding")
+        return "hsdp"
     if "no_shard" in words:
         return "ddp"
     return "zero2" if "shard_grad_op" in words or "zero2" in words else "fsdp"
@@ -75,6 +75,12 @@ def _deepspeed_strategy(config: dict[str, Any]) -> str:
 
 def _setting(config: dict[str, Any], name: str) -> Any:
     return None if config.get(name) == "auto" else config.get(name)
+
+
+def _launchers_clipping() -> float | None:
+    """From a configuration file that acc-launch has read."""
+    limit = os.environ.get("ACCELERATE_GRADIENT_CLIPPING", "none")
+    return None if limit.lower() in ("none", "auto") else float(limit)
 
 
 def _deepspeed_precision(config: dict[str, Any]) -> str | None:
@@ -107,14 +113,14 @@ class _Libraries:
     def _make_accelerator(self, original: Any, *args: Any, **kwargs: Any) -> None:
         bound = inspect.signature(original).bind(*args, **kwargs)
         given = bound.arguments
-        if given.pop("megatron_lm_plugin", None) or given.pop("torch_tp_plugin", None):
-            _lacks("tensor or pipeline parallelism")
-        if mesh := given.pop("parallelism_config", None):
-            if mesh.tp_size * mesh.cp_size * mesh.sp_size > 1:
-                _lacks("tensor, context or sequence parallelism")
-            self._request(strategy="fsdp" if mesh.dp_shard_size > 1 else "ddp")
         if fsdp := given.pop("fsdp_plugin", None):
             self._take_fsdp(fsdp)
+        if tp := given.pop("torch_tp_plugin", None):
+            self._request(mesh=f"tp={tp.tp_size}")
+        if megatron := given.pop("megatron_lm_plugin", None):
+            self._take_megatron(megatron)
+        if (mesh := given.pop("parallelism_config", None)) and mesh.total_size > 1:
+            self._take_mesh(mesh)
         plugins = given.pop("deepspeed_plugin", None) or given.pop("deepspeed_plugins", None)
         config = {}
         if plugins:
@@ -128,7 +134,20 @@ class _Libraries:
             tell("acc has no fp8 products, and uses bfloat16")
             given["mixed_precision"] = "bf16"
         original(*bound.args, **bound.kwargs)
-        args[0].acc_gradient_limit = _setting(config, "gradient_clipping")
+        args[0].acc_gradient_limit = _setting(config, "gradient_clipping") or _launchers_clipping()
+
+    def _take_mesh(self, config: Any) -> None:
+        if (others := config.cp_size * config.sp_size) > 1:
+            tell("the script asks for context or sequence parallelism; those devices divide the "
+                 "batch instead, with the same result")  # fmt: skip
+        replicas, shards = config.dp_replicate_size, config.dp_shard_size * others
+        self._request(mesh=f"dp={replicas},fsdp={shards},tp={config.tp_size}")
+
+    def _take_megatron(self, plugin: Any) -> None:
+        if plugin.pp_degree > 1:
+            _lacks("pipeline parallelism")
+        is_split = bool(plugin.sequence_parallelism) and plugin.tp_degree > 1
+        self._request(mesh=f"tp={plugin.tp_degree}", sequence_parallel=is_split)
 
     def _take_fsdp(self, plugin: Any) -> None:
         how = plugin.sharding_strategy or plugin.reshard_after_forward

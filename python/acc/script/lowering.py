@@ -9,7 +9,7 @@ from acc.capture import carrier, graph
 from acc.capture.graph import Ref
 from acc.script.batches import Batches
 from acc.script.nodes import BACKWARD, DETACH, VARIABLE, Meta, Node, Role, fill_in
-from acc.script.plan import Output, Plan, placement
+from acc.script.plan import Output, Plan, decided_layout, placement
 
 
 @dataclasses.dataclass
@@ -31,10 +31,30 @@ def _type(shaped: Meta) -> dict[str, Any]:
     return {"size": list(shaped.shape), "dtype": shaped.stored}
 
 
+def _view(source: Node) -> dict[str, Any]:
+    layout = decided_layout(source)
+    return {"view": list(layout.view)} if layout and layout.view != source.meta.shape else {}
+
+
+def _layout(source: Node) -> dict[str, Any]:
+    """As lib/Import/Aten/ScriptOps.cpp reads it."""
+    if not (layout := decided_layout(source)):
+        return {}
+    return {
+        "laid_out": True,
+        "axes": ",".join(split.axis for split in layout.splits),
+        "dims": [split.dim for split in layout.splits],
+        "tiles": [split.tile for split in layout.splits],
+        **_view(source),
+    }
+
+
 class Lowering:
-    def __init__(self, plan: Plan, constants: tuple[Any, ...], axis: str, batches: Batches) -> None:
+    def __init__(
+        self, plan: Plan, constants: tuple[Any, ...], batches: Batches, has_pins: bool
+    ) -> None:
         self.signature = Signature()
-        self._plan, self._axis, self._batches = plan, axis, batches
+        self._plan, self._batches, self._has_pins = plan, batches, has_pins
         self._constants = iter(constants)
         self._graph = graph.Graph()
         self._whole: list[Ref] = []
@@ -82,12 +102,13 @@ class Lowering:
         match placement(source):
             case "constant", number:
                 return self._emit("full", f"c{position}", fill_value=number, **_type(source.meta))
-            case "state", role, split:
+            case "state", role:
                 name = f"{role}_{position}"
                 self.signature.loads[name] = position
-                layout = {"axis": self._axis, "dim": split[0], "tile": split[1]} if split else {}
-                typed = _type(source.meta)
-                return self._emit("_acc_load", name, name=name, role=str(role), **typed, **layout)
+                about = _type(source.meta) | _layout(source)
+                if self._has_pins and source.name:
+                    about["alias"] = source.name
+                return self._emit("_acc_load", name, name=name, role=str(role), **about)
         self.signature.inputs[f"input_{position}"] = position
         return self._input(f"input_{position}", source.meta.stored, list(source.meta.shape))
 
@@ -136,7 +157,7 @@ class Lowering:
             self._graph.outputs.append(self._emit("_acc_result", f"result_{index}", **value))
         elif output.takes:
             name = f"{output.role}_{self._plan.positions[output.takes]}"
-            self._emit("_acc_store", name, 0, name=name, **value)
+            self._emit("_acc_store", name, 0, name=name, **value, **_view(output.takes))
         else:
             name, role = f"new_{output.role}_{index}", Role(output.role)
             self.signature.stores[name] = index

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from acc.script import pins
 from acc.script.adoption import NO_HOOKS, ORDINARY, adopt, adopt_as
 from acc.script.cells import Variable
 from acc.script.engine import ENGINE
@@ -32,10 +33,20 @@ def _adopt_module(module: nn.Module) -> bool:
         return False
     if parameters:
         adopt_as(parameters, Role.PARAMETER)
+        _name_parameters(module)
         buffers = (x for x in module.buffers() if type(x) in ORDINARY and not x.is_sparse)
         adopt((x for x in buffers if _belongs_on_ranks(x)), Role.BUFFER)
         _adopted[id(module)] = module
     return bool(parameters)
+
+
+def _name_parameters(module: nn.Module) -> None:
+    """For --shard and for messages. A name from within a larger module is the better one."""
+    for name, parameter in module.named_parameters():
+        if type(parameter) is StandIn:
+            node = parameter.cell.root.node
+            node.name = max(node.name, name, key=len)
+            pins.NAMES.add(name)
 
 
 def _belongs_on_ranks(buffer: torch.Tensor) -> bool:

@@ -124,6 +124,7 @@ class Node:
         "inputs",
         "light",
         "meta",
+        "name",
         "note",
         "numbers",
         "origin",
@@ -154,6 +155,8 @@ class Node:
         self.host: torch.Tensor | None = None
         self.remote: Remote | None = None
         self.role = Role.VALUE
+        self.name = ""
+        """Of the parameter that it is a version of."""
         self.light = False
         """Bookkeeping, such as a running total, which the host does unless a step needs it."""
         self.spent = False

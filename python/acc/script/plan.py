@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from acc.script.devices import Resident
+from acc.script.layouts import Layout
 from acc.script.messages import refusal
 from acc.script.nodes import BACKWARD, Node, Role, filling
 
@@ -51,14 +52,19 @@ def _find_computed(wanted: Iterable[Node]) -> set[Node]:
 def placement(source: Node) -> tuple[Any, ...]:
     """How a value that is known gets into a function."""
     if isinstance(resident := source.remote, Resident):
-        return "state", resident.role, resident.split if resident.role is Role.VALUE else None
+        return "state", resident.role
     if source.meta.count == 0:
         return "constant", 0
     if source.role is not Role.VALUE:
-        return "state", source.role, None
+        return "state", source.role
     number = filling(source)
     # Any other number may be a new one at every step.
     return ("constant", number) if number in (0, 1, -math.inf) else ("feed",)
+
+
+def decided_layout(source: Node) -> Layout | None:
+    resident = source.remote
+    return resident.layout if isinstance(resident, Resident) and resident.is_decided else None
 
 
 class Plan:

@@ -29,6 +29,7 @@ class Command(enum.IntEnum):
     READ = 2
     LOAD = 3
     CALL = 4
+    BEGIN = 5
 
 
 def memory_of(dense: torch.Tensor) -> memoryview:
@@ -67,9 +68,8 @@ class Ranks:
         """Why they can no longer be used."""
         launch = [str(settings.tools / "acc-launch"), f"--num_processes={machine.devices}"]
         launch += settings.flags("timeout", "share_gpu")
-        served = [machine.axis, machine.arch, machine.memory_limit or 2**62, *theirs]
         self._supervisor = subprocess.Popen(
-            [*launch, machine.runtime, "--serve", *map(str, served)],
+            [*launch, machine.runtime, "--serve", *map(str, theirs)],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
@@ -80,6 +80,9 @@ class Ranks:
         for own, other in pairs:
             own.settimeout(None)
             other.close()
+        axes = (word for axis in machine.mesh.axes for word in axis)
+        setup = " ".join(map(str, (machine.arch, machine.memory_limit or 2**62, 0, "-", *axes)))
+        self.send(0, Command.BEGIN, 0, len(setup), setup.encode())
         rooms = [bytearray(8) for _ in pairs]
         for rank, room in enumerate(rooms):
             self.receive(rank, memoryview(room))

@@ -138,6 +138,7 @@ def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
             node.replaces = old.replaces if old.pending else old
     elif node.remote is None and cell.role is not Role.VALUE:
         node.role = cell.role
+    node.name = old.name or node.name
     cell.node, cell.copy = node, None
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from acc.script.batches import PRODUCTS, find_batches
-from acc.script.compiler import Compiler, Function
+from acc.script.compiler import Compiler, Function, State
 from acc.script.devices import ByMicroBatch, Devices, Fetched, Resident
 from acc.script.lowering import Lowering, Signature
 from acc.script.messages import tell
-from acc.script.nodes import BACKWARD, Role, dense
-from acc.script.plan import Numbers, Plan
+from acc.script.nodes import BACKWARD, Node, Role, dense, filling
+from acc.script.pins import warn_of_unused
+from acc.script.plan import Numbers, Plan, decided_layout
 from acc.script.ranks import uninterrupted
 from acc.script.settings import Settings
 
@@ -21,6 +22,14 @@ from acc.script.settings import Settings
 class _Callable:
     function: Function
     signature: Signature
+
+    def __post_init__(self) -> None:
+        loads = self.signature.loads
+        self._loads = [(loads[x.name], x.layout) for x in self.function.state if x.name in loads]
+
+    def fits(self, plan: Plan) -> bool:
+        """Whether it takes each tensor in the layout that an earlier function has decided on."""
+        return all(decided_layout(plan.nodes[at]) in (None, wanted) for at, wanted in self._loads)
 
 
 class Runner:
@@ -33,14 +42,16 @@ class Runner:
         self.devices: Devices | None = None
         self.calls = 0
         self._numbers = Numbers()
-        self._known: dict[tuple[Any, ...], _Callable] = {}
+        self._known: dict[tuple[Any, ...], list[_Callable]] = {}
         self._has_trained = False
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
         constants = self._numbers.constants(plan)
-        key = plan.key(), constants
-        known = self._known.get(key) or self._known.setdefault(key, self._compile(plan, constants))
+        names = tuple(node.name for node in plan.nodes) if self.settings.shard else ()
+        alike = self._known.setdefault((plan.key(), constants, names), [])
+        if not (known := next((x for x in alike if x.fits(plan)), None)):
+            alike.append(known := self._compile(plan, constants))
         if not self.devices:
             self.devices = Devices(self.settings, self.machine)
         self.devices.wait()
@@ -68,8 +79,9 @@ class Runner:
         if any(call.op == BACKWARD for call in calls):
             flags += self.settings.flags("grad_accum")
             self._judge_batch(batches.sizes)
-        lowering = Lowering(plan, constants, self.machine.axis, batches)
-        sites = [node.call.site if node.call else "" for node in plan.nodes]
+            warn_of_unused(self.settings.shard)
+        lowering = Lowering(plan, constants, batches, has_pins=bool(self.settings.shard))
+        sites = [x.call.site if x.call and x in plan.computed else x.name for x in plan.nodes]
         function = self.compiler.function(lowering.encoded(), flags, sites)
         return _Callable(function, lowering.signature)
 
@@ -92,10 +104,11 @@ class Runner:
 
     def _judge_batch(self, rows: list[int]) -> None:
         """Only the first, since a short last batch is ordinary."""
-        slots = self.machine.devices * self.settings.grad_accum
+        devices = self.machine.mesh.size("dp") * self.machine.mesh.size("fsdp")
+        slots = devices * self.settings.grad_accum
         if rows and not self._has_trained and max(rows) < slots:
             tell(
-                f"a batch of {max(rows)} is too small to occupy {self.machine.devices} devices. "
+                f"a batch of {max(rows)} is too small to occupy {devices} devices. "
                 "The script's batch is the global one, which the devices and --grad-accum divide; "
                 f"raise it to at least {slots}",
                 "warning",
@@ -128,24 +141,19 @@ class Runner:
     ) -> None:
         layout, signature = known.function.layout, known.signature
         state: dict[str, Resident] = {}
-        for name, shape, listed in layout["state"]:
-            split = (listed[0], listed[1]) if listed else None
-            if name in signature.stores:
-                output = plan.outputs[signature.stores[name]]
-                state[name] = Resident(
-                    devices, dense(shape, output.node.meta.dtype), output.role, split
-                )
-                continue
-            source = plan.nodes[signature.loads[name]]
-            if not isinstance(resident := source.remote, Resident):
-                resident = Resident(devices, source.meta, source.role, split)
-                resident.write(source)
-                source.remote, source.host = resident, None
-            assert resident.split == split
-            state[name] = resident
+        for wanted in known.function.state:
+            if wanted.name in signature.stores:
+                output = plan.outputs[signature.stores[wanted.name]]
+                shaped = dense(wanted.shape, output.node.meta.dtype)
+                resident = Resident(devices, shaped, output.role, wanted.layout)
+            else:
+                resident = _place(devices, plan.nodes[signature.loads[wanted.name]], wanted)
+            resident.is_decided |= wanted.is_decided
+            state[wanted.name] = resident
         # A GPU tries a new function out with its state just after its own memory.
         largest = max((resident.size for resident in state.values()), default=0)
-        devices.arena.reserve_for_work(layout["scratch_bytes"] + largest)
+        for arena in devices.arenas:
+            arena.reserve_for_work(layout["scratch_bytes"] + largest)
 
         reply = devices.call(known.function, list(state.values()), feeds, on_arrival)
         for name, index in signature.stores.items():
@@ -161,3 +169,17 @@ class Runner:
             if old := output.takes:
                 output.node.remote, old.remote, old.host = old.remote, None, None
                 old.forget_history()
+
+
+def _place(devices: Devices, source: Node, wanted: State) -> Resident:
+    """Sends a tensor to the ranks, or lays it out anew if it reached them before it was decided."""
+    old = source.remote if isinstance(source.remote, Resident) else None
+    if old and old.layout is wanted.layout:
+        return old
+    resident = Resident(devices, source.meta, old.role if old else source.role, wanted.layout)
+    if not old and filling(source) == 0:
+        resident.clear()
+    else:
+        resident.write(old.read() if old else source.value())
+    source.remote, source.host = resident, None
+    return resident

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import gc
 import os
 from collections.abc import Callable
@@ -29,6 +28,7 @@ from acc.script.devices import Resident
 from acc.script.engine import ENGINE
 from acc.script.nodes import Node
 from acc.script.patches import Patches, patch_torch
+from acc.script.requests import Requests
 from acc.script.runner import Runner
 from acc.script.settings import Settings
 from acc.script.standin import StandIn
@@ -49,8 +49,9 @@ _EXPORTERS = {
 class _Session:
     def __init__(self, settings: Settings) -> None:
         self.given = settings
-        self.requested: dict[str, Any] = {}
+        self.requests = Requests()
         ENGINE.use(Runner(settings))
+        self._default_devices = ENGINE.runner.machine.devices
         ENGINE.log = StepLog(settings.out) if settings.out else None
         self.patches = Patches()
         self._patch()
@@ -80,9 +81,8 @@ class _Session:
 
     def request(self, **options: Any) -> None:
         """Takes options that the script sets in code, unless a flag has set them."""
-        self.requested |= {name: value for name, value in options.items() if value is not None}
-        open_to_code = {k: v for k, v in self.requested.items() if getattr(self.given, k) is None}
-        self.restart(dataclasses.replace(self.given, **open_to_code))
+        self.requests.add(options)
+        self.restart(self.requests.applied_to(self.given, self._default_devices))
 
     def restart(self, settings: Settings) -> None:
         old = ENGINE.runner
@@ -117,13 +117,13 @@ def enable(settings: Settings) -> None:
         _session = _Session(settings)
         return
     if _session.given.is_from_launcher:
-        names = ("devices", "strategy", "mixed_precision")
+        names = ("devices", "strategy", "mesh", "sequence_parallel", "shard", "mixed_precision")
         _session.request(**{name: getattr(settings, name) for name in names})
         return
     _session.restart(settings)
     if settings.out != _session.given.out:
         ENGINE.log = StepLog(settings.out) if settings.out else None
-    _session.given, _session.requested = settings, {}
+    _session.given, _session.requests = settings, Requests()
 
 
 def disable() -> None:

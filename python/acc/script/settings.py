@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from acc.errors import AccError
@@ -22,6 +23,9 @@ class Settings:
 
     devices: int | None = None
     strategy: str | None = None
+    mesh: str | None = None
+    sequence_parallel: bool | None = None
+    shard: Sequence[str] = ()
     mixed_precision: str | None = None
     grad_accum: int = 1
     target: str | None = None
@@ -39,11 +43,17 @@ class Settings:
     environment: dict[str, str] = dataclasses.field(default_factory=os.environ.copy)
     """As it was at the start: what a script sets, such as its one GPU, is not for the ranks."""
 
+    @property
+    def machines(self) -> int:
+        """acc-launch says so if there are several."""
+        return int(self.environment.get("ACC_NUM_MACHINES", 1))
+
     def flags(self, *names: str) -> list[str]:
         values = {f"--{name.replace('_', '-')}": getattr(self, name) for name in names}
         return [
             flag if value is True else f"{flag}={value}"
-            for flag, value in values.items()
+            for flag, given in values.items()
+            for value in (given if isinstance(given, list | tuple) else [given])
             if value is not None and value is not False
         ]
 

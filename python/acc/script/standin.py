@@ -108,6 +108,7 @@ class StandIn(torch.Tensor):
         if other.cell is old:
             return
         other.take_role(old.root.role)
+        other.cell.root.node.name = old.root.node.name
         self.cell = other.cell.alias()
         self.cell.variable, old.variable = old.variable, None
         if other.meta is not self.meta:

@@ -1,0 +1,58 @@
+"""acc.enable() in the test's own process, and something to train under it."""
+
+import dataclasses
+
+import accelerate
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import acc as package
+from acc.script import messages
+from acc.script.engine import ENGINE
+from acc.script.settings import Settings
+from harness.tools import BIN
+
+
+def enabling(acc, monkeypatch):
+    """The body of the fixture `enable`."""
+    monkeypatch.setenv("ACC_CACHE_DIR", str(acc.folder / "cache"))
+    monkeypatch.setenv("PATH", str(BIN), prepend=":")
+    monkeypatch.setattr(Settings, "flags", sharing_the_gpu(Settings.flags))
+    monkeypatch.setattr(messages, "_said", set())
+    torch.manual_seed(0)
+    yield lambda *args, **options: package.enable(*args, target=acc.target, **options)
+    package.disable()
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def sharing_the_gpu(flags):
+    return lambda self, *names: flags(dataclasses.replace(self, share_gpu=True), *names)
+
+
+class Trainee:
+    def __init__(self, *more_layers):
+        self.model = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), *more_layers, nn.Linear(6, 5))
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), 0.1)
+        self.x, self.labels = torch.randn(8, 4), torch.randint(5, (8,))
+
+    def loss(self):
+        self.scores = self.model(self.x)
+        return F.cross_entropy(self.scores, self.labels)
+
+    def step(self, weight=1.0, reads_early=False):
+        loss = self.loss() * weight
+        assert not reads_early or loss.isfinite()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 0.5)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.item()
+
+
+def work_of(action):
+    """The calls of functions that it takes, and the compilations."""
+    runner = ENGINE.runner
+    before = runner.calls, runner.compiler.compiled
+    action()
+    return runner.calls - before[0], runner.compiler.compiled - before[1]
