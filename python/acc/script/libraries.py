@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell
 from acc.script.patches import Patches
 
@@ -174,8 +175,11 @@ class _Libraries:
 
     def _launch(self, original: Any, *args: Any, **kwargs: Any) -> None:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        if given.get("num_nodes", 1) > 1:
-            raise refusal("acc runs on one machine", "leave num_nodes out")
+        if given.get("num_nodes", 1) > ENGINE.runner.settings.machines:
+            raise refusal(
+                "a script cannot start ranks on other machines",
+                "run it with acc-launch --num_machines on each of them",
+            )
         if given.get("num_processes"):
             self._request(devices=given["num_processes"])
         variable = "ACCELERATE_MIXED_PRECISION"
