@@ -55,14 +55,16 @@ std::string detailOf(const program::Instruction &instruction, const program::Fun
     return text(
         std::array{"all_reduce", "all_gather", "reduce_scatter"}.at(static_cast<size_t>(op->kind)),
         " of ", op->count, ' ', program::name(op->type));
+  if (const auto *op = std::get_if<program::HostCopy>(&instruction.action))
+    return op->toHost ? "out" : "in";
   return "";
 }
 
 } // namespace
 
 std::string_view kindOf(const program::Instruction &instruction) {
-  constexpr std::array kinds{"kernel",    "copy",       "matmul", "convolution",
-                             "attention", "collective", "await",  "repeat"};
+  constexpr std::array kinds{"kernel",     "copy",  "matmul", "convolution", "attention",
+                             "collective", "await", "repeat", "host copy"};
   static_assert(kinds.size() == std::variant_size_v<decltype(instruction.action)>);
   return kinds.at(instruction.action.index());
 }

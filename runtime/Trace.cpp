@@ -10,7 +10,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-enum class Lane : uint8_t { Steps = 1, Compute, Communication };
+enum class Lane : uint8_t { Steps = 1, Compute, Communication, FromHost, ToHost };
 
 /// One rank's events, each after a comma. Times count from the steady clock's zero, on which the
 /// ranks of a machine agree.
@@ -28,10 +28,9 @@ public:
     for (const TimedInstruction &timed : call.instructions) {
       const program::Instruction &instruction = *timed.instruction;
       std::string work = describe(instruction, *call.function);
-      bool communicates = std::holds_alternative<program::Collective>(instruction.action);
       bool waits = std::holds_alternative<program::Await>(instruction.action);
       slice(instruction.source.empty() ? work : text(waits ? "await " : "", instruction.source),
-            kindOf(instruction), communicates ? Lane::Communication : Lane::Compute, timed,
+            kindOf(instruction), laneOf(instruction), timed,
             {{"work", work}, {"bytes", instruction.bytes}, {"flops", instruction.flops}});
     }
   }
@@ -39,6 +38,17 @@ public:
   std::string take() { return std::move(lines); }
 
 private:
+  Lane laneOf(const program::Instruction &instruction) {
+    const auto *copy = std::get_if<program::HostCopy>(&instruction.action);
+    if (!copy)
+      return std::holds_alternative<program::Collective>(instruction.action) ? Lane::Communication
+                                                                             : Lane::Compute;
+    Lane lane = copy->toHost ? Lane::ToHost : Lane::FromHost;
+    if (!ends.contains(lane))
+      label("thread_name", lane, copy->toHost ? "to the host" : "from the host");
+    return lane;
+  }
+
   void label(std::string_view what, Lane lane, const std::string &name) {
     append({{"name", what}, {"ph", "M"}, {"args", {{"name", name}}}}, lane);
   }

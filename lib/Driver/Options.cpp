@@ -66,9 +66,18 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               "NAME",
               "sm_80 or later; x86-64-v3 or x86-64-v4 (default: this machine's)",
               store(options.arch)});
+
+  parser.group("Memory");
+  parser.add(choice(
+      "--recompute", "WHAT",
+      "compute activations again instead of keeping them, in every block or in as few as fit",
+      {"none", "blocks", "auto"}, options.recompute));
+  parser.add(choice("--offload", "WHAT",
+                    "keep the optimizer's moments in host memory, or the parameters too",
+                    {"none", "optimizer", "params"}, options.offload));
   parser.add({{"--memory-limit"},
               "SIZE",
-              "refuse a plan that needs more on a device, as in 16GiB",
+              "refuse a plan that needs more on a device, as in 16GiB (default: the GPU's)",
               [&](const std::string &word) { options.memoryLimit = parseBytes(word); }});
 
   parser.group("Training");
@@ -93,8 +102,8 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               "K",
               "split each step into K micro-batches (default 1)",
               storeCount(options.gradAccum, largestSize)});
-  parser.add(choice("--mixed-precision", "TYPE", "the type of matrix products", {"no", "bf16"},
-                    options.mixedPrecision));
+  parser.add(choice("--mixed-precision", "TYPE", "the type of matrix products",
+                    {"no", "bf16", "fp16", "fp8"}, options.mixedPrecision));
   parser.add(choice("--optimizer", "NAME", "as in torch.optim", {"sgd", "adam", "adamw"},
                     options.optimizer));
   parser.add({{"--loss"},
@@ -130,6 +139,9 @@ std::vector<std::string> ProgramOptions::toFlags() const {
   add("--arch", arch);
   add("--grad-accum", gradAccum);
   add("--mixed-precision", mixedPrecision);
+  for (const auto &[name, what] : {std::pair("--recompute", recompute), {"--offload", offload}})
+    if (what != "none")
+      add(name, what);
   add("--optimizer", optimizer);
   add("--loss", loss);
   for (auto [name, count] : {std::pair("--devices", devices),

@@ -29,6 +29,7 @@ struct ProgramOptions {
   std::map<std::string, int64_t> dims;
   int64_t gradAccum = 1;
   std::string mixedPrecision = "no";
+  std::string recompute = "none", offload = "none";
   std::string optimizer = "adamw";
   std::string loss;
   std::vector<std::string> train, freeze;

@@ -33,8 +33,9 @@ FactorRule ReduceScatterOp::factors() {
 }
 
 LogicalResult AwaitOp::verify() {
-  if (!isCollective(getInput().getDefiningOp()) || !getInput().hasOneUse())
-    return emitOpError() << "needs to be the only use of a collective";
+  Operation *started = getInput().getDefiningOp();
+  if (!(isCollective(started) || isHostCopy(started)) || !getInput().hasOneUse())
+    return emitOpError() << "needs to be the only use of a collective or a copy";
   return success();
 }
 

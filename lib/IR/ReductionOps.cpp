@@ -130,8 +130,11 @@ LogicalResult MatmulOp::verify() {
     return emitOpError() << "needs operands of rank 3";
   ArrayRef<int64_t> lhs = shapeOf(getLhs());
   int64_t n = shapeOf(getRhs())[2];
-  for (Value added : getOperands().drop_front(2))
-    if (elementTypeOf(added) != elementTypeOf(getResult()))
+  if (isFp8(getLhs()) ? !isFp8(getRhs()) || getScales().size() != 2
+                      : elementTypeOf(getLhs()) != elementTypeOf(getRhs()) || !getScales().empty())
+    return emitOpError() << "needs operands of one element type, or two of fp8 with their scales";
+  for (Value added : {Value(getBias()), Value(getAddend())})
+    if (added && elementTypeOf(added) != elementTypeOf(getResult()))
       return emitOpError() << "needs a bias and an addend of the result's element type";
   if ((getBias() && failed(verifyShape(*this, getBias(), {n}, "a bias"))) ||
       (getAddend() && failed(verifyShape(*this, getAddend(), shapeOf(getResult()), "an addend"))))
@@ -143,7 +146,14 @@ LogicalResult MatmulOp::verify() {
 int64_t MatmulOp::flops() { return 2 * countOf(getResult()) * shapeOf(getLhs())[2]; }
 
 bool MatmulOp::acceptsView(unsigned operand, const StridedView &view) {
-  return operand < 2 ? MatrixLayout::of(view).has_value() : view.isContiguous();
+  if (operand >= 2)
+    return view.isContiguous();
+  std::optional<MatrixLayout> layout = MatrixLayout::of(view);
+  // cuBLASLt takes fp8 only with the contracted dimension innermost, in aligned lines.
+  constexpr int64_t fp8Alignment = 16;
+  return layout && (!isFp8(getLhs()) ||
+                    (layout->transposed == (operand == 1) && view.offset % fp8Alignment == 0 &&
+                     layout->leading % fp8Alignment == 0));
 }
 
 //===--- Reduce -------------------------------------------------------------------------------===//

@@ -8,6 +8,8 @@ namespace acc::program {
 int64_t byteSize(DType type) {
   switch (type) {
   case DType::Bool:
+  case DType::F8E4M3:
+  case DType::F8E5M2:
     return 1;
   case DType::F16:
   case DType::BF16:
@@ -35,6 +37,10 @@ std::string_view name(DType type) {
     return "bfloat16";
   case DType::F32:
     return "float32";
+  case DType::F8E4M3:
+    return "float8_e4m3fn";
+  case DType::F8E5M2:
+    return "float8_e5m2";
   }
   __builtin_unreachable();
 }

@@ -43,7 +43,9 @@ ACC_GROWN_FIELDS(Kernel, (name, code, entry, blocks, threads), instances)
 ACC_FIELDS(Launch, kernel, arguments)
 ACC_FIELDS(Copy, from, to, bytes)
 ACC_FIELDS(Matrices, offset, transposed, leading, batchStride)
-ACC_GROWN_FIELDS(Matmul, (batch, m, n, k, operandType, resultType, lhs, rhs, result), bias, addend)
+ACC_FIELDS(Matmul::Fp8, rhsType, lhsScale, rhsScale)
+ACC_GROWN_FIELDS(Matmul, (batch, m, n, k, operandType, resultType, lhs, rhs, result), bias, addend,
+                 fp8)
 ACC_GROWN_FIELDS(Convolution,
                  (computed, operandType, resultType, groups, inputShape, filterShape, outputShape,
                   strides, dilations, padding, input, filter, output),
@@ -53,12 +55,15 @@ ACC_GROWN_FIELDS(Attention::Gradient, (output, q, k, v), qStrides, kStrides, vSt
 ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale, causal, q, k, v,
            output, bias, statistics, dropout, dropoutKeys, gradient)
 ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id)
-ACC_FIELDS(Await, id)
+ACC_FIELDS(HostCopy, toHost, device, host, bytes, id)
+ACC_GROWN_FIELDS(Await, (id), ofHostCopy)
 ACC_FIELDS(Repeat, count, body)
 ACC_GROWN_FIELDS(Instruction, (action, source), bytes, flops)
 ACC_FIELDS(Region, offset, bytes)
-ACC_FIELDS(Function, arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
-           kernels, instructions)
+ACC_GROWN_FIELDS(Function,
+                 (arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
+                  kernels, instructions),
+                 hostBytes, skippedSteps)
 ACC_GROWN_FIELDS(Program,
                  (target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
                   predict),

@@ -4,7 +4,6 @@
 #include "cpu/Machine.h"
 #include "cpu/Threads.h"
 
-#include <algorithm>
 #include <array>
 
 namespace acc::runtime {
@@ -20,11 +19,11 @@ public:
   }
 
   void write(program::Offset offset, std::span<const std::byte> bytes) override {
-    std::ranges::copy(bytes, arena.data() + offset);
+    executor.memory().write(offset, bytes);
   }
 
   void read(program::Offset offset, std::span<std::byte> bytes) override {
-    std::copy_n(arena.data() + offset, bytes.size(), bytes.begin());
+    executor.memory().read(offset, bytes);
   }
 
   void select(const program::Function &function) override {

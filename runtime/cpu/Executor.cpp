@@ -10,9 +10,14 @@
 
 namespace acc::runtime::cpu {
 
+static std::shared_ptr<std::byte> allocatePages(int64_t bytes) {
+  auto pages = std::make_shared<Pages>(bytes);
+  return {pages, pages->data()};
+}
+
 Executor::Executor(std::span<const program::MeshAxis> mesh, std::byte *arena,
                    const Placement &placement, Store *store)
-    : arena(arena), collectives(mesh, placement, store) {}
+    : arena(arena), host(arena, allocatePages), collectives(mesh, placement, store) {}
 
 void Executor::select(const program::Function &function) {
   selected = &function;
@@ -27,7 +32,9 @@ TimedCall Executor::callTimed() {
   call();
   timed = false;
   computed.insert(computed.end(), communicated.begin(), communicated.end());
+  computed.insert(computed.end(), copied.begin(), copied.end());
   communicated.clear();
+  copied.clear();
   return {selected, start, Moment::clock::now(), std::exchange(computed, {})};
 }
 
@@ -38,6 +45,8 @@ void Executor::run(std::span<const program::Instruction> instructions) {
     else if (const auto *collective = std::get_if<program::Collective>(&instruction.action))
       underWay[collective->id] =
           communicator.submit([this, &instruction] { perform(instruction, communicated); });
+    else if (const auto *copy = std::get_if<program::HostCopy>(&instruction.action))
+      underWay[copy->id] = copier.submit([this, &instruction] { perform(instruction, copied); });
     else
       perform(instruction, computed);
   }
@@ -74,6 +83,14 @@ void Executor::execute(const program::Attention &attention) { runAttention(atten
 
 void Executor::execute(const program::Collective &collective) {
   collectives.run(collective, arena);
+}
+
+void Executor::execute(const program::HostCopy &copy) {
+  std::span onDevice(arena + copy.device, copy.bytes);
+  if (copy.toHost)
+    host.write(copy.host, onDevice);
+  else
+    host.read(copy.host, onDevice);
 }
 
 void Executor::execute(const program::Await &await) { underWay.at(await.id).get(); }

@@ -1,6 +1,8 @@
-// Running instructions. The calling thread and its team compute, and one more thread communicates.
+// Running instructions. The calling thread and its team compute, one more thread communicates,
+// and another copies offloaded state.
 #pragma once
 
+#include "HostMemory.h"
 #include "Profile.h"
 #include "Worker.h"
 #include "cpu/Collectives.h"
@@ -13,6 +15,9 @@ class Executor {
 public:
   Executor(std::span<const program::MeshAxis> mesh, std::byte *arena, const Placement &placement,
            Store *store);
+
+  /// The arena, and the offloaded state beyond it.
+  HostMemory &memory() { return host; }
 
   /// Chooses what the calls run.
   void select(const program::Function &function);
@@ -28,21 +33,23 @@ private:
   void execute(const program::Convolution &convolution);
   void execute(const program::Attention &attention);
   void execute(const program::Collective &collective);
+  void execute(const program::HostCopy &copy);
   void execute(const program::Await &await);
   void execute(const program::Repeat &repeat);
 
   std::byte *arena;
+  HostMemory host;
   const program::Function *selected = nullptr;
   /// Set during a timed call. Each thread writes to its own list.
   bool timed = false;
-  std::vector<TimedInstruction> computed, communicated;
+  std::vector<TimedInstruction> computed, communicated, copied;
   std::optional<KernelCode> kernels;
   std::vector<void *> arguments;
   Convolutions convolutions;
   Collectives collectives;
-  /// By the collective's id.
+  /// By the id of a collective or a host copy.
   std::map<int64_t, std::future<void>> underWay;
-  Worker communicator;
+  Worker communicator, copier;
 };
 
 } // namespace acc::runtime::cpu

@@ -4,6 +4,7 @@ add_executable(acc-runtime-cuda
   Convolutions.cpp
   CudaDevice.cpp
   Graphs.cpp
+  HostCopies.cpp
   Kernels.cpp
   Machine.cpp
   Matmuls.cpp

@@ -28,6 +28,8 @@ void check(ncclResult_t status, std::string_view activity) {
 ncclDataType_t toNccl(DType type) {
   switch (type) {
   case DType::Bool:
+  case DType::F8E4M3: // Only ever moved.
+  case DType::F8E5M2:
     return ncclUint8;
   case DType::I32:
     return ncclInt32;

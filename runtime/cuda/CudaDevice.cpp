@@ -25,7 +25,8 @@ public:
     // A local, so that a failure unwinds it while the watchdog is still looking.
     auto joined =
         std::make_unique<Collectives>(program.mesh, placement, store, arena.get(), stream.get());
-    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, choices, stream.get());
+    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, hostCopies, choices,
+                                      stream.get());
     collectives = std::move(joined);
   }
 
@@ -41,11 +42,15 @@ public:
   }
 
   void write(program::Offset offset, std::span<const std::byte> bytes) override {
+    if (offset >= program::hostBase)
+      return hostCopies.memory().write(offset, bytes);
     copy(arena.get() + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
     check(cudaStreamSynchronize(stream.get()), "copying to the GPU");
   }
 
   void read(program::Offset offset, std::span<std::byte> bytes) override {
+    if (offset >= program::hostBase)
+      return hostCopies.memory().read(offset, bytes);
     copy(bytes.data(), arena.get() + offset, bytes.size(), cudaMemcpyDeviceToHost);
     check(cudaStreamSynchronize(stream.get()), "copying from the GPU");
   }
@@ -126,6 +131,7 @@ private:
   Stream stream = createStream(Priority::Normal);
   Uploader uploader{stream.get()};
   DeviceMemory arena;
+  HostCopies hostCopies{arena.get(), stream.get()};
   std::array<Staging, slots> staging;
   int64_t feedBytes = -1, fetchBytes = -1;
   std::unique_ptr<Collectives> collectives;

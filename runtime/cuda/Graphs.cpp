@@ -12,8 +12,8 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 } // namespace
 
 Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
-               Choices &choices, cudaStream_t stream)
-    : arena(arena), stream(stream), collectives(collectives),
+               HostCopies &hostCopies, Choices &choices, cudaStream_t stream)
+    : arena(arena), stream(stream), collectives(collectives), hostCopies(hostCopies),
       matmuls(arena, workspace, choices, stream), convolutions(arena, workspace, choices, stream),
       attentions(arena, workspace, choices, stream) {
   // All are warmed up before any is captured, since a warm-up may move the workspace.
@@ -67,6 +67,7 @@ void Graphs::capture(const program::Function &function) {
   const program::Function *owner =
       rehearsals.contains(&function) ? rehearsals[&function] : &function;
   currentKernels = &kernels.try_emplace(owner, owner->kernels, arena, stream).first->second;
+  hostCopies.prepare(function.instructions);
   // Thread-local, so that NCCL's own threads stay free to call CUDA.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), activity);
   cudaGraph_t captured = nullptr;
@@ -94,8 +95,7 @@ void Graphs::issue(std::span<const program::Instruction> instructions, Pass pass
     };
     try {
       Range range(instruction.source);
-      bool communicates = std::holds_alternative<program::Collective>(instruction.action);
-      cudaStream_t lane = communicates ? collectives.catchUp() : stream;
+      cudaStream_t lane = laneOf(instruction);
       if (timeline && !std::holds_alternative<program::Repeat>(instruction.action))
         timeline->time(instruction, lane, issueAction);
       else
@@ -106,6 +106,25 @@ void Graphs::issue(std::span<const program::Instruction> instructions, Pass pass
       throw RunError(text(instruction.source, ": ", error.what()));
     }
   }
+}
+
+cudaStream_t Graphs::laneOf(const program::Instruction &instruction) {
+  if (const auto *copy = std::get_if<program::HostCopy>(&instruction.action))
+    return hostCopies.catchUp(*copy);
+  bool communicates = std::holds_alternative<program::Collective>(instruction.action);
+  return communicates ? collectives.catchUp() : stream;
+}
+
+void Graphs::issue(const program::HostCopy &copy, Pass pass) {
+  if (pass == Pass::Whole)
+    hostCopies.enqueue(copy);
+}
+
+void Graphs::issue(const program::Await &await, Pass pass) {
+  if (!await.ofHostCopy)
+    collectives.enqueue(await);
+  else if (pass == Pass::Whole)
+    hostCopies.enqueue(await);
 }
 
 void Graphs::issue(const program::Launch &launch, Pass pass) {

@@ -3,6 +3,7 @@
 
 #include "Collectives.h"
 #include "CudnnCalls.h"
+#include "HostCopies.h"
 #include "Kernels.h"
 #include "Matmuls.h"
 #include "Timeline.h"
@@ -13,8 +14,8 @@ class Graphs {
 public:
   /// Warms the libraries up on the arena, which must hold nothing yet and is left zeroed. Every
   /// rank must take part.
-  Graphs(const Functions &functions, std::byte *arena, Collectives &collectives, Choices &choices,
-         cudaStream_t stream);
+  Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
+         HostCopies &hostCopies, Choices &choices, cudaStream_t stream);
 
   /// As Device::add and Device::remove.
   void add(const program::Function &function, const program::Function &rehearsal);
@@ -39,11 +40,15 @@ private:
   void issue(const program::Convolution &convolution, Pass) { convolutions.enqueue(convolution); }
   void issue(const program::Attention &attention, Pass) { attentions.enqueue(attention); }
   void issue(const program::Collective &collective, Pass) { collectives.enqueue(collective); }
-  void issue(const program::Await &await, Pass) { collectives.enqueue(await); }
+  void issue(const program::HostCopy &copy, Pass pass);
+  void issue(const program::Await &await, Pass pass);
+  /// The stream that runs the instruction, once it has caught up with the compute stream.
+  cudaStream_t laneOf(const program::Instruction &instruction);
 
   std::byte *arena;
   cudaStream_t stream;
   Collectives &collectives;
+  HostCopies &hostCopies;
   Workspace workspace;
   Matmuls matmuls;
   Convolutions convolutions;

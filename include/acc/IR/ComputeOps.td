@@ -20,21 +20,21 @@ def DotOp : Step_Op<"dot", [Pure, HasGradient, HasFactors, HasCost,
   let extraClassDeclaration = [{ Einsum getEinsum() { return Einsum::parse(getFormula()); } }];
 }
 
-def MatmulOp : Step_Op<"matmul", [Pure, HasCost, IsLibraryCall, AttrSizedOperandSegments,
-                                  AllElementTypesMatch<["lhs", "rhs"]>]> {
+def MatmulOp : Step_Op<"matmul", [Pure, HasCost, IsLibraryCall, AttrSizedOperandSegments]> {
   let summary = "[batch, m, k] times [batch, k, n]: the dot that libraries run";
   let description = [{
     `bias`, of shape [n], is added to each row, and `addend` to the whole. Both have the result's
-    element type.
+    element type. Operands of fp8 come with a scale each, and need not be of one kind.
   }];
-  let arguments = (ins Step_Floats:$lhs, Step_Floats:$rhs, Optional<Step_Floats>:$bias,
-                       Optional<Step_Floats>:$addend);
+  let arguments = (ins Step_Matrices:$lhs, Step_Matrices:$rhs, Optional<Step_Floats>:$bias,
+                       Optional<Step_Floats>:$addend, Variadic<0DTensorOf<[F32]>>:$scales);
   let results = (outs Step_Floats:$result);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$lhs, "::mlir::Value":$rhs), [{
-    build($_builder, $_state, type, lhs, rhs, ::mlir::Value(), ::mlir::Value());
+    build($_builder, $_state, type, lhs, rhs, ::mlir::Value(), ::mlir::Value(), ::mlir::ValueRange());
   }]>];
   let assemblyFormat = [{
-    $lhs `,` $rhs (`bias` $bias^)? (`plus` $addend^)? attr-dict `:` functional-type(operands, results)
+    $lhs `,` $rhs (`bias` $bias^)? (`plus` $addend^)? (`scaled` $scales^)?
+    attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
 }

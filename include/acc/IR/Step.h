@@ -46,6 +46,8 @@ inline bool isElementwise(Operation *op) { return op->hasTrait<OpTrait::Elementw
 inline bool isCollective(Operation *op) {
   return isa_and_nonnull<AllReduceOp, AllGatherOp, ReduceScatterOp>(op);
 }
+inline bool isHostCopy(Operation *op) { return isa_and_nonnull<UploadOp, DownloadOp>(op); }
+inline bool isFp8(Value value) { return isFloat(value) && byteSize(elementTypeOf(value)) == 1; }
 
 /// The value of every element, if `value` is a constant whose elements are all equal.
 std::optional<double> splatOf(Value value);

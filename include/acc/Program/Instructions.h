@@ -13,8 +13,11 @@ namespace acc::program {
 using Offset = int64_t;
 using Shape = std::vector<int64_t>;
 
+/// Offsets from here on are not in the arena but in host memory, where offloaded state lies.
+inline constexpr Offset hostBase = Offset{1} << 41;
+
 /// A Bool takes one byte, 0 or 1.
-enum class DType : uint8_t { Bool, I32, I64, F16, BF16, F32 };
+enum class DType : uint8_t { Bool, I32, I64, F16, BF16, F32, F8E4M3, F8E5M2 };
 
 int64_t byteSize(DType type);
 /// As NumPy and PyTorch spell it: "float32".
@@ -73,13 +76,21 @@ struct Matmul {
   Offset result = 0;
   /// Dense, and of `resultType`. The addend may be the result itself.
   std::optional<Offset> bias, addend;
+
+  /// On CUDA: the type of `rhs`, which may be the other fp8, and an F32 that multiplies each.
+  struct Fp8 {
+    DType rhsType = DType::F8E4M3;
+    Offset lhsScale = 0, rhsScale = 0;
+  };
+  /// Set if `operandType` is an fp8. Then `lhs` is stored by rows, and `rhs` by columns.
+  std::optional<Fp8> fp8;
 };
 
 enum class ConvolutionPart : uint8_t { Input, Filter, Output };
 
 /// Computes one of a convolution's three tensors from the other two: the output, or the gradient
 /// of the input or of the filter. Sums are in fp32. CPU programs use F32 only, CUDA programs F32
-/// (without TF32) or BF16, and `resultType` equals `operandType`.
+/// (without TF32), F16 or BF16, and `resultType` equals `operandType`.
 struct Convolution {
   ConvolutionPart computed = ConvolutionPart::Output;
   DType operandType = DType::F32;
@@ -163,9 +174,20 @@ struct Collective {
   int64_t id = 0;
 };
 
-/// Holds the compute stream until a collective is done. Each is awaited in the list that starts it.
+/// Copies offloaded state into the arena, or back. Like a collective, it starts on a stream of its
+/// own once all earlier instructions of the compute stream are done, and is numbered among them.
+struct HostCopy {
+  bool toHost = false;
+  Offset device = 0, host = 0;
+  int64_t bytes = 0;
+  int64_t id = 0;
+};
+
+/// Holds the compute stream until a collective or a host copy is done. Each is awaited in the list
+/// that starts it.
 struct Await {
   int64_t id = 0;
+  bool ofHostCopy = false;
 };
 
 struct Instruction;
@@ -176,7 +198,8 @@ struct Repeat {
 };
 
 struct Instruction {
-  std::variant<Launch, Copy, Matmul, Convolution, Attention, Collective, Await, Repeat> action;
+  std::variant<Launch, Copy, Matmul, Convolution, Attention, Collective, Await, Repeat, HostCopy>
+      action;
   /// The source node, for errors and profiles.
   std::string source;
   /// For profiles: the bytes that it reads and writes, and its arithmetic. A repeat has none.

@@ -102,6 +102,10 @@ struct BatchLayout {
 /// for no clipping). As I64: step (from 1), seed, valid_rows, and position.AXIS for each mesh axis.
 /// A function lists only those it uses.
 ///
+/// With loss scaling also, as F32: loss_scale (the first), loss_scale_window, and lr_after_skip.
+/// As I64: known_skips. `lr` is the rate if that many steps were skipped, and `lr_after_skip` if
+/// one more was. Such a function has the further results loss_scale and skipped.
+///
 /// Read, as F32 and equal on all ranks: loss and grad_norm. A result whose name starts with
 /// `faultPrefix` stops the run unless it is zero; the rest of the name is the message.
 struct Scalar {
@@ -154,6 +158,11 @@ struct Function {
 
   std::vector<Kernel> kernels;
   std::vector<Instruction> instructions;
+
+  /// The offloaded state, from `hostBase` on. It is no part of `arenaBytes`.
+  int64_t hostBytes = 0;
+  /// If the function skips the steps whose gradients overflow: the I64 state that counts them.
+  std::optional<Offset> skippedSteps;
 };
 
 struct Program {
