@@ -23,7 +23,7 @@ static bool liesAlike(const program::State &one, const program::State &other) {
          one.view == other.view && one.splits == other.splits && one.offset == other.offset;
 }
 
-Agenda::Agenda(Program compiled, int64_t ranks, const Options &options,
+Agenda::Agenda(Program compiled, int64_t ranks, int64_t rank, const Options &options,
                const Specialiser &specialise) {
   const Program &original = programs.emplace_back(std::move(compiled));
   auto add = [&](std::optional<Task> &task, Role role, const std::string &source) {
@@ -34,7 +34,7 @@ Agenda::Agenda(Program compiled, int64_t ranks, const Options &options,
              compiledDims(functionOf(program, role).inputs) == dataset->dims();
     });
     const Program &program =
-        suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims()));
+        (suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims()))).ofRank(rank);
     share(program);
 
     const Function &function = functionOf(program, role);

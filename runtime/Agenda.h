@@ -24,8 +24,9 @@ public:
   /// Makes the program for `ranks` and for other sizes than those compiled.
   using Specialiser = std::function<program::Program(const Dims &)>;
 
-  /// Opens the data that the options name. Throws InputError.
-  Agenda(program::Program compiled, int64_t ranks, const Options &options,
+  /// Opens the data that the options name. The tasks are those of the rank's stage. Throws
+  /// InputError.
+  Agenda(program::Program compiled, int64_t ranks, int64_t rank, const Options &options,
          const Specialiser &specialise);
 
   /// A program with the mesh and the state that all tasks share.

@@ -37,7 +37,7 @@ public:
     job.settleRanks(compiled.devices());
 
     int64_t ranks = job.placement().ranks;
-    agenda.emplace(std::move(compiled), ranks, options,
+    agenda.emplace(std::move(compiled), ranks, job.placement().rank, options,
                    [&](const Dims &dims) { return specialise(*bundle, executable, ranks, dims); });
     weights.emplace(agenda->program(), bundle, options.weights);
     if (agenda->predict)

@@ -22,7 +22,7 @@ public:
       : file(job, path), program(program), device(device), job(job) {}
 
   void write(const State &state, Element element, int64_t position) {
-    Shard shard(state.dividedShape(), state.splits, program.mesh, job.placement().rank);
+    Shard shard(state, program.mesh, job.placement().rank);
     int64_t size = program::byteSize(state.type);
     int64_t count = shard.owner ? program::elementCount(shard.local) : 0;
     std::string piece;

@@ -20,6 +20,20 @@ Shard::Shard(const program::Shape &shape, std::span<const program::Split> splits
       owner = owner && axisPosition(mesh, axis, rank) == 0;
 }
 
+Shard::Shard(const program::State &state, std::span<const program::MeshAxis> mesh, int64_t rank)
+    : Shard(state.dividedShape(), state.splits, mesh, rank) {
+  if (!state.stage)
+    return;
+  int64_t stage = axisPosition(mesh, 0, rank);
+  if (stage == *state.stage) {
+    // The stage's ranks divide it as the first stage's would.
+    owner = Shard(whole, state.splits, mesh, rank - stage * axisStride(mesh, 0)).owner;
+    return;
+  }
+  local = extent = program::Shape(std::max<size_t>(whole.size(), 1));
+  owner = false;
+}
+
 void Shard::forEachRun(int64_t begin, int64_t end,
                        const std::function<void(const Run &)> &visit) const {
   if (begin >= end)

@@ -18,6 +18,8 @@ struct Shard {
 
   Shard(const program::Shape &shape, std::span<const program::Split> splits,
         std::span<const program::MeshAxis> mesh, int64_t rank);
+  /// Of another stage's state, the rank has a storage of no elements.
+  Shard(const program::State &state, std::span<const program::MeshAxis> mesh, int64_t rank);
 
   /// Visits what is not padding among the stored elements [begin, end).
   void forEachRun(int64_t begin, int64_t end, const std::function<void(const Run &)> &visit) const;

@@ -97,8 +97,7 @@ static void loadShard(const State &state, const Array &source, const Shard &shar
 void InitialWeights::load(Device &device, int64_t rank) && {
   ties.clear();
   for (const auto &[state, source] : std::exchange(sources, {}))
-    loadShard(*state, source, Shard(state->dividedShape(), state->splits, program.mesh, rank),
-              device);
+    loadShard(*state, source, Shard(*state, program.mesh, rank), device);
 }
 
 } // namespace acc::runtime

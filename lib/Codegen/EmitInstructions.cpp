@@ -4,6 +4,8 @@
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/Stages.h"
+#include "acc/Program/Relocation.h"
 
 namespace acc::codegen {
 
@@ -163,17 +165,89 @@ private:
       add(std::move(call));
     } else if (isCollective(op)) {
       add(collectiveOf(op));
+    } else if (isTransfer(op)) {
+      emitTransfer(op, list);
     } else if (auto await = dyn_cast<AwaitOp>(op)) {
       add(program::Await{collectiveNumbers.lookup(await.getInput())});
     } else if (auto loop = dyn_cast<LoopOp>(op)) {
       for (auto [init, offset] : llvm::zip(loop.getInits(), offsetsOf(op)))
         copy(list, init, offset);
-      add(program::Repeat{static_cast<int64_t>(loop.getCount()), emitBlock(*loop.getBody())});
+      if (loop->hasAttr(attr::lead))
+        emitStaggered(loop, list);
+      else
+        add(program::Repeat{static_cast<int64_t>(loop.getCount()), emitBlock(*loop.getBody())});
     } else {
       assert((isa<ReadOp, WriteOp, ScalarOp, ViewOp, AssembleOp, YieldOp, arith::ConstantOp,
                   func::ReturnOp>(op)) &&
              "every op that computes is in a fusion or a library call");
     }
+  }
+
+  void emitTransfer(Operation *op, Instructions &list) {
+    using Kind = program::CollectiveKind;
+    Instructions awaits;
+    for (Value value : transferredBy(op)) {
+      if (countOf(value) == 0)
+        continue;
+      int64_t id = collectives++;
+      list.push_back({program::Collective{.kind = isa<SendOp>(op) ? Kind::Send : Kind::Receive,
+                                          .axis = axisNumber(module, pipelineAxis),
+                                          .type = dtypeOf(value),
+                                          .count = countOf(value),
+                                          .from = offsetOf(value),
+                                          .to = offsetOf(value),
+                                          .id = id,
+                                          .peer = peerOf(op)},
+                      sourceName(op->getLoc()), bytesOf(value)});
+      awaits.push_back({program::Await{id}, sourceName(op->getLoc())});
+    }
+    llvm::append_range(list, awaits);
+  }
+
+  /// The instructions of each TurnPart::Kind.
+  std::array<Instructions, 4> emitParts(LoopOp loop) {
+    std::array<Instructions, 4> parts;
+    Halves halves(loop);
+    if (halves.intake)
+      emitOp(halves.intake, parts[TurnPart::Intake]);
+    for (Operation *op : halves.first)
+      emitOp(op, parts[TurnPart::First]);
+    for (Operation *op : halves.second)
+      emitOp(op, parts[TurnPart::Second]);
+    if (halves.reply)
+      emitOp(halves.reply, parts[TurnPart::Reply]);
+    // The counter keeps pace with the half that runs ahead.
+    bool isAhead = integerAttr(loop, attr::lead, 0) > 0;
+    for (auto [index, value] : llvm::enumerate(loop.getBody()->getTerminator()->getOperands()))
+      copy(parts[isAhead && index == 0 ? TurnPart::First : TurnPart::Second], value,
+           offsetsOf(loop)[index]);
+    return parts;
+  }
+
+  /// Filling and draining are written out. Between them, a rotation of the frames repeats.
+  void emitStaggered(LoopOp loop, Instructions &list) {
+    std::array<Instructions, 4> parts = emitParts(loop);
+    auto given = loop->getAttrOfType<DenseI64ArrayAttr>(attr::frames);
+    Dims frames = given ? Dims(given.asArrayRef()) : Dims{0};
+    auto append = [&](ArrayRef<TurnPart> stretch, Instructions &to) {
+      for (TurnPart part : stretch)
+        llvm::append_range(to, program::inFrame(parts[part.kind], frames[part.turn % frames.size()]));
+    };
+    auto turns = static_cast<int64_t>(loop.getCount());
+    int64_t lead = integerAttr(loop, attr::lead, 0);
+    SmallVector<TurnPart> order = staggeredOrder(turns, lead);
+    ArrayRef<TurnPart> rest = order;
+    if (int64_t rotations = (turns - lead - 1) / std::ssize(frames); rotations > 1) {
+      ArrayRef<TurnPart> filling = rest.take_while([&](TurnPart part) { return part.turn <= lead; });
+      append(filling, list);
+      rest = rest.drop_front(filling.size());
+      size_t period = parts.size() * frames.size();
+      program::Repeat steady{rotations};
+      append(rest.take_front(period), steady.body);
+      list.push_back({std::move(steady), sourceName(loop.getLoc())});
+      rest = rest.drop_front(rotations * period);
+    }
+    append(rest, list);
   }
 
   void emitLaunch(FusionOp first, Instructions &list) {
@@ -195,8 +269,7 @@ private:
     Value from = op->getOperand(0);
     Value to = op->getResult(0);
     auto reduction = op->getAttrOfType<ReductionAttr>("kind");
-    auto id = static_cast<int64_t>(collectiveNumbers.size());
-    collectiveNumbers[to] = id;
+    int64_t id = collectiveNumbers[to] = collectives++;
     return {isa<AllReduceOp>(op) ? Kind::AllReduce
             : reduction          ? Kind::ReduceScatter
                                  : Kind::AllGather,
@@ -214,6 +287,7 @@ private:
   SymbolTable symbols;
   DenseMap<Operation *, int64_t> kernelNumbers;
   DenseMap<Value, int64_t> collectiveNumbers;
+  int64_t collectives = 0;
 };
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "acc/IR/Derived.h"
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
 
 namespace acc {
@@ -144,6 +145,7 @@ std::vector<program::State> emitState(ModuleOp module) {
     if (op->hasAttr(attr::savedShape))
       state.view = op.getType().getShape();
     state.splits = splitsOf(module, op.getSplitsAttr());
+    state.stage = stageOf(op);
     state.offset = offsetsOf(op)[0];
     state.init = isMoment ? program::Init::Zeros : program::Init::Weights;
     state.saved = !isMoment && op.getKind() != StateKind::Constant;

@@ -31,7 +31,7 @@ void chooseMachine(ProgramOptions &options) {
   if (!options.devices && options.mesh)
     options.devices = options.mesh->devices();
   if (!options.devices)
-    options.devices = isSingle || (options.inference && options.strategy != "tp") ? 1
+    options.devices = isSingle || (options.inference && options.strategy != "tp" && options.strategy != "pp") ? 1
                       : isCuda ? std::max<int64_t>(gpus.count, 1)
                                : defaultCpuRanks;
   if (isSingle && *options.devices > 1)
@@ -55,6 +55,8 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
   if (options.gradAccum > *options.batchSize)
     throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",
                           *options.batchSize, " rows; raise --batch-size"));
+  if (!options.gradAccumIsGiven && !options.inference)
+    options.gradAccum = usualMicroBatches(*options.mesh, *options.batchSize);
   std::vector<std::string> known = source.symbolicDims();
   for (const auto &[name, size] : options.dims)
     if (!llvm::is_contained(known, name))

@@ -37,7 +37,9 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   addNew(createBatchLaunches());
 
   begin("plan");
-  add(createPlanMemory({function.reserved}));
+  if (options.mesh && options.mesh->pp > 1)
+    add(createStaggerLoops());
+  add(createPlanMemory({.reservedByStage = function.reserved}));
 }
 
 } // namespace acc

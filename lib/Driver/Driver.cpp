@@ -10,6 +10,7 @@
 
 #include "acc/Codegen/Codegen.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
@@ -54,7 +55,7 @@ public:
                        program::serialize(generateProgram(), options.program.format));
     }
     findRuntime(options.program.target);
-    SmallVector<StateOp> weights = findWeights(*module, *source);
+    SmallVector<StateOp> weights = findWeights(stagesOf(*module).front(), *source);
     diagnostics.report();
     writeExecutable(options, *source, weights, generateProgram());
     std::vector<std::string> command{
@@ -99,9 +100,9 @@ private:
     if (kind != mainKind()) {
       // A whole batch may not fit, which is why there are micro-batches.
       function.rows = ceilDiv(*chosen.batchSize, chosen.gradAccum);
-      function.reserved = module.get()
-                              ->getAttrOfType<DictionaryAttr>(attr::arena)
-                              .getAs<DenseI64ArrayAttr>("state")[1];
+      for (ModuleOp stage : stagesOf(*module))
+        function.reserved.push_back(
+            stage->getAttrOfType<DictionaryAttr>(attr::arena).getAs<DenseI64ArrayAttr>("state")[1]);
       function.followsTraining = true;
       if (source->fixedBatch() == chosen.batchSize)
         function.rows = chosen.batchSize;
@@ -110,8 +111,10 @@ private:
         source->import({*function.rows, chosen.dims, kind == FunctionKind::Train});
     if (!result)
       return nullptr;
-    if (function.followsTraining)
+    if (function.followsTraining) {
       adoptTensorLayouts(*result, *module);
+      adoptStages(*result, *module);
+    }
     if (std::string reason = source->whyNoBatch(); !reason.empty()) {
       mainFunction(*result)->setAttr(attr::whyNoBatch, StringAttr::get(&context, reason));
       function.rows.reset();
@@ -131,6 +134,25 @@ private:
     return result;
   }
 
+  /// A model that mixes its samples cannot have the micro-batches that a pipeline gets by default.
+  OwningOpRef<ModuleOp> tryToCompileMain() {
+    ProgramOptions &chosen = options.program;
+    OwningOpRef<ModuleOp> result = tryToCompile(mainKind());
+    if (result || chosen.gradAccumIsGiven || chosen.gradAccum == 1)
+      return result;
+    std::string reason = diagnostics.takeErrors();
+    int64_t usual = std::exchange(chosen.gradAccum, 1);
+    result = tryToCompile(mainKind());
+    if (result)
+      emitWarning(UnknownLoc::get(&context))
+          << "the batch cannot be split into micro-batches, so the stages take turns instead of "
+             "working at the same time: "
+          << StringRef(reason).split(", so micro-batches").first;
+    else
+      chosen.gradAccum = usual;
+    return result;
+  }
+
   void compileModule() {
     std::map<std::string, int64_t> &dims = options.program.dims;
     std::vector<std::string> open = source->symbolicDims();
@@ -144,7 +166,7 @@ private:
     for (int64_t guess : guesses.getArrayRef().take_front(open.empty() ? 1 : guesses.size())) {
       for (const std::string &name : open)
         dims[name] = guess;
-      module = tryToCompile(mainKind());
+      module = tryToCompileMain();
       if (module) {
         if (!open.empty())
           emitRemark(UnknownLoc::get(&context))
@@ -184,50 +206,66 @@ private:
                              const fs::path &dumps = "kernels") {
     FailureOr<program::Function> function =
         emitFunction(compiled, {options.program.target == "cuda", options.program.arch},
-                     dumpFolder(kind, dumps));
+                     dumpFolder(kind, stageOf(compiled) ? dumps / compiled.getSymName()->str() : dumps));
     if (failed(function))
       throw RunError("a kernel could not be generated:\n" + diagnostics.takeErrors());
     return std::move(*function);
   }
 
   /// A function beside the training step, over the same state.
-  program::Function generateCompanion(FunctionKind kind) {
+  OwningOpRef<ModuleOp> compileCompanion(FunctionKind kind) {
     OwningOpRef<ModuleOp> compiled = tryToCompile(kind);
     // Its warnings are those of the training step over again.
     std::string errors = diagnostics.takeErrors();
     if (!compiled)
       throw InputError("in evaluation mode: " + errors);
-    SymbolTable trained(*module);
-    for (StateOp state : compiled->getOps<StateOp>())
-      if (auto same = trained.lookup<StateOp>(state.getSymName());
-          state.getKind() != StateKind::Moment &&
-          (!same || same.getType() != state.getType() ||
-           same->getAttr(attr::offsets) != state->getAttr(attr::offsets)))
-        throw RunError(text("'", state.getSymName().str(),
-                            "' moved in evaluation mode, which is a fault in acc"));
-    return generate(*compiled, kind);
+    for (auto [stage, trainedStage] : llvm::zip(stagesOf(*compiled), stagesOf(*module))) {
+      SymbolTable trained(trainedStage);
+      for (StateOp state : stage.getOps<StateOp>())
+        if (auto same = trained.lookup<StateOp>(state.getSymName());
+            state.getKind() != StateKind::Moment &&
+            (!same || same.getType() != state.getType() ||
+             same->getAttr(attr::offsets) != state->getAttr(attr::offsets)))
+          throw RunError(text("'", state.getSymName().str(),
+                              "' moved in evaluation mode, which is a fault in acc"));
+    }
+    return compiled;
   }
 
   program::Program generateProgram() {
+    auto stages = llvm::map_to_vector<0>(stagesOf(*module),
+                                      [&](ModuleOp stage) { return generateStage(stage); });
+    if (!options.program.inference)
+      for (auto [kind, role] : {std::pair(FunctionKind::Evaluate, &program::Program::evaluate),
+                                {FunctionKind::Predict, &program::Program::predict}}) {
+        OwningOpRef<ModuleOp> companion = compileCompanion(kind);
+        for (auto [program, stage] : llvm::zip(stages, stagesOf(*companion)))
+          program.*role = generate(stage, kind);
+      }
+    program::Program first = std::move(stages.front());
+    llvm::move(llvm::drop_begin(stages), std::back_inserter(first.laterStages));
+    return first;
+  }
+
+  /// With its main function.
+  program::Program generateStage(ModuleOp stage) {
     const ProgramOptions &chosen = options.program;
     program::Program program{.target = chosen.target,
                              .arch = chosen.arch,
                              .strategy = chosen.strategy,
                              .optimizer = chosen.optimizer,
-                             .mesh = emitMesh(*module),
+                             .mesh = emitMesh(stage),
                              .dims = chosen.dims,
-                             .state = emitState(*module)};
+                             .state = emitState(stage)};
     if (chosen.inference) {
-      program.predict = generate(*module, FunctionKind::Predict);
+      program.predict = generate(stage, FunctionKind::Predict);
       return program;
     }
-    if (auto loss = mainFunction(*module)->getAttrOfType<StringAttr>(attr::loss))
+    if (auto loss = mainFunction(stage)->getAttrOfType<StringAttr>(attr::loss))
       program.loss = loss.str();
-    program.train = generate(*module, FunctionKind::Train);
-    if (OwningOpRef<ModuleOp> preparation = planPreparation(*module))
+    program.train = generate(stage, FunctionKind::Train);
+    if (OwningOpRef<ModuleOp> preparation = planPreparation(stage))
       program.prepare = generate(*preparation, FunctionKind::Train, "preparation");
-    program.evaluate = generateCompanion(FunctionKind::Evaluate);
-    program.predict = generateCompanion(FunctionKind::Predict);
     return program;
   }
 

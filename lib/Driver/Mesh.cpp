@@ -14,23 +14,21 @@ namespace {
 
 constexpr int64_t longestAxis = 1 << 16;
 
-Mesh meshOfStrategy(const std::string &strategy, int64_t devices) {
+Mesh meshOfStrategy(const std::string &strategy, int64_t devices, int64_t machines) {
   if (strategy == "tp")
     return {.tp = devices};
+  if (strategy == "pp")
+    return {.pp = devices};
   if (strategy == "fsdp")
     return {.fsdp = devices};
   if (strategy != "hsdp")
     return {.dp = devices};
+  if (machines > 1)
+    return {.dp = machines, .fsdp = devices / machines};
   if (devices % 2 != 0)
     throw InputError(text("--strategy hsdp makes two replicas, which ", devices,
                           " devices cannot hold; use an even count, or --mesh dp=N,fsdp=M"));
   return {.dp = 2, .fsdp = devices / 2};
-}
-
-std::string strategyOf(const Mesh &mesh) {
-  if (mesh.fsdp > 1)
-    return mesh.dp > 1 ? "hsdp" : "fsdp";
-  return mesh.tp > 1 && mesh.dp == 1 ? "tp" : "ddp";
 }
 
 void resize(Mesh &mesh, int64_t devices) {
@@ -46,9 +44,8 @@ void resize(Mesh &mesh, int64_t devices) {
 
 Mesh Mesh::parse(const std::string &word) {
   Mesh mesh;
-  int64_t stages = 1;
   std::map<std::string, int64_t *> unset{
-      {"dp", &mesh.dp}, {"fsdp", &mesh.fsdp}, {"tp", &mesh.tp}, {"pp", &stages}};
+      {"dp", &mesh.dp}, {"fsdp", &mesh.fsdp}, {"tp", &mesh.tp}, {"pp", &mesh.pp}};
   for (llvm::StringRef part : llvm::split(word, ',')) {
     auto [name, size] = part.split('=');
     auto axis = unset.extract(name.trim().str());
@@ -57,28 +54,58 @@ Mesh Mesh::parse(const std::string &word) {
                             part.str(), "'"));
     *axis.mapped() = parseInteger(size.trim().str(), 1, longestAxis);
   }
-  if (stages > 1)
-    throw InputError("acc has no pipeline parallelism (pp); divide the model with fsdp and tp");
-  if (mesh.devices() > longestAxis)
-    throw InputError(
-        text("that is ", mesh.devices(), " devices, and ", longestAxis, " are the most"));
+  // Four of the longest axes would overflow.
+  if (mesh.dp * mesh.fsdp > longestAxis || mesh.devices() > longestAxis)
+    throw InputError(text("that is more than ", longestAxis, " devices, which are the most"));
   return mesh;
 }
 
 llvm::SmallVector<std::string> Mesh::axes() const {
   llvm::SmallVector<std::string> names;
-  for (auto [name, size] : {std::pair("dp", dp), {"fsdp", fsdp}, {"tp", tp}})
+  for (auto [name, size] : {std::pair("dp", dp), {"fsdp", fsdp}, {"tp", tp}, {"pp", pp}})
     if (size > 1)
       names.emplace_back(name);
   return names;
 }
 
-std::string Mesh::str() const { return text("dp=", dp, ",fsdp=", fsdp, ",tp=", tp); }
+std::string Mesh::str() const {
+  return text("dp=", dp, ",fsdp=", fsdp, ",tp=", tp, pp > 1 ? text(",pp=", pp) : "");
+}
+
+std::string Mesh::brief() const {
+  std::vector<std::string> parts;
+  for (auto [name, size] : {std::pair("dp", dp), {"fsdp", fsdp}, {"tp", tp}, {"pp", pp}})
+    if (size > 1)
+      parts.push_back(text(name, '=', size));
+  return parts.empty() ? "dp=1" : join(parts, ",");
+}
+
+std::string Mesh::strategy() const {
+  if (fsdp > 1)
+    return dp > 1 ? "hsdp" : "fsdp";
+  return dp > 1 ? "ddp" : pp > 1 ? "pp" : tp > 1 ? "tp" : "ddp";
+}
+
+int64_t usualMicroBatches(const Mesh &mesh, int64_t rows) {
+  // With four for each stage, the stages wait for a fifth of the step.
+  int64_t local = (rows + mesh.dp * mesh.fsdp - 1) / (mesh.dp * mesh.fsdp);
+  int64_t most = mesh.pp > 1 ? std::min(4 * mesh.pp, local) : 1;
+  for (int64_t count = most; 2 * count > most; --count)
+    if (local % count == 0)
+      return count;
+  int64_t each = (local + most - 1) / most;
+  return (local + each - 1) / each;
+}
 
 void chooseMesh(ProgramOptions &options, bool resizes) {
   int64_t devices = *options.devices;
+  int64_t machines = options.machines.value_or(1);
+  if (devices % machines != 0)
+    throw InputError(
+        text(devices, " devices cannot be divided evenly among ", machines, " machines"));
   if (!options.mesh) {
-    options.mesh = meshOfStrategy(options.strategy, devices);
+    options.mesh = meshOfStrategy(options.strategy, devices, machines);
+    options.meshIsImplied = true;
   } else {
     Mesh &mesh = *options.mesh;
     if (resizes)
@@ -88,11 +115,11 @@ void chooseMesh(ProgramOptions &options, bool resizes) {
                             " devices, but --devices is ", devices));
     // The zero strategies say what else the axis dp splits.
     bool isZero = options.strategy.starts_with("zero");
-    if (!resizes && !isZero && options.strategy != "ddp" && options.strategy != strategyOf(mesh))
-      throw InputError(text("--mesh ", mesh.str(), " is the strategy ", strategyOf(mesh), ", not ",
+    if (!resizes && !isZero && options.strategy != "ddp" && options.strategy != mesh.strategy())
+      throw InputError(text("--mesh ", mesh.str(), " is the strategy ", mesh.strategy(), ", not ",
                             options.strategy, "; leave out --strategy"));
     if (!isZero)
-      options.strategy = strategyOf(mesh);
+      options.strategy = mesh.strategy();
   }
   if (options.sequenceParallel && options.mesh->tp == 1)
     throw InputError(

@@ -14,17 +14,28 @@ struct ProgramOptions;
 struct Mesh {
   /// Replicas, shards of the state, and parts of each layer. The first two divide the batch.
   int64_t dp = 1, fsdp = 1, tp = 1;
+  /// The stages of the pipeline. They talk least of all, so their ranks are furthest apart.
+  int64_t pp = 1;
 
   /// From "dp=2,tp=4". Throws InputError.
   static Mesh parse(const std::string &word);
   std::string str() const;
+  /// The same, without the axes of one device.
+  std::string brief() const;
+  /// The one of --strategy's names that describes it best.
+  std::string strategy() const;
   /// The names of the axes that have several devices.
   llvm::SmallVector<std::string> axes() const;
-  int64_t devices() const { return dp * fsdp * tp; }
+  int64_t devices() const { return dp * fsdp * tp * pp; }
+
+  bool operator==(const Mesh &) const = default;
 };
 
 /// Sets `mesh`, and the strategy that names it, once the devices are known. With `resizes`, the
 /// axis that divides the batch makes up for other `devices`. Throws InputError.
 void chooseMesh(ProgramOptions &options, bool resizes);
+
+/// The micro-batches that keep a pipeline busy, for a batch of `rows`.
+int64_t usualMicroBatches(const Mesh &mesh, int64_t rows);
 
 } // namespace acc

@@ -42,16 +42,22 @@ auto append(std::vector<std::string> &option) {
 
 void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
   parser.group("Distribution");
-  parser.add(choice("--strategy", "NAME", "what is sharded",
-                    {"single", "ddp", "zero1", "zero2", "fsdp", "zero3", "hsdp", "tp"},
-                    options.strategy));
+  parser.add(
+      choice("--strategy", "NAME", "what is sharded",
+             {"single", "ddp", "zero1", "zero2", "fsdp", "zero3", "hsdp", "tp", "pp", "auto"},
+             options.strategy));
   parser.add({{"--devices"},
               "N",
               "ranks in all (default: the visible GPUs; on CPU, 2)",
               storeCount(options.devices, mostDevices)});
+  parser.add(
+      {{"--num-machines"},
+       "N",
+       "the machines that they are on, for hsdp and the planner (default: as few as hold them)",
+       storeCount(options.machines, mostDevices)});
   parser.add({{"--mesh"},
               "AXES",
-              "devices along several axes, as in dp=2,fsdp=2,tp=2, instead of the two above",
+              "devices along several axes, as in dp=2,fsdp=2,tp=2,pp=2, instead of a strategy",
               [&](const std::string &word) { options.mesh = Mesh::parse(word); }});
   parser.add(toggle("--sequence-parallel", "with tp, split the sequence between the split layers",
                     options.sequenceParallel));
@@ -66,6 +72,11 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               "NAME",
               "sm_80 or later; x86-64-v3 or x86-64-v4 (default: this machine's)",
               store(options.arch)});
+  parser.add({{"--hardware"},
+              "NAME",
+              "what times are predicted for: cpu, a GPU such as a100, h100 or l40s, or a JSON file "
+              "(default: the usual one for --arch)",
+              store(options.hardware)});
 
   parser.group("Memory");
   parser.add(choice(
@@ -100,8 +111,11 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               }});
   parser.add({{"--grad-accum"},
               "K",
-              "split each step into K micro-batches (default 1)",
-              storeCount(options.gradAccum, largestSize)});
+              "split each step into K micro-batches (default 1; in a pipeline, 4 for each stage)",
+              [&](const std::string &word) {
+                options.gradAccum = parseInteger(word, 1, largestSize);
+                options.gradAccumIsGiven = true;
+              }});
   parser.add(choice("--mixed-precision", "TYPE", "the type of matrix products",
                     {"no", "bf16", "fp16", "fp8"}, options.mixedPrecision));
   parser.add(choice("--optimizer", "NAME", "as in torch.optim", {"sgd", "adam", "adamw"},
@@ -144,6 +158,8 @@ std::vector<std::string> ProgramOptions::toFlags() const {
       add(name, what);
   add("--optimizer", optimizer);
   add("--loss", loss);
+  if (machines && strategy == "hsdp" && meshIsImplied)
+    add("--num-machines", *machines);
   for (auto [name, count] : {std::pair("--devices", devices),
                              {"--batch-size", batchSize},
                              {"--memory-limit", memoryLimit}})
@@ -151,8 +167,8 @@ std::vector<std::string> ProgramOptions::toFlags() const {
       add(name, *count);
   for (const auto &[name, size] : dims)
     add("--dim", text(name, "=", size));
-  // A mesh of one axis follows from the strategy, on any count of devices.
-  if (mesh && (mesh->tp > 1 || (mesh->dp > 1 && mesh->fsdp > 1)))
+  // Without one, other counts of devices get the strategy's mesh. With one, they get more replicas.
+  if (mesh && (mesh->tp * mesh->pp > 1 || (mesh->axes().size() > 1 && !meshIsImplied)))
     add("--mesh", mesh->str());
   if (sequenceParallel)
     flags.emplace_back("--sequence-parallel");

@@ -20,6 +20,11 @@ struct ProgramOptions {
   std::string strategy = "ddp";
   std::optional<int64_t> devices;
   std::optional<Mesh> mesh;
+  /// Whether the mesh follows from the strategy, and so needs no flag of its own.
+  bool meshIsImplied = false;
+  std::optional<int64_t> machines;
+  /// For the cost model: a preset or a file, or "" for the preset of `arch`.
+  std::string hardware;
   bool sequenceParallel = false;
   /// Each is REGEX=SPEC.
   std::vector<std::string> pins;
@@ -28,6 +33,8 @@ struct ProgramOptions {
   std::optional<int64_t> batchSize;
   std::map<std::string, int64_t> dims;
   int64_t gradAccum = 1;
+  /// Otherwise a pipeline, or the planner, chooses it.
+  bool gradAccumIsGiven = false;
   std::string mixedPrecision = "no";
   std::string recompute = "none", offload = "none";
   std::string optimizer = "adamw";

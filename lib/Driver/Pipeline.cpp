@@ -1,5 +1,6 @@
 #include "Pipeline.h"
 
+#include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
 #include "acc/Passes/Passes.h"
 #include "acc/Support/Error.h"
@@ -76,6 +77,10 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createUnpackWeights({.choose = !function.followsTraining}), createSimplify());
 
   begin("differentiate");
+  if (mesh.pp > 1)
+    add(createAssignStages({.stages = mesh.pp,
+                            .elementFlops = options.target == "cuda" ? 200 : 10,
+                            .choose = !function.followsTraining}));
   if (trains || isScript)
     add(createDifferentiate());
   add(createDecompose(), createSimplify());
@@ -105,6 +110,8 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createSeedShardings(), createSimplify());
   if (axes.empty())
     begin("partition");
+  if (mesh.pp > 1)
+    add(createSplitStages({mesh.pp}));
 
   appendDevicePhases(phases, options, function);
   return phases;
@@ -135,8 +142,9 @@ LogicalResult PhaseRunner::run(Phase phase) {
     PassManager manager(module.getContext());
     manager.enableVerifier(false);
     manager.addPass(std::move(pass));
-    if (failed(manager.run(module)))
-      return failure();
+    for (ModuleOp stage : stagesOf(module))
+      if (failed(manager.run(stage)))
+        return failure();
     if (failed(verify(module)))
       throw RunError("the pass " + name + " wrote invalid IR, which is a fault in acc");
     dump(name);

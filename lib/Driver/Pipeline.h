@@ -24,9 +24,9 @@ struct FunctionOptions {
   FunctionKind kind = FunctionKind::Train;
   /// Of a batch; nothing if the inputs have none.
   std::optional<int64_t> rows;
-  /// The bytes of state that the training function keeps.
-  int64_t reserved = 0;
-  /// Whether its layers are split already, as those of the training function are.
+  /// The bytes of state that the training function keeps, on each stage.
+  SmallVector<int64_t> reserved;
+  /// Whether its layers are split and staged already, as those of the training function are.
   bool followsTraining = false;
 };
 
@@ -37,7 +37,8 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
                         const FunctionOptions &function);
 std::vector<std::string> phaseNames();
 
-/// Runs phases on a module, verifying and if asked dumping it after each pass.
+/// Runs phases on a module, or on each of its stages, verifying and if asked dumping it after each
+/// pass.
 class PhaseRunner {
 public:
   PhaseRunner(ModuleOp module, std::filesystem::path dumpFolder);

@@ -2,6 +2,7 @@
 
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/Stages.h"
 #include "acc/Support/Text.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -37,42 +38,91 @@ std::string describeSplits(StateOp state) {
   return parts.empty() ? "whole" : join(parts, ", ");
 }
 
+int64_t arenaBytesOf(ModuleOp stage) {
+  return stage->getAttrOfType<DictionaryAttr>(attr::arena).getAs<IntegerAttr>("bytes").getInt();
+}
+
+bool isWeight(StateOp state) {
+  return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
+}
+
+int64_t flopsOf(ModuleOp stage) {
+  int64_t flops = 0;
+  mainFunction(stage).walk<WalkOrder::PreOrder>([&](Costed op) {
+    flops += timesRun(op) * op.flops();
+    return WalkResult::skip();
+  });
+  return flops;
+}
+
+Plan::Stage describeStage(ModuleOp stage) {
+  Plan::Stage described{.peakBytes = arenaBytesOf(stage), .flops = flopsOf(stage)};
+  for (StateOp state : stage.getOps<StateOp>()) {
+    if (!isWeight(state) || !isHeld(state))
+      continue;
+    described.parameters += cast<ShapedType>(state.getType()).getNumElements();
+    described.last = state.getSymName();
+    if (described.first.empty())
+      described.first = described.last;
+  }
+  return described;
+}
+
 } // namespace
 
 Plan::Plan(ModuleOp module, ProgramOptions options) : options(std::move(options)) {
-  for (AxisAttr axis : meshOf(module))
+  SmallVector<ModuleOp> parts = stagesOf(module);
+  ModuleOp fullest = *llvm::max_element(
+      parts, [](ModuleOp one, ModuleOp other) { return arenaBytesOf(one) < arenaBytesOf(other); });
+  for (AxisAttr axis : meshOf(fullest))
     mesh.emplace_back(axis.getName().str(), axis.getSize());
-  peakBytes =
-      module->getAttrOfType<DictionaryAttr>(attr::arena).getAs<IntegerAttr>("bytes").getInt();
+  if (parts.size() > 1)
+    llvm::append_range(stages, llvm::map_range(parts, describeStage));
+  peakBytes = arenaBytesOf(fullest);
+  for (StateOp op : fullest.getOps<StateOp>())
+    stateBytes += localType(op).getNumElements() * byteSize(localType(op).getElementType());
+  describeState(module);
+  countWork(fullest);
+}
+
+void Plan::describeState(ModuleOp module) {
   DenseSet<StringRef> written;
-  for (WriteOp write : mainFunction(module).getOps<WriteOp>())
-    written.insert(write.getState());
-  for (StateOp op : module.getOps<StateOp>()) {
-    auto type = cast<ShapedType>(op.getType());
-    RankedTensorType local = localType(op);
-    state.push_back({op.getSymName().str(), stringifyStateKind(op.getKind()).str(), type.getShape(),
-                     local.getShape(), describeSplits(op)});
-    stateBytes += local.getNumElements() * byteSize(local.getElementType());
-    if (op.getKind() == StateKind::Parameter || op.getKind() == StateKind::Frozen) {
-      parameters += type.getNumElements();
-      trainedParameters += written.contains(op.getSymName()) ? type.getNumElements() : 0;
+  module.walk([&](WriteOp write) { written.insert(write.getState()); });
+  DenseSet<StringRef> seen;
+  for (ModuleOp stage : stagesOf(module)) {
+    for (StateOp op : stage.getOps<StateOp>()) {
+      if (!isHeld(op) || !seen.insert(op.getSymName()).second)
+        continue;
+      auto type = cast<ShapedType>(op.getType());
+      state.push_back({op.getSymName().str(), stringifyStateKind(op.getKind()).str(),
+                       type.getShape(), localType(op).getShape(), describeSplits(op), stageOf(op)});
+      if (isWeight(op)) {
+        parameters += type.getNumElements();
+        trainedParameters += written.contains(op.getSymName()) ? type.getNumElements() : 0;
+      }
     }
   }
-  mainFunction(module).walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (auto costed = dyn_cast<Costed>(op)) {
-      flops += timesRun(op) * costed.flops();
+}
+
+void Plan::countWork(ModuleOp stage) {
+  flops = flopsOf(stage);
+  auto count = [&](Operation *op, int64_t bytes) {
+    Traffic &total = traffic[op->getName().stripDialect().str()];
+    total.calls += timesRun(op);
+    total.bytes += timesRun(op) * bytes;
+  };
+  mainFunction(stage).walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isa<Costed>(op)) {
       auto fusion = dyn_cast<FusionOp>(op);
       kernelBytes += fusion ? timesRun(op) * bytesMoved(op) : 0;
-      if (!fusion || !fusion.getBatched() || this->options.target != "cuda")
+      if (!fusion || !fusion.getBatched() || options.target != "cuda")
         (fusion ? kernelLaunches : libraryCalls) += timesRun(op);
       return WalkResult::skip();
     }
-    if (isCollective(op)) {
-      Traffic &total = traffic[op->getName().stripDialect().str()];
-      total.calls += timesRun(op);
-      total.bytes +=
-          timesRun(op) * ringBytes(op, axisSize(module, op->getAttrOfType<StringAttr>("axis")));
-    }
+    if (isCollective(op))
+      count(op, ringBytes(op, axisSize(stage, op->getAttrOfType<StringAttr>("axis"))));
+    else if (auto send = dyn_cast<SendOp>(op))
+      count(op, llvm::sum_of(llvm::map_range(send.getValues(), bytesOf), int64_t{0}));
     return WalkResult::advance();
   });
 }
@@ -96,7 +146,7 @@ std::string Plan::summary() const {
                   : text(formatCount(trainedParameters), " trained by ", options.optimizer),
               " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
               "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
-              mesh.size() > 1 ? " as " + options.mesh->str() : "", " (", options.arch, "), ", batch,
+              mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch,
               "\n", "  a device  holds ", formatBytes(peakBytes), " (", formatBytes(stateBytes),
               " of state); a step is ", formatCount(flops), " FLOP and sends ",
               formatBytes(trafficBytes()), "\n");
@@ -109,9 +159,16 @@ std::string Plan::explanation() const {
   std::string result = "Plan\n" + summary() + "\nState\n";
   for (const Tensor &tensor : state)
     result += llvm::formatv(
-        "  {0}  {1,-9}  {2,-16}  {3}{4}\n", llvm::left_justify(tensor.name, width), tensor.kind,
+        "  {0}  {1,-9}  {2,-16}  {3}{4}{5}\n", llvm::left_justify(tensor.name, width), tensor.kind,
         formatShape(tensor.shape), tensor.sharding,
-        tensor.sharding == "whole" ? "" : ", " + formatShape(tensor.localShape) + " each");
+        tensor.sharding == "whole" ? "" : ", " + formatShape(tensor.localShape) + " each",
+        tensor.stage ? text(", on stage ", *tensor.stage) : "");
+  if (!stages.empty())
+    result += "\nStages (what follows is for the fullest)\n";
+  for (auto [number, stage] : llvm::enumerate(stages))
+    result += llvm::formatv("  {0,2}  {1,7} parameters  {2,7} FLOP  {3,10}  {4} ... {5}\n", number,
+                            formatCount(stage.parameters), formatCount(stage.flops),
+                            formatBytes(stage.peakBytes), stage.first, stage.last);
   result += text("\nMemory on each device\n  state                ", formatBytes(stateBytes),
                  "\n  everything else      ", formatBytes(peakBytes - stateBytes),
                  "\n\nEach step, on each device\n");
@@ -144,7 +201,12 @@ std::string Plan::json() const {
                                    {"kind", tensor.kind},
                                    {"shape", tensor.shape},
                                    {"local_shape", tensor.localShape},
-                                   {"sharding", tensor.sharding}});
+                                   {"sharding", tensor.sharding},
+                                   {"stage", tensor.stage}});
+  json::Array pipeline;
+  for (const Stage &stage : stages)
+    pipeline.push_back(json::Object{
+        {"parameters", stage.parameters}, {"peak_bytes", stage.peakBytes}, {"flops", stage.flops}});
   json::Object plan{{"devices", *options.devices},
                     {"mesh", std::move(axes)},
                     {"strategy", options.strategy},
@@ -165,6 +227,7 @@ std::string Plan::json() const {
                     {"kernel_launches", kernelLaunches},
                     {"kernel_bytes", kernelBytes},
                     {"library_calls", libraryCalls},
+                    {"stages", std::move(pipeline)},
                     {"state", std::move(tensors)}};
   return llvm::formatv("{0:2}\n", json::Value(std::move(plan)));
 }

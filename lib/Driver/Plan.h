@@ -13,13 +13,23 @@ struct Plan {
     std::vector<int64_t> shape, localShape;
     /// "whole", or "dim 0 over fsdp".
     std::string sharding;
+    /// In a pipeline, unless all stages hold it.
+    std::optional<int64_t> stage;
   };
   struct Traffic {
     int64_t calls = 0;
     int64_t bytes = 0;
   };
 
+  struct Stage {
+    int64_t parameters = 0, peakBytes = 0, flops = 0;
+    /// The first and the last of its weights.
+    std::string first, last;
+  };
+
   ProgramOptions options;
+  /// Of a pipeline. The figures below are then those of its fullest stage.
+  std::vector<Stage> stages;
   std::vector<std::pair<std::string, int64_t>> mesh;
   std::vector<Tensor> state;
   int64_t parameters = 0, trainedParameters = 0;
@@ -35,6 +45,10 @@ struct Plan {
   std::string summary() const;
   std::string explanation() const;
   std::string json() const;
+
+private:
+  void describeState(ModuleOp module);
+  void countWork(ModuleOp stage);
 };
 
 } // namespace acc

@@ -1,5 +1,7 @@
 #include "acc/IR/Module.h"
 
+#include "acc/IR/Stages.h"
+
 #include "mlir/IR/Iterators.h"
 
 namespace acc {
@@ -106,6 +108,8 @@ ArrayAttr appendSplit(ArrayAttr splits, SplitAttr split) {
 
 RankedTensorType localType(StateOp state) {
   auto type = cast<RankedTensorType>(state.getType());
+  if (!isHeld(state))
+    return type.clone(Shape{0});
   for (SplitAttr split : splitsIn(state.getSplitsAttr()))
     type = type.clone(withSize(type.getShape(), split.getDim(), split.getTile()));
   return type;

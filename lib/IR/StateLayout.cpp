@@ -1,6 +1,7 @@
 #include "acc/IR/StateLayout.h"
 
 #include "acc/IR/Module.h"
+#include "acc/IR/Stages.h"
 #include "acc/IR/Script.h"
 
 namespace acc {
@@ -36,7 +37,7 @@ void viewState(StateOp state, ArrayRef<int64_t> shape) {
 }
 
 void adoptTensorLayouts(ModuleOp module, ModuleOp example) {
-  SymbolTable examples(example);
+  SymbolTable examples(stagesOf(example).front());
   for (StateOp state : module.getOps<StateOp>()) {
     auto same = examples.lookup<StateOp>(state.getSymName());
     if (!same)

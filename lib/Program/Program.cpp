@@ -86,6 +86,11 @@ int64_t Program::devices() const {
   return count;
 }
 
+const Program &Program::ofRank(int64_t rank) const {
+  int64_t stage = laterStages.empty() ? 0 : rank / (devices() / mesh.front().size);
+  return stage == 0 ? *this : laterStages.at(stage - 1);
+}
+
 static Strided orDense(Offset offset, const Shape &strides, const Shape &shape) {
   return {offset, strides.empty() ? denseStrides(shape) : strides};
 }

@@ -5,6 +5,8 @@
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
 
+#include <functional>
+
 namespace acc::program {
 
 /// "acc-prog".
@@ -31,7 +33,7 @@ constexpr uint64_t magic = 0x676f72702d636361;
 
 ACC_FIELDS(MeshAxis, name, size)
 ACC_FIELDS(Split, axis, dim, tile)
-ACC_GROWN_FIELDS(State, (name, type, shape, splits, offset, init, saved, aliases), view)
+ACC_GROWN_FIELDS(State, (name, type, shape, splits, offset, init, saved, aliases), view, stage)
 ACC_FIELDS(IndexRange, least, limit, ignored, subject)
 ACC_FIELDS(Input, name, type, rowShape, dimNames, fallback, ranges, offset)
 ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoShortBatch,
@@ -54,7 +56,7 @@ ACC_FIELDS(Strided, offset, strides)
 ACC_GROWN_FIELDS(Attention::Gradient, (output, q, k, v), qStrides, kStrides, vStrides)
 ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale, causal, q, k, v,
            output, bias, statistics, dropout, dropoutKeys, gradient)
-ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id)
+ACC_GROWN_FIELDS(Collective, (kind, reduction, axis, type, count, from, to, id), peer)
 ACC_FIELDS(HostCopy, toHost, device, host, bytes, id)
 ACC_GROWN_FIELDS(Await, (id), ofHostCopy)
 ACC_FIELDS(Repeat, count, body)
@@ -67,7 +69,7 @@ ACC_GROWN_FIELDS(Function,
 ACC_GROWN_FIELDS(Program,
                  (target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
                   predict),
-                 prepare)
+                 prepare, laterStages)
 
 #undef ACC_FIELDS
 #undef ACC_GROWN_FIELDS
@@ -77,7 +79,8 @@ namespace {
 
 /// Visits the same fields as an encoder, so that no offset of any instruction can be missed.
 struct Relocator {
-  std::span<const Offset> offsets;
+  /// Sees every number, and leaves those alone that are too small to be its kind of offset.
+  std::function<Offset(Offset)> move;
   uint32_t format = formatVersion;
 
   template <typename... Values>
@@ -92,8 +95,7 @@ struct Relocator {
   template <typename T>
   void visit(T &value) {
     if constexpr (std::is_same_v<T, Offset>) {
-      if (value >= stateSpacing)
-        value = offsets[value / stateSpacing - 1] + value % stateSpacing;
+      value = move(value);
     } else if constexpr (std::ranges::range<T>) {
       for (auto &element : value)
         visit(element);
@@ -109,8 +111,15 @@ struct Relocator {
 } // namespace
 
 Function relocate(Function function, std::span<const Offset> offsets) {
-  Relocator{offsets}(function.instructions);
+  Relocator{[&](Offset x) {
+    return x < stateSpacing ? x : offsets[x / stateSpacing - 1] + x % stateSpacing;
+  }}(function.instructions);
   return function;
+}
+
+std::vector<Instruction> inFrame(std::vector<Instruction> instructions, Offset frame) {
+  Relocator{[&](Offset x) { return x < frameBase ? x : x - frameBase + frame; }}(instructions);
+  return instructions;
 }
 
 std::string serialize(const Program &program) { return serialize(program, formatVersion); }

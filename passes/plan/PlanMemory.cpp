@@ -2,6 +2,7 @@
 
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Script.h"
+#include "acc/IR/Stages.h"
 #include "acc/Program/Relocation.h"
 
 #include <deque>
@@ -70,10 +71,14 @@ public:
     reserveFixed();
     for (Operation *op : ops)
       addBuffers(op);
+    for (LoopOp loop : staggeredLoops())
+      holdIntake(loop);
     for (Operation *op : ops)
       writeInPlace(op);
     for (Operation *op : ops)
       reuseDyingInputs(op);
+    for (LoopOp loop : staggeredLoops())
+      formFrames(loop);
     placeTemporaries();
     record();
   }
@@ -253,6 +258,44 @@ private:
     }
   }
 
+  SmallVector<LoopOp> staggeredLoops() {
+    return llvm::filter_to_vector(function.getOps<LoopOp>(),
+                                  [](LoopOp loop) { return loop->hasAttr(attr::lead); });
+  }
+
+  /// The next turn's intake arrives before this turn's reply leaves, so they share no memory.
+  void holdIntake(LoopOp loop) {
+    if (ReceiveOp intake = Halves(loop).intake)
+      for (Value value : intake.getValues()) {
+        bufferOf[value]->last = times[loop.getBody()->getTerminator()];
+        bufferOf[value]->temporary = false;
+      }
+  }
+
+  /// What a turn keeps from its first half to its second is there once for each turn under way.
+  void formFrames(LoopOp loop) {
+    Halves halves(loop);
+    bool repliesWithIntake =
+        halves.intake && halves.reply && llvm::any_of(halves.reply.getValues(), [&](Value x) {
+          return ownerOf(x).getDefiningOp() == halves.intake;
+        });
+    int64_t count = integerAttr(loop, attr::lead, 0) + (repliesWithIntake ? 2 : 1);
+    if (count == 1)
+      return;
+    int64_t end = times[loop.getBody()->getTerminator()];
+    int64_t middle = halves.second.empty() ? end : times[halves.second.front()];
+    int64_t bytes = 0;
+    for (Buffer &buffer : buffers) {
+      if (buffer.offset || buffer.host || buffer.first <= times[loop] || buffer.first >= middle ||
+          buffer.last < middle)
+        continue;
+      buffer.offset = program::frameBase + bytes;
+      bytes += roundUp(buffer.bytes, alignment);
+    }
+    while (std::ssize(frames[loop]) < count)
+      frames[loop].push_back(&buffers.emplace_back(Buffer{bytes, times[loop], end}));
+  }
+
   /// Largest first, each in the lowest gap among the buffers that live at the same time.
   void placeTemporaries() {
     std::multimap<int64_t, Buffer *, std::greater<>> pending;
@@ -290,6 +333,9 @@ private:
       if (!offsets.empty() || isa<func::ReturnOp>(op))
         op->setAttr(attr::offsets, b.getDenseI64ArrayAttr(offsets));
     }
+    for (const auto &[loop, list] : frames)
+      loop->setAttr(attr::frames, b.getDenseI64ArrayAttr(llvm::map_to_vector(
+                                      list, [](Buffer *frame) { return *frame->offset; })));
     arena.set("bytes", b.getI64IntegerAttr(top));
     module->setAttr(attr::arena, arena.getDictionary(b.getContext()));
   }
@@ -304,6 +350,7 @@ private:
   DenseMap<Value, Buffer *> bufferOf;
   DenseMap<StringRef, Buffer *> stateBuffers;
   SmallVector<Buffer *> resultBuffers;
+  DenseMap<Operation *, SmallVector<Buffer *>> frames;
   NamedAttrList arena;
   int64_t top = 0;
 };
@@ -311,7 +358,11 @@ private:
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   using Base::Base;
 
-  void runOnOperation() override { Planner(getOperation(), reserved).run(); }
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    size_t stage = stageOf(module).value_or(0);
+    Planner(module, stage < reservedByStage.size() ? reservedByStage[stage] : reserved).run();
+  }
 };
 
 } // namespace

@@ -1,5 +1,7 @@
 #include "Costs.h"
 
+#include "acc/IR/Stages.h"
+
 #include <deque>
 #include <set>
 
@@ -277,7 +279,9 @@ struct Schedule : impl::ScheduleBase<Schedule> {
     int64_t budget = estimatePeakBytes(function) / peakBytesPerBudget;
     SmallVector<Block *> blocks{&function.front()};
     for (LoopOp loop : collect<LoopOp>(function)) {
-      peelLastTurn(loop);
+      // The other stages count on every turn.
+      if (!loop->hasAttr(attr::lead) && llvm::none_of(llvm::make_pointer_range(*loop.getBody()), isTransfer))
+        peelLastTurn(loop);
       blocks.push_back(loop.getBody());
     }
     eraseDeadOps(function);

@@ -123,6 +123,12 @@ void Collectives::run(const Collective &collective, std::byte *arena) {
     reduceScatter(collective, group,
                   divide(Source(from, bytes * group.size()), group.size(), bytes), {to, bytes});
     break;
+  case CollectiveKind::Send:
+    group.send(collective.peer, {from, bytes});
+    break;
+  case CollectiveKind::Receive:
+    group.receive(collective.peer, {to, bytes});
+    break;
   }
 }
 

@@ -70,6 +70,9 @@ public:
     carryOut(transfers);
   }
 
+  void send(int64_t peer, Source bytes) override { carryOut(peer, {bytes, {}}); }
+  void receive(int64_t peer, Target bytes) override { carryOut(peer, {{}, bytes}); }
+
 private:
   /// Bytes to send to a member, and room for those it sends in return. Either may be empty.
   struct Transfer {
@@ -79,9 +82,15 @@ private:
 
   /// Does `transfers[p]` with the member at each other position p, all at once.
   void carryOut(std::span<const Transfer> transfers);
+  void carryOut(int64_t peer, Transfer transfer) {
+    std::vector<Transfer> transfers(size());
+    transfers[peer] = transfer;
+    carryOut(transfers);
+  }
 
   std::shared_ptr<gloo::Context> context;
-  uint64_t exchanges = 0;
+  /// With each member.
+  std::vector<uint64_t> exchanges = std::vector<uint64_t>(size());
   /// Where the peers' parts land.
   std::vector<std::byte> scratch = std::vector<std::byte>(4 << 20);
 };
@@ -104,7 +113,6 @@ void GlooGroup::carryOut(std::span<const Transfer> transfers) {
     std::unique_ptr<gloo::transport::UnboundBuffer> send, receive;
   };
   std::vector<Buffers> buffers(size());
-  uint64_t slot = exchanges++;
   auto start = std::chrono::steady_clock::now();
 
   // Each member starts with its neighbour, so that they do not all call on the same one.
@@ -121,6 +129,9 @@ void GlooGroup::carryOut(std::span<const Transfer> transfers) {
     }
   };
   forEachPeer([&](int peer, const Transfer &transfer, Buffers &pending) {
+    if (transfer.receive.empty() && transfer.send.empty())
+      return;
+    uint64_t slot = exchanges[peer]++;
     if (!transfer.receive.empty()) {
       pending.receive =
           context->createUnboundBuffer(transfer.receive.data(), transfer.receive.size());

@@ -39,6 +39,10 @@ public:
   /// Sends this position's part to all, and receives the others. None is longer than the first.
   virtual void gather(std::span<const Target> parts) = 0;
 
+  /// These two concern only this member and the peer, which makes the other call.
+  virtual void send(int64_t peer, Source bytes) = 0;
+  virtual void receive(int64_t peer, Target bytes) = 0;
+
 protected:
   Membership members;
 };

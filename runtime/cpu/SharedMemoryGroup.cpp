@@ -1,6 +1,6 @@
 // A group on one machine. It works in rounds: each member fills an outbox, announces it, and reads
 // the others'. Two outboxes take turns, so a member that has announced one round is known to have
-// read the one before.
+// read the one before. Between two members alone, bytes go through a ring of the sender's.
 //
 // The memory has no name in any file system, so it needs no room in /dev/shm and cannot be left
 // behind. The first member makes it, and the others open that member's descriptor.
@@ -26,11 +26,28 @@ using Clock = std::chrono::steady_clock;
 /// Small enough to stay in the shared cache between the writer and its readers.
 constexpr size_t outboxBytes = 2 << 20;
 
+constexpr size_t pieceBytes = 256 << 10;
+constexpr uint32_t piecesInRing = 8;
+
+/// It wraps around.
+using Counter = std::atomic<uint32_t>;
+
 struct Mailbox {
-  /// The count of rounds announced, which wraps around.
-  alignas(4096) std::atomic<uint32_t> rounds;
+  /// The rounds announced.
+  alignas(4096) Counter rounds;
+  /// The pieces that the member has put in its ring, and those that others have taken out.
+  alignas(64) Counter put;
+  alignas(64) Counter taken;
+  /// Whom those in the ring are for.
+  std::atomic<int64_t> addressee;
   alignas(4096) std::array<std::array<std::byte, outboxBytes>, 2> outboxes;
+  std::array<std::array<std::byte, pieceBytes>, piecesInRing> ring;
 };
+
+void advance(Counter &counter) {
+  ++counter;
+  ::syscall(SYS_futex, &counter, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
 
 void require(bool done, std::string_view activity) {
   if (!done)
@@ -83,13 +100,37 @@ public:
     }
   }
 
+  void send(int64_t peer, Source bytes) override {
+    Mailbox &own = mailboxes[position()];
+    if (own.addressee != peer) {
+      await(own.addressee, own.taken, [&] { return own.taken == own.put; });
+      own.addressee = peer;
+    }
+    for (size_t start = 0; start < bytes.size(); start += pieceBytes) {
+      await(peer, own.taken, [&] { return own.put - own.taken < piecesInRing; });
+      std::ranges::copy(window(bytes, start, pieceBytes), own.ring[own.put % piecesInRing].data());
+      advance(own.put);
+    }
+  }
+
+  void receive(int64_t peer, Target bytes) override {
+    Mailbox &other = mailboxes[peer];
+    for (size_t start = 0; start < bytes.size(); start += pieceBytes) {
+      // Once the ring is this member's, it stays so until it has been emptied.
+      await(peer, other.put, [&] {
+        uint32_t taken = other.taken;
+        return other.put != taken && other.addressee == position() && other.taken == taken;
+      });
+      Target piece = window(bytes, start, pieceBytes);
+      std::copy_n(other.ring[other.taken % piecesInRing].data(), piece.size(), piece.begin());
+      advance(other.taken);
+    }
+  }
+
 private:
   std::byte *outboxOf(int64_t member) const { return mailboxes[member].outboxes[round % 2].data(); }
 
-  void announce() const {
-    mailboxes[position()].rounds = round;
-    ::syscall(SYS_futex, &mailboxes[position()].rounds, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
-  }
+  void announce() const { advance(mailboxes[position()].rounds); }
 
   bool isGone(int64_t peer) const {
     struct flock lock = lockFor(peer);
@@ -97,22 +138,27 @@ private:
   }
 
   const std::byte *awaitOutbox(int64_t peer) const {
+    Counter &rounds = mailboxes[peer].rounds;
+    await(peer, rounds, [&] { return rounds != round - 1; });
+    return outboxOf(peer);
+  }
+
+  /// Waits for a condition that the peer brings about by advancing the counter.
+  void await(int64_t peer, Counter &counter, const auto &holds) const {
     // A peer that is running is seldom further behind than this, and waking takes as long.
     constexpr std::chrono::microseconds spinTime(30);
     constexpr timespec napTime{.tv_nsec = 100'000'000};
-    std::atomic<uint32_t> &rounds = mailboxes[peer].rounds;
-    auto isBehind = [&] { return rounds == round - 1; };
-    for (Clock::time_point start = Clock::now(); isBehind();) {
+    Clock::time_point start = Clock::now();
+    for (uint32_t seen = counter; !holds(); seen = counter) {
       Clock::duration waited = Clock::now() - start;
       if (waited < spinTime)
         continue;
-      if (isGone(peer) && isBehind())
+      if (isGone(peer) && !holds())
         throw members.lost(peer, "it has ended");
       if (waited >= members.timeout)
         throw members.timedOut(peer);
-      ::syscall(SYS_futex, &rounds, FUTEX_WAIT, round - 1, &napTime, nullptr, 0);
+      ::syscall(SYS_futex, &counter, FUTEX_WAIT, seen, &napTime, nullptr, 0);
     }
-    return outboxOf(peer);
   }
 
   Descriptor file;

@@ -153,6 +153,13 @@ void Collectives::transfer(const program::Collective &collective) const {
   case CollectiveKind::ReduceScatter:
     return check(ncclReduceScatter(from, to, count, type, reduction, group, stream.get()),
                  "starting a reduce-scatter");
+  case CollectiveKind::Send:
+    return check(
+        ncclSend(from, count, type, static_cast<int>(collective.peer), group, stream.get()),
+        "starting a send");
+  case CollectiveKind::Receive:
+    return check(ncclRecv(to, count, type, static_cast<int>(collective.peer), group, stream.get()),
+                 "starting a receive");
   }
 }
 

@@ -13,11 +13,17 @@
 namespace acc::runtime::cuda {
 namespace {
 
+/// Stages call the libraries on different shapes, so the first rank of each chooses for it.
+int64_t rankInStage(const program::Program &program, int64_t rank) {
+  bool hasStages = !program.mesh.empty() && program.mesh.front().name == "pp";
+  return hasStages ? rank % (program.devices() / program.mesh.front().size) : rank;
+}
+
 class CudaDevice final : public Device {
 public:
   CudaDevice(const program::Program &program, const Functions &functions,
              const Placement &placement, Store *store)
-      : watchdog(placement), choices(describeGpu(), placement.rank, store),
+      : watchdog(placement), choices(describeGpu(), rankInStage(program, placement.rank), store),
         arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
     for (const program::Function *function : functions)
       growStaging(*function);

@@ -9,6 +9,12 @@ namespace {
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
+bool isTransfer(const program::Instruction &instruction) {
+  const auto *collective = std::get_if<program::Collective>(&instruction.action);
+  return collective && (collective->kind == program::CollectiveKind::Send ||
+                        collective->kind == program::CollectiveKind::Receive);
+}
+
 } // namespace
 
 Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
@@ -140,7 +146,9 @@ void Graphs::issue(const program::Copy &copy, Pass pass) {
 }
 
 void Graphs::issue(const program::Repeat &repeat, Pass pass) {
-  for (int64_t turn = 0; turn < (pass == Pass::Whole ? repeat.count : 1); ++turn)
+  // Other stages repeat other stretches, so only all turns together match their transfers.
+  bool runsAll = pass == Pass::Whole || std::ranges::any_of(repeat.body, isTransfer);
+  for (int64_t turn = 0; turn < (runsAll ? repeat.count : 1); ++turn)
     issue(repeat.body, pass);
 }
 

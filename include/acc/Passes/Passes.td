@@ -8,6 +8,7 @@ class AccPass<string name, string text> : Pass<name, "::mlir::ModuleOp"> {
 }
 
 include "acc/Passes/Simplify.td"
+include "acc/Passes/Pipeline.td"
 include "acc/Passes/Train.td"
 include "acc/Passes/Shard.td"
 include "acc/Passes/Layout.td"

@@ -21,5 +21,6 @@ def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one aren
     The model's own state comes first, so that it lies alike in all functions of a program.
   }];
   let options = [Option<"reserved", "reserved", "int64_t", "0",
-                        "Where another function's moments end: all else goes after it">];
+                        "Where another function's moments end: all else goes after it">,
+                 ListOption<"reservedByStage", "reserved-by-stage", "int64_t", "The same, in a pipeline">];
 }

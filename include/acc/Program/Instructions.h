@@ -155,13 +155,15 @@ struct Attention {
   Strided valueGradient() const;
 };
 
-enum class CollectiveKind : uint8_t { AllReduce, AllGather, ReduceScatter };
+enum class CollectiveKind : uint8_t { AllReduce, AllGather, ReduceScatter, Send, Receive };
 enum class Reduction : uint8_t { Sum, Max, Min, Product };
 
 /// Starts on the communication stream once all earlier instructions of the compute stream are done.
 /// Collectives run in the order they start. `count` is the elements of the smaller of `from` and
 /// `to`. Only an all-reduce may have `from == to`; otherwise `from` is left unchanged. Reductions
 /// are of F32, I32 or I64.
+///
+/// A send reads `from` and a receive writes `to`. Either may wait until `peer` starts the other.
 struct Collective {
   CollectiveKind kind = CollectiveKind::AllReduce;
   Reduction reduction = Reduction::Sum;
@@ -172,6 +174,8 @@ struct Collective {
   Offset to = 0;
   /// Numbers the function's collectives from 0.
   int64_t id = 0;
+  /// A position along the axis.
+  int64_t peer = 0;
 };
 
 /// Copies offloaded state into the arena, or back. Like a collective, it starts on a stream of its

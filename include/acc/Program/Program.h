@@ -1,8 +1,8 @@
 // The compiled program: all that the compiler and the runtime share.
 //
-// Every rank runs the same instructions over one arena that the compiler laid out. An `Offset` is
-// a byte position in that arena. Tensors are row-major unless they carry strides, which count
-// elements.
+// The ranks of a pipeline's stage, and so without a pipeline all ranks, run the same instructions
+// over one arena that the compiler laid out. An `Offset` is a byte position in that arena. Tensors
+// are row-major unless they carry strides, which count elements.
 #pragma once
 
 #include "acc/Program/Instructions.h"
@@ -51,6 +51,8 @@ struct State {
   /// If not empty, `splits` divide the tensor as seen in this shape. A packed projection has a
   /// dimension there for its parts.
   Shape view;
+  /// If set, only the ranks at this position of mesh axis 0, the pipeline's, hold any of it.
+  std::optional<int64_t> stage;
 
   const Shape &dividedShape() const { return view.empty() ? shape : view; }
   /// The name, and then the aliases.
@@ -191,7 +193,13 @@ struct Program {
   /// then keeps up to date. They lie after the state, and are not listed in it.
   std::optional<Function> prepare;
 
+  /// In a pipeline, this is the program of the first stage, and these are the others'. All list the
+  /// same state, but for its offsets, and the same inputs and results. Only the first has outputs.
+  std::vector<Program> laterStages;
+
   int64_t devices() const;
+  /// The program of the rank's stage.
+  const Program &ofRank(int64_t rank) const;
 };
 
 /// Raise it when a release adds fields. An executable keeps the runtime that it was made with, so

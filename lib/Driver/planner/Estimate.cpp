@@ -1,0 +1,161 @@
+#include "Estimate.h"
+
+#include "acc/IR/Module.h"
+
+namespace acc {
+
+namespace {
+
+constexpr double layersInBlock = 6;
+/// Elementwise work reads and writes about this many bytes, forward, for each activation's byte.
+constexpr double elementwiseTraffic = 2;
+
+double real(int64_t count) { return static_cast<double>(count); }
+
+/// What one device has of the workload under some options.
+class Share {
+public:
+  Share(const Workload &work, const ProgramOptions &options, const Hardware &hardware)
+      : work(work), options(options), hardware(hardware), mesh(*options.mesh),
+        tp(real(mesh.tp)), pp(real(mesh.pp)), turns(real(options.gradAccum)),
+        width(options.mixedPrecision == "no" ? 4 : 2),
+        rows(real(ceilDiv(ceilDiv(*options.batchSize, options.gradAccum), mesh.dp * mesh.fsdp)) /
+             real(*options.batchSize)),
+        trained(options.inference ? 0 : work.trained / (tp * pp)),
+        weights((work.trained + work.frozen) / (tp * pp)),
+        recomputes(options.recompute != "none") {}
+
+  double seconds() const {
+    double compute = computeSeconds();
+    double turn = overlapped(compute, shardSeconds()) + layerSeconds() + sendSeconds();
+    double total = turn * (turns + pp - 1);
+    double replicas = 2 * ring("dp", 4 * trained / real(mesh.fsdp));
+    // Only the last backward pass hides the replicas' sums, and in a pipeline none does.
+    double hidden = mesh.pp > 1 ? 0 : compute / 2;
+    return total + overlapped(hidden, replicas) - hidden +
+           (8 + 2 * momentBytes()) * trained / updateShards() / hardware.memoryBandwidth;
+  }
+
+  double stateBytes() const {
+    double shards = real(mesh.fsdp);
+    double gradientShards = options.strategy == "zero2" ? updateShards() : shards;
+    double narrowCopies = width == 2 && mesh.fsdp == 1 ? 2 * weights : 0;
+    return (options.offload == "params" ? 0 : 4 * weights / shards + narrowCopies) +
+           (options.offload == "none" ? momentBytes() * trained / updateShards() : 0) +
+           4 * trained / gradientShards;
+  }
+
+  double activationBytes() const {
+    double stream = 4 * work.narrowActivations / (options.sequenceParallel ? tp : 1);
+    double all = width * work.activations / tp + stream / 2;
+    double blocks = std::max(real(work.layers) / layersInBlock, 1.0);
+    double kept = options.inference ? 0 : recomputes ? stream / 4 : all;
+    double working = (kept == all ? 0 : all / blocks) + width * work.largestActivation / tp;
+    return rows * (kept / pp * std::min(pp, turns) + working);
+  }
+
+private:
+  double momentBytes() const { return options.optimizer == "sgd" ? 4 : 8; }
+  double updateShards() const {
+    return real(mesh.fsdp * (options.strategy.starts_with("zero") ? mesh.dp : 1));
+  }
+  /// In forward passes.
+  double passes() const {
+    return options.inference ? 1 : 2 + trained / std::max(weights, 1.0) + (recomputes ? 1 : 0);
+  }
+  double ring(StringRef axis, double bytes, double calls = 1) const {
+    return calls * hardware.along(mesh, axis).ringSeconds(bytes / std::max(calls, 1.0));
+  }
+  double overlapped(double compute, double communication) const {
+    constexpr double alwaysExposed = 0.1;
+    return hardware.overlaps ? std::max(compute + alwaysExposed * communication, communication)
+                             : compute + communication;
+  }
+
+  /// Of one micro-batch on the slowest stage.
+  double computeSeconds() const {
+    double flops = std::max(work.productFlops / pp, work.heaviestLayerFlops) / tp;
+    double activations = width * work.activations / tp +
+                         (options.sequenceParallel ? 0 : 2 * work.narrowActivations * (1 - 1 / tp));
+    double bytes = (1 + elementwiseTraffic) * rows * activations / pp + width * weights;
+    return passes() * (hardware.productSeconds(rows * flops, bytes, width == 2 ? 16 : 32) +
+                       3 * real(work.layers) / pp * hardware.launchSeconds) +
+           (turns > 1 ? 4 * trained / hardware.memoryBandwidth : 0);
+  }
+
+  double shardSeconds() const {
+    double calls = real(work.layers) / pp;
+    double again = options.strategy == "zero2" ? (turns - 1) / turns : 0;
+    return 2 * ring("fsdp", width * weights, calls) + ring("fsdp", 4 * trained, calls) +
+           again * ring("dp", 4 * trained, calls);
+  }
+
+  /// A narrow tensor is summed either forward or backward.
+  double layerSeconds() const {
+    return (recomputes ? 3 : 2) *
+           ring("tp", 4 * rows * work.narrowActivations / pp, work.narrowTensors / pp);
+  }
+
+  double sendSeconds() const {
+    double bytes = 4 * rows * work.narrowActivations / std::max(work.narrowTensors, 1.0);
+    return mesh.pp > 1 ? 2 * hardware.along(mesh, "pp").sendSeconds(bytes) : 0;
+  }
+
+  const Workload &work;
+  const ProgramOptions &options;
+  const Hardware &hardware;
+  const Mesh &mesh;
+  double tp, pp, turns;
+  /// The bytes of an element that a product reads.
+  double width;
+  /// A micro-batch's rows on one device, as a share of the batch.
+  double rows;
+  double trained, weights;
+  bool recomputes;
+};
+
+} // namespace
+
+Workload::Workload(ModuleOp module) {
+  for (StateOp state : module.getOps<StateOp>()) {
+    double count = real(cast<ShapedType>(state.getType()).getNumElements());
+    (state.getKind() == StateKind::Parameter ? trained : frozen) += count;
+  }
+  func::FuncOp function = mainFunction(module);
+  DenseSet<Value> fromData(llvm::from_range, function.getArguments());
+  DenseSet<Value> counted, countedNarrow;
+  for (Operation &op : function.front()) {
+    ++ops;
+    hasBatchStatistics |= isa<PerMicroBatchOp>(op);
+    auto data = llvm::filter_to_vector(op.getOperands(), [&](Value x) { return fromData.contains(x); });
+    if (data.empty())
+      continue;
+    fromData.insert_range(op.getResults());
+    if (!isa<DotOp, ConvolutionOp, AttentionOp>(op))
+      continue;
+    double flops = real(cast<Costed>(op).flops());
+    productFlops += flops;
+    bool isLayer = data.size() == 1;
+    data.push_back(op.getResult(0));
+    for (Value value : data) {
+      activations += counted.insert(value).second ? real(countOf(value)) : 0;
+      largestActivation = std::max(largestActivation, real(countOf(value)));
+    }
+    if (!isLayer)
+      continue;
+    ++layers;
+    heaviestLayerFlops = std::max(heaviestLayerFlops, flops);
+    Value narrow = *std::ranges::min_element(data, {}, [](Value x) { return countOf(x); });
+    if (countedNarrow.insert(narrow).second) {
+      narrowActivations += real(countOf(narrow));
+      ++narrowTensors;
+    }
+  }
+}
+
+Estimate estimate(const Workload &work, const ProgramOptions &options, const Hardware &hardware) {
+  Share share(work, options, hardware);
+  return {share.seconds(), share.stateBytes(), share.activationBytes()};
+}
+
+} // namespace acc
