@@ -48,6 +48,10 @@ Agenda::Agenda(Program compiled, int64_t ranks, int64_t rank, const Options &opt
       task->preparation = &*program.prepare;
   };
 
+  if ((options.lossScale || options.lossScaleWindow) &&
+      !functionOf(original, &Program::train).skippedSteps)
+    throw InputError(text(options.lossScale ? "--loss-scale" : "--loss-scale-window",
+                          ": only a program compiled with --mixed-precision fp16 scales its loss"));
   if (options.trains())
     add(train, &Program::train, options.data);
   if (!options.evalData.empty())

@@ -26,6 +26,13 @@ std::optional<std::string_view> Fetched::fault() const {
   return std::nullopt;
 }
 
+int64_t readSkippedSteps(Device &device, const program::Function &function) {
+  int64_t count = 0;
+  if (function.skippedSteps)
+    device.read(*function.skippedSteps, std::as_writable_bytes(std::span(&count, 1)));
+  return count;
+}
+
 static void handOver(Device &device, const program::Function &function) {
   device.select(function);
   for (const program::Constant &constant : function.constants)
@@ -52,15 +59,22 @@ void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
   };
   auto slotOf = [](int64_t step) { return static_cast<int>(step % Device::slots); };
 
+  // Only one step's end is unknown when the next starts, and the feed has a rate for either.
+  static_assert(Device::slots <= 2);
+  int64_t skips = readSkippedSteps(device, feed.function);
   std::future<void> loaded = load(first);
   for (int64_t step = first, next = first; step <= last; ++step) {
     while (next <= last && next < step + Device::slots) {
       loaded.get();
       loaded = load(next + 1);
       std::ranges::copy(staged[next % 2], device.feed(slotOf(next)).begin());
+      if (skips > 0)
+        feed.writeScalars(next, skips, device.feed(slotOf(next)));
       device.start(slotOf(next++));
     }
-    receive(step, Fetched(feed.function, device.finish(slotOf(step))));
+    Fetched fetched(feed.function, device.finish(slotOf(step)));
+    skips += fetched.result("skipped") != 0 ? 1 : 0;
+    receive(step, fetched);
   }
 }
 

@@ -28,6 +28,9 @@ private:
   std::span<const std::byte> region;
 };
 
+/// How many steps the function has skipped so far. No call may be under way.
+int64_t readSkippedSteps(Device &device, const program::Function &function);
+
 /// Calls a function that has no inputs and no results.
 void callOnce(Device &device, const program::Function &function);
 

@@ -44,6 +44,14 @@ inline int64_t arenaBytes(const Functions &functions) {
   return bytes;
 }
 
+/// The host memory that their offloaded state takes.
+inline int64_t hostBytes(const Functions &functions) {
+  int64_t bytes = 0;
+  for (const program::Function *function : functions)
+    bytes = std::max(bytes, function->hostBytes);
+  return bytes;
+}
+
 class Profile;
 
 /// One rank's arena, and the means to run functions over it.

@@ -17,7 +17,7 @@ Feed::Feed(const program::Function &function, const Dataset &dataset, const Batc
 void Feed::fill(int64_t step, std::span<std::byte> region) const {
   for (const program::Input &input : function.inputs)
     writeRows(input, step, region.data() + (input.offset - function.feed.offset));
-  writeScalars(step, region);
+  writeScalars(step, /*knownSkips=*/0, region);
 }
 
 std::optional<int64_t> Feed::positionOf(int64_t step, int64_t slot) const {
@@ -39,9 +39,15 @@ void Feed::writeRows(const program::Input &input, int64_t step, std::byte *desti
   }
 }
 
-void Feed::writeScalars(int64_t step, std::span<std::byte> region) const {
+void Feed::writeScalars(int64_t step, int64_t knownSkips, std::span<std::byte> region) const {
+  auto rateAfter = [&](int64_t skips) {
+    return learningRate(options, std::max<int64_t>(step - skips, 1), batches.steps());
+  };
   const std::map<std::string_view, float> reals{
-      {"lr", learningRate(options, step, batches.steps())},
+      {"lr", rateAfter(knownSkips)},
+      {"lr_after_skip", rateAfter(knownSkips + 1)},
+      {"loss_scale", options.lossScale.value_or(usualLossScale)},
+      {"loss_scale_window", options.lossScaleWindow.value_or(usualLossScaleWindow)},
       {"weight_decay", options.weightDecay},
       {"momentum", options.momentum},
       {"beta1", options.betas[0]},
@@ -49,7 +55,7 @@ void Feed::writeScalars(int64_t step, std::span<std::byte> region) const {
       {"eps", options.eps},
       {"max_grad_norm", options.clipGradNorm.value_or(INFINITY)}};
   std::map<std::string, int64_t> integers{
-      {"step", step}, {"seed", options.seed}, {"valid_rows", batches.size(step)}};
+      {"step", step}, {"known_skips", knownSkips}, {"seed", options.seed}, {"valid_rows", batches.size(step)}};
   for (int64_t axis = 0; axis < std::ssize(mesh); ++axis)
     integers[text(program::positionPrefix, mesh[axis].name)] = axisPosition(mesh, axis, rank);
 

@@ -16,6 +16,8 @@ public:
 
   /// Fills a copy of the function's `feed` region. The result depends on the step alone.
   void fill(int64_t step, std::span<std::byte> region) const;
+  /// Sets the schedule in a filled region back by the steps that are known to have been skipped.
+  void writeScalars(int64_t step, int64_t knownSkips, std::span<std::byte> region) const;
 
   /// The rank has a slot for each of its rows, micro-batch after micro-batch.
   int64_t slots() const { return function.batch.microBatches * function.batch.localRows; }
@@ -29,7 +31,6 @@ public:
 
 private:
   void writeRows(const program::Input &input, int64_t step, std::byte *destination) const;
-  void writeScalars(int64_t step, std::span<std::byte> region) const;
 
   const Dataset &dataset;
   const Options &options;

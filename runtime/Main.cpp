@@ -151,7 +151,7 @@ private:
       train(device, feed, done + 1, last, [&](const StepResult &result) {
         if (!job.leads())
           return;
-        log->add(result, learningRate(options, result.step, steps));
+        log->add(result, learningRate(options, result.step - result.skippedBefore, steps));
         progress.add(result);
       });
       done = last;

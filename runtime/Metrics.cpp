@@ -13,6 +13,8 @@ namespace acc::runtime {
 
 /// The fewest digits that read back as the same double, never looking like an integer.
 static std::string jsonNumber(double value) {
+  if (!std::isfinite(value))
+    return "null";
   std::array<char, 32> buffer{};
   std::string digits(buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr);
   return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
@@ -38,12 +40,16 @@ void MetricsLog::add(const StepResult &result, double learningRate) {
   append(text(R"({"step": )", result.step, R"(, "loss": )", jsonNumber(result.loss),
               R"(, "grad_norm": )", jsonNumber(result.gradNorm), R"(, "lr": )",
               jsonNumber(learningRate), R"(, "step_ms": )",
-              jsonNumber(std::round(result.time.count() * 1e6) / 1e3), "}\n"));
+              jsonNumber(std::round(result.time.count() * 1e6) / 1e3),
+              result.lossScale ? text(R"(, "loss_scale": )", jsonNumber(*result.lossScale),
+                                      R"(, "skipped": )", result.skipped ? "true" : "false")
+                               : "",
+              "}\n"));
 }
 
 void MetricsLog::addEvaluation(int64_t step, float loss) {
   append(text(R"({"step": )", step, R"(, "eval_loss": )",
-              std::isfinite(loss) ? jsonNumber(loss) : "null", "}\n"));
+              jsonNumber(loss), "}\n"));
 }
 
 void MetricsLog::append(std::string_view line) {

@@ -134,6 +134,19 @@ static std::vector<Flag> optimizerFlags(Options &options, const std::string &opt
          if (options.clipGradNorm == 0)
            throw InputError("0 would erase the gradient; leave the flag out for no clipping");
        }});
+  flags.push_back({{"--loss-scale"},
+                   "S",
+                   text("in fp16, the first scale of the loss (default: ", usualLossScale, ')'),
+                   [&](Word word) {
+                     options.lossScale = parseAmount(word);
+                     if (options.lossScale < leastLossScale)
+                       throw InputError(text("the scale must be at least ", leastLossScale));
+                   }});
+  flags.push_back({{"--loss-scale-window"},
+                   "N",
+                   text("in fp16, double the scale after N steps without an overflow (default: ",
+                        usualLossScaleWindow, ')'),
+                   [&](Word word) { options.lossScaleWindow = parseInteger(word, 1); }});
   return flags;
 }
 

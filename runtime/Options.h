@@ -9,6 +9,12 @@
 
 namespace acc::runtime {
 
+/// GradScaler's defaults.
+inline constexpr double usualLossScale = 65536;
+inline constexpr int64_t usualLossScaleWindow = 2000;
+/// Gradients that overflow even at this scale are beyond its help.
+inline constexpr double leastLossScale = 1 / usualLossScale;
+
 struct Options {
   std::string data;
   std::string evalData;
@@ -27,6 +33,8 @@ struct Options {
   std::string schedule = "constant";
   int64_t warmupSteps = 0;
   std::optional<double> clipGradNorm;
+  std::optional<double> lossScale;
+  std::optional<int64_t> lossScaleWindow;
 
   std::filesystem::path out;
   bool save = true;

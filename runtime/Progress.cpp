@@ -52,6 +52,8 @@ void Progress::add(const StepResult &result) {
       text("step ", result.step, '/', steps, std::fixed, std::setprecision(4), "  loss ",
            result.loss, std::setprecision(1), "  ", stepSeconds * 1e3, " ms/step  ",
            formatTime(stepSeconds * static_cast<double>(steps - result.step)), " left");
+  if (int64_t skips = result.skippedBefore + (result.skipped ? 1 : 0); skips > 0)
+    status += text("  ", skips, " skipped");
   double fraction = static_cast<double>(result.step) / static_cast<double>(steps);
   std::cerr << (terminal ? text('\r', withBar(status, fraction), "\033[K") : status + '\n');
   barShown = terminal;

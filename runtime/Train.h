@@ -12,10 +12,16 @@ struct StepResult {
   float gradNorm = 0;
   /// From the end of the step before.
   std::chrono::duration<double> time{};
+  /// In fp16: what the loss was multiplied by, and whether that overflowed. The loss and the norm of
+  /// such a step need not be finite.
+  std::optional<float> lossScale;
+  bool skipped = false;
+  /// The schedule is this many steps behind.
+  int64_t skippedBefore = 0;
 };
 
 /// Runs steps `first` to `last`, and reports each. Throws RunError at a fault, or at a loss or
-/// gradient that is not finite.
+/// gradient that is not finite, unless a smaller loss scale may mend that.
 void train(Device &device, const Feed &feed, int64_t first, int64_t last,
            const std::function<void(const StepResult &)> &report);
 

@@ -18,6 +18,18 @@ static Array checked(Array array, const State &state) {
   return array;
 }
 
+static std::optional<Array> findInBundle(const program::Bundle &bundle, const Bytes &executable,
+                                         const State &state) {
+  namespace section = program::section;
+  for (auto [prefix, element] : {std::pair(section::weightPrefix, elementOf(state.type)),
+                                 {section::float16WeightPrefix, Element::F16},
+                                 {section::bfloat16WeightPrefix, Element::BF16}})
+    if (auto bytes = bundle.find(text(prefix, state.name)))
+      return Array(text("the executable's weight '", state.name, '\''), element, state.shape,
+                   executable.part(*bytes));
+  return std::nullopt;
+}
+
 InitialWeights::InitialWeights(const program::Program &program,
                                std::shared_ptr<const program::Bundle> bundle,
                                const std::optional<std::filesystem::path> &file)
@@ -38,10 +50,8 @@ InitialWeights::InitialWeights(const program::Program &program,
       for (const Array &other : std::span(found).subspan(1))
         ties.emplace_back(found[0], other);
       fileServes = true;
-    } else if (auto bytes = bundle->find(text(program::section::weightPrefix, state.name))) {
-      sources.emplace_back(&state,
-                           Array(text("the executable's weight '", state.name, '\''),
-                                 elementOf(state.type), state.shape, executable.part(*bytes)));
+    } else if (std::optional<Array> own = findInBundle(*bundle, executable, state)) {
+      sources.emplace_back(&state, *own);
       if (file && state.saved)
         missing.push_back(state.name);
     } else {

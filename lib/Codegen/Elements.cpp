@@ -190,13 +190,20 @@ Value Elements::load(Value tensor, Value pointer, const Index &position, Value g
 }
 
 void Elements::store(Value tensor, Value pointer, const Index &position, Value value) {
-  Type stored = scalars.storageType(elementTypeOf(tensor));
-  value = toVector(b, scalars.toStorage(value, elementTypeOf(tensor)), indexer.lanes);
+  storeBits(pointer, position, bitsOf(tensor, value));
+}
+
+Value Elements::bitsOf(Value tensor, Value value) {
+  return toVector(b, scalars.toStorage(value, elementTypeOf(tensor)), indexer.lanes);
+}
+
+void Elements::storeBits(Value pointer, const Index &position, Value bits) {
+  Type stored = elementTypeOf(bits);
   if (indexer.lanes == 1 || (indexer.isStrided(position) && position.laneStride == 1))
-    LLVM::StoreOp::create(b, value, address(pointer, stored, indexer.firstLane(position)),
+    LLVM::StoreOp::create(b, bits, address(pointer, stored, indexer.firstLane(position)),
                           alignmentOf(position, stored));
   else
-    LLVM::masked_scatter::create(b, value, address(pointer, stored, indexer.materialize(position)),
+    LLVM::masked_scatter::create(b, bits, address(pointer, stored, indexer.materialize(position)),
                                  toVector(b, arith::ConstantIntOp::create(b, 1, 1), indexer.lanes),
                                  byteSize(stored));
 }

@@ -29,6 +29,9 @@ public:
 
   Value load(Value tensor, Value pointer, const Index &position, Value guard = {});
   void store(Value tensor, Value pointer, const Index &position, Value value);
+  /// The two halves of `store`: a vector of what memory holds for the value, and writing that.
+  Value bitsOf(Value tensor, Value value);
+  void storeBits(Value pointer, const Index &position, Value bits);
 
   /// The position in a gather's or scatter's table for a position in its values.
   Index tablePosition(Value table, ValueRange indices, ArrayRef<int64_t> dims, Value values,

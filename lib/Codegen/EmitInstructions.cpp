@@ -95,6 +95,9 @@ program::Shape stridesOfGradient(Value gradient) {
 program::Matmul matmulOf(MatmulOp op) {
   ArrayRef<int64_t> shape = shapeOf(op);
   auto ifAny = [](Value value) { return value ? std::optional(offsetOf(value)) : std::nullopt; };
+  std::optional<program::Matmul::Fp8> fp8;
+  if (ValueRange scales = op.getScales(); !scales.empty())
+    fp8 = {dtypeOf(op.getRhs()), offsetOf(scales[0]), offsetOf(scales[1])};
   return {shape[0],
           shape[1],
           shape[2],
@@ -105,7 +108,7 @@ program::Matmul matmulOf(MatmulOp op) {
           matricesOf(op.getRhs()),
           offsetOf(op),
           ifAny(op.getBias()),
-          ifAny(op.getAddend())};
+          ifAny(op.getAddend()), fp8};
 }
 
 class Emitter {
@@ -167,8 +170,10 @@ private:
       add(collectiveOf(op));
     } else if (isTransfer(op)) {
       emitTransfer(op, list);
+    } else if (isHostCopy(op)) {
+      add(hostCopyOf(op));
     } else if (auto await = dyn_cast<AwaitOp>(op)) {
-      add(program::Await{collectiveNumbers.lookup(await.getInput())});
+      add(program::Await{collectiveNumbers.lookup(await.getInput()), isHostCopy(await.getInput().getDefiningOp())});
     } else if (auto loop = dyn_cast<LoopOp>(op)) {
       for (auto [init, offset] : llvm::zip(loop.getInits(), offsetsOf(op)))
         copy(list, init, offset);
@@ -280,6 +285,14 @@ private:
             offsetOf(from),
             offsetOf(to),
             id};
+  }
+
+  program::HostCopy hostCopyOf(Operation *op) {
+    Value value = op->getResult(0);
+    auto id = static_cast<int64_t>(collectiveNumbers.size());
+    collectiveNumbers[value] = id;
+    Operation *state = symbols.lookup(op->getAttrOfType<FlatSymbolRefAttr>("state").getValue());
+    return {isa<DownloadOp>(op), offsetOf(value), offsetsOf(state)[0], bytesOf(value), id};
   }
 
   ModuleOp module;

@@ -4,6 +4,7 @@
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
+#include "acc/IR/Precision.h"
 #include "acc/IR/StateLayout.h"
 
 namespace acc {
@@ -50,6 +51,10 @@ private:
       return program::Region{pair[0], pair[1]};
     };
     emitted.arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
+    if (auto host = arena.getAs<IntegerAttr>("host"))
+      emitted.hostBytes = host.getInt();
+    if (Operation *skipped = module.lookupSymbol(skippedStepsState))
+      emitted.skippedSteps = offsetsOf(skipped)[0];
     emitted.feed = region("feed");
     emitted.fetch = region("fetch");
     for (ScalarOp scalar : function.getOps<ScalarOp>())

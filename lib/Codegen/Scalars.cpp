@@ -12,7 +12,7 @@ namespace {
 
 using Emit = ImplicitLocOpBuilder;
 
-bool isNarrow(Type element) { return element.isBF16() || element.isF16(); }
+bool isNarrow(Type element) { return isa<FloatType>(element) && byteSize(element) < 4; }
 
 Value compareFloats(Emit &b, arith::CmpFPredicate predicate, Value x, double y) {
   return arith::CmpFOp::create(b, predicate, x, floatLike(b, x, y));
@@ -146,7 +146,7 @@ Value identityOf(Emit &b, Reduction kind, Type element) {
 Type Scalars::storageType(Type element) const {
   if (element.isBF16())
     return b.getI16Type();
-  return element.isInteger(1) ? b.getI8Type() : element;
+  return byteSize(element) == 1 ? b.getI8Type() : element;
 }
 
 Value Scalars::fromStorage(Value stored, Type element) {
@@ -156,7 +156,9 @@ Value Scalars::fromStorage(Value stored, Type element) {
     return stored;
   Type wide = typeLike(stored, b.getF32Type());
   Value value;
-  if (element.isF16()) {
+  if (byteSize(element) == 1) {
+    value = widenFp8(b, stored, element);
+  } else if (element.isF16()) {
     value = arith::ExtFOp::create(b, wide, stored);
   } else {
     Value bits = arith::ExtUIOp::create(b, typeLike(stored, b.getI32Type()), stored);
@@ -174,6 +176,8 @@ Value Scalars::toStorage(Value value, Type element) {
     return value;
   if (Value known = narrowBits.lookup(value); known && known.getType() == type)
     return known;
+  if (byteSize(element) == 1)
+    return roundToFp8(b, value, element);
   if (element.isF16() || arithmetic.hasBF16Conversion)
     return b.createOrFold<arith::BitcastOp>(
         type, arith::TruncFOp::create(b, typeLike(value, element), value));

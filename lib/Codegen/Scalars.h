@@ -29,6 +29,10 @@ Value combine(ImplicitLocOpBuilder &b, Reduction kind, Value x, Value y);
 Value combineLanes(ImplicitLocOpBuilder &b, Reduction kind, Value value);
 Value identityOf(ImplicitLocOpBuilder &b, Reduction kind, Type element);
 
+/// From f32 to the bits of an fp8, as i8, and back. What is too large becomes infinity or NaN.
+Value roundToFp8(ImplicitLocOpBuilder &b, Value value, Type element);
+Value widenFp8(ImplicitLocOpBuilder &b, Value stored, Type element);
+
 /// The op's result by the hardware's quick instructions, or null if they do not help it.
 Value approximate(ImplicitLocOpBuilder &b, Operation *op, ArrayRef<Value> operands);
 

@@ -130,6 +130,8 @@ OwningOpRef<ModuleOp> buildLoops(FusionOp fusion, const Target &target, program:
     buildColumns(frame); // A CPU's cache would rather go along the rows.
   else if (fusion.getColumns())
     buildRows(frame);
+  else if (target.isCuda && transposesFp8(frame))
+    buildTiles(frame);
   else if (countOf(frame.results.front()) > 0)
     buildMap(frame);
   kernel.blocks = frame.grid->blocks;

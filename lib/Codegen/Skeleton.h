@@ -61,6 +61,10 @@ struct Frame {
 
 /// Each element by itself.
 void buildMap(Frame &frame);
+/// Whether the kernel's one result is the transpose of an fp8 matrix, in whole tiles.
+bool transposesFp8(Frame &frame);
+/// A worker reads a tile by rows, turns it in its registers, and writes it by rows.
+void buildTiles(Frame &frame);
 /// A worker goes down a chunk of a column, and keeps its partial reductions in registers.
 void buildColumns(Frame &frame);
 /// A team passes over a row once for each reduction that the next depends on.

@@ -6,10 +6,19 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
+#include <unistd.h>
+
 namespace acc {
 
 constexpr int64_t defaultBatchSize = 32;
 constexpr int64_t defaultCpuRanks = 2;
+/// What a plan leaves of a GPU for the context, the libraries' code and NCCL's buffers.
+constexpr int64_t cudaProcessBytes = int64_t{2} << 30;
+
+static bool hasFp8(StringRef arch) {
+  int capability = 0;
+  return arch.consume_front("sm_") && !arch.consumeInteger(10, capability) && capability >= 89;
+}
 
 void chooseMachine(ProgramOptions &options) {
   bool namesGpu = options.arch.starts_with("sm_");
@@ -24,8 +33,11 @@ void chooseMachine(ProgramOptions &options) {
     throw InputError(text("--arch ", options.arch, " is not supported for --target ",
                           options.target, "; use ",
                           isCuda ? "sm_80 or later" : "x86-64-v3 or x86-64-v4"));
+  if (isCuda && options.mixedPrecision == "fp8" && !hasFp8(options.arch))
+    throw InputError(text("--mixed-precision fp8 needs a GPU of sm_89 or later, such as an H100 or an "
+                          "L40S, but --arch is ", options.arch, "; use --mixed-precision bf16"));
   if (isCuda && gpus.arch == options.arch && !options.memoryLimit)
-    options.memoryLimit = gpus.memoryBytes;
+    options.memoryLimit = gpus.memoryBytes - std::min(cudaProcessBytes, gpus.memoryBytes / 8);
 
   bool isSingle = options.strategy == "single";
   if (!options.devices && options.mesh)
@@ -37,6 +49,8 @@ void chooseMachine(ProgramOptions &options) {
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));
+  if (!isCuda && options.recompute == "auto" && !options.memoryLimit)
+    options.memoryLimit = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / *options.devices;
 }
 
 void chooseBatch(ProgramOptions &options, const Source &source) {
@@ -49,6 +63,8 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
   if (options.inference && (!options.loss.empty() || options.gradAccum > 1 ||
                             !options.train.empty() || !options.freeze.empty()))
     throw InputError("--loss, --grad-accum, --train and --freeze mean nothing with --inference");
+  if (options.inference && (options.recompute != "none" || options.offload == "optimizer"))
+    throw InputError("--recompute and --offload optimizer mean nothing with --inference");
   std::optional<int64_t> fixed = source.fixedBatch();
   options.batchSize =
       options.batchSize.value_or(std::max<int64_t>(fixed.value_or(defaultBatchSize), 1));

@@ -1,4 +1,4 @@
-#include "Pipeline.h"
+#include "Fitting.h"
 
 #include "acc/Passes/Passes.h"
 
@@ -19,12 +19,18 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   int64_t ampleIntensity = isCuda ? 2048 : 128;
 
   begin("fuse");
+  if (options.mixedPrecision == "fp8")
+    add(createSinkDequantize());
+  if (options.recompute == "blocks")
+    add(createChunkLogits(), createRecomputeBlocks());
+  else if (options.recompute == "auto")
+    add(createFitMemory(options, function));
   addNew(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
          createMergeMoments(), createNarrowActivations());
   add(createBucketCollectives(), createJoinParts(), createLowerProducts({.widen = !isCuda}),
       createSimplify(), createSinkSlices());
   addNew(createMergeProducts(), createFormEpilogues());
-  add(createSimplify(), createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews());
+  add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews());
   // A script may change the weights between two steps.
   if (function.kind == FunctionKind::Train)
     addNew(createKeepCasts());
@@ -34,12 +40,12 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
 
   begin("schedule");
   add(createSchedule());
-  addNew(createBatchLaunches());
+  addNew(createOffload({options.offload}), createBatchLaunches());
 
   begin("plan");
   if (options.mesh && options.mesh->pp > 1)
     add(createStaggerLoops());
-  add(createPlanMemory({.reservedByStage = function.reserved}));
+  add(createPlanMemory({.reservedByStage = function.reserved, .listsPeak = true}));
 }
 
 } // namespace acc

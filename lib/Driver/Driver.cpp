@@ -2,8 +2,8 @@
 
 #include "Defaults.h"
 #include "Diagnostics.h"
+#include "Fitting.h"
 #include "Packaging.h"
-#include "Pipeline.h"
 #include "Plan.h"
 #include "Preparation.h"
 #include "ScriptFunction.h"
@@ -14,6 +14,8 @@
 #include "acc/IR/StateLayout.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace acc {
 
@@ -94,7 +96,7 @@ private:
   }
 
   /// Imports the model and runs the pipeline, up to the phase of --emit. Null if it is rejected.
-  OwningOpRef<ModuleOp> tryToCompile(FunctionKind kind) {
+  OwningOpRef<ModuleOp> tryToCompile(FunctionKind kind, std::optional<int64_t> companionRows = {}) {
     const ProgramOptions &chosen = options.program;
     FunctionOptions function{kind, chosen.batchSize};
     if (kind != mainKind()) {
@@ -106,6 +108,8 @@ private:
       function.followsTraining = true;
       if (source->fixedBatch() == chosen.batchSize)
         function.rows = chosen.batchSize;
+      if (companionRows)
+        function.rows = companionRows;
     }
     OwningOpRef<ModuleOp> result =
         source->import({*function.rows, chosen.dims, kind == FunctionKind::Train});
@@ -183,21 +187,27 @@ private:
     throw InputError(firstErrors);
   }
 
-  void reportPlan(const Plan &plan) const {
+  std::optional<int64_t> peakUnder(const ProgramOptions &other) {
+    llvm::SaveAndRestore flags(options.program, other);
+    llvm::SaveAndRestore noDumps(options.dumpFolder, fs::path());
+    OwningOpRef<ModuleOp> trial = tryToCompile(mainKind());
+    diagnostics.takeErrors();
+    return trial ? std::optional(MemoryPlan(*trial, other.target).peakBytes) : std::nullopt;
+  }
+
+  bool exceedsLimit(const MemoryPlan &plan) const {
+    return options.program.memoryLimit && plan.peakBytes > *options.program.memoryLimit;
+  }
+
+  void reportPlan(const Plan &plan) {
     if (options.explain)
       llvm::outs() << plan.explanation();
     else if (!options.specialise)
       llvm::errs() << options.model.filename().string() << "\n" << plan.summary();
     llvm::outs().flush();
-    std::optional<int64_t> limit = options.program.memoryLimit;
-    if (limit && plan.peakBytes > *limit)
-      throw InputError(text("the plan needs ", formatBytes(plan.peakBytes),
-                            " on each device, and "
-                            "--memory-limit is ",
-                            formatBytes(*limit), "; ",
-                            2 * plan.stateBytes > plan.peakBytes
-                                ? "most is state, which --strategy fsdp and more --devices divide"
-                                : "most is activations, which --grad-accum divides"));
+    if (exceedsLimit(plan.memory))
+      throw InputError(explainRefusal(plan.options, plan.memory,
+                                      [&](const ProgramOptions &other) { return peakUnder(other); }));
     if (!options.explainJson.empty())
       writeFile(options.explainJson, plan.json());
   }
@@ -210,6 +220,33 @@ private:
     if (failed(function))
       throw RunError("a kernel could not be generated:\n" + diagnostics.takeErrors());
     return std::move(*function);
+  }
+
+  /// Evaluation and prediction may need more than training, as for whole logits. Their batches then
+  /// shrink until they fit.
+  void fitCompanion(FunctionKind kind, OwningOpRef<ModuleOp> &compiled) {
+    const ProgramOptions &chosen = options.program;
+    MemoryPlan plan(*compiled, chosen.target);
+    if (!exceedsLimit(plan))
+      return;
+    int64_t rows = integerAttr(mainFunction(*compiled), attr::rows, 1);
+    while (exceedsLimit(plan) && rows > chosen.mesh->dp * chosen.mesh->fsdp) {
+      OwningOpRef<ModuleOp> smaller = tryToCompile(kind, rows = ceilDiv(rows, 2));
+      diagnostics.takeErrors();
+      if (!smaller)
+        break;
+      compiled = std::move(smaller);
+      plan = {*compiled, chosen.target};
+    }
+    StringRef flag = kind == FunctionKind::Evaluate ? "--eval-data" : "--predict";
+    if (exceedsLimit(plan))
+      emitWarning(UnknownLoc::get(&context))
+          << flag << " would need " << formatBytes(plan.peakBytes)
+          << " on each device, which is above --memory-limit";
+    else
+      emitRemark(UnknownLoc::get(&context))
+          << flag << " will run in batches of " << rows << ", to stay under --memory-limit";
+    diagnostics.report();
   }
 
   /// A function beside the training step, over the same state.

@@ -1,5 +1,6 @@
 #include "Packaging.h"
 
+#include "acc/IR/Precision.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -33,6 +34,14 @@ SmallVector<StateOp> findWeights(ModuleOp module, const Source &source) {
   return found;
 }
 
+static std::string sectionOf(StateOp weight) {
+  Type stored = storedElementOf(weight);
+  return text(!stored || stored == weight.getType().getElementType() ? section::weightPrefix
+              : stored.isF16() ? section::float16WeightPrefix
+                               : section::bfloat16WeightPrefix,
+              weight.getSymName().str());
+}
+
 void writeExecutable(const Options &options, const Source &source, ArrayRef<StateOp> weights,
                      const program::Program &program) {
   std::string graph = source.graphBytes();
@@ -52,7 +61,7 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
   for (const auto &[name, bytes] : source.exportSections())
     bundle.add(name, bytes);
   for (StateOp state : weights)
-    bundle.add(text(section::weightPrefix, state.getSymName().str()), [&](AtomicFile &file) {
+    bundle.add(sectionOf(state), [&](AtomicFile &file) {
       source.readWeight(state, [&](std::string_view piece) { file.append(piece); });
     });
   bundle.commit();

@@ -60,7 +60,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   begin("simplify");
   if (function.rows)
     add(createRebatch({*function.rows}));
-  if (trains)
+  if (trains || function.followsTraining)
     add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}));
   if (isScript)
     add(createMaskRows());
@@ -81,13 +81,19 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createAssignStages({.stages = mesh.pp,
                             .elementFlops = options.target == "cuda" ? 200 : 10,
                             .choose = !function.followsTraining}));
+  bool isFp8 = options.mixedPrecision == "fp8", isFp16 = options.mixedPrecision == "fp16";
+  if ((trains || isScript) && (options.recompute != "none" || isFp8))
+    add(createMarkBlocks());
   if (trains || isScript)
-    add(createDifferentiate());
+    add(createDifferentiate({.scalesLoss = trains && isFp16}));
   add(createDecompose(), createSimplify());
 
   begin("precision");
+  // An older executable holds all its weights in fp32.
+  if (!isScript && options.format >= 2)
+    add(createNarrowFrozen({.all = options.inference}));
   if (options.mixedPrecision != "no")
-    add(createMixPrecision());
+    add(createMixPrecision({isFp16}));
 
   begin("optimizer");
   if (trains)
@@ -95,6 +101,8 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
 
   begin("accumulate");
   add(createAccumulate({trains || isScript ? options.gradAccum : 1}));
+  if (isFp8)
+    add(createQuantizeProducts());
 
   begin("shard");
   std::vector<AxisPasses> axes = axesOf(options, mesh, !function.followsTraining);

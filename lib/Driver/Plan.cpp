@@ -149,7 +149,7 @@ std::string Plan::summary() const {
               mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch,
               "\n", "  a device  holds ", formatBytes(peakBytes), " (", formatBytes(stateBytes),
               " of state); a step is ", formatCount(flops), " FLOP and sends ",
-              formatBytes(trafficBytes()), "\n");
+              formatBytes(trafficBytes()), "\n", memory.summary(options.recompute));
 }
 
 std::string Plan::explanation() const {
@@ -219,8 +219,6 @@ std::string Plan::json() const {
                     {"dims", std::move(dims)},
                     {"parameters", parameters},
                     {"trained_parameters", trainedParameters},
-                    {"peak_bytes", peakBytes},
-                    {"state_bytes", stateBytes},
                     {"traffic_bytes", trafficBytes()},
                     {"collectives", std::move(collectives)},
                     {"flops", flops},
@@ -229,6 +227,7 @@ std::string Plan::json() const {
                     {"library_calls", libraryCalls},
                     {"stages", std::move(pipeline)},
                     {"state", std::move(tensors)}};
+  memory.addTo(plan);
   return llvm::formatv("{0:2}\n", json::Value(std::move(plan)));
 }
 

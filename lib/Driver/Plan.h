@@ -1,9 +1,8 @@
 // What the compiler chose, and what it will cost on each device.
 #pragma once
 
+#include "MemoryPlan.h"
 #include "Options.h"
-
-#include "acc/IR/Step.h"
 
 namespace acc {
 
@@ -33,7 +32,7 @@ struct Plan {
   std::vector<std::pair<std::string, int64_t>> mesh;
   std::vector<Tensor> state;
   int64_t parameters = 0, trainedParameters = 0;
-  int64_t peakBytes = 0, stateBytes = 0;
+  MemoryPlan memory;
   /// For one step, by collective.
   std::map<std::string, Traffic> traffic;
   int64_t flops = 0, kernelLaunches = 0, kernelBytes = 0, libraryCalls = 0;

@@ -91,7 +91,7 @@ json::Object describeFunction(ModuleOp module, const program::Program &program) 
 }
 
 std::string explain(const Plan &plan, const program::Function &function) {
-  std::string line = text(formatBytes(plan.stateBytes), " of the script's tensors, ",
+  std::string line = text(formatBytes(plan.memory.stateBytes), " of the script's tensors, ",
                           formatBytes(function.arenaBytes), " to work in, ", plan.libraryCalls,
                           " library calls, ", plan.kernelLaunches, " generated kernels");
   for (const auto &[collective, traffic] : plan.traffic)

@@ -4,6 +4,7 @@
 
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/Precision.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -89,6 +90,9 @@ public:
     func::FuncOp function = mainFunction(copy);
     for (unsigned input : llvm::seq(function.getNumArguments()))
       function.removeArgAttr(input, attr::dims);
+    // Likewise each weight is stored in its state's type.
+    for (StateOp state : copy.getOps<StateOp>())
+      state->removeAttr(attr::stored);
     return copy;
   }
 

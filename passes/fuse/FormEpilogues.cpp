@@ -71,7 +71,9 @@ SmallVector<BiasedPart> matchBiases(MatmulOp op) {
 
 void absorbBias(MatmulOp op) {
   SmallVector<BiasedPart> parts = matchBiases(op);
-  if (parts.empty() || op.getBias() || shapeOf(op)[0] != 1)
+  // Beside fp8, cuBLASLt takes only a 16-bit bias.
+  if (parts.empty() || op.getBias() || shapeOf(op)[0] != 1 ||
+      (isFp8(op.getLhs()) && elementTypeOf(op).isF32()))
     return;
   Builder b(op);
   auto biases = llvm::map_to_vector(parts, [&](const BiasedPart &part) -> Value {
@@ -100,6 +102,48 @@ void absorbRunningTotal(MatmulOp op) {
   add.replaceAllUsesWith(term);
 }
 
+/// An fp32 product, and the ops that only rearrange or cut it on the way to its one use.
+struct Summand {
+  MatmulOp product;
+  SmallVector<Operation *> path;
+
+  explicit Summand(Value term) {
+    for (; term.hasOneUse() && isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(term.getDefiningOp());
+         term = path.back()->getOperand(0))
+      path.push_back(term.getDefiningOp());
+    if (term.hasOneUse() && elementTypeOf(term).isF32())
+      product = term.getDefiningOp<MatmulOp>();
+  }
+
+  bool liesLike(const Summand &other) const {
+    return product && other.product && product->getBlock() == other.product->getBlock() &&
+           product->getResultTypes() == other.product->getResultTypes() &&
+           llvm::equal(path, other.path, [](Operation *a, Operation *b) {
+             return a->getName() == b->getName() && a->getResultTypes() == b->getResultTypes() &&
+                    a->getAttrDictionary() == b->getAttrDictionary();
+           });
+  }
+};
+
+/// In a sum of products each adds to the one before it, so that no two terms are alive at once.
+void absorbEarlierProduct(arith::AddFOp sum) {
+  Summand left(sum.getLhs());
+  Summand right(sum.getRhs());
+  if (!left.liesLike(right) || left.product->getBlock() != sum->getBlock())
+    return;
+  bool leftIsFirst = left.product->isBeforeInBlock(right.product);
+  MatmulOp later = leftIsFirst ? right.product : left.product;
+  if (later.getAddend())
+    return;
+  // The dead ops would count as uses.
+  Summand &earlier = leftIsFirst ? left : right;
+  sum.replaceAllUsesWith(leftIsFirst ? sum.getRhs() : sum.getLhs());
+  sum.erase();
+  for (Operation *op : earlier.path)
+    op->erase();
+  later.getAddendMutable().assign(earlier.product);
+}
+
 struct FormEpilogues : impl::FormEpiloguesBase<FormEpilogues> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
@@ -107,6 +151,7 @@ struct FormEpilogues : impl::FormEpiloguesBase<FormEpilogues> {
       absorbRunningTotal(op);
       absorbBias(op);
     }
+    llvm::for_each(collect<arith::AddFOp>(function), absorbEarlierProduct);
     sortByDependence(function);
     eraseDeadOps(function);
   }

@@ -48,6 +48,36 @@ std::string lettersIn(StringRef letters, StringRef other, bool present = true) {
   return found;
 }
 
+/// An fp8 operand as cuBLASLt wants it: [1, free, contracted], in that order in memory.
+Value asFp8Rows(Builder &b, const Operand &operand, const std::string &free,
+                const std::string &contracted) {
+  constexpr int64_t multiple = 16;
+  Value matrix = operand.asMatrices(b, {"", free, contracted});
+  for (int64_t dim : {1, 2})
+    matrix = b.resizeDim(matrix, dim, roundUp(shapeOf(matrix)[dim], multiple));
+  return matrix;
+}
+
+/// [1, m, n], from the fp8 tensors behind two operands.
+Value multiplyFp8(Builder &b, Operand lhs, Operand rhs, ArrayRef<std::string> letters, Type element) {
+  SmallVector<Value> scales;
+  Shape shape{1};
+  for (auto [operand, free] : llvm::zip(std::array{&lhs, &rhs}, letters)) {
+    auto source = operand->value.getDefiningOp<DequantizeOp>();
+    shape.push_back(1);
+    for (char letter : free)
+      shape.back() *= operand->sizeOf(letter);
+    scales.push_back(source.getScale());
+    operand->value = source.getInput();
+    operand->value = asFp8Rows(b, *operand, free, letters[2]);
+  }
+  // The barrier keeps this transpose, which is only a view, from cancelling one that must copy.
+  Value right = b.transpose(BarrierOp::create(b, rhs.value), {0, 2, 1});
+  auto padded = RankedTensorType::get({1, shapeOf(lhs.value)[1], shapeOf(right)[2]}, element);
+  return b.slice(MatmulOp::create(b, padded, lhs.value, right, Value(), Value(), scales), {0, 0, 0},
+                 shape);
+}
+
 Value lowerDot(Builder &b, DotOp op, bool widen) {
   if (countOf(op.getLhs()) == 0 || countOf(op.getRhs()) == 0)
     return b.fullLike(op, 0);
@@ -62,8 +92,11 @@ Value lowerDot(Builder &b, DotOp op, bool widen) {
   for (StringRef letters :
        {StringRef(formula.lhs), StringRef(formula.rhs), StringRef(formula.result)})
     innermost += letters.take_back();
+  bool readsFp8 = !widen && llvm::all_of(op->getOperands(), [](Value operand) {
+    return operand.getDefiningOp<DequantizeOp>();
+  });
   for (Operand *operand : {&lhs, &rhs}) {
-    if (elementTypeOf(operand->value).isF32())
+    if (readsFp8 || elementTypeOf(operand->value).isF32())
       continue;
     for (auto [dim, letter] : llvm::enumerate(operand->letters))
       if (StringRef(innermost).contains(letter))
@@ -77,12 +110,17 @@ Value lowerDot(Builder &b, DotOp op, bool widen) {
   std::string m = lettersIn(formula.result, rhs.letters, /*present=*/false);
   std::string n = lettersIn(formula.result, lhs.letters, /*present=*/false);
   std::string k = lettersIn(lhs.letters, formula.result, /*present=*/false);
-  Value left = lhs.asMatrices(b, {batch, m, k});
-  Value right = rhs.asMatrices(b, {batch, k, n});
-  Type element = elementTypeOf(left).isF32() ? b.getF32Type() : elementTypeOf(op);
-  Value result = MatmulOp::create(
-      b, RankedTensorType::get(withSize(shapeOf(left), 2, shapeOf(right)[2]), element), left,
-      right);
+  Type element = elementTypeOf(lhs.value).isF32() ? b.getF32Type() : elementTypeOf(op);
+  Value result;
+  if (readsFp8) {
+    result = multiplyFp8(b, lhs, rhs, {m, n, k}, element);
+  } else {
+    Value left = lhs.asMatrices(b, {batch, m, k});
+    Value right = rhs.asMatrices(b, {batch, k, n});
+    result = MatmulOp::create(
+        b, RankedTensorType::get(withSize(shapeOf(left), 2, shapeOf(right)[2]), element), left,
+        right);
+  }
 
   std::string letters = batch + m + n;
   Shape shape;
@@ -122,6 +160,13 @@ struct LowerProducts : impl::LowerProductsBase<LowerProducts> {
     for (DotOp op : collect<DotOp>(getOperation())) {
       Builder b(op);
       op.replaceAllUsesWith(lowerDot(b, op, widen));
+      op.erase();
+    }
+    // Without fp8 in the library, it reads the same numbers in a wider type.
+    for (DequantizeOp op : collect<DequantizeOp>(getOperation())) {
+      Builder b(op);
+      Expr numbers = b.convert(op.getInput(), b.getF32Type()) * op.getScale();
+      op.replaceAllUsesWith(Value(b.convert(numbers, elementTypeOf(op))));
       op.erase();
     }
   }

@@ -1,6 +1,7 @@
-#include "../Rewriting.h"
+#include "Peak.h"
 
 #include "acc/IR/Fusion.h"
+#include "acc/IR/Offload.h"
 #include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
 #include "acc/Program/Relocation.h"
@@ -35,7 +36,7 @@ struct Buffer {
 
 /// The value whose memory `value` is a view of, or a part of.
 Value ownerOf(Value value) {
-  while (isa_and_nonnull<ViewOp, AwaitOp>(value.getDefiningOp()))
+  while (isa_and_nonnull<ViewOp, AwaitOp, DownloadOp>(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
   AssembleOp whole = AssembleOp::of(value);
   return whole ? whole : value;
@@ -43,6 +44,8 @@ Value ownerOf(Value value) {
 
 int64_t offsetInOwner(Value value) {
   int64_t size = byteSize(elementTypeOf(value));
+  if (isa_and_nonnull<AwaitOp, DownloadOp>(value.getDefiningOp()))
+    return offsetInOwner(value.getDefiningOp()->getOperand(0));
   if (auto view = value.getDefiningOp<ViewOp>())
     return offsetInOwner(view.getInput()) + static_cast<int64_t>(view.getOffset()) * size;
   AssembleOp whole = AssembleOp::of(value);
@@ -83,6 +86,27 @@ public:
     record();
   }
 
+  /// What the temporaries hold when they take the most. Follows `run`.
+  SmallVector<Value> aliveAtPeak() {
+    std::map<int64_t, int64_t> changes;
+    for (Buffer *buffer : placed) {
+      changes[buffer->first] += buffer->bytes;
+      changes[buffer->last + 1] -= buffer->bytes;
+    }
+    int64_t bytes = 0, most = 0, peak = 0;
+    for (auto [time, change] : changes)
+      if ((bytes += change) > most)
+        std::tie(most, peak) = {bytes, time};
+    llvm::MapVector<Buffer *, Value> latest;
+    DenseSet<Buffer *> temporaries(llvm::from_range, placed);
+    for (Operation *op : ops)
+      for (Value result : op->getResults())
+        if (Buffer *own = bufferFor(result), *root = own->root();
+            temporaries.contains(root) && times[op] <= peak && peak <= root->last)
+          latest[root] = ownerOf(result);
+    return llvm::to_vector(llvm::make_second_range(latest));
+  }
+
 private:
   /// Times go in twos, so that there is one just after each op. The kernels of a batch share
   /// theirs.
@@ -96,12 +120,12 @@ private:
     }
   }
 
-  int64_t reserve(int64_t bytes) {
-    return std::exchange(top, top + roundUp(std::max<int64_t>(bytes, 1), alignment));
+  static int64_t reserve(int64_t &end, int64_t bytes) {
+    return std::exchange(end, end + roundUp(std::max<int64_t>(bytes, 1), alignment));
   }
 
   Buffer *fixed(int64_t bytes) {
-    return &buffers.emplace_back(Buffer{bytes, 0, 0, reserve(bytes)});
+    return &buffers.emplace_back(Buffer{bytes, 0, 0, reserve(top, bytes)});
   }
 
   Attribute regionFrom(int64_t start) { return b.getDenseI64ArrayAttr({start, top - start}); }
@@ -113,8 +137,10 @@ private:
       RankedTensorType type = localType(state);
       int64_t bytes = type.getNumElements() * byteSize(type.getElementType());
       int64_t relocatable = static_cast<int64_t>(index + 1) * program::stateSpacing;
-      Buffer *buffer = isScript(function) ? &buffers.emplace_back(Buffer{bytes, 0, 0, relocatable})
-                                          : fixed(bytes);
+      auto at = [&](int64_t offset) { return &buffers.emplace_back(Buffer{bytes, 0, 0, offset}); };
+      Buffer *buffer = isScript(function)   ? at(relocatable)
+                       : isOffloaded(state) ? at(program::hostBase + reserve(hostTop, bytes))
+                                            : fixed(bytes);
       stateBuffers[state.getSymName()] = buffer;
       state->setAttr(attr::offsets, b.getDenseI64ArrayAttr(*buffer->offset));
     }
@@ -303,11 +329,10 @@ private:
       if (!buffer.offset && !buffer.host)
         pending.emplace(buffer.bytes, &buffer);
     int64_t base = top;
-    std::vector<Buffer *> byOffset;
     for (Buffer *buffer : llvm::make_second_range(pending)) {
       int64_t bytes = roundUp(std::max<int64_t>(buffer->bytes, 1), alignment);
       int64_t offset = base;
-      for (Buffer *other : byOffset) {
+      for (Buffer *other : placed) {
         if (*other->offset >= offset + bytes)
           break;
         if (other->first <= buffer->last && buffer->first <= other->last)
@@ -315,8 +340,8 @@ private:
       }
       buffer->offset = offset;
       buffer->bytes = bytes;
-      byOffset.insert(
-          llvm::partition_point(byOffset, [&](Buffer *other) { return *other->offset < offset; }),
+      placed.insert(
+          llvm::partition_point(placed, [&](Buffer *other) { return *other->offset < offset; }),
           buffer);
       top = std::max(top, offset + bytes);
     }
@@ -337,6 +362,8 @@ private:
       loop->setAttr(attr::frames, b.getDenseI64ArrayAttr(llvm::map_to_vector(
                                       list, [](Buffer *frame) { return *frame->offset; })));
     arena.set("bytes", b.getI64IntegerAttr(top));
+    if (hostTop > 0)
+      arena.set("host", b.getI64IntegerAttr(hostTop));
     module->setAttr(attr::arena, arena.getDictionary(b.getContext()));
   }
 
@@ -352,7 +379,9 @@ private:
   SmallVector<Buffer *> resultBuffers;
   DenseMap<Operation *, SmallVector<Buffer *>> frames;
   NamedAttrList arena;
-  int64_t top = 0;
+  /// The temporaries, by offset.
+  std::vector<Buffer *> placed;
+  int64_t top = 0, hostTop = 0;
 };
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
@@ -361,7 +390,10 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     size_t stage = stageOf(module).value_or(0);
-    Planner(module, stage < reservedByStage.size() ? reservedByStage[stage] : reserved).run();
+    Planner planner(module, stage < reservedByStage.size() ? reservedByStage[stage] : reserved);
+    planner.run();
+    if (listsPeak)
+      module->setAttr(attr::peak, describePeak(mainFunction(module), planner.aliveAtPeak()));
   }
 };
 

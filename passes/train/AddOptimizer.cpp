@@ -1,5 +1,6 @@
 #include "../Rewriting.h"
 
+#include "acc/IR/Precision.h"
 #include "acc/IR/Updates.h"
 
 namespace acc {
@@ -9,18 +10,29 @@ namespace acc {
 
 namespace {
 
+/// So that a scaled gradient's square stays finite.
+constexpr double largestLossScale = 0x1p48;
+
 /// Every hyperparameter is a run-time scalar.
 class Updater {
 public:
-  Updater(Builder &b, ModuleOp module) : b(b), symbols(module) {}
+  Updater(Builder &b, ModuleOp module) : b(b), module(module), symbols(module) {}
 
   /// Returns the gradients' norm, and scales later updates as clip_grad_norm_ does.
   Value clip(ArrayRef<GradientOp> gradients) {
     b.setLoc(NameLoc::get(b.getStringAttr("grad_norm")));
     Expr norm = totalNorm(b, llvm::to_vector_of<Value>(llvm::map_range(
                                  gradients, [](GradientOp op) { return op.getResult(); })));
+    Expr scale = symbols.lookup(lossScaleState) ? lossScale(b, module) : Expr();
+    if (scale)
+      norm = norm / scale;
     Expr limit = scalar("max_grad_norm");
     clipScale = b.minimum(limit / (norm + 1e-6), 1.0);
+    if (scale) {
+      clipScale = clipScale / scale;
+      keepBuffersFinite();
+      skipUnless(norm < HUGE_VAL, scale);
+    }
     return norm;
   }
 
@@ -37,6 +49,39 @@ public:
   }
 
 private:
+  /// An overflow in the forward pass would spoil BatchNorm's running statistics for good.
+  void keepBuffersFinite() {
+    for (WriteOp update : collect<WriteOp>(mainFunction(module))) {
+      Value value = update.getValue();
+      if (!isFloat(value))
+        continue;
+      Builder at(update);
+      Value old = ReadOp::create(at, value.getType(), update.getStateAttr());
+      update.getValueMutable().set(at.select(at.abs(value) < HUGE_VAL, value, old));
+    }
+  }
+
+  /// As GradScaler does: half the scale after an overflow, and twice after a window without one.
+  void skipUnless(Expr isFinite, Expr scale) {
+    b.setLoc(NameLoc::get(b.getStringAttr("loss_scale")));
+    Expr skipped = readScalarState(b, module, skippedStepsState, b.getI64Type());
+    Expr clean = readScalarState(b, module, cleanStepsState, b.getI64Type()) + 1.0;
+    Expr grows = b.convert(clean, b.getF32Type()) >= scalar("loss_scale_window");
+    Expr grown = b.select(grows, b.minimum(scale * 2.0, largestLossScale), scale);
+    Expr skips = b.logicalNot(isFinite);
+    WriteOp::create(b, lossScaleState, b.select(skips, scale * 0.5, grown));
+    WriteOp::create(b, cleanStepsState, b.select(b.logicalOr(skips, grows), 0.0, clean));
+    WriteOp::create(b, skippedStepsState, skipped + b.convert(skips, b.getI64Type()));
+    appendResult(mainFunction(module), "loss_scale", scale);
+    appendResult(mainFunction(module), "skipped", b.convert(skips, b.getF32Type()));
+
+    // The host starts a step before it knows how the last one ended, and sends a rate for each case.
+    Expr missedSkip = skipped > b.scalar("known_skips", b.getI64Type());
+    lr = b.select(missedSkip, scalar("lr_after_skip"), lr);
+    step = step - skipped;
+    applies = isFinite;
+  }
+
   void applySgd(StateOp parameter, Expr &weight, Expr g) {
     StateOp buffer = addMoment(parameter, "momentum_buffer");
     Expr velocity = read(buffer);
@@ -50,7 +95,7 @@ private:
               scalar("beta1"),
               scalar("beta2"),
               scalar("eps"),
-              b.convert(b.scalar("step", b.getI64Type()), b.getF32Type()),
+              b.convert(step, b.getF32Type()),
               decoupled};
     StateOp squares = addMoment(parameter, "exp_avg_sq");
     StateOp averages = addMoment(parameter, "exp_avg");
@@ -73,13 +118,20 @@ private:
 
   Expr scalar(StringRef name) { return b.scalar(name, b.getF32Type()); }
   Expr read(StateOp state) { return b.make<ReadOp>(state.getType(), state.getSymName()); }
-  void write(StateOp state, Value value) { WriteOp::create(b, state.getSymName(), value); }
+  void write(StateOp state, Value value) {
+    WriteOp::create(b, state.getSymName(), applies ? b.select(applies, value, read(state)) : value);
+  }
 
   Builder &b;
+  ModuleOp module;
   SymbolTable symbols;
   Expr lr = scalar("lr");
   Expr weightDecay = scalar("weight_decay");
+  /// Counts the steps that are applied.
+  Expr step = b.scalar("step", b.getI64Type());
   Expr clipScale;
+  /// Null if every step is.
+  Expr applies;
 };
 
 struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {

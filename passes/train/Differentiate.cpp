@@ -1,5 +1,7 @@
 #include "../Rewriting.h"
 
+#include "acc/IR/Blocks.h"
+#include "acc/IR/Precision.h"
 #include "acc/IR/Script.h"
 
 namespace acc {
@@ -18,19 +20,20 @@ void addTo(Builder &b, Value &total, Value part) { total = total ? b.add(total, 
 
 /// Builds, before `end`, the gradient of each active value that the loss depends on. `arrive` sees
 /// each op with its result's gradient, and says whether the gradient goes on to the operands.
-LogicalResult sweepBack(Operation *end, Value loss, const DenseSet<Value> &active,
+LogicalResult sweepBack(Operation *end, Value loss, const DenseSet<Value> &active, bool scalesLoss,
                         function_ref<bool(Builder &, Operation *, Value)> arrive) {
   SmallVector<Operation *> forward = opsBefore(end);
   Builder b(end);
-  b.setLoc(loss.getLoc());
-  DenseMap<Value, Value> gradients{{loss, b.fullLike(loss, 1)}};
+  b.setLoc(backwardOf(loss.getLoc()));
+  DenseMap<Value, Value> gradients{
+      {loss, scalesLoss ? lossScale(b, end->getParentOfType<ModuleOp>()) : b.fullLike(loss, 1)}};
   bool missesRule = false;
 
   for (Operation *op : llvm::reverse(forward)) {
     Value g = op->getNumResults() > 0 ? gradients.lookup(op->getResult(0)) : Value();
     if (!g || !active.contains(op->getResult(0)))
       continue;
-    b.setLoc(op->getLoc());
+    b.setLoc(backwardOf(op->getLoc()));
     if (!arrive(b, op, g))
       continue;
     auto rule = dyn_cast<Differentiable>(op);
@@ -56,7 +59,7 @@ Value markGradient(StringAttr parameter, Value gradient) {
   return GradientOp::create(b, parameter.getValue(), gradient);
 }
 
-LogicalResult differentiateLoss(func::FuncOp function) {
+LogicalResult differentiateLoss(func::FuncOp function, bool scalesLoss) {
   llvm::MapVector<StringAttr, Value> ofParameters;
   auto arrive = [&](Builder &b, Operation *op, Value g) {
     auto read = dyn_cast<ReadOp>(op);
@@ -65,7 +68,7 @@ LogicalResult differentiateLoss(func::FuncOp function) {
     return !read;
   };
   func::ReturnOp end = returnOf(function);
-  if (failed(sweepBack(end, end.getOperand(0), findActiveValues(function), arrive)))
+  if (failed(sweepBack(end, end.getOperand(0), findActiveValues(function), scalesLoss, arrive)))
     return failure();
   if (ofParameters.empty())
     return function.emitError() << "the loss depends on no trainable parameter";
@@ -107,7 +110,7 @@ LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradi
       found[op->getResult(0)] = g;
     return true;
   };
-  if (failed(sweepBack(backward, backward.getLoss(), findValuesAfterVariables(backward), arrive)))
+  if (failed(sweepBack(backward, backward.getLoss(), findValuesAfterVariables(backward), /*scalesLoss=*/false, arrive)))
     return failure();
   for (auto [variable, result] : llvm::zip(backward.getVariables(), backward.getGradients())) {
     Value gradient = found.lookup(variable);
@@ -143,9 +146,11 @@ LogicalResult resolveBackwardOps(func::FuncOp function) {
 }
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
-    if (failed(isScript(function) ? resolveBackwardOps(function) : differentiateLoss(function)))
+    if (failed(isScript(function) ? resolveBackwardOps(function) : differentiateLoss(function, scalesLoss)))
       signalPassFailure();
   }
 };

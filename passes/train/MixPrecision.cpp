@@ -1,5 +1,7 @@
 #include "../Rewriting.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_MIXPRECISION
@@ -33,15 +35,28 @@ DenseSet<Operation *> findOpsBeforeProducts(func::FuncOp function) {
   return found;
 }
 
+/// A mask that is merely very low must stay finite, since a row of infinities means something else.
+Expr withinHalfRange(Expr bias) {
+  constexpr double lowestHalf = -65504;
+  Builder &b = bias.builder();
+  Expr raised = b.maximum(bias, lowestHalf);
+  return b.select(equal(bias, -HUGE_VAL), bias, raised);
+}
+
 class Narrower {
 public:
+  explicit Narrower(Type element) : element(element) {}
+
   void narrowProduct(Operation *op, bool keepsWideResult) {
     Builder b(op);
     Value statistics;
-    if (auto attention = dyn_cast<AttentionOp>(op))
+    Value bias;
+    llvm::TypeSwitch<Operation *>(op).Case<AttentionOp, AttentionGradientOp>([&](auto attention) {
       statistics = attention.getStatistics();
-    else if (auto gradient = dyn_cast<AttentionGradientOp>(op))
-      statistics = gradient.getStatistics();
+      bias = attention.getBias();
+    });
+    if (bias && element.isF16() && !narrowed.contains(bias))
+      narrowed[bias] = b.convert(withinHalfRange(b(bias)), element);
     for (OpOperand &operand : op->getOpOperands())
       if (isFloat(operand.get()) && operand.get() != statistics)
         operand.set(narrow(b, operand.get()));
@@ -51,7 +66,7 @@ public:
       if (keepsWideResult || result == statistics)
         continue;
       auto wide = cast<ShapedType>(result.getType());
-      result.setType(wide.clone(b.getBF16Type()));
+      result.setType(wide.clone(element));
       auto widened = arith::ExtFOp::create(b, wide, result);
       result.replaceAllUsesExcept(widened, widened);
       narrowed[widened] = result;
@@ -66,21 +81,25 @@ private:
     Operation *op = x.getDefiningOp();
     Value result = isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(op)
                        ? b.remake(op, narrow(b, op->getOperand(0)),
-                                  cast<ShapedType>(x.getType()).clone(b.getBF16Type()))
+                                  cast<ShapedType>(x.getType()).clone(element))
                              ->getResult(0)
-                       : Value(b.convert(x, b.getBF16Type()));
+                       : Value(b.convert(x, element));
     return narrowed[x] = result;
   }
 
+  Type element;
   DenseMap<Value, Value> narrowed;
 };
 
 struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
     DenseSet<Operation *> afterWeights = findOpsAfterWeights(function);
     DenseSet<Operation *> beforeProducts = findOpsBeforeProducts(function);
-    Narrower narrower;
+    OpBuilder b(function);
+    Narrower narrower(fp16 ? b.getF16Type() : b.getBF16Type());
     for (Operation *op : collect<Operation *>(function)) {
       if (!isProduct(op) || !elementTypeOf(op->getResult(0)).isF32())
         continue;

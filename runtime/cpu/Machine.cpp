@@ -67,13 +67,13 @@ void checkMachine(const program::Program &program, const Functions &functions,
                           levels.back(), "; compile it again on this machine, or with --arch"));
 
   int64_t memory = machineMemory();
-  int64_t needed = arenaBytes(functions);
+  int64_t needed = arenaBytes(functions) + hostBytes(functions);
   if (needed > memory / placement.localRanks)
     throw InputError(text("the program needs ", formatBytes(needed), " on each of ",
                           placement.localRanks, " ranks, but this machine has ",
                           formatBytes(memory),
-                          "; compile it with --strategy fsdp, a larger --grad-accum or a smaller "
-                          "--batch-size"));
+                          "; compile it with --strategy fsdp, --recompute blocks, a larger "
+                          "--grad-accum or a smaller --batch-size"));
   cpu::threadsPerRank(placement.localRanks);
 }
 

@@ -2,6 +2,7 @@
 
 #include "ConvolutionStrides.h"
 #include "Cudnn.h"
+#include "acc/Program/Workspaces.h"
 #include "Timing.h"
 
 #include <map>
@@ -20,8 +21,8 @@ using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 /// The numbers by which a plan knows its tensors, in the order of ConvolutionPart.
 enum Role : int64_t { Input = 1, Filter, Output };
 
-/// The workspace lies outside the compiler's memory plan, so a faster algorithm may not take more.
-constexpr int64_t mostWorkspaceBytes = 384 << 20;
+/// The plan allows for this much, so a faster algorithm may not take more.
+constexpr int64_t mostWorkspaceBytes = program::convolutionWorkspaceBytes;
 
 /// The heuristics order the algorithms well enough that later ones seldom win.
 constexpr int mostTimed = 8;
@@ -53,9 +54,9 @@ Convolution withHeight(Convolution op) {
 
 /// cuDNN infers the count of groups from the channels of the input and of the filter.
 void writeGraph(Graph &graph, const Convolution &op) {
-  graph
-      .set_io_data_type(op.operandType == DType::F32 ? fe::DataType_t::FLOAT
-                                                     : fe::DataType_t::BFLOAT16)
+  fe::DataType_t narrow =
+      op.operandType == DType::F16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
+  graph.set_io_data_type(op.operandType == DType::F32 ? fe::DataType_t::FLOAT : narrow)
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
   auto describe = [&](fe::graph::Tensor_attributes &tensor, Role role, const Shape &shape) {
@@ -184,8 +185,8 @@ struct Convolutions::Library {
 template <>
 void Convolutions::enqueue(const Convolution &convolution) {
   DType type = convolution.operandType;
-  if (convolution.resultType != type || (type != DType::F32 && type != DType::BF16))
-    throw RunError("a convolution's tensors must be all float32 or all bfloat16");
+  if (convolution.resultType != type || (type != DType::F32 && type != DType::F16 && type != DType::BF16))
+    throw RunError("a convolution's tensors must be all float32, all float16 or all bfloat16");
   if (convolution.hasNoTerms()) {
     int64_t bytes = program::elementCount(convolution.resultShape()) * program::byteSize(type);
     check(cudaMemsetAsync(arena + convolution.resultOffset(), 0, bytes, stream), "convolving");

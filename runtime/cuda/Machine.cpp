@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <unistd.h>
 
 namespace acc::runtime::cuda {
 namespace {
@@ -60,8 +61,16 @@ void checkGpu(const program::Program &program, int gpu, int64_t bytes) {
   if (bytes > memory)
     throw InputError(text("this program needs ", formatBytes(bytes), " on ", name, ", which has ",
                           formatBytes(memory),
-                          "; compile again with --strategy fsdp, more devices, a higher "
-                          "--grad-accum or a smaller --batch-size"));
+                          "; compile again here, or with --memory-limit, to see the flags that fit"));
+}
+
+/// Pinned memory cannot be swapped out.
+void checkHostMemory(int64_t bytes) {
+  int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  if (bytes > memory)
+    throw InputError(text("this program offloads ", formatBytes(bytes), ", but the machine has ",
+                          formatBytes(memory), "; offload less, or shard the state over more "
+                          "machines with --strategy fsdp"));
 }
 
 } // namespace
@@ -99,6 +108,7 @@ void acc::runtime::checkMachine(const program::Program &program, const Functions
   if (placement.localRanks > gpus && !placement.shareGpu)
     throw InputError(text(placement.localRanks, " ranks need a GPU each, but this machine shows ",
                           gpus, "; launch with -n ", gpus, ", or with --share-gpu"));
+  cuda::checkHostMemory(placement.localRanks * hostBytes(functions));
   // Ranks are dealt to the GPUs in turn.
   for (int gpu = 0; gpu < std::min<int64_t>(gpus, placement.localRanks); ++gpu)
     cuda::checkGpu(program, gpu,

@@ -1,6 +1,7 @@
 #include "Matmuls.h"
 
 #include "Timing.h"
+#include "acc/Program/Workspaces.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -13,8 +14,7 @@ namespace {
 
 using program::DType;
 
-/// What NVIDIA recommends for Hopper and later.
-constexpr uint64_t workspaceBytes = 32 << 20;
+constexpr uint64_t workspaceBytes = program::matmulWorkspaceBytes;
 constexpr int64_t arenaAlignment = 256;
 constexpr int mostCandidates = 8;
 
@@ -31,6 +31,10 @@ cudaDataType_t toCuda(DType type) {
     return CUDA_R_16BF;
   case DType::F32:
     return CUDA_R_32F;
+  case DType::F8E4M3:
+    return CUDA_R_8F_E4M3;
+  case DType::F8E5M2:
+    return CUDA_R_8F_E5M2;
   default:
     throw RunError(text("cuBLASLt cannot multiply matrices of ", program::name(type)));
   }
@@ -124,7 +128,8 @@ Matmuls::Problem Matmuls::describe(const program::Matmul &matmul) {
                     matmul.resultType, matmul.batch, matmul.m, matmul.n);
   };
   // cuBLASLt reads by columns, so it sees our matrices transposed: ask for result' = rhs' lhs'.
-  return {.a = describe(matmul.rhs, matmul.operandType, matmul.batch, matmul.k, matmul.n),
+  DType rhsType = matmul.fp8 ? matmul.fp8->rhsType : matmul.operandType;
+  return {.a = describe(matmul.rhs, rhsType, matmul.batch, matmul.k, matmul.n),
           .b = describe(matmul.lhs, matmul.operandType, matmul.batch, matmul.m, matmul.k),
           .c = dense(matmul.addend.value_or(matmul.result)),
           .d = dense(matmul.result),
@@ -197,7 +202,7 @@ std::vector<cublasLtMatmulAlgo_t> Matmuls::suggestAlgorithms(const Problem &prob
 }
 
 void Matmuls::chooseAlgorithm(const program::Matmul &matmul, const Problem &problem, Plan &plan) {
-  pointAtBias(matmul, plan);
+  pointAtBiasAndScales(matmul, plan);
   std::vector<cublasLtMatmulAlgo_t> algorithms = suggestAlgorithms(problem, plan);
   std::vector<std::string> names(algorithms.size());
   std::ranges::transform(algorithms, names.begin(), nameOfAlgorithm);
@@ -208,18 +213,24 @@ void Matmuls::chooseAlgorithm(const program::Matmul &matmul, const Problem &prob
   })];
 }
 
-// Products of one shape share a plan. cuBLASLt copies the pointer during the call.
-void Matmuls::pointAtBias(const program::Matmul &matmul, const Plan &plan) const {
+// Products of one shape share a plan. cuBLASLt copies the pointers during the call.
+void Matmuls::pointAtBiasAndScales(const program::Matmul &matmul, const Plan &plan) const {
   if (matmul.bias)
     set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                       arena + *matmul.bias);
+  if (matmul.fp8) {
+    set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+                      arena + matmul.fp8->rhsScale);
+    set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+                      arena + matmul.fp8->lhsScale);
+  }
 }
 
 cublasStatus_t Matmuls::multiply(const program::Matmul &matmul, const Plan &plan,
                                  const cublasLtMatmulAlgo_t &algorithm) {
   constexpr float alpha = 1;
   const float beta = matmul.addend ? 1 : 0;
-  pointAtBias(matmul, plan);
+  pointAtBiasAndScales(matmul, plan);
   return cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, arena + matmul.rhs.offset,
                         plan.a.get(), arena + matmul.lhs.offset, plan.b.get(), &beta,
                         arena + matmul.addend.value_or(matmul.result), plan.result.get(),

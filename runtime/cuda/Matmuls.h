@@ -61,7 +61,7 @@ private:
   std::vector<cublasLtMatmulAlgo_t> suggestAlgorithms(const Problem &problem,
                                                       const Plan &plan) const;
   void chooseAlgorithm(const program::Matmul &matmul, const Problem &problem, Plan &plan);
-  void pointAtBias(const program::Matmul &matmul, const Plan &plan) const;
+  void pointAtBiasAndScales(const program::Matmul &matmul, const Plan &plan) const;
   cublasStatus_t multiply(const program::Matmul &matmul, const Plan &plan,
                           const cublasLtMatmulAlgo_t &algorithm);
 

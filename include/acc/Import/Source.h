@@ -47,7 +47,8 @@ public:
 
   /// Whether the file gives a state's first value. Throws InputError if it should, and cannot.
   virtual bool hasWeight(StateOp state) const = 0;
-  /// Passes that value to `sink` piece by piece, in the state's type.
+  /// Passes that value to `sink` piece by piece: in the state's type, or else in its
+  /// `attr::stored`.
   virtual void readWeight(StateOp state, Sink sink) const = 0;
 };
 

@@ -24,6 +24,9 @@ inline constexpr std::string_view compiler = "compiler";
 inline constexpr std::string_view fingerprint = "fingerprint";
 /// Followed by a state's name: the whole tensor, row-major, in the state's type.
 inline constexpr std::string_view weightPrefix = "weight:";
+/// The same for an fp32 master whose first value the model's file has in 16 bits, and in that type.
+inline constexpr std::string_view float16WeightPrefix = "float16-weight:";
+inline constexpr std::string_view bfloat16WeightPrefix = "bfloat16-weight:";
 /// For a model that came from ONNX: its ModelProto without the initializers that are state; and,
 /// followed by a state's name, that initializer's TensorProto without its data.
 inline constexpr std::string_view onnxModel = "onnx";

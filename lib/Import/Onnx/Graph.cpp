@@ -1,6 +1,7 @@
 #include "Node.h"
 
 #include "acc/IR/Module.h"
+#include "acc/IR/Precision.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -87,7 +88,8 @@ private:
   Location locate(const std::string &name) { return NameLoc::get(b.getStringAttr(name)); }
 
   void declareState() {
-    int64_t widened = 0;
+    int64_t narrow = 0;
+    int64_t converted = 0;
     for (const onnx::TensorProto &tensor : graph.initializer()) {
       initializers[tensor.name()] = &tensor;
       std::optional<StateKind> kind = roles.at(tensor.name()).kind;
@@ -98,11 +100,20 @@ private:
       if (const std::vector<std::string> &aliases = roles.at(tensor.name()).aliases;
           !aliases.empty())
         state.setAliasesAttr(b.getStrArrayAttr(llvm::to_vector_of<StringRef>(aliases)));
-      widened +=
-          kind == StateKind::Parameter && tensor.data_type() != onnx::TensorProto::FLOAT ? 1 : 0;
+      if ((kind == StateKind::Parameter || kind == StateKind::Frozen) && holdsFloats(tensor) &&
+          storedSize(tensor.data_type()) == 2) {
+        bool isHalf = tensor.data_type() == onnx::TensorProto::FLOAT16;
+        state->setAttr(attr::stored, TypeAttr::get(isHalf ? b.getF16Type() : b.getBF16Type()));
+        ++narrow;
+      } else if (kind == StateKind::Parameter && tensor.data_type() != onnx::TensorProto::FLOAT) {
+        ++converted;
+      }
     }
-    if (widened > 0)
-      emitWarning(module->getLoc()) << widened << " parameters are not float32; they are trained "
+    if (narrow > 0 && scope.training)
+      emitRemark(module->getLoc()) << narrow << " parameters are stored in 16 bits; those that are "
+                                   << "trained get float32 masters, and are saved as float32";
+    if (converted > 0)
+      emitWarning(module->getLoc()) << converted << " parameters are not float32; they are trained "
                                     << "and saved as float32";
   }
 

@@ -6,6 +6,7 @@
 #include "WriteBack.h"
 
 #include "acc/IR/Evaluate.h"
+#include "acc/IR/Precision.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -131,7 +132,7 @@ public:
   }
 
   void readWeight(StateOp state, Sink sink) const override {
-    tensors.read(weights.at(state.getSymName().str()), sink);
+    tensors.read(weights.at(state.getSymName().str()), sink, state->hasAttr(attr::stored));
   }
 
 private:

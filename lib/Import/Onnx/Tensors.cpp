@@ -255,7 +255,7 @@ SmallVector<float> TensorReader::floats(const Tensor &tensor, size_t first, size
   return values;
 }
 
-void TensorReader::read(const Tensor &tensor, Source::Sink sink) const {
+void TensorReader::read(const Tensor &tensor, Source::Sink sink, bool asStored) const {
   Bytes bytes = bytesOf(tensor);
   for (size_t start = 0; start < bytes.view.size(); start += pieceBytes) {
     std::string_view piece = bytes.view.substr(start, pieceBytes);
@@ -264,7 +264,7 @@ void TensorReader::read(const Tensor &tensor, Source::Sink sink) const {
       size_t size = storedSize(tensor.data_type());
       piece = reordered = runOf(tensor, bytes.view, start / size, piece.size() / size);
     }
-    std::optional<std::string> widened = widen(tensor.data_type(), piece);
+    std::optional<std::string> widened = asStored ? std::nullopt : widen(tensor.data_type(), piece);
     sink(widened ? *widened : piece);
     if (bytes.file)
       bytes.file->release(reordered.empty() ? piece : bytes.view);

@@ -32,8 +32,8 @@ public:
   /// Throws InputError if the tensor's data is missing or of the wrong length.
   void check(const onnx::TensorProto &tensor) const;
   bool has(const onnx::TensorProto &tensor) const;
-  /// Passes the elements, as `typeOf` has them, to `sink` piece by piece.
-  void read(const onnx::TensorProto &tensor, Source::Sink sink) const;
+  /// Passes the elements to `sink` piece by piece, as `typeOf` has them or as the file does.
+  void read(const onnx::TensorProto &tensor, Source::Sink sink, bool asStored = false) const;
   DenseElementsAttr elements(const onnx::TensorProto &tensor) const;
   /// A run of the elements, in the type that the file stores; or, for floats, as float.
   std::string stored(const onnx::TensorProto &tensor, size_t first, size_t count) const;

@@ -1,0 +1,18 @@
+// State that lies in host memory, and what fills the device's.
+#pragma once
+
+#include "acc/IR/Step.h"
+
+namespace acc {
+
+namespace attr {
+/// On such a state. Only `step.upload` and `step.download` reach it.
+inline constexpr StringLiteral offloaded = "step.offloaded";
+/// On the module, once memory is planned: the `kind`, `name` and `type` of each temporary that is
+/// alive when they take the most.
+inline constexpr StringLiteral peak = "step.peak";
+} // namespace attr
+
+inline bool isOffloaded(Operation *state) { return state->hasAttr(attr::offloaded); }
+
+} // namespace acc

@@ -1,0 +1,174 @@
+#include "MemoryPlan.h"
+
+#include "acc/IR/Blocks.h"
+#include "acc/IR/Derived.h"
+#include "acc/IR/Module.h"
+#include "acc/IR/Offload.h"
+#include "acc/IR/Precision.h"
+#include "acc/Program/Workspaces.h"
+#include "acc/Support/Text.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace acc {
+
+namespace {
+
+constexpr size_t tensorsNamed = 8;
+constexpr std::array kindNames{"weights",       "optimizer",   "narrow copies", "gradients",
+                               "activations",   "communication", "host copies",   "batch",
+                               "workspace",     "gaps"};
+
+StringRef kindOf(StateOp state) {
+  return state->hasAttr(derivedAttrName)          ? "narrow copies"
+         : state.getKind() == StateKind::Moment ? "optimizer"
+                                                : "weights";
+}
+
+MemoryPlan::Tensor describe(StringRef name, StringRef kind, ShapedType type) {
+  std::string element;
+  llvm::raw_string_ostream(element) << type.getElementType();
+  return {name.str(), kind.str(), element, type.getShape(),
+          type.getNumElements() * byteSize(type.getElementType())};
+}
+
+/// cuDNN's deterministic backward pass stores the gradient of every score. It also sums the
+/// queries' gradient in fp32, and gives each query head its own keys' and values' gradients.
+int64_t workspaceOf(AttentionGradientOp op) {
+  constexpr int64_t tile = 64;
+  ArrayRef<int64_t> q = shapeOf(op.getQ());
+  ArrayRef<int64_t> k = shapeOf(op.getK());
+  int64_t heads = q[0] * q[2];
+  int64_t scores = 2 * heads * roundUp(q[1], tile) * roundUp(k[1], tile);
+  int64_t grouped = q[2] == k[2] ? 0 : 4 * heads * k[1] * k[3];
+  return scores + 4 * heads * q[1] * (q[3] + 1) + grouped;
+}
+
+int64_t cudaWorkspaceOf(Operation *call) {
+  if (auto attention = dyn_cast<AttentionGradientOp>(call))
+    return workspaceOf(attention);
+  return isa<ConvolutionOp>(call) ? program::convolutionWorkspaceBytes
+                                  : program::matmulWorkspaceBytes;
+}
+
+/// oneDNN may want each of a convolution's tensors in a layout of its own.
+int64_t cpuWorkspaceOf(Operation *call) {
+  return isa<ConvolutionOp>(call) ? bytesOf(call->getOperand(0)) + bytesOf(call->getOperand(1)) +
+                                        bytesOf(call->getResult(0))
+                                  : 0;
+}
+
+/// The libraries run one at a time, and share one workspace.
+int64_t workspaceOf(func::FuncOp function, bool isCuda) {
+  int64_t bytes = 0;
+  function.walk([&](LibraryCall call) {
+    bytes = std::max(bytes, isCuda ? cudaWorkspaceOf(call) : cpuWorkspaceOf(call));
+  });
+  return bytes;
+}
+
+int64_t timesRun(Operation *op) {
+  auto loop = op->getParentOfType<LoopOp>();
+  return loop ? static_cast<int64_t>(loop.getCount()) * timesRun(loop) : 1;
+}
+
+} // namespace
+
+MemoryPlan::MemoryPlan(ModuleOp module, StringRef target)
+    : recomputedBlocks(integerAttr(module, attr::recomputedBlocks, 0)),
+      logitChunks(integerAttr(module, attr::logitChunks, 1)),
+      fp8Products(integerAttr(module, attr::fp8Products, 0)) {
+  func::FuncOp function = mainFunction(module);
+  auto arena = module->getAttrOfType<DictionaryAttr>(attr::arena);
+  for (StringRef kind : kindNames)
+    kinds[kind] = 0;
+  auto add = [&](Tensor tensor) {
+    kinds.find(tensor.kind)->second += tensor.bytes;
+    largest.push_back(std::move(tensor));
+  };
+  for (StateOp state : module.getOps<StateOp>()) {
+    Tensor tensor = describe(state.getSymName(), kindOf(state), localType(state));
+    (isOffloaded(state) ? hostBytes : stateBytes) += tensor.bytes;
+    if (!isOffloaded(state))
+      add(std::move(tensor));
+  }
+  if (auto alive = module->getAttrOfType<ArrayAttr>(attr::peak))
+    for (auto entry : alive.getAsRange<DictionaryAttr>())
+      add(describe(entry.getAs<StringAttr>("name"), entry.getAs<StringAttr>("kind"),
+                   cast<ShapedType>(entry.getAs<TypeAttr>("type").getValue())));
+  llvm::stable_sort(largest, [](const Tensor &a, const Tensor &b) { return a.bytes > b.bytes; });
+  largest.resize(std::min(largest.size(), tensorsNamed));
+
+  // The next batch waits beside the arena: once on a GPU, and on the CPU in two slots and in the
+  // loader's two buffers.
+  int64_t feed = arena.getAs<DenseI64ArrayAttr>("feed")[1];
+  int64_t waiting = (target == "cuda" ? 1 : 4) * feed;
+  kinds["batch"] = feed + waiting + arena.getAs<DenseI64ArrayAttr>("fetch")[1];
+  kinds["workspace"] = workspaceOf(function, target == "cuda");
+  int64_t arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
+  // A script's state lies outside its functions' arenas.
+  bool holdsState = arena.getAs<DenseI64ArrayAttr>("state")[1] > 0;
+  peakBytes = arenaBytes + (holdsState ? 0 : stateBytes) + waiting + kinds["workspace"];
+  int64_t named = 0;
+  for (int64_t bytes : llvm::make_second_range(kinds))
+    named += bytes;
+  kinds["gaps"] = peakBytes - named;
+
+  function.walk([&](Operation *op) {
+    if (isHostCopy(op))
+      hostTrafficBytes += timesRun(op) * bytesOf(op->getResult(0));
+  });
+}
+
+std::string MemoryPlan::summary(StringRef recompute) const {
+  std::vector<std::string> parts;
+  if (recomputedBlocks > 0)
+    parts.push_back(text("recomputes ", recomputedBlocks, recomputedBlocks > 1 ? " blocks" : " block"));
+  else if (recompute != "none")
+    parts.emplace_back(recompute == "auto" ? "recomputes no block" : "has no block to recompute");
+  if (logitChunks > 1)
+    parts.push_back(text("makes the logits in ", logitChunks, " chunks"));
+  if (hostBytes > 0)
+    parts.push_back(text("keeps ", formatBytes(hostBytes), " on the host and copies ",
+                         formatBytes(hostTrafficBytes), " a step"));
+  return parts.empty() ? "" : text("  to fit    it ", join(parts, ", "), "\n");
+}
+
+std::string MemoryPlan::explanation() const {
+  std::string result = "\nMemory on each device, at its peak\n";
+  for (auto [kind, bytes] : kinds)
+    if (bytes > 0)
+      result += llvm::formatv("  {0,-14} {1,10}\n", kind, formatBytes(bytes));
+  result += llvm::formatv("  {0,-14} {1,10}\n\nThe largest tensors then\n", "in all",
+                          formatBytes(peakBytes));
+  for (const Tensor &tensor : largest)
+    result += llvm::formatv("  {0,-14} {1,10}  {2} {3}  {4}\n", tensor.kind, formatBytes(tensor.bytes),
+                            tensor.type, formatShape(tensor.shape), tensor.name);
+  return result;
+}
+
+void MemoryPlan::addTo(llvm::json::Object &plan) const {
+  namespace json = llvm::json;
+  json::Object byKind;
+  for (auto [kind, bytes] : kinds)
+    byKind[llvm::join(llvm::split(kind, ' '), "_")] = bytes;
+  json::Array tensors;
+  for (const Tensor &tensor : largest)
+    tensors.push_back(
+        json::Object{{"name", json::isUTF8(tensor.name) ? tensor.name : json::fixUTF8(tensor.name)},
+                     {"kind", tensor.kind},
+                     {"type", tensor.type},
+                     {"shape", tensor.shape},
+                     {"bytes", tensor.bytes}});
+  plan["peak_bytes"] = peakBytes;
+  plan["state_bytes"] = stateBytes;
+  plan["memory"] = std::move(byKind);
+  plan["largest_tensors"] = std::move(tensors);
+  plan["host_bytes"] = hostBytes;
+  plan["host_traffic_bytes"] = hostTrafficBytes;
+  plan["recomputed_blocks"] = recomputedBlocks;
+  plan["logit_chunks"] = logitChunks;
+  plan["fp8_products"] = fp8Products;
+}
+
+} // namespace acc

@@ -1,0 +1,101 @@
+#include "Logits.h"
+
+#include "acc/IR/Blocks.h"
+#include "acc/IR/Precision.h"
+#include "acc/IR/Script.h"
+
+namespace acc {
+
+#define GEN_PASS_DEF_QUANTIZEPRODUCTS
+#include "acc/Passes/Passes.h.inc"
+
+namespace {
+
+/// A product with a shorter side, such as an adapter's, gains nothing from the tensor cores.
+constexpr int64_t shortestSide = 32;
+
+bool isLargeMatrixProduct(DotOp op) {
+  Einsum formula = op.getEinsum();
+  int64_t k = 1;
+  for (auto [letter, size] : llvm::zip(formula.lhs, shapeOf(op.getLhs()))) {
+    if (!llvm::is_contained(formula.rhs, letter))
+      continue;
+    if (llvm::is_contained(formula.result, letter))
+      return false;
+    k *= size;
+  }
+  return elementTypeOf(op.getLhs()).isBF16() && k >= shortestSide &&
+         std::min(countOf(op.getLhs()), countOf(op.getRhs())) >= k * shortestSide;
+}
+
+/// The largest power of two that is at most `x`.
+Expr withoutMantissa(Expr x) {
+  constexpr double exponentBits = 0x7f800000;
+  Builder &b = x.builder();
+  Expr bits = b.make<arith::BitcastOp>(RankedTensorType::get({}, b.getI32Type()), x);
+  return b.make<arith::BitcastOp>(x.getType(), b.logicalAnd(bits, b.fullLike(bits, exponentBits)));
+}
+
+class Quantizer {
+public:
+  explicit Quantizer(func::FuncOp function)
+      : e4m3(Float8E4M3FNType::get(function.getContext())),
+        e5m2(Float8E5M2Type::get(function.getContext())) {
+    for (const Logits &logits : findLogits(function))
+      spared.insert_range(logits.tensors);
+  }
+
+  /// Returns whether it did.
+  bool quantize(DotOp op) {
+    if (!isLargeMatrixProduct(op) || spared.contains(op) || spared.contains(op.getLhs()) ||
+        spared.contains(op.getRhs()))
+      return false;
+    // The forward pass has rounded all but the gradients. cuBLASLt takes only one operand in e5m2.
+    bool hasGradient = blockOf(op->getLoc()) == backwardPass;
+    for (OpOperand &use : op->getOpOperands()) {
+      bool isGradient = !copies.contains({use.get(), e4m3}) && std::exchange(hasGradient, false);
+      use.set(rounded(use.get(), isGradient ? e5m2 : e4m3, op));
+    }
+    return true;
+  }
+
+private:
+  /// A weight's copy is made outside the loop of micro-batches.
+  Value rounded(Value x, FloatType type, Operation *user) {
+    if (Value known = copies.lookup({x, type}))
+      return known;
+    Builder b(x.getParentBlock()->findAncestorOpInBlock(*user));
+    b.setLoc(user->getLoc());
+    double largest = APFloat::getLargest(type.getFloatSemantics()).convertToDouble();
+
+    // The scale keeps every element below `largest`, and its own inverse finite.
+    constexpr double leastScale = 0x1p-100;
+    Expr wide = b.convert(x, b.getF32Type());
+    // By rows first, which the kernel that makes them can do on its way.
+    Expr magnitude = b.reduce(Reduction::Max, b.abs(wide), rankOf(x) - 1);
+    magnitude = b.reduce(Reduction::Max, magnitude, dimRange(0, rankOf(magnitude)));
+    Expr scale = withoutMantissa(b.maximum(magnitude * (2 / largest), leastScale));
+    Expr narrow = b.convert(wide * (1.0 / scale), type);
+    return copies[{x, type}] = DequantizeOp::create(b, x.getType(), narrow, scale);
+  }
+
+  FloatType e4m3, e5m2;
+  DenseSet<Value> spared;
+  DenseMap<std::pair<Value, Type>, Value> copies;
+};
+
+struct QuantizeProducts : impl::QuantizeProductsBase<QuantizeProducts> {
+  void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
+    Quantizer quantizer(function);
+    int64_t count =
+        llvm::count_if(collect<DotOp>(function), [&](DotOp op) { return quantizer.quantize(op); });
+    getOperation()->setAttr(attr::fp8Products, OpBuilder(function).getI64IntegerAttr(count));
+    if (count == 0 && !isScript(function))
+      emitRemark(UnknownLoc::get(&getContext()))
+          << "no matrix product is large enough for fp8, so all run in bf16";
+  }
+};
+
+} // namespace
+} // namespace acc
