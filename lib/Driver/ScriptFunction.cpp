@@ -70,6 +70,8 @@ json::Array describeState(ModuleOp module, const program::Program &program) {
     auto state = symbols.lookup<StateOp>(tensor.name);
     described.push_back(json::Object{{"name", tensor.name},
                                      {"shape", tensor.shape},
+                                     {"type", std::string(program::name(tensor.type))},
+                                     {"is_offloaded", false},
                                      {"view", tensor.view},
                                      {"splits", describeSplits(state.getSplitsAttr())},
                                      {"is_decided", !state->hasAttr(attr::undecided)}});

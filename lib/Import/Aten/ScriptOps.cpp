@@ -22,7 +22,7 @@ void layOut(Call &c, StateOp state) {
   state->setAttr(attr::laidOut, c.b.getUnitAttr());
   if (c.has("view")) {
     state->setAttr(attr::savedShape, c.b.getDenseI64ArrayAttr(c.integers("size")));
-    state.setType(declaredType(c).clone(c.integers("view")));
+    state.setType(state.getType().clone(c.integers("view")));
   }
   std::string listed = c.word("axes");
   SmallVector<StringRef> axes;
@@ -38,6 +38,8 @@ void layOut(Call &c, StateOp state) {
 StateOp declareState(Call &c) {
   std::string role = c.word("role");
   RankedTensorType type = declaredType(c);
+  if (c.has("narrow"))
+    type = type.clone(c.word("narrow") == "torch.bfloat16" ? c.b.getBF16Type() : c.b.getF16Type());
   StateKind kind = role == "moment"                ? StateKind::Moment
                    : role != "parameter"           ? StateKind::Constant
                    : type.getElementType().isF32() ? StateKind::Parameter
@@ -53,7 +55,8 @@ StateOp declareState(Call &c) {
 
 Value load(Call &c) {
   StateOp state = declareState(c);
-  return c.b.reshape(ReadOp::create(c.b, state.getType(), state.getSymName()), c.integers("size"));
+  Value stored = ReadOp::create(c.b, state.getType(), state.getSymName());
+  return c.b.convert(c.b.reshape(stored, c.integers("size")), declaredType(c).getElementType());
 }
 
 /// `self`, as the tensor that the script takes it for.

@@ -14,9 +14,9 @@ def _aligned(size: int) -> int:
 class Arena:
     """The same requests get the same offsets, so a loop soon repeats its placements."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, base: int = 0) -> None:
         self._capacity = capacity // _ALIGNMENT * _ALIGNMENT
-        self._gaps = [(0, self._capacity)]
+        self._gaps = [(base, base + self._capacity)]
         self._working = 0
         self._released: list[tuple[int, int]] = []
 

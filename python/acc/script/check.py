@@ -15,9 +15,9 @@ from acc.script.models import name_of
 from acc.script.nodes import BACKWARD, VARIABLE, Call, Node, Role
 from acc.script.plan import Output, Plan
 
-_TOLERANCE = {"no": 2e-2, "bf16": 1e-1}
+_TOLERANCE = {"no": 2e-2, "bf16": 1e-1, "fp16": 1e-1, "fp8": 3e-1}
 """One ReLU that rounds to the other side of zero can make half a percent."""
-_NEGLIGIBLE = {"no": 1e-3, "bf16": 5e-2}
+_NEGLIGIBLE = {"no": 1e-3, "bf16": 5e-2, "fp16": 5e-2, "fp8": 2e-1}
 """A gradient this much smaller than the largest may be all rounding."""
 _TIMES_PYTORCHS_ERROR = 10
 
@@ -49,6 +49,7 @@ def _copy(plan: Plan) -> dict[Node, Node]:
             numbers = () if node.call.draws else node.numbers
             call = _without_dropout(node.call)
             copies[node] = Node(call, inputs, node.meta, node.differentiable, numbers)
+            copies[node].block = node.block
             if call.op == BACKWARD:
                 copies[node].note = [copies[x] for x in node.note]
     return copies

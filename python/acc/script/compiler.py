@@ -14,6 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from acc.errors import AccError, CaptureError
 from acc.script.layouts import Layout, Mesh, Split, layout_of
 from acc.script.messages import tell
@@ -45,13 +47,23 @@ class State:
     layout: Layout
     is_decided: bool
     """If not, the function had no reason for this layout, and a later one may choose another."""
+    narrow_type: torch.dtype | None
+    is_offloaded: bool
 
 
 def _state(described: dict[str, Any]) -> State:
     shape, stages = tuple(described["shape"]), described.get("stages")
     splits = tuple(Split(*split) for split in described["splits"])
     chosen = layout_of(tuple(described["view"]) or shape, splits, tuple(stages) if stages else None)
-    return State(described["name"], shape, chosen, described["is_decided"])
+    narrow_type = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(described["type"])
+    return State(
+        described["name"],
+        shape,
+        chosen,
+        described["is_decided"],
+        narrow_type,
+        described["is_offloaded"],
+    )
 
 
 def _machine(described: dict[str, Any]) -> Machine:
@@ -94,8 +106,10 @@ class Compiler:
         self.seconds = 0.0
 
         found = ("devices", "target", "arch")
-        self._flags = settings.flags("strategy", "mesh", "sequence_parallel", "shard")
-        others = settings.flags(*found, "grad_accum", "mixed_precision", "memory_limit")
+        self._flags = settings.flags("strategy", "mesh", "sequence_parallel", "shard", "offload")
+        others = settings.flags(
+            *found, "grad_accum", "mixed_precision", "recompute", "memory_limit"
+        )
         self.machine = _machine(json.loads(self._run([*self._flags, *others]).stdout))
         self._flags += [f"--{name}={getattr(self.machine, name)}" for name in found]
         self._flags += settings.flags("strict", "explain")

@@ -9,13 +9,16 @@ from typing import Any
 import torch
 
 from acc.script.arena import Arena
-from acc.script.compiler import Function, Machine
-from acc.script.layouts import Layout, Split
+from acc.script.compiler import Function, Machine, State
+from acc.script.layouts import Split
 from acc.script.nodes import Meta, Role
 from acc.script.ranks import Command, Ranks, memory_of, uninterrupted
+from acc.script.scaling import OVERFLOW_RESULT, SCALE_INPUT, LossScale
 from acc.script.settings import Settings
 
 _FAULT = "fault: "
+_HOST_BASE, _HOST_BYTES = 1 << 41, 1 << 40
+"""Offloaded state lies from hostBase of acc/Program/Instructions.h on, and takes what it uses."""
 
 
 def _unpadded(local: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
@@ -25,19 +28,26 @@ def _unpadded(local: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
 class Resident:
     """A tensor in the arenas of the stages that hold it, for as long as this object lives."""
 
-    def __init__(self, devices: "Devices", shaped: Meta, role: Role, layout: Layout) -> None:
-        self.devices, self.meta, self.role, self.layout = devices, shaped, role, layout
+    def __init__(self, devices: "Devices", shaped: Meta, role: Role, state: State) -> None:
+        self.devices, self.meta, self.role, self.layout = devices, shaped, role, state.layout
+        self.stored = state.narrow_type or shaped.stored
+        self.is_offloaded = state.is_offloaded
+        self._arenas = devices.host_arenas if state.is_offloaded else devices.arenas
         self.is_decided = False
         """Whether functions have to take the layout as it is."""
-        self.size = max(math.prod(layout.local_shape) * shaped.stored.itemsize, 1)
+        self.size = max(math.prod(self.layout.local_shape) * self.stored.itemsize, 1)
         self.offsets: dict[int, int] = {}
         """By stage."""
-        for stage in layout.stages or range(devices.mesh.stages):
-            self.offsets[stage] = devices.arenas[stage].allocate(self.size)
+        for stage in self.layout.stages or range(devices.mesh.stages):
+            self.offsets[stage] = self._arenas[stage].allocate(self.size)
 
     def __del__(self) -> None:
         for stage, offset in self.offsets.items():
-            self.devices.arenas[stage].release(offset, self.size)
+            self._arenas[stage].release(offset, self.size)
+
+    def serves_as(self, state: State) -> bool:
+        wanted = state.layout, state.narrow_type or self.meta.stored, state.is_offloaded
+        return (self.layout, self.stored, self.is_offloaded) == wanted
 
     def _offset_on(self, rank: int) -> int:
         return self.offsets[self.devices.mesh.stage(rank)]
@@ -50,7 +60,7 @@ class Resident:
         ranks, shape = self.devices.ranks, self.layout.local_shape
         viewed = whole.reshape(self.layout.view)
         for rank, box, _ in self.devices.mesh.parts(self.layout):
-            local = (part := viewed[box]).to(self.meta.stored).contiguous()
+            local = (part := viewed[box]).to(self.stored).contiguous()
             if list(part.shape) != shape:
                 local = local.new_zeros(shape)
                 _unpadded(local, part).copy_(part)
@@ -59,7 +69,7 @@ class Resident:
     def read(self) -> torch.Tensor:
         self.devices.wait()
         ranks, shape = self.devices.ranks, self.layout.local_shape
-        whole = torch.empty(self.meta.shape, dtype=self.meta.stored)
+        whole = torch.empty(self.meta.shape, dtype=self.stored)
         viewed = whole.view(self.layout.view)
         with uninterrupted():
             for rank, box, is_copy in self.devices.mesh.parts(self.layout):
@@ -94,6 +104,9 @@ class Reply:
     data: bytearray
     on_arrival: Callable[[], None]
 
+    def is_set(self, offset: int) -> bool:
+        return bool(struct.unpack_from("<f", self.data, offset)[0])
+
 
 @dataclasses.dataclass(eq=False)
 class Fetched:
@@ -118,21 +131,33 @@ class Devices:
         self.ranks = Ranks(settings, machine)
         self.mesh = machine.mesh
         self.arenas = [Arena(self.ranks.arena_bytes) for _ in range(self.mesh.stages)]
+        self.host_arenas = [Arena(_HOST_BYTES, _HOST_BASE) for _ in range(self.mesh.stages)]
+        self.loss_scale = LossScale()
         self.awaited: Reply | None = None
+        self._repeatable: tuple[list[Resident], list[bytearray]] | None = None
+        """The state and the feeds of the call under way, if it scales its loss."""
         self._numbers: dict[Function, int] = {}
 
     def wait(self) -> None:
         """Raises IndexError if the call under way met an index outside its table."""
         if not (reply := self.awaited):
             return
-        self.ranks.await_reply(0)
-        with uninterrupted():
-            self.ranks.receive(0, memoryview(reply.data))
-            self.awaited = None
+        while self.awaited:
+            self.ranks.await_reply(0)
+            with uninterrupted():
+                self.ranks.receive(0, memoryview(reply.data))
+                if self._repeatable and self._overflowed(reply):
+                    self._send_call(reply, *self._repeatable)
+                else:
+                    self.awaited = self._repeatable = None
         for name, offset in reply.function.layout["results"]:
-            if name.startswith(_FAULT) and struct.unpack_from("<f", reply.data, offset)[0]:
+            if name.startswith(_FAULT) and reply.is_set(offset):
                 raise IndexError(reply.function.located(name.removeprefix(_FAULT)))
         reply.on_arrival()
+
+    def _overflowed(self, reply: Reply) -> bool:
+        offset = dict(reply.function.layout["results"])[OVERFLOW_RESULT]
+        return self.loss_scale.asks_to_repeat(reply.is_set(offset))
 
     def pack(
         self, function: Function, inputs: dict[str, torch.Tensor], scalars: dict[str, int]
@@ -164,22 +189,27 @@ class Devices:
         on_arrival: Callable[[], None],
     ) -> Reply:
         """Starts it. No other may be under way."""
+        reply = Reply(self, function, bytearray(function.layout["fetch_bytes"]), on_arrival)
+        self._send_call(reply, state, feeds)
+        self.awaited = reply
+        self._repeatable = (state, feeds) if SCALE_INPUT in function.layout["inputs"] else None
+        return reply
+
+    def _send_call(self, reply: Reply, state: list[Resident], feeds: list[bytearray]) -> None:
+        function = reply.function
         is_new = function not in self._numbers
         number = self._numbers.setdefault(function, len(self._numbers))
         offsets = [
             struct.pack(f"<{len(state)}q", *(resident.offsets.get(stage, 0) for resident in state))
             for stage in range(self.mesh.stages)
         ]
-        reply = Reply(self, function, bytearray(function.layout["fetch_bytes"]), on_arrival)
         for rank, feed in enumerate(feeds):
             if is_new:
                 self.ranks.send(rank, Command.LOAD, number, len(function.program), function.program)
-            wanted = 0 if rank else len(reply.data)
-            self.ranks.send(
-                rank, Command.CALL, number, wanted, offsets[self.mesh.stage(rank)], feed
-            )
-        self.awaited = reply
-        return reply
+            if scale := function.layout["inputs"].get(SCALE_INPUT):
+                struct.pack_into("<f", feed, scale["offset"], self.loss_scale.value)
+            wanted, places = 0 if rank else len(reply.data), offsets[self.mesh.stage(rank)]
+            self.ranks.send(rank, Command.CALL, number, wanted, places, feed)
 
 
 def _own_rows(

@@ -48,14 +48,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         return spec
 
 
-def _lacks(feature: str) -> None:
-    tell(f"the script asks for {feature}, which acc lacks; the result is the same without it")
-
-
 def _fsdp_strategy(words: str) -> str:
     words = words.lower()
-    if "offload" in words:
-        _lacks("offloading")
     if "hybrid" in words:
         return "hsdp"
     if "no_shard" in words:
@@ -63,15 +57,18 @@ def _fsdp_strategy(words: str) -> str:
     return "zero2" if "shard_grad_op" in words or "zero2" in words else "fsdp"
 
 
-def _deepspeed_strategy(config: dict[str, Any]) -> str:
+def _deepspeed_options(config: dict[str, Any]) -> dict[str, Any]:
     zero = config.get("zero_optimization", {})
-    for part in ("offload_optimizer", "offload_param"):
-        if zero.get(part, {}).get("device", "none") != "none":
-            _lacks("offloading")
+    offload = "optimizer" if zero.get("cpu_offload") else None
+    for part, what in (("offload_optimizer", "optimizer"), ("offload_param", "params")):
+        device = (zero.get(part) or {}).get("device") or "none"
+        offload = offload if device == "none" else what
+        if device == "nvme":
+            tell("the script asks to offload to a disk; acc offloads to host memory instead")
     for part in ("optimizer", "scheduler"):
         if part in config:
             raise refusal(f"acc does not read DeepSpeed's '{part}'", "make it in the script")
-    return _ZERO_STAGES[int(zero.get("stage", 0))]
+    return {"strategy": _ZERO_STAGES[int(zero.get("stage", 0))], "offload": offload}
 
 
 def _setting(config: dict[str, Any], name: str) -> Any:
@@ -127,12 +124,12 @@ class _Libraries:
         if plugins:
             plugin = next(iter(plugins.values())) if isinstance(plugins, dict) else plugins
             config = plugin.deepspeed_config
-            self._request(strategy=_deepspeed_strategy(config))
+            self._request(**_deepspeed_options(config))
             given["mixed_precision"] = given.get("mixed_precision") or _deepspeed_precision(config)
             if (steps := _setting(config, "gradient_accumulation_steps") or 1) > 1:
                 given["gradient_accumulation_steps"] = steps
         if str(given.get("mixed_precision")) == "fp8":
-            tell("acc has no fp8 products, and uses bfloat16")
+            self._request(mixed_precision="fp8")
             given["mixed_precision"] = "bf16"
         original(*bound.args, **bound.kwargs)
         args[0].acc_gradient_limit = _setting(config, "gradient_clipping") or _launchers_clipping()
@@ -145,19 +142,25 @@ class _Libraries:
         self._request(mesh=f"dp={replicas},fsdp={shards},tp={config.tp_size}")
 
     def _take_megatron(self, plugin: Any) -> None:
-        if plugin.pp_degree > 1:
-            _lacks("pipeline parallelism")
         is_split = bool(plugin.sequence_parallelism) and plugin.tp_degree > 1
-        self._request(mesh=f"tp={plugin.tp_degree}", sequence_parallel=is_split)
+        self._request(
+            mesh=f"tp={plugin.tp_degree},pp={plugin.pp_degree}",
+            sequence_parallel=is_split,
+            recompute="blocks" if plugin.recompute_activations else None,
+        )
 
     def _take_fsdp(self, plugin: Any) -> None:
         how = plugin.sharding_strategy or plugin.reshard_after_forward
         words = {True: "full_shard", False: "shard_grad_op"}.get(how, str(how))
-        self._request(strategy=_fsdp_strategy(words))
-        if getattr(plugin.cpu_offload, "offload_params", False):
-            _lacks("offloading")
-        if plugin.activation_checkpointing:
-            _lacks("activation checkpointing")
+        offloads = getattr(plugin.cpu_offload, "offload_params", False)
+        offloads = offloads or isinstance(
+            plugin.cpu_offload, torch.distributed.fsdp.CPUOffloadPolicy
+        )
+        self._request(
+            strategy=_fsdp_strategy(words),
+            offload="params" if offloads else None,
+            recompute="blocks" if plugin.activation_checkpointing else None,
+        )
 
     @staticmethod
     def _make_fsdp(original: Any, plugin: Any) -> None:
@@ -196,7 +199,12 @@ class _Libraries:
             config = {name.removeprefix("fsdp_"): value for name, value in config.items()}
             how = config.get("reshard_after_forward", "")
             words = f"{arguments.fsdp} {'shard_grad_op' if how is False else how}"
-            self._request(strategy=_fsdp_strategy(words))
+            offloads = config.get("cpu_offload") or config.get("offload_params")
+            self._request(
+                strategy=_fsdp_strategy(words),
+                offload="params" if offloads or "offload" in words.lower() else None,
+                recompute="blocks" if config.get("activation_checkpointing") else None,
+            )
             arguments.fsdp = arguments.fsdp_config = None
         if arguments.deepspeed:
             config = _loaded(arguments.deepspeed)
@@ -204,7 +212,7 @@ class _Libraries:
             for part in ("optimizer", "scheduler"):
                 if set(map(str, config.get(part, {}).get("params", {}).values())) <= {"auto"}:
                     config.pop(part, None)
-            self._request(strategy=_deepspeed_strategy(config))
+            self._request(**_deepspeed_options(config))
             if precision := _deepspeed_precision(config):
                 setattr(arguments, precision, True)
             if (limit := _setting(config, "gradient_clipping")) is not None:

@@ -8,8 +8,9 @@ import torch
 from acc.capture import carrier, graph
 from acc.capture.graph import Ref
 from acc.script.batches import Batches
-from acc.script.nodes import BACKWARD, DETACH, VARIABLE, Meta, Node, Role, fill_in
+from acc.script.nodes import BACKWARD, DETACH, SCALAR, VARIABLE, Meta, Node, Role, fill_in
 from acc.script.plan import Output, Plan, decided_layout, placement
+from acc.script.scaling import OVERFLOW_RESULT, SCALE_INPUT, SMALLEST
 
 
 @dataclasses.dataclass
@@ -49,12 +50,22 @@ def _layout(source: Node) -> dict[str, Any]:
     }
 
 
+@dataclasses.dataclass(frozen=True)
+class Extras:
+    """What only some functions have."""
+
+    names: bool
+    """Of parameters, for --shard."""
+    checkpoints: bool
+    loss_scale: bool
+
+
 class Lowering:
     def __init__(
-        self, plan: Plan, constants: tuple[Any, ...], batches: Batches, has_pins: bool
+        self, plan: Plan, constants: tuple[Any, ...], batches: Batches, extras: Extras
     ) -> None:
         self.signature = Signature()
-        self._plan, self._batches, self._has_pins = plan, batches, has_pins
+        self._plan, self._batches, self._extras = plan, batches, extras
         self._constants = iter(constants)
         self._graph = graph.Graph()
         self._whole: list[Ref] = []
@@ -63,12 +74,20 @@ class Lowering:
             x for node in plan.computed if node.call and node.call.op == BACKWARD
             for x in node.inputs[1:]
         }  # fmt: skip
+        self._replaced = {output.takes for output in plan.outputs}
+        self._scale = self._input(SCALE_INPUT, torch.float32, []) if extras.loss_scale else None
+        self._gradients: list[Ref] = []
+        self._block: tuple[int, Ref] | None = None
 
         for position, node in enumerate(plan.nodes):
+            if extras.checkpoints and node in plan.computed:
+                self._enter_block(plan.blocks[node.block], position)
             ref = self._op(node, position) if node in plan.computed else self._load(node, position)
             if node in self._variables and node.call is not VARIABLE:
                 ref = self._emit("_acc_variable", f"{ref.name}.v", self=ref, number=position)
             self._refs[node] = ref
+        self._enter_block(0, len(plan.nodes))
+        self._is_void = self._judge_gradients(self._scale) if self._scale else None
         # A new tensor may be a copy of an old one, so it is written before that is replaced.
         for index, output in sorted(enumerate(plan.outputs), key=lambda x: bool(x[1].takes)):
             self._store(output, index)
@@ -83,6 +102,23 @@ class Lowering:
         results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
         self._graph.nodes.append(graph.Node(f"aten.{op}", arguments, results, ""))
         return Ref(name)
+
+    def _enter_block(self, number: int, position: int) -> None:
+        if self._block and self._block[0] != number:
+            self._emit("_acc_end_block", "end", 0, number=self._block[0], start=self._block[1])
+            self._block = None
+        if number and not self._block:
+            self._block = number, self._emit("_acc_begin_block", f"begin_{position}")
+
+    def _judge_gradients(self, scale: Ref) -> Ref:
+        """Whether the call is to change nothing, as scaling.py has it."""
+        norm = self._emit("_acc_total_norm", "scaled.norm", tensors=self._gradients)
+        is_finite = self._emit("isfinite", "scaled.finite", self=norm)
+        overflowed = self._emit("logical_not", "scaled.overflow", self=is_finite)
+        result = self._emit("_acc_result", OVERFLOW_RESULT, self=overflowed, **_type(SCALAR))
+        self._graph.outputs.append(result)
+        can_shrink = self._emit("gt", "scaled.large", self=scale, other=SMALLEST)
+        return self._emit("logical_and", "scaled.void", self=overflowed, other=can_shrink)
 
     def _input(self, name: str, dtype: torch.dtype, shape: list[int]) -> Ref:
         dim = self._batches.dim_of(tuple(shape))
@@ -102,11 +138,13 @@ class Lowering:
         match placement(source):
             case "constant", number:
                 return self._emit("full", f"c{position}", fill_value=number, **_type(source.meta))
-            case "state", role:
+            case "state", role, stored:
                 name = f"{role}_{position}"
                 self.signature.loads[name] = position
                 about = _type(source.meta) | _layout(source)
-                if self._has_pins and source.name:
+                if stored != source.meta.stored and source not in self._replaced:
+                    about["narrow"] = str(stored)
+                if self._extras.names and source.name:
                     about["alias"] = source.name
                 return self._emit("_acc_load", name, name=name, role=str(role), **about)
         self.signature.inputs[f"input_{position}"] = position
@@ -131,12 +169,25 @@ class Lowering:
         arguments.pop("out", None)
         if call is VARIABLE:
             arguments["number"] = position
-        self._emit(call.op, name, len(call.results) if call.several else None, **arguments)
-        if call.op == BACKWARD and not node.differentiable:
-            for index in range(len(call.results)):
-                self._emit("detach", f"{name}.d.{index}", self=Ref(f"{name}.{index}"))
-            return Ref(f"{name}.d")
-        return Ref(name)
+        if call.op == BACKWARD:
+            return self._backward(node, name, arguments)
+        return self._emit(call.op, name, len(call.results) if call.several else None, **arguments)
+
+    def _backward(self, node: Node, name: str, arguments: dict[str, Any]) -> Ref:
+        indices = range(len(arguments["variables"]))
+
+        def on_each(op: str, suffix: str, **others: Any) -> str:
+            for index in indices:
+                self._emit(op, f"{name}.{suffix}.{index}", self=Ref(f"{name}.{index}"), **others)
+            return f"{name}.{suffix}"
+
+        if scale := self._scale:
+            arguments["self"] = self._emit("mul", f"{name}.s", self=arguments["self"], other=scale)
+        self._emit(BACKWARD, name, len(indices), **arguments)
+        if scale:
+            name = on_each("mul", "u", other=self._emit("reciprocal", f"{name}.r", self=scale))
+            self._gradients += [Ref(f"{name}.{index}") for index in indices]
+        return Ref(name if node.differentiable else on_each("detach", "d"))
 
     def _number(self, node: Node, position: int, index: int) -> Any:
         constant, number = next(self._constants), node.numbers[index]
@@ -157,6 +208,9 @@ class Lowering:
             self._graph.outputs.append(self._emit("_acc_result", f"result_{index}", **value))
         elif output.takes:
             name = f"{output.role}_{self._plan.positions[output.takes]}"
+            if self._is_void:
+                choice = {"self": self._refs[output.takes], "other": value["self"]}
+                value["self"] = self._emit("where", f"{name}.w", condition=self._is_void, **choice)
             self._emit("_acc_store", name, 0, name=name, **value, **_view(output.takes))
         else:
             name, role = f"new_{output.role}_{index}", Role(output.role)

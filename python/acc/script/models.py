@@ -12,7 +12,7 @@ from acc.script.adoption import NO_HOOKS, ORDINARY, adopt, adopt_as
 from acc.script.cells import Variable
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell
-from acc.script.nodes import Role
+from acc.script.nodes import CHECKPOINT, Role
 from acc.script.standin import StandIn
 
 _LARGEST_HOST_BUFFER = 1 << 12
@@ -33,19 +33,20 @@ def _adopt_module(module: nn.Module) -> bool:
         return False
     if parameters:
         adopt_as(parameters, Role.PARAMETER)
-        _name_parameters(module)
+        _label_parameters(module)
         buffers = (x for x in module.buffers() if type(x) in ORDINARY and not x.is_sparse)
         adopt((x for x in buffers if _belongs_on_ranks(x)), Role.BUFFER)
         _adopted[id(module)] = module
     return bool(parameters)
 
 
-def _name_parameters(module: nn.Module) -> None:
-    """For --shard and for messages. A name from within a larger module is the better one."""
+def _label_parameters(module: nn.Module) -> None:
+    """Names are for --shard and for messages. One from a larger module is the better one."""
     for name, parameter in module.named_parameters():
         if type(parameter) is StandIn:
             node = parameter.cell.root.node
             node.name = max(node.name, name, key=len)
+            node.is_frozen = not parameter.requires_grad
             pins.NAMES.add(name)
 
 
@@ -118,16 +119,16 @@ def encode(
 
 
 def around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
-    """Where a stretch of the model would be marked for recomputation."""
-    tell("gradient checkpointing saves no memory under acc, though --grad-accum does")
-    yield
+    """In place of the generator that a checkpoint without re-entry steps before and after."""
+    with CHECKPOINT.within():
+        yield
 
 
 def apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
     """In place of the `apply` that every autograd.Function ends in."""
     if kind is torch.utils.checkpoint.CheckpointFunction:
-        next(around_checkpoint())
-        return args[0](*args[2:])
+        with CHECKPOINT.within():
+            return args[0](*args[2:])
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         raise refusal(

@@ -1,11 +1,12 @@
 """The values that a script has made: computed ones, and the ops that will compute the rest."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -113,15 +114,35 @@ class Remote(Protocol):
 _serials = itertools.count()
 
 
+@dataclasses.dataclass(slots=True)
+class _Checkpoint:
+    current: int = 0
+    """Numbers the outermost torch.utils.checkpoint that the script is within, or is 0."""
+
+    @contextlib.contextmanager
+    def within(self) -> Iterator[None]:
+        outer = self.current
+        self.current = outer or next(_serials) + 1
+        try:
+            yield
+        finally:
+            self.current = outer
+
+
+CHECKPOINT = _Checkpoint()
+
+
 class Node:
     """One version of a tensor, which never changes. It is pending until it has a place."""
 
     __slots__ = (
         "__weakref__",
+        "block",
         "call",
         "differentiable",
         "host",
         "inputs",
+        "is_frozen",
         "light",
         "meta",
         "name",
@@ -157,6 +178,9 @@ class Node:
         self.role = Role.VALUE
         self.name = ""
         """Of the parameter that it is a version of."""
+        self.is_frozen = False
+        """Whether it was a parameter that requires no gradient when its model was first called."""
+        self.block = CHECKPOINT.current
         self.light = False
         """Bookkeeping, such as a running total, which the host does unless a step needs it."""
         self.spent = False

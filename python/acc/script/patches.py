@@ -11,7 +11,7 @@ import torch.utils.checkpoint
 from torch.nn.utils import clip_grad
 from torch.utils._device import DeviceContext
 
-from acc.script import models, optimizers
+from acc.script import models, optimizers, scaling
 from acc.script.adoption import release_data
 from acc.script.engine import ENGINE
 from acc.script.placement import host_for
@@ -94,6 +94,8 @@ def _autocast(
 
 def _scaler(original: Any, self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
     original(self, "cpu" if _has_gpu() else device, *args, **kwargs)
+    if self.is_enabled():
+        scaling.SCRIPTS_SCALERS.add(self)
 
 
 def _parse_to(original: Any, *args: Any, **kwargs: Any) -> Any:

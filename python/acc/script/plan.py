@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import torch
+
 from acc.script.devices import Resident
 from acc.script.layouts import Layout
 from acc.script.messages import refusal
@@ -52,11 +54,12 @@ def _find_computed(wanted: Iterable[Node]) -> set[Node]:
 def placement(source: Node) -> tuple[Any, ...]:
     """How a value that is known gets into a function."""
     if isinstance(resident := source.remote, Resident):
-        return "state", resident.role
+        return "state", resident.role, resident.stored
     if source.meta.count == 0:
         return "constant", 0
     if source.role is not Role.VALUE:
-        return "state", source.role
+        stays_narrow = source.is_frozen and source.meta.dtype in (torch.bfloat16, torch.float16)
+        return "state", source.role, source.meta.dtype if stays_narrow else source.meta.stored
     number = filling(source)
     # Any other number may be a new one at every step.
     return ("constant", number) if number in (0, 1, -math.inf) else ("feed",)
@@ -75,6 +78,8 @@ class Plan:
         self.positions: dict[Node, int] = {}
         self.outputs: list[Output] = []
         self.numbered: list[Node] = []
+        self.blocks = {0: 0}
+        """Numbers the checkpoints of the computed nodes from 1."""
         self._parts: list[Any] = []
         positions, parts = self.positions, self._parts
         for node in sorted(self.computed, key=operator.attrgetter("serial")):
@@ -85,7 +90,10 @@ class Plan:
                     parts.append((source.meta.shape, source.meta.stored, *placement(source)))
             positions[node] = len(parts)
             self.nodes.append(node)
-            parts.append((node.call, node.differentiable, *[positions[x] for x in node.inputs]))
+            block = node.block and self.blocks.setdefault(node.block, len(self.blocks))
+            parts.append(
+                (node.call, node.differentiable, block, *[positions[x] for x in node.inputs])
+            )
             if node.numbers:
                 self.numbered.append(node)
 

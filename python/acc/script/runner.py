@@ -9,12 +9,13 @@ import torch
 from acc.script.batches import PRODUCTS, find_batches
 from acc.script.compiler import Compiler, Function, State
 from acc.script.devices import ByMicroBatch, Devices, Fetched, Resident
-from acc.script.lowering import Lowering, Signature
+from acc.script.lowering import Extras, Lowering, Signature
 from acc.script.messages import tell
 from acc.script.nodes import BACKWARD, Node, Role, dense, filling
 from acc.script.pins import warn_of_unused
 from acc.script.plan import Numbers, Plan, decided_layout
 from acc.script.ranks import uninterrupted
+from acc.script.scaling import SCRIPTS_SCALERS
 from acc.script.settings import Settings
 
 
@@ -49,7 +50,7 @@ class Runner:
         """If it raises, no tensor has changed."""
         constants = self._numbers.constants(plan)
         names = tuple(node.name for node in plan.nodes) if self.settings.shard else ()
-        alike = self._known.setdefault((plan.key(), constants, names), [])
+        alike = self._known.setdefault((plan.key(), constants, names, bool(SCRIPTS_SCALERS)), [])
         if not (known := next((x for x in alike if x.fits(plan)), None)):
             alike.append(known := self._compile(plan, constants))
         if not self.devices:
@@ -76,11 +77,18 @@ class Runner:
         calls = [node.call for node in plan.computed if node.call]
         batches = find_batches(plan)
         flags = [f"--mixed-precision={self.precision(plan)}"]
-        if any(call.op == BACKWARD for call in calls):
-            flags += self.settings.flags("grad_accum")
+        trains = any(call.op == BACKWARD for call in calls)
+        extras = Extras(
+            names=bool(self.settings.shard),
+            checkpoints=trains and len(plan.blocks) > 1 and not self.settings.recompute,
+            loss_scale=trains and self.settings.mixed_precision == "fp16" and not SCRIPTS_SCALERS,
+        )
+        if trains:
+            flags += self.settings.flags("grad_accum", "recompute")
+            flags += ["--recompute=blocks"] if extras.checkpoints else []
             self._judge_batch(batches.sizes)
             warn_of_unused(self.settings.shard)
-        lowering = Lowering(plan, constants, batches, has_pins=bool(self.settings.shard))
+        lowering = Lowering(plan, constants, batches, extras)
         sites = [x.call.site if x.call and x in plan.computed else x.name for x in plan.nodes]
         function = self.compiler.function(lowering.encoded(), flags, sites)
         return _Callable(function, lowering.signature)
@@ -96,11 +104,7 @@ class Runner:
             tell("the ranks compute in float32, also where the script has float64", "warning")
         if self.settings.mixed_precision:
             return self.settings.mixed_precision
-        if torch.float16 in types:
-            on_gpu = self.machine.target == "cuda"
-            tell(f"acc has no float16 products, and uses {'bfloat16' if on_gpu else 'float32'}")
-            return "bf16" if on_gpu else "no"
-        return "bf16" if torch.bfloat16 in types else "no"
+        return "bf16" if torch.bfloat16 in types else "fp16" if torch.float16 in types else "no"
 
     def _judge_batch(self, rows: list[int]) -> None:
         """Only the first, since a short last batch is ordinary."""
@@ -145,13 +149,13 @@ class Runner:
             if wanted.name in signature.stores:
                 output = plan.outputs[signature.stores[wanted.name]]
                 shaped = dense(wanted.shape, output.node.meta.dtype)
-                resident = Resident(devices, shaped, output.role, wanted.layout)
+                resident = Resident(devices, shaped, output.role, wanted)
             else:
                 resident = _place(devices, plan.nodes[signature.loads[wanted.name]], wanted)
             resident.is_decided |= wanted.is_decided
             state[wanted.name] = resident
         # A GPU tries a new function out with its state just after its own memory.
-        largest = max((resident.size for resident in state.values()), default=0)
+        largest = max((x.size for x in state.values() if not x.is_offloaded), default=0)
         for arena in devices.arenas:
             arena.reserve_for_work(layout["scratch_bytes"] + largest)
 
@@ -172,11 +176,11 @@ class Runner:
 
 
 def _place(devices: Devices, source: Node, wanted: State) -> Resident:
-    """Sends a tensor to the ranks, or lays it out anew if it reached them before it was decided."""
+    """Sends a tensor to the ranks, or anew if the function wants it otherwise than it is there."""
     old = source.remote if isinstance(source.remote, Resident) else None
-    if old and old.layout is wanted.layout:
+    if old and old.serves_as(wanted):
         return old
-    resident = Resident(devices, source.meta, old.role if old else source.role, wanted.layout)
+    resident = Resident(devices, source.meta, old.role if old else source.role, wanted)
     if not old and filling(source) == 0:
         resident.clear()
     else:

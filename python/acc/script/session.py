@@ -117,7 +117,15 @@ def enable(settings: Settings) -> None:
         _session = _Session(settings)
         return
     if _session.given.is_from_launcher:
-        names = ("devices", "strategy", "mesh", "sequence_parallel", "shard", "mixed_precision")
+        names: tuple[str, ...] = (
+            "devices",
+            "strategy",
+            "mesh",
+            "sequence_parallel",
+            "shard",
+            "mixed_precision",
+        )
+        names += ("recompute", "offload")
         _session.request(**{name: getattr(settings, name) for name in names})
         return
     _session.restart(settings)
