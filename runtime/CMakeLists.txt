@@ -4,13 +4,26 @@ find_package(ZLIB REQUIRED)
 
 # What the ranks share with acc-launch.
 add_library(AccJob STATIC
+  job/Children.cpp
+  job/Crew.cpp
+  job/Engine.cpp
+  job/Evidence.cpp
+  job/Follower.cpp
   job/Job.cpp
+  job/Leader.cpp
+  job/Link.cpp
+  job/Meeting.cpp
   job/Process.cpp
   job/Protocol.cpp
+  job/SharedFolder.cpp
+  job/Signals.cpp
+  job/Socket.cpp
+  job/Stop.cpp
   job/StoreClient.cpp
-  job/StoreServer.cpp)
+  job/StoreServer.cpp
+  job/Supervisor.cpp)
 target_include_directories(AccJob PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(AccJob PUBLIC AccSupport)
+target_link_libraries(AccJob PUBLIC AccSupport Threads::Threads)
 
 # A whole executable, main included, but for the functions that Device.h leaves to a back end.
 add_library(AccRuntime STATIC

@@ -1,6 +1,7 @@
 #include "Calls.h"
 
 #include "Worker.h"
+#include "job/Stop.h"
 
 #include <algorithm>
 #include <array>
@@ -64,7 +65,7 @@ void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
   int64_t skips = readSkippedSteps(device, feed.function);
   std::future<void> loaded = load(first);
   for (int64_t step = first, next = first; step <= last; ++step) {
-    while (next <= last && next < step + Device::slots) {
+    while (next <= last && next < step + Device::slots && mayStartCall()) {
       loaded.get();
       loaded = load(next + 1);
       std::ranges::copy(staged[next % 2], device.feed(slotOf(next)).begin());
@@ -72,6 +73,8 @@ void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
         feed.writeScalars(next, skips, device.feed(slotOf(next)));
       device.start(slotOf(next++));
     }
+    if (next == step)
+      throw Stopped();
     Fetched fetched(feed.function, device.finish(slotOf(step)));
     skips += fetched.result("skipped") != 0 ? 1 : 0;
     receive(step, fetched);

@@ -34,7 +34,8 @@ int64_t readSkippedSteps(Device &device, const program::Function &function);
 /// Calls a function that has no inputs and no results.
 void callOnce(Device &device, const program::Function &function);
 
-/// Hands the device to the feed's function, and calls it for steps `first` to `last`.
+/// Hands the device to the feed's function, and calls it for steps `first` to `last`. After SIGTERM
+/// it throws Stopped, once every call that has begun is received.
 void callSteps(Device &device, const Feed &feed, int64_t first, int64_t last,
                const std::function<void(int64_t step, const Fetched &)> &receive);
 

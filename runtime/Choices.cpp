@@ -75,13 +75,17 @@ size_t fastest(size_t candidates, const Choices::Timer &time) {
 
 } // namespace
 
-Choices::Choices(std::string hardware, int64_t rank, Store *store)
-    : hardware(std::move(hardware)), rank(rank), store(store) {}
+Choices::Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier)
+    : hardware(std::move(hardware)), rank(rank), store(store), earlier(std::move(earlier)) {}
 
 size_t Choices::choose(const std::string &problem, Names candidates, const Timer &time) {
   std::string key = "choice/" + problem;
   if (rank == 0) {
-    size_t index = candidates.size() == 1 ? 0 : decide(problem, candidates, time);
+    std::string subject = text(hardware, ": ", problem);
+    size_t index = std::ranges::find(candidates, earlier[subject]) - candidates.begin();
+    if (index == candidates.size())
+      index = candidates.size() == 1 ? 0 : decide(problem, candidates, time);
+    decided[subject] = candidates[index];
     if (store)
       store->set(key, candidates[index]);
     return index;

@@ -1,7 +1,7 @@
 // Choosing among a library's algorithms by timing them, so that runs still repeat bit for bit.
 //
 // Only rank 0 times, and the others take its word. It keeps each choice in a file of the cache, so
-// later runs make the same one.
+// later runs make the same one. A checkpoint keeps them too, for a machine with another cache.
 #pragma once
 
 #include "Device.h"
@@ -16,14 +16,17 @@ public:
   /// The seconds that a candidate takes, or nothing if it cannot run.
   using Timer = std::function<std::optional<double>(size_t candidate)>;
 
-  /// `hardware` names the device. `store` is null for a job of one rank.
-  Choices(std::string hardware, int64_t rank, Store *store);
+  /// `hardware` names the device. `store` is null for a job of one rank. The `earlier` choices come
+  /// before those of the cache.
+  Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier = {});
 
   /// The index of the candidate to use. `problem` is one line that holds all else that the choice
   /// depends on, such as the library's version. `candidates` names at least one, the likeliest
   /// first. Rank 0 must ask about every problem that another rank does.
   size_t choose(const std::string &problem, std::span<const std::string> candidates,
                 const Timer &time);
+
+  const LibraryChoices &made() const { return decided; }
 
 private:
   size_t decide(const std::string &problem, std::span<const std::string> candidates,
@@ -32,6 +35,7 @@ private:
   std::string hardware;
   int64_t rank;
   Store *store;
+  LibraryChoices earlier, decided;
   bool warned = false;
 };
 

@@ -19,6 +19,9 @@ public:
   virtual void set(const std::string &key, const std::string &value) = 0;
   /// Blocks until some rank has set the key.
   virtual std::string get(const std::string &key) = 0;
+  /// Says why this rank cannot go on, and waits to be ended. It returns only if nobody can be told.
+  /// Any thread may call it at any time.
+  virtual void abandon(const std::string &cause) = 0;
 };
 
 /// Where this process stands in the job.
@@ -31,7 +34,14 @@ struct Placement {
   bool shareGpu = false;
   /// How long to wait for a peer.
   std::chrono::seconds timeout{1800};
+  /// The machine of each rank. Empty if there is only one.
+  std::vector<int64_t> machineOf;
+  /// The numeric address at which the other ranks reach this one.
+  std::string address = "127.0.0.1";
 };
+
+/// The algorithm that a library runs for each problem, where timing has chosen it.
+using LibraryChoices = std::map<std::string, std::string>;
 
 /// The functions that a run will call.
 using Functions = std::vector<const program::Function *>;
@@ -83,6 +93,9 @@ public:
   /// the next `start` or `finish`. Throws RunError.
   virtual std::span<const std::byte> finish(int slot) = 0;
 
+  /// The choices that this rank has made for itself and its peers.
+  virtual LibraryChoices choices() const { return {}; }
+
   /// Times the calls that the profile admits, which changes none of their results. The profile
   /// outlives the device.
   void reportTo(Profile &chosen) { profile = &chosen; }
@@ -101,7 +114,9 @@ void checkMachine(const program::Program &program, const Functions &functions,
                   const Placement &placement);
 
 /// The arena is zeroed. `store` is null for a job of one rank. The functions outlive the device.
+/// It keeps to the `earlier` choices, where it meets their problems.
 std::unique_ptr<Device> openDevice(const program::Program &program, const Functions &functions,
-                                   const Placement &placement, Store *store);
+                                   const Placement &placement, Store *store,
+                                   const LibraryChoices &earlier = {});
 
 } // namespace acc::runtime

@@ -82,6 +82,7 @@ void Prediction::write(Device &device, const Feed &feed, Job &job,
   callSteps(device, feed, 1, feed.batches.steps(), [&](int64_t step, const Fetched &fetched) {
     if (auto fault = fetched.fault())
       throw RunError(text("in batch ", step, " of the prediction, ", *fault));
+    SharedFile::Turn turn(file);
     for (size_t index = 0; index < outputs.size(); ++index)
       if (outputs[index]->perRow ? feed.ownsRows() : job.leads())
         writeOutput(*outputs[index], fetched, feed, step, file, layout.elementsAt(index));

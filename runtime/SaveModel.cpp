@@ -30,6 +30,7 @@ public:
       int64_t end = std::min(count, begin + weightPieceBytes / size);
       piece.resize((end - begin) * size);
       device.read(state.offset + begin * size, std::as_writable_bytes(std::span(piece)));
+      SharedFile::Turn turn(file);
       shard.forEachRun(begin, end, [&](const Shard::Run &run) {
         writeAs(element, position + run.whole * traits(element).bytes, state.name,
                 elementOf(state.type),

@@ -19,14 +19,29 @@ static void removeAndDie(int number) {
 
 SharedFile::Remover::Remover(const std::string &path) {
   unfinished = path.c_str();
-  for (int number : {SIGINT, SIGTERM})
-    handlers[number] = std::signal(number, removeAndDie);
+  earlierHandler = std::signal(SIGINT, removeAndDie);
 }
 
 SharedFile::Remover::~Remover() {
   ::unlink(unfinished);
-  for (auto [number, previous] : handlers)
-    std::signal(number, previous);
+  std::signal(SIGINT, earlierHandler);
+}
+
+SharedFile::Turn::Turn(const SharedFile &file) : file(file) {
+  if (file.turns++ == 0)
+    setLock(F_WRLCK);
+}
+
+SharedFile::Turn::~Turn() {
+  if (--file.turns == 0)
+    setLock(F_UNLCK);
+}
+
+void SharedFile::Turn::setLock(short type) const {
+  // Lustre may be mounted without locks, and needs none.
+  struct flock whole{.l_type = type, .l_whence = SEEK_SET};
+  if (!file.job.placement().machineOf.empty())
+    ::fcntl(file.file.get(), F_OFD_SETLKW, &whole);
 }
 
 SharedFile::SharedFile(Job &job, std::filesystem::path path) : job(job), path(std::move(path)) {
@@ -38,6 +53,7 @@ SharedFile::SharedFile(Job &job, std::filesystem::path path) : job(job), path(st
 }
 
 void SharedFile::write(int64_t position, std::span<const std::byte> bytes) const {
+  Turn turn(*this);
   while (!bytes.empty()) {
     ssize_t count = ::pwrite(file.get(), bytes.data(), bytes.size(), position);
     require(count > 0);
@@ -47,6 +63,7 @@ void SharedFile::write(int64_t position, std::span<const std::byte> bytes) const
 }
 
 void SharedFile::read(int64_t position, std::span<std::byte> bytes) const {
+  Turn turn(*this);
   while (!bytes.empty()) {
     ssize_t count = ::pread(file.get(), bytes.data(), bytes.size(), position);
     require(count > 0);

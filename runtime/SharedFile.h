@@ -5,7 +5,6 @@
 #include "job/Job.h"
 
 #include <filesystem>
-#include <map>
 
 namespace acc::runtime {
 
@@ -14,6 +13,22 @@ class SharedFile {
 public:
   /// All ranks call this together.
   SharedFile(Job &job, std::filesystem::path path);
+
+  /// Keeps the ranks of other machines out while it lives. NFS sends whole pages, and only a lock
+  /// makes it take in what others wrote to them. Each read and write takes a turn, unless the caller
+  /// holds one for many, during which it must not wait for a peer.
+  class Turn {
+  public:
+    explicit Turn(const SharedFile &file);
+    Turn(const Turn &) = delete;
+    Turn &operator=(const Turn &) = delete;
+    ~Turn();
+
+  private:
+    void setLock(short type) const;
+
+    const SharedFile &file;
+  };
 
   void write(int64_t position, std::span<const std::byte> bytes) const;
   void write(int64_t position, std::string_view bytes) const {
@@ -26,8 +41,8 @@ public:
   void commit();
 
 private:
-  /// Removes a file at the end of the scope, or before if the process is told to end, as the
-  /// launcher tells it when another rank fails.
+  /// Removes a file at the end of the scope, or before on SIGINT, which the launcher sends when
+  /// another rank fails.
   class Remover {
   public:
     explicit Remover(const std::string &path);
@@ -36,8 +51,7 @@ private:
     ~Remover();
 
   private:
-    /// What handled each signal before.
-    std::map<int, void (*)(int)> handlers;
+    void (*earlierHandler)(int);
   };
 
   void require(bool done) const;
@@ -47,6 +61,7 @@ private:
   std::string partial = path.string() + ".partial";
   Remover remover{partial};
   Descriptor file;
+  mutable int turns = 0;
 };
 
 } // namespace acc::runtime

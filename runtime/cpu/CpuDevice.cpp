@@ -55,7 +55,7 @@ private:
 } // namespace
 
 std::unique_ptr<Device> openDevice(const program::Program &program, const Functions &functions,
-                                   const Placement &placement, Store *store) {
+                                   const Placement &placement, Store *store, const LibraryChoices &) {
   return std::make_unique<CpuDevice>(program, functions, placement, store);
 }
 

@@ -37,11 +37,11 @@ private:
 /// Gloo's event thread spins while another thread holds a connection's lock. Were it to preempt
 /// that thread on waking, it would spin away a whole time slice, some 4 ms at every exchange. So
 /// it is started from a thread whose scheduling policy, which it inherits, never preempts.
-std::shared_ptr<gloo::transport::Device> openLoopback() {
-  auto open = [] {
+std::shared_ptr<gloo::transport::Device> openNetwork(const std::string &address) {
+  auto open = [&] {
     sched_param noPriority{};
     ::sched_setscheduler(0, SCHED_BATCH, &noPriority); // If refused, only speed is lost.
-    return gloo::transport::tcp::CreateDevice("127.0.0.1");
+    return gloo::transport::tcp::CreateDevice(address.c_str());
   };
   return std::async(std::launch::async, open).get();
 }
@@ -100,7 +100,7 @@ GlooGroup::GlooGroup(const Membership &membership, Store *store) : Group(members
     return;
   // Gloo writes to its sockets without MSG_NOSIGNAL. A dead peer should be an error, not our death.
   std::signal(SIGPIPE, SIG_IGN);
-  auto network = openLoopback();
+  auto network = openNetwork(members.address);
   auto connected = std::make_shared<gloo::rendezvous::Context>(position(), size());
   connected->setTimeout(members.timeout);
   GroupStore addresses(*store, "gloo/" + members.name);

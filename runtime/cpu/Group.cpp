@@ -19,7 +19,13 @@ std::unique_ptr<Group> joinGroup(std::span<const program::MeshAxis> mesh, int64_
   Membership members{axisGroup(mesh, axis, placement.rank),
                      axisPosition(mesh, axis, placement.rank), placement.timeout};
   members.name = text(mesh[axis].name, '/', members.ranks[0], '/');
-  if (members.ranks.size() > 1 && placement.localRanks == placement.ranks)
+  members.address = placement.address;
+  auto isHere = [&](int64_t rank) {
+    const std::vector<int64_t> &machineOf = placement.machineOf;
+    return placement.localRanks == placement.ranks ||
+           (!machineOf.empty() && machineOf[rank] == machineOf[placement.rank]);
+  };
+  if (members.ranks.size() > 1 && std::ranges::all_of(members.ranks, isHere))
     if (std::unique_ptr<Group> group = joinBySharedMemory(members, *store))
       return group;
   return joinByGloo(members, store);

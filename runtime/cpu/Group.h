@@ -16,6 +16,8 @@ struct Membership {
   std::chrono::seconds timeout{};
   /// Sets the group's keys in the store apart from other groups'.
   std::string name;
+  /// Where the others reach this member.
+  std::string address = Placement().address;
 
   RunError timedOut(int64_t peer) const;
   RunError lost(int64_t peer, std::string_view reason) const;
@@ -47,7 +49,7 @@ protected:
   Membership members;
 };
 
-/// Connects to the other members, which must be doing the same: through shared memory if the job is
+/// Connects to the other members, which must be doing the same: through shared memory if they are
 /// on one machine, and otherwise through Gloo. `store` may be null if there are no others.
 std::unique_ptr<Group> joinGroup(std::span<const program::MeshAxis> mesh, int64_t axis,
                                  const Placement &placement, Store *store);

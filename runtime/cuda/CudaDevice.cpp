@@ -22,8 +22,8 @@ int64_t rankInStage(const program::Program &program, int64_t rank) {
 class CudaDevice final : public Device {
 public:
   CudaDevice(const program::Program &program, const Functions &functions,
-             const Placement &placement, Store *store)
-      : watchdog(placement), choices(describeGpu(), rankInStage(program, placement.rank), store),
+             const Placement &placement, Store *store, const LibraryChoices &earlier)
+      : watchdog(placement, store), chooser(describeGpu(), rankInStage(program, placement.rank), store, earlier),
         arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
     for (const program::Function *function : functions)
       growStaging(*function);
@@ -31,7 +31,7 @@ public:
     // A local, so that a failure unwinds it while the watchdog is still looking.
     auto joined =
         std::make_unique<Collectives>(program.mesh, placement, store, arena.get(), stream.get());
-    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, hostCopies, choices,
+    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, hostCopies, chooser,
                                       stream.get());
     collectives = std::move(joined);
   }
@@ -103,6 +103,8 @@ public:
     return {staging[slot].fetch.get(), static_cast<size_t>(selected->fetch.bytes)};
   }
 
+  LibraryChoices choices() const override { return chooser.made(); }
+
 private:
   /// The host's side of one step. Pinned, so that its copies are asynchronous.
   struct Staging {
@@ -133,7 +135,7 @@ private:
 
   const program::Function *selected = nullptr;
   Watchdog watchdog;
-  Choices choices;
+  Choices chooser;
   Stream stream = createStream(Priority::Normal);
   Uploader uploader{stream.get()};
   DeviceMemory arena;
@@ -150,7 +152,7 @@ private:
 std::unique_ptr<acc::runtime::Device> acc::runtime::openDevice(const program::Program &program,
                                                                const Functions &functions,
                                                                const Placement &placement,
-                                                               Store *store) {
+                                                               Store *store, const LibraryChoices &earlier) {
   cuda::selectGpu(placement);
-  return std::make_unique<cuda::CudaDevice>(program, functions, placement, store);
+  return std::make_unique<cuda::CudaDevice>(program, functions, placement, store, earlier);
 }

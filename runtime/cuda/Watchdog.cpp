@@ -11,7 +11,7 @@ namespace acc::runtime::cuda {
 
 using Clock = std::chrono::steady_clock;
 
-Watchdog::Watchdog(const Placement &placement) : placement(placement) {
+Watchdog::Watchdog(const Placement &placement, Store *store) : placement(placement), store(store) {
   if (placement.ranks > 1)
     thread = std::jthread([this](const std::stop_token &stop) { patrol(stop); });
 }
@@ -44,6 +44,7 @@ void Watchdog::patrol(const std::stop_token &stop) {
 }
 
 void Watchdog::fail(const std::string &cause) const {
+  store->abandon(cause);
   std::_Exit(runTool(text("rank ", placement.rank), [&]() -> int { throw RunError(cause); }));
 }
 

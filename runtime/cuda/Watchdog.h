@@ -20,7 +20,7 @@ public:
   using Probe = std::function<std::optional<std::string>()>;
 
   /// Does nothing in a job of one rank, which has nobody to wait for.
-  explicit Watchdog(const Placement &placement);
+  Watchdog(const Placement &placement, Store *store);
 
   /// While it lives, the process ends if the timeout passes or the probe finds a failure.
   class Guard {
@@ -45,6 +45,7 @@ private:
   [[noreturn]] void fail(const std::string &cause) const;
 
   Placement placement;
+  Store *store;
   std::mutex mutex;
   std::optional<Watch> watch;
   std::jthread thread;

@@ -15,16 +15,40 @@ static int64_t readVariable(const char *name, int64_t most) {
   }
 }
 
+static void placeOnMachine(Placement &place, const std::string &machines) {
+  std::istringstream list(machines);
+  for (std::string machine; std::getline(list, machine, ',');)
+    place.machineOf.push_back(parseInteger(machine, 0, mostRanks - 1));
+  if (std::ssize(place.machineOf) != place.ranks || place.rank >= place.ranks)
+    throw InputError(text(variable::machineOf, ", which acc-launch sets, does not fit the ranks"));
+  int64_t own = place.machineOf[place.rank];
+  place.localRank = std::count(place.machineOf.begin(), place.machineOf.begin() + place.rank, own);
+  place.localRanks = std::ranges::count(place.machineOf, own);
+}
+
+bool isLaunched() { return environment(variable::port).has_value(); }
+
 Job::Job() {
-  std::optional<std::string> token = environment(variable::token);
-  if (!token)
+  if (!isLaunched())
     return;
   place.rank = place.localRank = readVariable(variable::rank, mostRanks - 1);
   place.ranks = place.localRanks = readVariable(variable::ranks, mostRanks);
+  if (std::optional<std::string> machines = environment(variable::machineOf))
+    placeOnMachine(place, *machines);
   place.shareGpu = readVariable(variable::shareGpu, 1) != 0;
   place.timeout = std::chrono::seconds(readVariable(variable::timeout, INT32_MAX));
-  launcher = std::make_unique<StoreClient>(readVariable(variable::port, UINT16_MAX), *token,
-                                           place.rank, place.timeout);
+  address = {environment(variable::host).value_or(loopback),
+             static_cast<uint16_t>(readVariable(variable::port, UINT16_MAX))};
+  token = environment(variable::token).value_or("");
+  launcher = connect();
+  place.address = launcher->ownAddress();
+}
+
+std::unique_ptr<StoreClient> Job::connect() const {
+  if (address.port == 0)
+    return nullptr;
+  return std::make_unique<StoreClient>(address.port, token, place.rank, place.timeout,
+                                       address.host);
 }
 
 void Job::settleRanks(int64_t compiled) {
@@ -36,27 +60,43 @@ void Job::assemble(const std::string &fingerprint) {
   const std::string key = "job/fingerprint";
   if (!launcher)
     return;
-  if (leads()) {
+  if (leads())
     launcher->set(key, fingerprint);
+  else if (launcher->get(key) != fingerprint)
+    throw InputError(text("its program, weights, data or flags are not those of rank 0; ",
+                          place.machineOf.empty()
+                              ? "was a file replaced as the job began?"
+                              : "run the same command, on the same files, on every machine"));
+  if (place.localRank == 0)
+    launcher->set(readyKey(place.rank), "");
+  if (leads())
     launcher->set(ranksKey, std::to_string(place.ranks));
-  } else if (launcher->get(key) != fingerprint) {
-    throw RunError(
-        "its program or data is not that of rank 0; was a file replaced as the job began?");
-  }
 }
 
 void Job::barrier() {
-  if (place.ranks == 1)
-    return;
-  std::string name = text("barrier ", ++barriers);
+  gather("");
+  broadcast("");
+}
+
+std::vector<std::string> Job::gather(const std::string &value) {
+  std::string name = text("barrier ", ++exchanges, ", rank ");
   if (!leads()) {
-    launcher->set(text(name, ", rank ", place.rank), "");
-    launcher->get(name);
-    return;
+    launcher->set(text(name, place.rank), value);
+    return {};
   }
+  std::vector<std::string> values{value};
   for (int64_t rank = 1; rank < place.ranks; ++rank)
-    launcher->get(text(name, ", rank ", rank));
-  launcher->set(name, "");
+    values.push_back(launcher->take(text(name, rank)));
+  return values;
+}
+
+std::string Job::broadcast(const std::string &value) {
+  std::string name = text("barrier ", ++exchanges);
+  if (!leads())
+    return launcher->get(name);
+  if (place.ranks > 1)
+    launcher->set(name, value);
+  return value;
 }
 
 void Job::reportingFailure(const std::function<void()> &body) {
@@ -64,22 +104,18 @@ void Job::reportingFailure(const std::function<void()> &body) {
     body();
     return;
   }
-  Message report;
   try {
     body();
-    return;
   } catch (const InputError &error) {
-    report = {MessageKind::BadInput, "", error.what()};
+    launcher->reportFailure(MessageKind::BadInput, error.what());
+    throw;
   } catch (const std::bad_alloc &) {
-    report = {MessageKind::Failure, "", "out of memory"};
+    launcher->reportFailure(MessageKind::Failure, "out of memory");
+    throw;
   } catch (const std::exception &error) {
-    report = {MessageKind::Failure, "", error.what()};
+    launcher->reportFailure(MessageKind::Failure, error.what());
+    throw;
   }
-  report.value.resize(std::min(report.value.size(), longestMessage / 2));
-  launcher->send(report);
-  // Leaving now would break the peers' connections, and their errors would race with the cause.
-  for (;;)
-    ::pause();
 }
 
 } // namespace acc::runtime

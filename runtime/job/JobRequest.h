@@ -6,6 +6,9 @@
 
 namespace acc::runtime {
 
+/// In seconds.
+inline constexpr int64_t longestTimeout = 1'000'000;
+
 struct JobRequest {
   std::vector<std::string> command;
   /// Over all machines. 0 for as many as the program was compiled for.
@@ -20,6 +23,9 @@ struct JobRequest {
   std::string mainHost;
   /// 0 lets the kernel choose.
   std::optional<uint16_t> mainPort;
+
+  /// Whether the ranks are the bare runtime, which takes commands from a script.
+  bool isServing() const { return command.size() > 1 && command[1] == serveFlag; }
 };
 
 } // namespace acc::runtime

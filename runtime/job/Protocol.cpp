@@ -1,8 +1,11 @@
 #include "job/Protocol.h"
 
 #include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
 
 #include <cstring>
+#include <iomanip>
+#include <random>
 
 namespace acc::runtime {
 namespace {
@@ -14,6 +17,21 @@ struct Header {
 };
 
 } // namespace
+
+std::string newToken() {
+  std::random_device entropy;
+  std::string token;
+  for (int part = 0; part < 4; ++part)
+    token += text(std::hex, std::setfill('0'), std::setw(8), entropy());
+  return token;
+}
+
+bool isSameToken(std::string_view shown, std::string_view secret) {
+  size_t differences = shown.size() ^ secret.size();
+  for (size_t i = 0; i < std::min(shown.size(), secret.size()); ++i)
+    differences += shown[i] != secret[i] ? 1 : 0;
+  return differences == 0;
+}
 
 std::string encode(const Message &message) {
   Header header{static_cast<uint32_t>(message.kind), static_cast<uint32_t>(message.key.size()),

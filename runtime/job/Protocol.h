@@ -1,10 +1,12 @@
 // What passes between acc-launch and its ranks.
 //
 // The launcher starts rank 0 alone. That rank checks the input and specialises the program, so that
-// both happen once, and then sets `ranksKey`. Only then do the others start. An executable may be
+// both happen once, and then sets `ranksKey`. The first rank of each other machine does likewise,
+// and sets its `readyKey`. Only then do the rest of a machine's ranks start. An executable may be
 // older than its launcher, so all that is here must keep its meaning.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -17,13 +19,36 @@ namespace variable {
 inline constexpr const char *rank = "ACC_RANK";
 /// 0 for as many as the program was compiled for.
 inline constexpr const char *ranks = "ACC_RANKS";
+/// Loopback if it is unset.
+inline constexpr const char *host = "ACC_STORE_HOST";
 inline constexpr const char *port = "ACC_STORE_PORT";
 inline constexpr const char *token = "ACC_JOB_TOKEN";
 inline constexpr const char *timeout = "ACC_TIMEOUT";
 inline constexpr const char *shareGpu = "ACC_SHARE_GPU";
+/// The machine of each rank, as in "0,0,1,1". Empty for one machine.
+inline constexpr const char *machineOf = "ACC_MACHINE_OF_RANKS";
+inline constexpr const char *restarts = "ACC_RESTART_COUNT";
+// For the launchers that serve a script, which ScriptJob.h describes.
+inline constexpr const char *mainAddress = "ACC_MAIN_ADDRESS";
+inline constexpr const char *innerJob = "ACC_INNER_JOB";
+
+/// What one machine may set on another.
+inline constexpr std::array<std::string_view, 11> all{
+    rank, ranks, host, port, token, timeout, shareGpu, machineOf, restarts, mainAddress, innerJob};
 } // namespace variable
 
 inline constexpr const char *ranksKey = "job/ranks";
+inline std::string readyKey(int64_t rank) { return "job/ready/" + std::to_string(rank); }
+/// A rank that is sent SIGTERM sets it, and the launcher passes the signal to all the others.
+inline constexpr const char *stopKey = "job/stop";
+/// Setting it erases the key that its value names.
+inline constexpr const char *forgetKey = "job/forget";
+
+/// The exit status after SIGTERM, of ranks and launcher alike.
+inline constexpr int exitStopped = 143;
+/// How the report of a rank starts that has waited too long for another.
+inline constexpr std::string_view timedOutPrefix = "timed out after ";
+
 /// As a rank's first argument: it takes commands from a script.
 inline constexpr const char *serveFlag = "--serve";
 inline constexpr int64_t mostRanks = 1024;
@@ -46,6 +71,11 @@ struct Message {
 };
 
 inline constexpr size_t longestMessage = 1 << 20;
+
+/// 128 random bits, in hexadecimal.
+std::string newToken();
+/// Takes a time that tells nothing of where they differ.
+bool isSameToken(std::string_view shown, std::string_view secret);
 
 std::string encode(const Message &message);
 

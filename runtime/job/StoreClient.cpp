@@ -4,27 +4,27 @@
 #include "acc/Support/Text.h"
 
 #include <array>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <thread>
 
 namespace acc::runtime {
 
 StoreClient::StoreClient(uint16_t port, const std::string &token, int64_t rank,
-                         std::chrono::seconds timeout)
-    : socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)), timeout(timeout) {
-  sockaddr_in address{
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+                         std::chrono::seconds timeout, const std::string &host)
+    : timeout(timeout) {
+  try {
+    socket = connectTo({host, port}, timeout);
+  } catch (const RunError &error) {
+    throw RunError(
+        text("cannot reach acc-launch on ", Endpoint{host, port}.describe(), ": ", error.what()));
+  }
   timeval limit{.tv_sec = timeout.count()};
-  int on = 1;
-  if (!socket || ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
-      ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) != 0 ||
-      ::connect(socket.get(), reinterpret_cast<sockaddr *>(&address), sizeof address) != 0)
-    throw RunError(text("cannot reach acc-launch on port ", port, ": ", systemError()));
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   send({MessageKind::Hello, token, std::to_string(rank)});
 }
 
 void StoreClient::send(const Message &message) {
+  std::scoped_lock lock(sending);
   std::string bytes = encode(message);
   for (std::string_view rest = bytes; !rest.empty();) {
     ssize_t count = ::send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
@@ -48,11 +48,32 @@ std::string StoreClient::get(const std::string &key) {
     if (count > 0)
       received.append(buffer.data(), count);
     else if (count < 0 && errno == EAGAIN)
-      throw RunError(text("timed out after ", timeout.count(), " s waiting for another rank (", key,
+      throw RunError(text(timedOutPrefix, timeout.count(), " s waiting for another rank (", key,
                           "); acc-launch --timeout sets the limit"));
     else if (count == 0 || errno != EINTR)
       throw RunError("lost the connection to acc-launch");
   }
+}
+
+std::string StoreClient::take(const std::string &key) {
+  std::string value = get(key);
+  set(forgetKey, key);
+  return value;
+}
+
+void StoreClient::abandon(const std::string &cause) { reportFailure(MessageKind::Failure, cause); }
+
+void StoreClient::reportFailure(MessageKind kind, std::string_view cause) {
+  try {
+    send({kind, "", std::string(cause.substr(0, longestMessage / 2))});
+  } catch (const RunError &) {
+    // Most likely the job is over, and this machine's launcher is about to end us and say why.
+    std::this_thread::sleep_for(std::chrono::seconds(5));
+    return;
+  }
+  // Leaving now would break the peers' connections, and their errors would race with the cause.
+  for (;;)
+    ::pause();
 }
 
 } // namespace acc::runtime

@@ -2,23 +2,36 @@
 #pragma once
 
 #include "Device.h"
-#include "acc/Support/Descriptor.h"
 #include "job/Protocol.h"
+#include "job/Socket.h"
+
+#include <mutex>
 
 namespace acc::runtime {
 
 /// For one thread at a time. Everything here throws RunError.
 class StoreClient final : public Store {
 public:
-  /// Connects to a port on loopback.
-  StoreClient(uint16_t port, const std::string &token, int64_t rank, std::chrono::seconds timeout);
+  StoreClient(uint16_t port, const std::string &token, int64_t rank, std::chrono::seconds timeout,
+              const std::string &host = loopback);
 
   void set(const std::string &key, const std::string &value) override;
   std::string get(const std::string &key) override;
+  /// Gets a key that no other rank reads, and erases it.
+  std::string take(const std::string &key);
+  void abandon(const std::string &cause) override;
 
-  void send(const Message &message);
+  /// Tells the launcher why this rank cannot go on, and waits to be ended. It returns only if the
+  /// launcher cannot be told. Any thread may call it at any time.
+  void reportFailure(MessageKind kind, std::string_view cause);
+
+  /// This machine's numeric address on the way to the launcher.
+  std::string ownAddress() const { return localEnd(socket).host; }
 
 private:
+  void send(const Message &message);
+
+  std::mutex sending;
   Descriptor socket;
   std::chrono::seconds timeout;
   std::string received;

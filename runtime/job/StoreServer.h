@@ -1,13 +1,9 @@
 // The launcher's side of the job's table. It never blocks, so one thread can also watch the ranks.
 #pragma once
 
-#include "acc/Support/Descriptor.h"
-#include "job/Protocol.h"
+#include "job/Link.h"
 
-#include <chrono>
-#include <list>
 #include <map>
-#include <vector>
 
 namespace acc::runtime {
 
@@ -20,16 +16,16 @@ struct FailureReport {
 
 class StoreServer {
 public:
-  /// Listens on loopback, on a port that the kernel chooses.
-  StoreServer();
+  /// Listens on a port that the kernel chooses.
+  explicit StoreServer(const std::string &host = loopback) : door({host}) {}
 
   uint16_t port() const { return boundPort; }
   /// Connections that do not open with this are dropped.
   const std::string &token() const { return secret; }
 
-  /// Waits until a connection or the descriptor `also` is ready, or `patience` has passed, and
-  /// does what the ranks have asked.
-  void serve(std::chrono::milliseconds patience, int also = -1);
+  /// Waits until a connection or something in `also` is ready, or `patience` has passed, and does
+  /// what the ranks have asked.
+  void serve(std::chrono::milliseconds patience, Watchlist also = {});
 
   std::optional<std::string> find(const std::string &key) const;
 
@@ -38,22 +34,17 @@ public:
 
 private:
   struct Connection {
-    Descriptor socket;
-    std::optional<int64_t> rank;
-    std::string received;
-    std::string unsent;
+    Link link;
+    int64_t rank = 0;
     std::optional<std::string> awaitedKey;
   };
 
-  void accept();
-  /// Each returns whether to keep the connection.
-  bool receive(Connection &connection);
-  bool handle(Connection &connection, Message message);
-  bool answer(Connection &connection);
+  void admit(Door::Caller caller);
+  void handle(Connection &connection, Message message);
 
-  Descriptor listener;
-  uint16_t boundPort = 0;
-  std::string secret;
+  Door door;
+  uint16_t boundPort = door.port();
+  std::string secret = newToken();
   std::list<Connection> connections;
   std::map<std::string, std::string> table;
   std::vector<FailureReport> reports;

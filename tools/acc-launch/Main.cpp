@@ -1,5 +1,4 @@
-// acc-launch: starts a compiled program's ranks on this machine and watches over them, or runs a
-// script that will.
+// acc-launch: starts a compiled program's ranks and watches over them, or runs a script that will.
 #include "Options.h"
 #include "Program.h"
 #include "Script.h"

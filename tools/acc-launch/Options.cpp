@@ -1,11 +1,15 @@
 #include "Options.h"
 
+#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+
+#include <iostream>
 
 namespace acc::launch {
 
 using Word = const std::string &;
+using runtime::longestTimeout;
 using runtime::mostRanks;
 
 /// As in Accelerate and torchrun.
@@ -31,7 +35,6 @@ static void declareMachineFlags(FlagParser &parser, JobRequest &request) {
 }
 
 void declareJobFlags(FlagParser &parser, JobRequest &request) {
-  constexpr int64_t longestTimeout = 1'000'000;
   parser.add({{"-n", "--num_processes"},
               "N",
               "ranks over all machines; the global batch stays the same (default: as compiled)",
@@ -66,6 +69,14 @@ void settleJobFlags(JobRequest &request) {
   if (request.mainPort == 0)
     throw InputError("--main_process_port 0 picks a port that the other machines cannot know");
   request.mainPort = request.mainPort.value_or(defaultPort);
+  requireEvenShares(request);
+  if (request.machine == 0 && !environment(runtime::variable::token))
+    std::cerr << text("acc-launch: warning: anyone who can reach port ", *request.mainPort,
+                      " could join this job; set ", runtime::variable::token,
+                      " to the same secret on every machine\n");
+}
+
+void requireEvenShares(const JobRequest &request) {
   if (request.ranks % request.machines != 0)
     throw InputError(text("--num_processes counts the ranks of all machines, and ", request.ranks,
                           " cannot be divided among --num_machines ", request.machines));

@@ -15,4 +15,7 @@ void declareJobFlags(FlagParser &parser, JobRequest &request);
 /// they do not go together.
 void settleJobFlags(JobRequest &request);
 
+/// Throws InputError unless each machine can have as many ranks.
+void requireEvenShares(const JobRequest &request);
+
 } // namespace acc::launch

@@ -1,5 +1,6 @@
 #include "Script.h"
 
+#include "ScriptJob.h"
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
@@ -67,6 +68,8 @@ static fs::path findPython() {
 }
 
 void runScript(const JobRequest &job, const ScriptRequest &script) {
+  if (job.machine > 0)
+    attendScript(job);
   const std::string &program = job.command.front();
   if (std::error_code missing; !script.isModule && program != "-" && !fs::exists(program, missing))
     throw InputError(text("cannot open ", program, ": no such file"));
@@ -80,7 +83,7 @@ void runScript(const JobRequest &job, const ScriptRequest &script) {
   words.insert(words.end(), script.flags.begin(), script.flags.end());
   words.emplace_back(script.isModule ? "--module" : "--file");
   words.insert(words.end(), job.command.begin(), job.command.end());
-  runtime::replaceProcess(words);
+  superviseScript(job, words);
 }
 
 } // namespace acc::launch

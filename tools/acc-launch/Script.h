@@ -1,8 +1,7 @@
 // Running a Python script, whose process then starts and drives the ranks.
 #pragma once
 
-#include "Supervisor.h"
-#include "acc/Support/Flags.h"
+#include "Options.h"
 
 namespace acc::launch {
 
@@ -17,7 +16,7 @@ struct ScriptRequest {
 /// Whether the program is Python source, as told by its name or its first line.
 bool isScript(const std::string &program);
 
-/// Replaces this process by Python, so that the script gets its input, signals and exit status.
+/// The script gets this process's input and signals, and gives it its exit status.
 [[noreturn]] void runScript(const JobRequest &job, const ScriptRequest &script);
 
 } // namespace acc::launch

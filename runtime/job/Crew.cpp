@@ -1,0 +1,167 @@
+#include "job/Crew.h"
+
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+
+#include <iostream>
+
+namespace acc::runtime {
+
+using namespace std::chrono_literals;
+
+/// A follower that has missed some beats.
+static bool isSuspect(const Link &link) { return link.silence() > 3s; }
+
+Crew::Crew(const JobRequest &request, const Meeting &meeting) : request(request), meeting(meeting) {
+  Invitation invitation = meeting.invitation;
+  if (request.machines == 1 && invitation.endpoint.port == 0)
+    return;
+  invitation.endpoint.port = door.emplace(invitation.endpoint).port();
+  if (meeting.publish)
+    meeting.publish(invitation);
+}
+
+Crew::~Crew() {
+  if (meeting.publish)
+    meeting.publish(std::nullopt);
+  door.reset();
+  // Closing a connection that has unread beats would reset it, and could discard the note.
+  for (auto deadline = Clock::now() + 2s; !followers.empty() && Clock::now() < deadline; listen())
+    ::poll(nullptr, 0, 2);
+}
+
+void Crew::addTo(Watchlist &watched) const {
+  if (door)
+    door->addTo(watched);
+  for (const auto &[number, follower] : followers)
+    watched.push_back(follower.link.watched());
+}
+
+std::vector<std::pair<int64_t, Note>> Crew::listen() {
+  std::vector<std::pair<int64_t, Note>> notes;
+  for (auto entry = followers.begin(); entry != followers.end();) {
+    auto &[number, follower] = *entry;
+    follower.link.beat();
+    while (std::optional<Message> message = follower.link.receive())
+      notes.emplace_back(number, *message);
+    bool broken = follower.link.isBroken();
+    bool lost = broken || follower.link.silence() > longestSilence(request);
+    if (lost && !loss)
+      loss = broken ? "lost the connection to " + describe(number) : describeSilence(number);
+    entry = lost ? followers.erase(entry) : std::next(entry);
+  }
+  if (door)
+    for (Door::Caller &caller : door->callers())
+      answer(std::move(caller));
+  return notes;
+}
+
+std::string Crew::objectionTo(const Note &hello) const {
+  if (!isSameToken(hello.verb, meeting.invitation.token))
+    return text("it has another ", variable::token, ", so it belongs to another job");
+  if (hello.words.size() != 6 || hello.words[0] != meetingVersion)
+    return "it runs another release of acc";
+  if (hello.words[1] != meeting.fingerprint)
+    return "it runs another program; every machine needs a copy of the same file";
+  if (hello.number(2) != request.machines)
+    return text("it has --num_machines ", hello.number(2), ", and the job has ", request.machines);
+  if (hello.number(3) != request.ranks)
+    return text("it has --num_processes ", hello.number(3), ", and the job has ", request.ranks);
+  int64_t number = hello.number(4);
+  // A machine that has come back may call before its old connection is known to be dead.
+  bool isTaken = followers.contains(number) && !isSuspect(followers.at(number).link);
+  if (number == 0 || number >= request.machines || isTaken)
+    return text("the job has no free place for ", meeting.nameOf(number));
+  return "";
+}
+
+void Crew::answer(Door::Caller caller) {
+  constexpr int64_t mostWarnings = 10;
+  Note hello(caller.hello);
+  std::string objection;
+  Endpoint own;
+  Endpoint its;
+  try {
+    objection = objectionTo(hello);
+    own = localEnd(caller.link.socket());
+    its = remoteEnd(caller.link.socket());
+  } catch (const std::runtime_error &) {
+    return; // It has hung up, or talks nonsense.
+  }
+  if (!objection.empty()) {
+    caller.link.send(Note(verb::refused, {objection}).message());
+    if (++refusals <= mostWarnings)
+      std::cerr << text(meeting.tool, ": warning: refused a caller from ", its.host, ": ", objection,
+                        '\n');
+    return;
+  }
+  caller.link.send(Note(verb::welcome).message());
+  int64_t number = hello.number(4);
+  if (followers.contains(number) && !loss)
+    loss = "lost the connection to " + describe(number);
+  followers.insert_or_assign(number, Follower{std::move(caller.link), hello.words[5], own.host, its.host});
+  if (meeting.publish && absent().empty())
+    meeting.publish(std::nullopt);
+}
+
+void Crew::tell(int64_t launcher, const Note &note) {
+  if (auto found = followers.find(launcher); found != followers.end())
+    found->second.link.send(note.message());
+}
+
+void Crew::tellAll(const Note &note) {
+  for (auto &[number, follower] : followers)
+    follower.link.send(note.message());
+}
+
+std::vector<int64_t> Crew::absent() const {
+  std::vector<int64_t> numbers;
+  for (int64_t number = 1; number < request.machines; ++number)
+    if (!followers.contains(number))
+      numbers.push_back(number);
+  return numbers;
+}
+
+std::optional<std::string> Crew::suspect() const {
+  for (const auto &[number, follower] : followers)
+    if (isSuspect(follower.link))
+      return describeSilence(number);
+  return std::nullopt;
+}
+
+std::vector<int64_t> Crew::machines() const {
+  std::vector<int64_t> machineOf{0};
+  std::map<std::string, int64_t> sites{{meeting.site, 0}};
+  for (const auto &[number, follower] : followers)
+    machineOf.push_back(
+        meeting.site.empty() ? number : sites.emplace(follower.site, sites.size()).first->second);
+  return machineOf;
+}
+
+std::string Crew::address() const {
+  std::string found = loopback;
+  for (const auto &[number, follower] : followers) {
+    bool isElsewhere = meeting.site.empty() || follower.site != meeting.site;
+    if (isElsewhere && (found.starts_with("127.") || found == "::1"))
+      found = follower.ownHost;
+  }
+  return found;
+}
+
+std::string Crew::describe(int64_t launcher) const {
+  std::string name = text(meeting.nameOf(launcher), " (", followers.at(launcher).itsHost);
+  int64_t each = request.ranks / request.machines;
+  if (meeting.site.empty() && each == 1)
+    name += text(", rank ", launcher);
+  else if (meeting.site.empty() && each > 1)
+    name += text(", ranks ", launcher * each, " to ", (launcher + 1) * each - 1);
+  return name + ')';
+}
+
+std::string Crew::describeSilence(int64_t launcher) const {
+  auto silence = std::chrono::floor<std::chrono::seconds>(followers.at(launcher).link.silence());
+  return text(describe(launcher), " has been silent for ", silence.count(),
+              " s: it is down or stopped, or the link to it is cut");
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,173 @@
+#include "ScriptJob.h"
+
+#include "acc/Support/Environment.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Files.h"
+#include "acc/Support/Flags.h"
+#include "acc/Support/Text.h"
+#include "job/Children.h"
+#include "job/Follower.h"
+#include "job/Leader.h"
+#include "job/StoreClient.h"
+#include "job/StoreServer.h"
+#include "job/Supervisor.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <sys/wait.h>
+
+namespace fs = std::filesystem;
+
+namespace acc::launch {
+namespace {
+
+using namespace runtime;
+
+// For the script, and so for the inner launcher of machine 0.
+constexpr const char *machinesVariable = "ACC_NUM_MACHINES";
+/// The port and token of the outer launcher's table.
+constexpr const char *outerVariable = "ACC_OUTER_LAUNCHER";
+
+/// The inner launcher of machine 0 sets it to its runtime's name, and then what the others find in
+/// `variable::innerJob`: port, token, ranks, timeout, and whether GPUs may be shared.
+constexpr const char *callKey = "script/ranks";
+
+std::string fingerprintOf(const JobRequest &request) {
+  return "script " + fs::path(request.command[0]).filename().string().substr(0, 200);
+}
+
+/// One run of the script.
+class ScriptRun {
+public:
+  ScriptRun(Leader &leader, const std::vector<std::string> &command) : leader(leader) {
+    std::map<std::string, std::string> variables{{variable::restarts, text(leader.restarts)}};
+    if (leader.request.machines > 1) {
+      variables[machinesVariable] = text(leader.request.machines);
+      variables[variable::mainAddress] = leader.crew.address();
+      variables[outerVariable] = text(store.port(), ' ', store.token());
+    }
+    script.start(0, command, variables);
+  }
+
+  Outcome run() {
+    for (;;) {
+      store.serve(tick, leader.watched());
+      for (auto [signal, isFromTerminal] : leader.signals.take())
+        pass(signal, isFromTerminal);
+      for (const auto &[launcher, note] : leader.crew.listen()) {
+        if (note.verb == verb::signal)
+          pass(static_cast<int>(note.number(0)), false);
+        else if (note.verb == verb::unstarted)
+          return Outcome::badInput(text("machine ", launcher, ": ", note.words.at(1)));
+      }
+      for (auto [number, status] : script.changes())
+        if (WIFEXITED(status) || WIFSIGNALED(status))
+          return outcomeOf(status);
+      if (std::optional<std::string> loss = leader.crew.takeLoss(); loss && !wasSignalled) {
+        script.signal(SIGKILL); // As the loss of its own machine would have ended it.
+        return Outcome::failure(*loss);
+      }
+      if (std::optional<std::string> call = store.find(callKey); call && *call != lastCall)
+        startInnerLaunchers(lastCall = *call);
+    }
+  }
+
+private:
+  void pass(int signal, bool hasArrived) {
+    wasSignalled = true;
+    if (!hasArrived)
+      script.signal(signal);
+  }
+
+  void startInnerLaunchers(const std::string &call) {
+    size_t space = call.find(' ');
+    leader.crew.tellAll({verb::start,
+                         {text(leader.newNumber()), call.substr(0, space), variable::innerJob,
+                          call.substr(space + 1), variable::mainAddress, leader.crew.address()}});
+  }
+
+  Outcome outcomeOf(int status) const {
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    int exit = signal != 0 ? 128 + signal : WEXITSTATUS(status);
+    bool wasEnded = wasSignalled || exit == 128 + SIGINT || exit == exitStopped;
+    return {.status = exit,
+            .message = exit == 0 ? "" : "the script " + describeEnd(status),
+            .signal = signal == SIGINT ? signal : 0,
+            .mayRestart = exit != 0 && exit != exitInputError && !wasEnded};
+  }
+
+  Leader &leader;
+  StoreServer store;
+  Children script;
+  std::string lastCall;
+  bool wasSignalled = false;
+};
+
+} // namespace
+
+void superviseScript(const JobRequest &request, const std::vector<std::string> &command) {
+  if (request.machines == 1 && request.maxRestarts == 0 && request.mainPort.value_or(0) == 0)
+    replaceProcess(command);
+  if (request.maxRestarts > 0 && request.command[0] == "-")
+    throw InputError("--max_restarts: a script on standard input cannot be read again");
+  Meeting meeting = meetingFor(request, fingerprintOf(request));
+  Signals signals;
+  Outcome outcome = Leader(request, meeting, signals).run([&](Leader &leader) {
+    return ScriptRun(leader, command).run();
+  });
+  std::exit(conclude(outcome));
+}
+
+void attendScript(const JobRequest &request) {
+  auto commandFor = [&](const std::string &runtime) -> std::vector<std::string> {
+    fs::path path = currentExecutable().parent_path() / runtime;
+    if (!runtime.starts_with("acc-runtime-") || path.filename() != runtime || !fs::exists(path))
+      throw InputError(text("the script needs ", path.string(), ", which is missing"));
+    return {currentExecutable(),
+            text("--num_machines=", request.machines),
+            text("--machine_rank=", request.machine),
+            "--main_process_ip=" + request.mainHost,
+            path,
+            serveFlag};
+  };
+  Signals signals;
+  std::exit(
+      conclude(follow(request, meetingFor(request, fingerprintOf(request)), signals, commandFor)));
+}
+
+Meeting joinScript(JobRequest &request) {
+  std::string runtime = fs::path(request.command[0]).filename();
+  Meeting meeting = meetingFor(request, runtime);
+  Invitation &invitation = meeting.invitation;
+  std::optional<std::string> outer = environment(outerVariable);
+  std::optional<std::string> inner = environment(variable::innerJob);
+  if (!outer && !inner)
+    return meeting;
+  invitation.endpoint.host = environment(variable::mainAddress).value_or(loopback);
+
+  if (inner) {
+    int64_t seconds = 0;
+    std::istringstream(*inner) >> invitation.endpoint.port >> invitation.token >> request.ranks >>
+        seconds >> request.shareGpu;
+    meeting.patience = request.timeout = std::chrono::seconds(seconds);
+    meeting.isQuiet = true;
+    return meeting;
+  }
+
+  request.machines = parseInteger(environment(machinesVariable).value_or(""), 2, mostRanks);
+  requireEvenShares(request);
+  invitation.token = newToken();
+  meeting.publish = [&request, runtime, outer](const std::optional<Invitation> &current) {
+    if (!current)
+      return;
+    uint16_t port = 0;
+    std::string token;
+    std::istringstream(*outer) >> port >> token;
+    StoreClient(port, token, 0, request.timeout)
+        .set(callKey, text(runtime, ' ', current->endpoint.port, ' ', current->token, ' ',
+                           request.ranks, ' ', request.timeout.count(), ' ', request.shareGpu));
+  };
+  return meeting;
+}
+
+} // namespace acc::launch
