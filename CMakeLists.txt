@@ -4,6 +4,7 @@ include(cmake/Toolchain.cmake)
 project(acc VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Settings.cmake)
+include(cmake/Embed.cmake)
 include(cmake/Wheels.cmake)
 include(cmake/Cuda.cmake)
 
@@ -13,10 +14,13 @@ acc_path_from_wheel(ACC_ONNX_PROTO "ONNX's schema, onnx-ml.proto"
   MEMBER onnx/onnx-ml.proto)
 
 add_subdirectory(lib/Support)
+add_subdirectory(lib/Config)
 add_subdirectory(lib/Program)
 add_subdirectory(runtime)
 include(cmake/Compiler.cmake)
 add_subdirectory(tools)
+include(cmake/Install.cmake)
 if(ACC_TESTS)
+  add_subdirectory(examples/plugin)
   add_subdirectory(test)
 endif()

@@ -61,6 +61,7 @@ target_link_libraries(AccRuntime
   PUBLIC AccJob AccProgram Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
+add_subdirectory(trackers)
 add_subdirectory(cpu)
 if(ACC_CUDA)
   add_subdirectory(cuda)

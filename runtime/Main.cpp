@@ -27,8 +27,11 @@ public:
       : job(job), name(executable.filename()),
         bundle(std::make_shared<program::Bundle>(executable)) {
     program::Program compiled = program::deserialize(bundle->get(program::section::program));
-    options = compiled.train ? parseOptions(words, name, compiled.optimizer)
-                             : parseInferenceOptions(words, name);
+    std::vector<std::string> flags = bundle->words(program::section::runFlags);
+    std::string defaults = shellCommand(flags);
+    flags.insert(flags.end(), words.begin(), words.end());
+    options = compiled.train ? parseOptions(flags, name, compiled.optimizer)
+                             : parseInferenceOptions(flags, name);
     if (!job.launched() && compiled.devices() > 1)
       throw InputError(text("this program runs on ", compiled.devices(),
                             " ranks; start it with the launcher:\n  acc-launch ",
@@ -51,6 +54,10 @@ public:
     if (job.leads())
       checkOnce();
     job.assemble(agenda->fingerprint());
+    if (!defaults.empty())
+      say("Defaults from the config: ", defaults);
+    if (log)
+      log->reportTo(options.reportTo, describe(flags));
   }
 
   void execute() {
@@ -76,6 +83,14 @@ private:
   fs::path safetensorsPath() const { return options.out / "model.safetensors"; }
   fs::path onnxPath() const { return options.out / "model.onnx"; }
   fs::path tracePath() const { return options.out / "trace.json"; }
+
+  RunDescription describe(std::span<const std::string> flags) const {
+    RunDescription run{name, options.out, bundle->words(program::section::flags),
+                       bundle->find(program::section::compiler).value_or("")};
+    run.flags.insert(run.flags.end(), flags.begin(), flags.end());
+    run.flags.push_back(text("--devices=", job.placement().ranks));
+    return run;
+  }
 
   /// The checks and warnings that need not be repeated by every rank.
   void checkOnce() {
@@ -143,7 +158,7 @@ private:
   void trainOn(Device &device) {
     Feed feed = feedFor(*agenda->train);
     int64_t steps = feed.batches.steps();
-    Progress progress(steps);
+    Progress progress(feed.batches);
     for (int64_t done = 0; done < steps;) {
       int64_t last = done + std::min(steps - done, options.evalEvery.value_or(steps));
       if (agenda->train->preparation)

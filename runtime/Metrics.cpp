@@ -8,6 +8,7 @@
 #include <cmath>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <thread>
 
 namespace acc::runtime {
 
@@ -20,6 +21,18 @@ static std::string jsonNumber(double value) {
   return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
 }
 
+/// The ranks of a launcher that was killed hold the lock a moment longer. On a file system without
+/// locks the run goes on unguarded.
+static bool claim(const Descriptor &file) {
+  for (int tries = 0; ::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+       ++tries) {
+    if (tries == 30)
+      return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return true;
+}
+
 MetricsLog::MetricsLog(const std::filesystem::path &folder, bool afresh)
     : path(folder / "metrics.jsonl") {
   std::error_code error;
@@ -29,8 +42,7 @@ MetricsLog::MetricsLog(const std::filesystem::path &folder, bool afresh)
         text("--out: cannot make the folder ", folder.string(), ": ", error.message()));
   file = Descriptor(
       ::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
-  // On a file system without locks the run goes on unguarded.
-  if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+  if (file && !claim(file))
     throw InputError(text("another run is writing to ", folder.string(), "; choose another --out"));
   if (!file || (afresh && ::ftruncate(file.get(), 0) != 0))
     throw InputError(text("cannot write ", path.string(), ": ", systemError()));
@@ -59,6 +71,8 @@ void MetricsLog::append(std::string_view line) {
       throw RunError(text("cannot write ", path.string(), ": ", systemError()));
     rest.remove_prefix(count);
   }
+  if (trackers)
+    trackers->add(line);
 }
 
 } // namespace acc::runtime

@@ -3,6 +3,7 @@
 
 #include "Train.h"
 #include "acc/Support/Descriptor.h"
+#include "trackers/Tracker.h"
 
 namespace acc::runtime {
 
@@ -12,6 +13,11 @@ public:
   /// there. Throws InputError.
   MetricsLog(const std::filesystem::path &folder, bool afresh);
 
+  /// The trackers get each line from now on.
+  void reportTo(const std::vector<std::string> &services, const RunDescription &run) {
+    trackers.emplace(services, run);
+  }
+
   void add(const StepResult &result, double learningRate);
   void addEvaluation(int64_t step, float loss);
 
@@ -20,6 +26,7 @@ private:
 
   std::filesystem::path path;
   Descriptor file;
+  std::optional<Trackers> trackers;
 };
 
 } // namespace acc::runtime

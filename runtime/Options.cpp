@@ -95,7 +95,7 @@ static std::vector<Flag> optimizerFlags(Options &options, const std::string &opt
   std::vector<Flag> flags;
   auto addIf = [&](bool applies, Flag flag) {
     if (!applies) {
-      flag.help = text("not for ", optimizer);
+      flag.help.clear();
       flag.set = [optimizer](Word) {
         throw InputError(
             text("this program's optimizer is ", optimizer,
@@ -119,21 +119,15 @@ static std::vector<Flag> optimizerFlags(Options &options, const std::string &opt
                                   options.betas[1], ')'),
                              [&](Word word) { options.betas = parseBetas(word); }});
   addIf(optimizer != "sgd", amount("--eps", "added to the update's denominator", options.eps));
-  flags.push_back(
-      {{"--schedule"},
-       "NAME",
-       text("constant; or linear or cosine, which decay to zero (default: ", options.schedule, ')'),
-       [&](Word word) { options.schedule = parseChoice(word, {"constant", "linear", "cosine"}); }});
-  flags.push_back(
-      {{"--warmup-steps"}, "N", "raise the rate from zero over the first N steps", [&](Word word) {
-         options.warmupSteps = parseInteger(word, 0);
-       }});
-  flags.push_back(
-      {{"--clip-grad-norm"}, "X", "scale the gradient down to a norm of at most X", [&](Word word) {
-         options.clipGradNorm = parseAmount(word);
-         if (options.clipGradNorm == 0)
-           throw InputError("0 would erase the gradient; leave the flag out for no clipping");
-       }});
+  flags.push_back({{"--clip-grad-norm"},
+                   "X",
+                   "scale the gradient down to a norm of at most X (default: none)",
+                   [&](Word word) {
+                     options.clipGradNorm =
+                         word == "none" ? std::nullopt : std::optional(parseAmount(word));
+                     if (options.clipGradNorm == 0)
+                       throw InputError("0 would erase the gradient; write none for no clipping");
+                   }});
   flags.push_back({{"--loss-scale"},
                    "S",
                    text("in fp16, the first scale of the loss (default: ", usualLossScale, ')'),
@@ -148,6 +142,50 @@ static std::vector<Flag> optimizerFlags(Options &options, const std::string &opt
                         usualLossScaleWindow, ')'),
                    [&](Word word) { options.lossScaleWindow = parseInteger(word, 1); }});
   return flags;
+}
+
+static std::vector<Flag> scheduleFlags(Options &options) {
+  return {
+      {{"--schedule"},
+       "NAME",
+       text("constant, or a linear or cosine decay (default: ", options.schedule, ')'),
+       [&](Word word) { options.schedule = parseChoice(word, {"constant", "linear", "cosine"}); }},
+      {{"--warmup-steps"},
+       "N",
+       "raise the rate over the first N steps (default: 0)",
+       [&](Word word) { options.warmupSteps = parseInteger(word, 0); }},
+      {{"--warmup-curve"},
+       "NAME",
+       "linear, or log as in DeepSpeed (default: linear)",
+       [&](Word word) { options.warmupCurve = parseChoice(word, {"linear", "log"}); }},
+      {{"--warmup-from"},
+       "F",
+       "start at this fraction of --lr (default: 0)",
+       [&](Word word) { options.warmupFrom = parseNumber(word, 0, 1); }},
+      {{"--decay-steps"},
+       "N",
+       "end the decay at step N (default: with the run)",
+       [&](Word word) { options.decaySteps = parseInteger(word, 1); }},
+      {{"--decay-to"}, "F", "end it at this fraction of --lr (default: 0)", [&](Word word) {
+         options.decayTo = parseNumber(word, 0, 1);
+       }}};
+}
+
+static Flag trackerFlag(std::vector<std::string> &trackers) {
+  return {{"--report-to"},
+          "NAMES",
+          "also log to tensorboard, wandb or comet, with commas between; or to none",
+          [&](Word word) {
+            std::istringstream names(word + ',');
+            for (std::string name; std::getline(names, name, ',');) {
+              name = parseChoice(name == "comet_ml" ? "comet" : name,
+                                 {"tensorboard", "wandb", "comet", "none"});
+              if (name == "none")
+                trackers.clear();
+              else if (std::ranges::count(trackers, name) == 0)
+                trackers.push_back(name);
+            }
+          }};
 }
 
 static void addFileFlags(FlagParser &parser, Options &options) {
@@ -204,7 +242,9 @@ Options parseOptions(std::span<const std::string> words, const std::string &name
   addGroup(parser, "Training and evaluation", loopFlags(options));
   addGroup(parser, text("Optimizer (", optimizer, ", as in torch.optim)"),
            optimizerFlags(options, optimizer));
+  addGroup(parser, "Schedule", scheduleFlags(options));
   addFileFlags(parser, options);
+  parser.add(trackerFlag(options.reportTo));
   parseAll(parser, words);
 
   if (options.data.empty() && (options.trains() || options.evalData.empty()))
@@ -226,8 +266,10 @@ Options parseInferenceOptions(std::span<const std::string> words, const std::str
 
   std::vector<Flag> training = loopFlags(options);
   std::ranges::move(optimizerFlags(options, ""), std::back_inserter(training));
+  std::ranges::move(scheduleFlags(options), std::back_inserter(training));
+  training.push_back(trackerFlag(options.reportTo));
   for (Flag &flag : training) {
-    flag.help = "refused";
+    flag.help.clear();
     flag.set = [](Word) {
       throw InputError("this program was compiled with --inference, so it can only --predict");
     };
@@ -245,13 +287,19 @@ Options parseInferenceOptions(std::span<const std::string> words, const std::str
 double learningRate(const Options &options, int64_t step, int64_t steps) {
   auto done = static_cast<double>(step - 1);
   auto warmup = static_cast<double>(options.warmupSteps);
+  auto between = [&](double floor, double share) {
+    return options.learningRate * (floor + (1 - floor) * share);
+  };
   if (done < warmup)
-    return options.learningRate * done / warmup;
-  double progress = (done - warmup) / (static_cast<double>(steps) - warmup);
+    return between(options.warmupFrom, options.warmupCurve == "log"
+                                           ? std::log(done + 1) / std::log(std::max(warmup, 2.0))
+                                           : done / warmup);
+  double span = static_cast<double>(options.decaySteps.value_or(steps)) - warmup;
+  double progress = std::min((done - warmup) / std::max(span, 1.0), 1.0);
   if (options.schedule == "linear")
-    return options.learningRate * (1 - progress);
+    return between(options.decayTo, 1 - progress);
   if (options.schedule == "cosine")
-    return options.learningRate * (1 + std::cos(std::numbers::pi * progress)) / 2;
+    return between(options.decayTo, (1 + std::cos(std::numbers::pi * progress)) / 2);
   return options.learningRate;
 }
 

@@ -32,6 +32,10 @@ struct Options {
   double eps = 1e-8;
   std::string schedule = "constant";
   int64_t warmupSteps = 0;
+  std::string warmupCurve = "linear";
+  /// Fractions of `learningRate`.
+  double warmupFrom = 0, decayTo = 0;
+  std::optional<int64_t> decaySteps;
   std::optional<double> clipGradNorm;
   std::optional<double> lossScale;
   std::optional<int64_t> lossScaleWindow;
@@ -41,6 +45,7 @@ struct Options {
   std::optional<std::filesystem::path> weights;
   std::optional<std::filesystem::path> predict;
   bool profile = false;
+  std::vector<std::string> reportTo;
 
   bool trains() const { return epochs != 0 && steps != 0; }
 };

@@ -32,7 +32,8 @@ static std::string withBar(const std::string &status, double fraction) {
   return text('[', std::string(done, '#'), std::string(width - done, '.'), "] ", status);
 }
 
-Progress::Progress(int64_t steps) : steps(steps), terminal(::isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(const Batches &batches)
+    : batches(batches), terminal(::isatty(STDERR_FILENO) != 0) {}
 
 void Progress::endLine() {
   if (std::exchange(barShown, false))
@@ -42,15 +43,19 @@ void Progress::endLine() {
 void Progress::add(const StepResult &result) {
   unshownTime += result.time;
   ++unshownSteps;
+  unshownRows += batches.size(result.step);
+  int64_t steps = batches.steps();
   bool due =
       terminal ? unshownTime >= 100ms : unshownTime >= 5s || result.step % (steps / 20 + 1) == 0;
-  if (!due && result.step != 1 && result.step != steps)
+  if (!due && anyShown && result.step != steps)
     return;
 
   double stepSeconds = unshownTime.count() / static_cast<double>(unshownSteps);
+  double rate = static_cast<double>(unshownRows) / unshownTime.count();
   std::string status =
       text("step ", result.step, '/', steps, std::fixed, std::setprecision(4), "  loss ",
            result.loss, std::setprecision(1), "  ", stepSeconds * 1e3, " ms/step  ",
+           std::setprecision(rate < 100 ? 1 : 0), rate, " samples/s  ",
            formatTime(stepSeconds * static_cast<double>(steps - result.step)), " left");
   if (int64_t skips = result.skippedBefore + (result.skipped ? 1 : 0); skips > 0)
     status += text("  ", skips, " skipped");
@@ -58,7 +63,8 @@ void Progress::add(const StepResult &result) {
   std::cerr << (terminal ? text('\r', withBar(status, fraction), "\033[K") : status + '\n');
   barShown = terminal;
   unshownTime = {};
-  unshownSteps = 0;
+  unshownSteps = unshownRows = 0;
+  anyShown = true;
 }
 
 } // namespace acc::runtime

@@ -7,7 +7,8 @@ namespace acc::runtime {
 
 class Progress {
 public:
-  explicit Progress(int64_t steps);
+  /// The batches outlive it.
+  explicit Progress(const Batches &batches);
   Progress(const Progress &) = delete;
   Progress &operator=(const Progress &) = delete;
   ~Progress() { endLine(); }
@@ -17,12 +18,13 @@ public:
   void endLine();
 
 private:
-  int64_t steps;
+  const Batches &batches;
   bool terminal;
   bool barShown = false;
-  /// The time and the count of the steps since the last one shown.
+  bool anyShown = false;
+  /// The time, the count and the rows of the steps since the last one shown.
   std::chrono::duration<double> unshownTime{};
-  int64_t unshownSteps = 0;
+  int64_t unshownSteps = 0, unshownRows = 0;
 };
 
 } // namespace acc::runtime

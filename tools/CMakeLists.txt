@@ -1,9 +1,17 @@
-add_subdirectory(acc-compile)
-add_subdirectory(acc-launch)
-add_subdirectory(acc-opt)
+set(acc_tools acc-compile acc-config acc-launch acc-opt)
+set(acc_tools ${acc_tools} PARENT_SCOPE)
+foreach(tool IN LISTS acc_tools)
+  add_subdirectory(${tool})
+endforeach()
+
+set(symbols ${PROJECT_SOURCE_DIR}/cmake/PluginSymbols.txt)
+foreach(tool acc-compile acc-opt)
+  target_link_options(${tool} PRIVATE LINKER:--dynamic-list=${symbols})
+  set_property(TARGET ${tool} APPEND PROPERTY LINK_DEPENDS ${symbols})
+endforeach()
 
 # All that a user needs, without the tests.
-add_custom_target(acc-tools DEPENDS acc-compile acc-launch acc-opt acc-runtime-cpu)
+add_custom_target(acc-tools DEPENDS ${acc_tools} acc-runtime-cpu)
 if(ACC_CUDA)
   add_dependencies(acc-tools acc-runtime-cuda)
 endif()

@@ -1,9 +1,8 @@
 #include "Defaults.h"
 
-#include "Gpus.h"
-
 #include "acc/Codegen/Codegen.h"
 #include "acc/Support/Error.h"
+#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
 
 #include <unistd.h>
@@ -11,6 +10,7 @@
 namespace acc {
 
 constexpr int64_t defaultBatchSize = 32;
+constexpr int64_t largestSize = 1 << 30;
 constexpr int64_t defaultCpuRanks = 2;
 /// What a plan leaves of a GPU for the context, the libraries' code and NCCL's buffers.
 constexpr int64_t cudaProcessBytes = int64_t{2} << 30;
@@ -53,6 +53,28 @@ void chooseMachine(ProgramOptions &options) {
     options.memoryLimit = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / *options.devices;
 }
 
+static int64_t usualBatchSize(const Source &source) {
+  return std::max<int64_t>(source.fixedBatch().value_or(defaultBatchSize), 1);
+}
+
+void applyBatchRule(Options &options, const Source &source) {
+  config::Settings &settings = options.settings;
+  if (settings.batch.isEmpty())
+    return;
+  ProgramOptions &program = options.program;
+  int64_t dataRanks = program.mesh ? program.mesh->dp * program.mesh->fsdp : *program.devices;
+  config::BatchRule::Batch batch = settings.batch.apply(dataRanks, usualBatchSize(source));
+  if (batch.rows > largestSize)
+    throw InputError(text(settings.batch.source, ": a batch of ", batch.sum, " is too large"));
+  program.batchSize = batch.rows;
+  settings.own.push_back({"--batch-size", text(batch.rows), settings.batch.source});
+  if (std::ranges::count(settings.given, "--grad-accum", &config::Setting::name) == 0) {
+    program.gradAccum = batch.steps;
+    settings.own.push_back({"--grad-accum", text(batch.steps), settings.batch.source});
+  }
+  settings.batchSum = batch.sum;
+}
+
 void chooseBatch(ProgramOptions &options, const Source &source) {
   if (std::string reason = source.whyNoBatch(); !reason.empty()) {
     if (!options.inference)
@@ -65,9 +87,7 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
     throw InputError("--loss, --grad-accum, --train and --freeze mean nothing with --inference");
   if (options.inference && (options.recompute != "none" || options.offload == "optimizer"))
     throw InputError("--recompute and --offload optimizer mean nothing with --inference");
-  std::optional<int64_t> fixed = source.fixedBatch();
-  options.batchSize =
-      options.batchSize.value_or(std::max<int64_t>(fixed.value_or(defaultBatchSize), 1));
+  options.batchSize = options.batchSize.value_or(usualBatchSize(source));
   if (options.gradAccum > *options.batchSize)
     throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",
                           *options.batchSize, " rows; raise --batch-size"));

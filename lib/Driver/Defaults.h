@@ -9,6 +9,9 @@ namespace acc {
 
 /// Sets the target, the architecture and the devices. Throws InputError.
 void chooseMachine(ProgramOptions &options);
+/// Turns a config's batch for each device into the global one, once the mesh is known. Throws
+/// InputError.
+void applyBatchRule(Options &options, const Source &source);
 /// Sets the batch size. Throws InputError.
 void chooseBatch(ProgramOptions &options, const Source &source);
 

@@ -40,6 +40,8 @@ public:
     openSource(original);
     chooseMachine(options.program);
     chooseMesh(options.program, /*resizes=*/original != nullptr);
+    applyBatchRule(options, *source);
+    options.settings.report("acc-compile", options.explain);
     chooseBatch(options.program, *source);
     compileModule();
     if (!options.emit.empty()) {
@@ -201,7 +203,7 @@ private:
 
   void reportPlan(const Plan &plan) {
     if (options.explain)
-      llvm::outs() << plan.explanation();
+      llvm::outs() << options.settings.explain(options.program.toFlags()) << plan.explanation();
     else if (!options.specialise)
       llvm::errs() << options.model.filename().string() << "\n" << plan.summary();
     llvm::outs().flush();
@@ -332,7 +334,7 @@ void runCompiler(std::span<const std::string> words) {
       throw InputError("--specialise needs -o FILE");
     original.emplace(options.model);
     options.program.format = program::formatOf(original->get(program::section::program));
-    options.parse(storedFlags(*original));
+    options.parse(original->words(program::section::flags));
     options.parse(words);
   }
   if (options.output.empty())

@@ -2,6 +2,7 @@
 
 #include "Pipeline.h"
 
+#include "acc/Config/Config.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
@@ -180,6 +181,10 @@ std::vector<std::string> ProgramOptions::toFlags() const {
     flags.push_back("--train=" + pattern);
   for (const std::string &pattern : freeze)
     flags.push_back("--freeze=" + pattern);
+  for (const std::string &plugin : plugins)
+    add("--load-pass-plugin", plugin);
+  for (const std::string &pass : userPasses)
+    add("--run-pass", pass);
   return flags;
 }
 
@@ -201,13 +206,12 @@ void Options::parse(std::span<const std::string> words) {
   parser.add(toggle("--specialise",
                     "MODEL is an executable: write only its program, for other --devices or --dim",
                     specialise));
-  parser.add(toggle("--script-function",
-                    "MODEL is a stretch of a running script; only acc-launch has use for this",
-                    script));
+  // MODEL is a stretch of a running script. Only acc-launch has use for this.
+  parser.add(toggle("--script-function", "", script));
   declareProgramFlags(parser, program);
 
   parser.group("Looking inside");
-  parser.add(toggle("--explain", "print the plan: shardings, memory, traffic", explain));
+  parser.add(toggle("--explain", "print each setting with its source, and the plan: shardings, memory, traffic", explain));
   parser.add({{"--explain-json"}, "FILE", "write the plan as JSON", store(explainJson)});
   parser.add(toggle("--plan-only", "stop after the plan, without reading the weights", planOnly));
   parser.add({{"--dump-passes"},
@@ -217,6 +221,20 @@ void Options::parse(std::span<const std::string> words) {
   parser.add(choice("--emit", "PHASE", "print the IR after a phase and stop", phaseNames(), emit));
   parser.add(toggle("--list-ops", "print the ops that can be imported", listOps));
 
+  parser.group("Your own passes");
+  parser.add({{"--load-pass-plugin"},
+              "FILE",
+              "a shared library that registers MLIR passes",
+              [&](const std::string &word) {
+                program.plugins.push_back(std::filesystem::current_path() / word);
+              }});
+  parser.add({{"--run-pass"},
+              "PHASE=PASS",
+              "run a pass or an MLIR pipeline at the end of one of the phases of --emit",
+              append(program.userPasses)});
+
+  config::Config config;
+  config.declareFlags(parser);
   std::vector<std::string> files = parser.parse(words);
   if (files.size() > 1)
     throw InputError("expected one model, but got " + join(files, " and "));
@@ -225,6 +243,11 @@ void Options::parse(std::span<const std::string> words) {
   if (model.empty() && !listOps && !script)
     throw InputError(
         "expected a model, as in `acc-compile model.onnx --strategy fsdp`; see --help");
+  // An executable and a script bring all their settings with them.
+  if (!listOps && !script && !specialise) {
+    settings = config.resolve(config::Subject::ModelFile);
+    settings.apply(parser);
+  }
   if (program.strategy == "zero3")
     program.strategy = "fsdp";
 }

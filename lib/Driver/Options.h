@@ -3,6 +3,7 @@
 
 #include "Mesh.h"
 
+#include "acc/Config/Settings.h"
 #include "acc/Program/Program.h"
 
 #include <cstdint>
@@ -42,6 +43,8 @@ struct ProgramOptions {
   std::vector<std::string> train, freeze;
   std::optional<int64_t> memoryLimit;
   bool inference = false;
+  /// Shared libraries, and what to run of them, each as PHASE=PASS.
+  std::vector<std::string> plugins, userPasses;
   /// That of the runtime which will run the program: older, when an old executable is specialised.
   uint32_t format = program::formatVersion;
 
@@ -54,7 +57,9 @@ struct Options {
   std::vector<std::string> inputShapes;
   ProgramOptions program;
   bool strict = false;
-  std::filesystem::path dumpFolder, explainJson;
+  /// What config files and Accelerate's flags came to.
+  config::Settings settings;
+  std::filesystem::path dumpFolder, explainJson, report;
   std::string emit;
   bool explain = false;
   bool planOnly = false;

@@ -42,6 +42,29 @@ static std::string sectionOf(StateOp weight) {
               weight.getSymName().str());
 }
 
+/// The runtime's bytes. Its search path for libraries starts from its own folder, which an
+/// executable elsewhere has to name in full. cmake/Install.cmake keeps room for that.
+static std::string relocatedRuntime(const fs::path &runtime) {
+  std::string bytes(MappedFile(runtime).bytes());
+  size_t start = bytes.find("$ORIGIN/../lib/acc:");
+  if (start == std::string::npos)
+    return bytes;
+  std::string original = bytes.c_str() + start;
+  std::vector<std::string> folders;
+  for (StringRef entry : llvm::split(original, ':')) {
+    fs::path folder = entry.consume_front("$ORIGIN/") ? runtime.parent_path() / entry.str()
+                                                      : fs::path(entry.str());
+    // An empty path would mean the current folder, so the first always stays.
+    if (std::error_code missing; folders.empty() || fs::is_directory(folder, missing))
+      folders.push_back(folder.lexically_normal());
+  }
+  std::string path = join(folders, ":");
+  if (path.size() > original.size())
+    throw RunError(text("acc is installed under too long a path: ", runtime.string()));
+  path.resize(original.size());
+  return bytes.replace(start, path.size(), path);
+}
+
 void writeExecutable(const Options &options, const Source &source, ArrayRef<StateOp> weights,
                      const program::Program &program) {
   std::string graph = source.graphBytes();
@@ -52,10 +75,13 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
   for (const std::string &part : {graph, flags, serialized})
     hash.update(part);
 
-  program::BundleWriter bundle(options.output, findRuntime(program.target));
+  program::BundleWriter bundle(options.output, [&](AtomicFile &file) {
+    file.append(relocatedRuntime(findRuntime(program.target)));
+  });
   bundle.add(section::program, serialized);
   bundle.add(section::source, graph);
   bundle.add(section::flags, flags);
+  bundle.add(section::runFlags, llvm::join(options.settings.runFlags(), StringRef("\0", 1)));
   bundle.add(section::compiler, currentExecutable().string());
   bundle.add(section::fingerprint, llvm::toHex(hash.final<16>(), /*LowerCase=*/true));
   for (const auto &[name, bytes] : source.exportSections())
@@ -65,14 +91,6 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
       source.readWeight(state, [&](std::string_view piece) { file.append(piece); });
     });
   bundle.commit();
-}
-
-std::vector<std::string> storedFlags(const program::Bundle &bundle) {
-  auto flags = llvm::split(StringRef(bundle.get(section::flags)), '\0');
-  std::vector<std::string> words;
-  for (StringRef flag : flags)
-    words.push_back(flag.str());
-  return words;
 }
 
 } // namespace acc

@@ -1,4 +1,4 @@
-// Writing the executable, and reading back what specialising it needs.
+// Writing the executable.
 #pragma once
 
 #include "Options.h"
@@ -17,8 +17,5 @@ SmallVector<StateOp> findWeights(ModuleOp module, const Source &source);
 
 void writeExecutable(const Options &options, const Source &source, ArrayRef<StateOp> weights,
                      const program::Program &program);
-
-/// The flags that an executable was compiled with.
-std::vector<std::string> storedFlags(const program::Bundle &bundle);
 
 } // namespace acc

@@ -1,5 +1,7 @@
 #include "Pipeline.h"
 
+#include "Plugins.h"
+
 #include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
 #include "acc/Passes/Passes.h"
@@ -122,6 +124,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createSplitStages({mesh.pp}));
 
   appendDevicePhases(phases, options, function);
+  addUserPasses(phases, options);
   return phases;
 }
 

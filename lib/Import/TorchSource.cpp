@@ -1,11 +1,11 @@
 // PyTorch's own formats. PyTorch reads them, in python/acc/capture, and hands over ATen ops.
 
 #include "Formats.h"
-#include "TemporaryFolder.h"
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 #include "acc/Support/Python.h"
+#include "acc/Support/TemporaryFolder.h"
 #include "acc/Support/Text.h"
 
 #include "llvm/Support/FileSystem.h"

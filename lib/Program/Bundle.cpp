@@ -15,8 +15,12 @@ constexpr int64_t sectionAlignment = 64;
 
 BundleWriter::BundleWriter(const std::filesystem::path &output,
                            const std::filesystem::path &runtime)
+    : BundleWriter(output, [&](AtomicFile &file) { file.append(MappedFile(runtime).bytes()); }) {}
+
+BundleWriter::BundleWriter(const std::filesystem::path &output,
+                           const std::function<void(AtomicFile &)> &writeRuntime)
     : file(output, /*executable=*/true) {
-  file.append(MappedFile(runtime).bytes());
+  writeRuntime(file);
 }
 
 void BundleWriter::add(std::string_view name, std::string_view bytes) {
@@ -75,6 +79,14 @@ std::map<std::string, std::string_view> Bundle::findAll(std::string_view prefix)
     if (name.starts_with(prefix))
       found[name.substr(prefix.size())] = bytes;
   return found;
+}
+
+std::vector<std::string> Bundle::words(std::string_view name) const {
+  std::vector<std::string> parts;
+  std::istringstream stream(std::string(find(name).value_or("")));
+  for (std::string part; std::getline(stream, part, '\0');)
+    parts.push_back(part);
+  return parts;
 }
 
 std::string_view Bundle::get(std::string_view name) const {

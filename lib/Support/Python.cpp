@@ -2,7 +2,6 @@
 
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
-#include "acc/Support/Files.h"
 #include "acc/Support/Text.h"
 
 #include <algorithm>
@@ -11,36 +10,65 @@ namespace acc {
 
 namespace fs = std::filesystem;
 
-/// The nearest folder above this executable that has acc's Python package, else the source tree.
-static fs::path projectFolder() {
-  constexpr std::string_view marker = "python/acc/capture/__main__.py";
-  for (fs::path folder = currentExecutable(); folder.has_relative_path();)
-    if (folder = folder.parent_path(); fs::exists(folder / marker))
-      return folder;
-  if (!fs::exists(fs::path(ACC_SOURCE_FOLDER) / marker))
-    throw InputError(text("PyTorch's files and scripts need ", marker, " in a folder above ",
-                          currentExecutable().string()));
-  return ACC_SOURCE_FOLDER;
+static bool isPresent(const fs::path &path) {
+  std::error_code missing;
+  return fs::exists(path, missing);
 }
 
-std::string preferredPython() {
-  fs::path own = projectFolder() / ".venv/bin/python";
-  return environment("ACC_PYTHON").value_or(fs::exists(own) ? own.string() : "python3");
+/// The folder of the package `acc`: around the tool in a wheel, in share/ after `cmake --install`,
+/// and otherwise in the checkout.
+static std::optional<fs::path> findPackage(const fs::path &tool) {
+  fs::path prefix = tool.parent_path().parent_path();
+  std::vector<fs::path> folders{prefix, prefix / "share/acc/python/acc"};
+  for (fs::path above = tool; above.has_relative_path();)
+    folders.push_back((above = above.parent_path()) / "python/acc");
+  folders.emplace_back(ACC_SOURCE_FOLDER "/python/acc");
+  auto found = std::ranges::find_if(
+      folders, [](const fs::path &folder) { return isPresent(folder / "capture/__main__.py"); });
+  return found == folders.end() ? std::nullopt : std::optional(*found);
 }
 
-bool hasTorch(const fs::path &prefix) {
+std::string preferredPython(const fs::path &tool) {
+  if (std::optional<std::string> chosen = environment("ACC_PYTHON"))
+    return *chosen;
+  fs::path above = findPackage(tool).value_or("/").parent_path().parent_path();
+  // A wheel's package is PREFIX/lib/python3.12/site-packages/acc.
+  if (std::string name = above.filename(); name.starts_with("python3.")) {
+    fs::path own = above.parent_path().parent_path() / "bin" / name;
+    return isPresent(own) ? own.string() : name;
+  }
+  fs::path own = above / ".venv/bin/python";
+  return isPresent(own) ? own.string() : "python3";
+}
+
+static bool hasPackage(const fs::path &prefix, const std::string &package) {
   std::error_code missing;
   return std::ranges::any_of(fs::directory_iterator(prefix / "lib", missing),
                              [&](const fs::directory_entry &entry) {
-                               return fs::exists(entry.path() / "site-packages/torch", missing);
+                               return isPresent(entry.path() / "site-packages" / package);
                              });
 }
 
+std::string pythonWith(const std::string &package, const fs::path &tool) {
+  for (const char *variable : {"VIRTUAL_ENV", "CONDA_PREFIX"})
+    if (std::optional<std::string> active = environment(variable);
+        active && !environment("ACC_PYTHON") && hasPackage(*active, package))
+      return fs::path(*active) / "bin/python";
+  return preferredPython(tool);
+}
+
 std::vector<std::string> pythonCommand(const std::string &python, const std::string &module) {
-  // The path is set first, so that no module in the current folder can stand in for torch.
+  std::optional<fs::path> package = findPackage(currentExecutable());
+  if (!package)
+    throw InputError(
+        text("PyTorch's files and scripts need acc's Python package, and there is none near ",
+             currentExecutable().string(), "; install acc again"));
+  // The package's folder may be another environment's site-packages, so it leads the path only
+  // while acc is imported. No module in the current folder can stand in for torch.
   std::string start = text("import sys; sys.path = [sys.argv.pop(1), *filter(None, sys.path)]; ",
+                           "import acc; sys.path.append(sys.path.pop(0)); ",
                            "import runpy; runpy.run_module('", module, "', run_name='__main__')");
-  return {python, "-c", start, projectFolder() / "python"};
+  return {python, "-c", start, package->parent_path()};
 }
 
 } // namespace acc

@@ -1,4 +1,5 @@
 // acc-launch: starts a compiled program's ranks and watches over them, or runs a script that will.
+#include "Configure.h"
 #include "Options.h"
 #include "Program.h"
 #include "Script.h"
@@ -15,10 +16,13 @@ static JobRequest parseRequest(std::span<const std::string> words, ScriptRequest
                     "'acc-launch PROGRAM --help' lists the program's flags.");
   declareJobFlags(parser, request);
   script.declareFlags(parser);
+  config::Config config;
+  config.declareFlags(parser);
 
   request.command = parser.parse(words, /*stopAtPositional=*/true);
   if (request.command.empty())
     throw InputError("no program to run; see --help");
+  configure(config, parser, request, script);
   return request;
 }
 

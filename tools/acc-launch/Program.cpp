@@ -10,8 +10,7 @@ namespace fs = std::filesystem;
 
 namespace acc::launch {
 
-/// A bare name means a file here before one on the PATH, since that is where acc-compile puts it.
-static fs::path findProgram(const std::string &name) {
+fs::path findProgram(const std::string &name) {
   std::error_code missing;
   return fs::exists(name, missing) ? fs::path(name) : runtime::findExecutable(name).value_or(name);
 }

@@ -1,7 +1,6 @@
 #include "Script.h"
 
 #include "ScriptJob.h"
-#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 #include "acc/Support/Python.h"
@@ -55,11 +54,7 @@ bool isScript(const std::string &program) {
 /// The script's own packages are where the shell's `python` finds them, if that is in an active
 /// environment.
 static fs::path findPython() {
-  std::string name = preferredPython();
-  for (const char *variable : {"CONDA_PREFIX", "VIRTUAL_ENV"})
-    if (std::optional<std::string> active = environment(variable);
-        active && !environment("ACC_PYTHON") && hasTorch(*active))
-      name = fs::path(*active) / "bin/python";
+  std::string name = pythonWith("torch");
   std::optional<fs::path> found = runtime::findExecutable(name);
   if (!found)
     throw InputError(text("a script needs Python, and ", name,

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace acc::program {
 
@@ -15,9 +16,11 @@ namespace section {
 /// A serialized Program.
 inline constexpr std::string_view program = "program";
 /// The source graph without its weights, and the flags it was compiled with: what acc-compile
-/// needs to specialise it again. Only the compiler reads these two.
+/// needs to specialise it again. Only the compiler reads the first.
 inline constexpr std::string_view source = "source";
 inline constexpr std::string_view flags = "flags";
+/// The executable's own flags that a config file set, which come before those of a run.
+inline constexpr std::string_view runFlags = "run-flags";
 /// Where acc-compile was when it wrote the bundle.
 inline constexpr std::string_view compiler = "compiler";
 /// A hash of `source`, `flags` and `program`, in hexadecimal: it keys the cache.
@@ -36,6 +39,9 @@ inline constexpr std::string_view onnxTensorPrefix = "onnx-tensor:";
 class BundleWriter {
 public:
   BundleWriter(const std::filesystem::path &output, const std::filesystem::path &runtime);
+  /// `writeRuntime` appends the runtime.
+  BundleWriter(const std::filesystem::path &output,
+               const std::function<void(AtomicFile &)> &writeRuntime);
 
   void add(std::string_view name, std::string_view bytes);
   /// Adds a section that `produce` appends piece by piece, so that it need not fit in memory.
@@ -57,6 +63,8 @@ public:
   std::map<std::string, std::string_view> findAll(std::string_view prefix) const;
   /// Throws InputError if the section is missing.
   std::string_view get(std::string_view name) const;
+  /// The parts of a section between its NUL bytes. None if it is missing.
+  std::vector<std::string> words(std::string_view name) const;
   const MappedFile &mapping() const { return file; }
 
 private:

@@ -1,17 +1,21 @@
 // Finding acc's Python package, and an interpreter to run it.
 #pragma once
 
+#include "acc/Support/Files.h"
+
 #include <filesystem>
 #include <string>
 #include <vector>
 
 namespace acc {
 
-/// $ACC_PYTHON, else the project's .venv, else "python3".
-std::string preferredPython();
+/// $ACC_PYTHON; else the interpreter that pip installed the tool for, or its checkout's .venv; else
+/// "python3".
+std::string preferredPython(const std::filesystem::path &tool = currentExecutable());
 
-/// Whether PyTorch is installed in the Python environment with this prefix.
-bool hasTorch(const std::filesystem::path &prefix);
+/// The same, but the active virtual or conda environment comes second if it has the package.
+std::string pythonWith(const std::string &package,
+                       const std::filesystem::path &tool = currentExecutable());
 
 /// The command that runs one of the package's modules, to which arguments can be appended. Throws
 /// InputError if the package is missing.

@@ -63,7 +63,6 @@ def _run(command: list[str], is_module: bool) -> None:
     vars(main)["__builtins__"] = builtins
     sys.argv = command
     name = command[0]
-    sys.path.append(sys.path.pop(0))  # That of acc's package.
     if is_module:
         sys.path.insert(0, str(Path.cwd()))
         runpy._run_module_as_main(name)  # type: ignore[attr-defined]

@@ -2,19 +2,10 @@
 
 import dataclasses
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from acc.errors import AccError
-
-
-def _find_tools() -> Path:
-    built = Path(__file__).parents[3] / "build/bin/acc-launch"
-    found = shutil.which("acc-launch") or shutil.which(built)
-    if not found:
-        raise AccError("acc-launch is not on the PATH; add acc's build/bin to it")
-    return Path(found).resolve().parent
+from acc.tools import find_tools
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +30,7 @@ class Settings:
     is_from_launcher: bool = False
     out: Path | None = None
     dump_passes: Path | None = None
-    tools: Path = dataclasses.field(default_factory=_find_tools)
+    tools: Path = dataclasses.field(default_factory=find_tools)
     environment: dict[str, str] = dataclasses.field(default_factory=os.environ.copy)
     """As it was at the start: what a script sets, such as its one GPU, is not for the ranks."""
 

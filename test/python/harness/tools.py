@@ -67,6 +67,7 @@ class Acc:
         self.folder, self.target, self.wrapper = folder, target, wrapper
         self.environment = os.environ | {"ACC_CACHE_DIR": str(folder / "cache")}
         self.environment.pop("ACC_COMPILE", None)
+        self.environment["ACC_CONFIG_FILE"] = "none"
         self.numbers = itertools.count()
 
     def new_path(self, stem, suffix=""):

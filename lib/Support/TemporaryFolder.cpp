@@ -1,4 +1,4 @@
-#include "TemporaryFolder.h"
+#include "acc/Support/TemporaryFolder.h"
 
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"

@@ -1,4 +1,4 @@
-#include "Gpus.h"
+#include "acc/Support/Gpus.h"
 
 #include "acc/Support/Text.h"
 

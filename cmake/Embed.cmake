@@ -1,0 +1,11 @@
+# acc_embed(TARGET FILE...): the target's sources can include "NAME.inc", a string literal of the file.
+function(acc_embed target)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+  foreach(path IN LISTS ARGN)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    cmake_path(GET path FILENAME name)
+    file(READ ${path} content)
+    file(CONFIGURE OUTPUT ${folder}/${name}.inc CONTENT "R\"embedded(@content@)embedded\"\n" @ONLY)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${folder})
+endfunction()
