@@ -1,3 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 acc_compiler_library(AccDriver ${sources})
 target_link_libraries(AccDriver PUBLIC AccCodegen AccConfig AccImport AccPasses)
+file(GLOB page report/*.css report/*.html report/*.js)
+acc_embed(AccDriver ${page})

@@ -1,11 +1,11 @@
 #include "Defaults.h"
 
+#include "planner/Hardware.h"
+
 #include "acc/Codegen/Codegen.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
-
-#include <unistd.h>
 
 namespace acc {
 
@@ -36,7 +36,7 @@ void chooseMachine(ProgramOptions &options) {
   if (isCuda && options.mixedPrecision == "fp8" && !hasFp8(options.arch))
     throw InputError(text("--mixed-precision fp8 needs a GPU of sm_89 or later, such as an H100 or an "
                           "L40S, but --arch is ", options.arch, "; use --mixed-precision bf16"));
-  if (isCuda && gpus.arch == options.arch && !options.memoryLimit)
+  if (isCuda && gpus.arch == options.arch && !options.memoryLimit && options.hardware.empty())
     options.memoryLimit = gpus.memoryBytes - std::min(cudaProcessBytes, gpus.memoryBytes / 8);
 
   bool isSingle = options.strategy == "single";
@@ -49,8 +49,9 @@ void chooseMachine(ProgramOptions &options) {
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));
-  if (!isCuda && options.recompute == "auto" && !options.memoryLimit)
-    options.memoryLimit = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / *options.devices;
+  bool fitsToLimit = options.strategy == "auto" || options.recompute == "auto";
+  if (!options.memoryLimit && (fitsToLimit || !options.hardware.empty()))
+    options.memoryLimit = Hardware::of(options).memoryBytes;
 }
 
 static int64_t usualBatchSize(const Source &source) {
@@ -70,6 +71,7 @@ void applyBatchRule(Options &options, const Source &source) {
   settings.own.push_back({"--batch-size", text(batch.rows), settings.batch.source});
   if (std::ranges::count(settings.given, "--grad-accum", &config::Setting::name) == 0) {
     program.gradAccum = batch.steps;
+    program.gradAccumIsGiven = batch.steps > 1;
     settings.own.push_back({"--grad-accum", text(batch.steps), settings.batch.source});
   }
   settings.batchSum = batch.sum;
@@ -91,7 +93,7 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
   if (options.gradAccum > *options.batchSize)
     throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",
                           *options.batchSize, " rows; raise --batch-size"));
-  if (!options.gradAccumIsGiven && !options.inference)
+  if (!options.gradAccumIsGiven && !options.inference && options.mesh)
     options.gradAccum = usualMicroBatches(*options.mesh, *options.batchSize);
   std::vector<std::string> known = source.symbolicDims();
   for (const auto &[name, size] : options.dims)

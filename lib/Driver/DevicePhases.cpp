@@ -45,7 +45,7 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   begin("plan");
   if (options.mesh && options.mesh->pp > 1)
     add(createStaggerLoops());
-  add(createPlanMemory({.reservedByStage = function.reserved, .listsPeak = true}));
+  add(createPlanMemory({.reservedByStage = function.reserved, .listsPeak = true, .listsUsage = function.listsUsage}));
 }
 
 } // namespace acc

@@ -10,15 +10,22 @@ class Diagnostics {
 public:
   Diagnostics(MLIRContext &context, bool strict);
 
+  struct Remarks {
+    std::vector<std::string> warnings, notes;
+  };
+
   /// Prints the notes and warnings so far. Throws InputError for a warning, if strict.
-  void report();
+  void report() { report(takeRemarks()); }
+  void report(const Remarks &taken) const;
+  Remarks takeRemarks() { return std::exchange(remarks, {}); }
   /// Returns the errors so far, a line each, and forgets all.
   std::string takeErrors();
 
 private:
   bool strict;
 
-  std::vector<std::string> errors, warnings, notes;
+  std::vector<std::string> errors;
+  Remarks remarks;
   ScopedDiagnosticHandler handler;
 };
 

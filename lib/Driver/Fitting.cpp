@@ -43,16 +43,12 @@ public:
   FitMemory(ProgramOptions given, const FunctionOptions &function)
       : options(std::move(given)), function(function) {
     options.recompute = "none";
+    this->function.listsUsage = false;
   }
 
   StringRef getArgument() const override { return "fit-memory"; }
 
   void runOnOperation() override {
-    if (!options.memoryLimit) {
-      emitWarning(UnknownLoc::get(&getContext()))
-          << "--recompute auto has no limit to fit, since no such GPU is visible; give --memory-limit";
-      return;
-    }
     OpPassManager chosen(ModuleOp::getOperationName());
     for (std::unique_ptr<Pass> &pass : choose(*options.memoryLimit).passes())
       chosen.addPass(std::move(pass));

@@ -5,6 +5,7 @@
 #include "acc/IR/Module.h"
 #include "acc/IR/Offload.h"
 #include "acc/IR/Precision.h"
+#include "acc/IR/Stages.h"
 #include "acc/Program/Workspaces.h"
 #include "acc/Support/Text.h"
 
@@ -67,23 +68,29 @@ int64_t workspaceOf(func::FuncOp function, bool isCuda) {
   return bytes;
 }
 
-int64_t timesRun(Operation *op) {
-  auto loop = op->getParentOfType<LoopOp>();
-  return loop ? static_cast<int64_t>(loop.getCount()) * timesRun(loop) : 1;
-}
-
 } // namespace
 
-MemoryPlan::MemoryPlan(ModuleOp module, StringRef target)
-    : recomputedBlocks(integerAttr(module, attr::recomputedBlocks, 0)),
-      logitChunks(integerAttr(module, attr::logitChunks, 1)),
-      fp8Products(integerAttr(module, attr::fp8Products, 0)) {
+MemoryPlan::MemoryPlan(ModuleOp module, StringRef target) {
+  for (ModuleOp candidate : stagesOf(module)) {
+    MemoryPlan plan;
+    plan.stage = candidate;
+    plan.measure(target);
+    if (!stage || plan.peakBytes > peakBytes)
+      *this = std::move(plan);
+  }
+}
+
+void MemoryPlan::measure(StringRef target) {
+  ModuleOp module = stage;
+  recomputedBlocks = integerAttr(module, attr::recomputedBlocks, 0);
+  logitChunks = integerAttr(module, attr::logitChunks, 1);
+  fp8Products = integerAttr(module, attr::fp8Products, 0);
   func::FuncOp function = mainFunction(module);
   auto arena = module->getAttrOfType<DictionaryAttr>(attr::arena);
   for (StringRef kind : kindNames)
     kinds[kind] = 0;
   auto add = [&](Tensor tensor) {
-    kinds.find(tensor.kind)->second += tensor.bytes;
+    kinds.find(StringRef(tensor.kind))->second += tensor.bytes;
     largest.push_back(std::move(tensor));
   };
   for (StateOp state : module.getOps<StateOp>()) {
@@ -155,7 +162,7 @@ void MemoryPlan::addTo(llvm::json::Object &plan) const {
   json::Array tensors;
   for (const Tensor &tensor : largest)
     tensors.push_back(
-        json::Object{{"name", json::isUTF8(tensor.name) ? tensor.name : json::fixUTF8(tensor.name)},
+        json::Object{{"name", asText(tensor.name)},
                      {"kind", tensor.kind},
                      {"type", tensor.type},
                      {"shape", tensor.shape},

@@ -1,9 +1,9 @@
 // What a device must hold for a planned module, and what for.
 #pragma once
 
-#include "acc/IR/Step.h"
+#include "Json.h"
 
-#include "llvm/Support/JSON.h"
+#include "acc/IR/Step.h"
 
 namespace acc {
 
@@ -14,6 +14,7 @@ struct MemoryPlan {
     int64_t bytes = 0;
   };
 
+  ModuleOp stage;
   int64_t peakBytes = 0, stateBytes = 0;
   /// Offloaded, and no part of the two above; and what a step copies of it, both ways together.
   int64_t hostBytes = 0, hostTrafficBytes = 0;
@@ -24,12 +25,16 @@ struct MemoryPlan {
   int64_t recomputedBlocks = 0, logitChunks = 1, fp8Products = 0;
 
   MemoryPlan() = default;
+  /// That of the fullest stage, in a pipeline.
   MemoryPlan(ModuleOp module, StringRef target);
 
   /// A line on what saves memory under that `--recompute`, or "".
   std::string summary(StringRef recompute) const;
   std::string explanation() const;
   void addTo(llvm::json::Object &plan) const;
+
+private:
+  void measure(StringRef target);
 };
 
 } // namespace acc

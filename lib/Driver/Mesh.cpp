@@ -103,6 +103,10 @@ void chooseMesh(ProgramOptions &options, bool resizes) {
   if (devices % machines != 0)
     throw InputError(
         text(devices, " devices cannot be divided evenly among ", machines, " machines"));
+  // The planner chooses one, or takes the one that is given.
+  bool isAuto = options.strategy == "auto";
+  if (isAuto && !options.mesh)
+    return;
   if (!options.mesh) {
     options.mesh = meshOfStrategy(options.strategy, devices, machines);
     options.meshIsImplied = true;
@@ -114,11 +118,11 @@ void chooseMesh(ProgramOptions &options, bool resizes) {
       throw InputError(text("--mesh ", mesh.str(), " has ", mesh.devices(),
                             " devices, but --devices is ", devices));
     // The zero strategies say what else the axis dp splits.
-    bool isZero = options.strategy.starts_with("zero");
-    if (!resizes && !isZero && options.strategy != "ddp" && options.strategy != mesh.strategy())
+    bool staysAsIs = isAuto || options.strategy.starts_with("zero");
+    if (!resizes && !staysAsIs && options.strategy != "ddp" && options.strategy != mesh.strategy())
       throw InputError(text("--mesh ", mesh.str(), " is the strategy ", mesh.strategy(), ", not ",
                             options.strategy, "; leave out --strategy"));
-    if (!isZero)
+    if (!staysAsIs)
       options.strategy = mesh.strategy();
   }
   if (options.sequenceParallel && options.mesh->tp == 1)

@@ -80,10 +80,14 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               store(options.hardware)});
 
   parser.group("Memory");
-  parser.add(choice(
-      "--recompute", "WHAT",
-      "compute activations again instead of keeping them, in every block or in as few as fit",
-      {"none", "blocks", "auto"}, options.recompute));
+  parser.add({{"--recompute"},
+              "WHAT",
+              "compute activations again instead of keeping them: none, in all blocks, or auto for "
+              "as few as fit (default none)",
+              [&](const std::string &word) {
+                options.recompute = parseChoice(word, {"none", "blocks", "auto"});
+                options.recomputeIsGiven = true;
+              }});
   parser.add(choice("--offload", "WHAT",
                     "keep the optimizer's moments in host memory, or the parameters too",
                     {"none", "optimizer", "params"}, options.offload));
@@ -213,6 +217,7 @@ void Options::parse(std::span<const std::string> words) {
   parser.group("Looking inside");
   parser.add(toggle("--explain", "print each setting with its source, and the plan: shardings, memory, traffic", explain));
   parser.add({{"--explain-json"}, "FILE", "write the plan as JSON", store(explainJson)});
+  parser.add({{"--report"}, "FILE", "write the plan, its timeline and each pass's IR as one HTML page", store(report)});
   parser.add(toggle("--plan-only", "stop after the plan, without reading the weights", planOnly));
   parser.add({{"--dump-passes"},
               "DIR",

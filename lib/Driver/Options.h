@@ -38,6 +38,8 @@ struct ProgramOptions {
   bool gradAccumIsGiven = false;
   std::string mixedPrecision = "no";
   std::string recompute = "none", offload = "none";
+  /// Otherwise the planner may choose it.
+  bool recomputeIsGiven = false;
   std::string optimizer = "adamw";
   std::string loss;
   std::vector<std::string> train, freeze;

@@ -142,33 +142,48 @@ std::string printModule(ModuleOp module) {
   return result + "\n";
 }
 
-PhaseRunner::PhaseRunner(ModuleOp module, std::filesystem::path dumpFolder)
-    : module(module), dumpFolder(std::move(dumpFolder)) {
-  dump("import");
+PhaseRunner::PhaseRunner(ModuleOp module, Watchers watchers)
+    : module(module), watchers(std::move(watchers)) {
+  show(nullptr);
 }
 
 LogicalResult PhaseRunner::run(Phase phase) {
-  for (std::unique_ptr<Pass> &pass : phase.passes) {
-    std::string name = pass->getArgument().str();
+  for (std::unique_ptr<Pass> &owned : phase.passes) {
+    Pass *pass = owned.get();
     PassManager manager(module.getContext());
     manager.enableVerifier(false);
-    manager.addPass(std::move(pass));
+    manager.addPass(std::move(owned));
     for (ModuleOp stage : stagesOf(module))
       if (failed(manager.run(stage)))
         return failure();
     if (failed(verify(module)))
-      throw RunError("the pass " + name + " wrote invalid IR, which is a fault in acc");
-    dump(name);
+      throw RunError("the pass " + pass->getArgument().str() +
+                     " wrote invalid IR, which is a fault in acc");
+    show(pass);
   }
   return success();
 }
 
-void PhaseRunner::dump(StringRef name) {
-  if (dumpFolder.empty())
+LogicalResult PhaseRunner::run(std::vector<Phase> phases, StringRef last) {
+  for (Phase &phase : phases) {
+    bool isLast = phase.name == last;
+    if (failed(run(std::move(phase))))
+      return failure();
+    if (isLast)
+      break;
+  }
+  return success();
+}
+
+void PhaseRunner::show(Pass *pass) {
+  if (watchers.afterPass)
+    watchers.afterPass(pass, module);
+  if (watchers.dumpFolder.empty())
     return;
   std::error_code ignored; // Writing the file reports it.
-  std::filesystem::create_directories(dumpFolder, ignored);
-  writeFile(dumpFolder / llvm::formatv("{0,0+2}-{1}.mlir", dumps++, name).str(),
+  std::filesystem::create_directories(watchers.dumpFolder, ignored);
+  StringRef name = pass ? pass->getArgument() : "import";
+  writeFile(watchers.dumpFolder / llvm::formatv("{0,0+2}-{1}.mlir", dumps++, name).str(),
             printModule(module));
 }
 

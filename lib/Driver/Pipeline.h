@@ -28,6 +28,8 @@ struct FunctionOptions {
   SmallVector<int64_t> reserved;
   /// Whether its layers are split and staged already, as those of the training function are.
   bool followsTraining = false;
+  /// Whether to record the memory in use at each op.
+  bool listsUsage = false;
 };
 
 /// The first phase is the import, which has no pass.
@@ -37,20 +39,29 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
                         const FunctionOptions &function);
 std::vector<std::string> phaseNames();
 
+/// What looks at the IR as the passes go by.
+struct Watchers {
+  std::filesystem::path dumpFolder;
+  /// The pass is null for the import.
+  std::function<void(Pass *, ModuleOp)> afterPass;
+};
+
 /// Runs phases on a module, or on each of its stages, verifying and if asked dumping it after each
 /// pass.
 class PhaseRunner {
 public:
-  PhaseRunner(ModuleOp module, std::filesystem::path dumpFolder);
+  PhaseRunner(ModuleOp module, Watchers watchers = {});
 
   /// Fails if a pass rejects the model. Throws RunError if a pass breaks the IR.
   LogicalResult run(Phase phase);
+  /// Up to the phase named `last`, or all.
+  LogicalResult run(std::vector<Phase> phases, StringRef last = "");
 
 private:
-  void dump(StringRef name);
+  void show(Pass *pass);
 
   ModuleOp module;
-  std::filesystem::path dumpFolder;
+  Watchers watchers;
   int dumps = 0;
 };
 

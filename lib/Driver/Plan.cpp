@@ -1,5 +1,7 @@
 #include "Plan.h"
 
+#include "planner/Verdict.h"
+
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
@@ -18,11 +20,6 @@ int64_t ringBytes(Operation *op, int64_t devices) {
   return (isa<AllReduceOp>(op) ? 2 : 1) * whole * (devices - 1) / devices;
 }
 
-int64_t timesRun(Operation *op) {
-  auto loop = op->getParentOfType<LoopOp>();
-  return loop ? static_cast<int64_t>(loop.getCount()) * timesRun(loop) : 1;
-}
-
 std::string formatCount(int64_t count) {
   auto value = static_cast<double>(count);
   StringRef prefixes = " kMGTP";
@@ -38,10 +35,6 @@ std::string describeSplits(StateOp state) {
   return parts.empty() ? "whole" : join(parts, ", ");
 }
 
-int64_t arenaBytesOf(ModuleOp stage) {
-  return stage->getAttrOfType<DictionaryAttr>(attr::arena).getAs<IntegerAttr>("bytes").getInt();
-}
-
 bool isWeight(StateOp state) {
   return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
 }
@@ -55,8 +48,8 @@ int64_t flopsOf(ModuleOp stage) {
   return flops;
 }
 
-Plan::Stage describeStage(ModuleOp stage) {
-  Plan::Stage described{.peakBytes = arenaBytesOf(stage), .flops = flopsOf(stage)};
+Plan::Stage describeStage(ModuleOp stage, StringRef target) {
+  Plan::Stage described{.peakBytes = MemoryPlan(stage, target).peakBytes, .flops = flopsOf(stage)};
   for (StateOp state : stage.getOps<StateOp>()) {
     if (!isWeight(state) || !isHeld(state))
       continue;
@@ -70,19 +63,15 @@ Plan::Stage describeStage(ModuleOp stage) {
 
 } // namespace
 
-Plan::Plan(ModuleOp module, ProgramOptions options) : options(std::move(options)) {
-  SmallVector<ModuleOp> parts = stagesOf(module);
-  ModuleOp fullest = *llvm::max_element(
-      parts, [](ModuleOp one, ModuleOp other) { return arenaBytesOf(one) < arenaBytesOf(other); });
-  for (AxisAttr axis : meshOf(fullest))
+Plan::Plan(ModuleOp module, const ProgramOptions &options)
+    : options(options), memory(module, options.target) {
+  for (AxisAttr axis : meshOf(memory.stage))
     mesh.emplace_back(axis.getName().str(), axis.getSize());
-  if (parts.size() > 1)
-    llvm::append_range(stages, llvm::map_range(parts, describeStage));
-  peakBytes = arenaBytesOf(fullest);
-  for (StateOp op : fullest.getOps<StateOp>())
-    stateBytes += localType(op).getNumElements() * byteSize(localType(op).getElementType());
+  if (memory.stage != module)
+    for (ModuleOp stage : stagesOf(module))
+      stages.push_back(describeStage(stage, options.target));
   describeState(module);
-  countWork(fullest);
+  countWork(memory.stage);
 }
 
 void Plan::describeState(ModuleOp module) {
@@ -147,9 +136,10 @@ std::string Plan::summary() const {
               " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
               "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
               mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch,
-              "\n", "  a device  holds ", formatBytes(peakBytes), " (", formatBytes(stateBytes),
+              "\n", "  a device  holds ", formatBytes(memory.peakBytes), " (", formatBytes(memory.stateBytes),
               " of state); a step is ", formatCount(flops), " FLOP and sends ",
-              formatBytes(trafficBytes()), "\n", memory.summary(options.recompute));
+              formatBytes(trafficBytes()), "\n", memory.summary(options.recompute),
+              trials.empty() ? "" : text("  auto      chose ", trials.front().flags(), " of ", trials.size(), " plans; a step is predicted to take ", formatSeconds(forecast.seconds), " on ", forecast.hardware, "\n"));
 }
 
 std::string Plan::explanation() const {
@@ -169,23 +159,17 @@ std::string Plan::explanation() const {
     result += llvm::formatv("  {0,2}  {1,7} parameters  {2,7} FLOP  {3,10}  {4} ... {5}\n", number,
                             formatCount(stage.parameters), formatCount(stage.flops),
                             formatBytes(stage.peakBytes), stage.first, stage.last);
-  result += text("\nMemory on each device\n  state                ", formatBytes(stateBytes),
-                 "\n  everything else      ", formatBytes(peakBytes - stateBytes),
-                 "\n\nEach step, on each device\n");
+  result += memory.explanation() + "\nEach step, on each device\n";
   result += llvm::formatv("  {0,6} library calls\n  {1,6} generated kernels, moving {2}\n",
                           libraryCalls, kernelLaunches, formatBytes(kernelBytes));
   for (const auto &[name, total] : traffic)
     result +=
         llvm::formatv("  {0,6} {1}, sending {2}\n", total.calls, name, formatBytes(total.bytes));
-  return result;
+  return result + explainForecast(forecast) + explainTrials(trials);
 }
 
-std::string Plan::json() const {
+llvm::json::Object Plan::toJsonObject() const {
   namespace json = llvm::json;
-  // A name from the model may be any bytes, and JSON is UTF-8.
-  auto asText = [](StringRef name) {
-    return json::isUTF8(name) ? name.str() : json::fixUTF8(name);
-  };
   json::Object axes;
   for (const auto &[name, size] : mesh)
     axes[name] = size;
@@ -228,7 +212,16 @@ std::string Plan::json() const {
                     {"stages", std::move(pipeline)},
                     {"state", std::move(tensors)}};
   memory.addTo(plan);
-  return llvm::formatv("{0:2}\n", json::Value(std::move(plan)));
+  plan["predicted"] = toJson(forecast);
+  plan["recompute"] = options.recompute;
+  plan["offload"] = options.offload;
+  plan["sequence_parallel"] = options.sequenceParallel;
+  plan["candidates"] = toJson(trials);
+  return plan;
+}
+
+std::string Plan::json() const {
+  return llvm::formatv("{0:2}\n", llvm::json::Value(toJsonObject()));
 }
 
 } // namespace acc

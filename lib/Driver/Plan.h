@@ -2,7 +2,7 @@
 #pragma once
 
 #include "MemoryPlan.h"
-#include "Options.h"
+#include "planner/Search.h"
 
 namespace acc {
 
@@ -36,13 +36,17 @@ struct Plan {
   /// For one step, by collective.
   std::map<std::string, Traffic> traffic;
   int64_t flops = 0, kernelLaunches = 0, kernelBytes = 0, libraryCalls = 0;
+  /// Filled in by the caller. There are trials only under `auto`, the winner first.
+  Forecast forecast;
+  std::vector<Trial> trials;
 
   /// `module` has been through the whole pipeline.
-  Plan(ModuleOp module, ProgramOptions options);
+  Plan(ModuleOp module, const ProgramOptions &options);
 
   int64_t trafficBytes() const;
   std::string summary() const;
   std::string explanation() const;
+  llvm::json::Object toJsonObject() const;
   std::string json() const;
 
 private:

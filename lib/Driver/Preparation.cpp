@@ -22,7 +22,7 @@ OwningOpRef<ModuleOp> planPreparation(ModuleOp planned) {
   phase.passes.push_back(createFuse());
   phase.passes.push_back(createOffload());
   phase.passes.push_back(createPlanMemory());
-  if (failed(PhaseRunner(*module, {}).run(std::move(phase))))
+  if (failed(PhaseRunner(*module).run(std::move(phase))))
     throw RunError("the copies of the weights could not be planned, which is a fault in acc");
   return module;
 }

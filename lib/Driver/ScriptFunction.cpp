@@ -108,10 +108,9 @@ OwningOpRef<ModuleOp> lower(const Options &options, MLIRContext &context) {
   func::FuncOp function = mainFunction(*module);
   function.setName(scriptFunctionName);
   function->setAttr(attr::whyNoBatch, StringAttr::get(&context, "each input has its own rows"));
-  PhaseRunner runner(*module, options.dumpFolder);
-  for (Phase &phase : buildPipeline(options.program, {FunctionKind::Script}))
-    if (failed(runner.run(std::move(phase))))
-      return nullptr;
+  if (failed(PhaseRunner(*module, {options.dumpFolder})
+                 .run(buildPipeline(options.program, {FunctionKind::Script}))))
+    return nullptr;
   return module;
 }
 
@@ -150,7 +149,7 @@ void checkPins(const ProgramOptions &options, MLIRContext &context, Diagnostics 
   func::ReturnOp::create(b, main.getLoc());
   Phase phase;
   phase.passes.push_back(createPinShardings({llvm::to_vector(options.pins), options.mesh->axes()}));
-  if (failed(PhaseRunner(*empty, "").run(std::move(phase))))
+  if (failed(PhaseRunner(*empty).run(std::move(phase))))
     throw InputError(diagnostics.takeErrors());
 }
 

@@ -77,6 +77,11 @@ int64_t integerAttr(Operation *op, StringRef name, int64_t absent) {
   return value ? value.getInt() : absent;
 }
 
+int64_t timesRun(Operation *op) {
+  auto loop = op->getParentOfType<LoopOp>();
+  return loop ? static_cast<int64_t>(loop.getCount()) * timesRun(loop) : 1;
+}
+
 SmallVector<AxisAttr> meshOf(ModuleOp module) {
   auto mesh = module->getAttrOfType<ArrayAttr>(attr::mesh);
   return mesh ? llvm::to_vector(mesh.getAsRange<AxisAttr>()) : SmallVector<AxisAttr>();

@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <map>
+#include <numeric>
 
 namespace acc {
 
@@ -86,17 +87,21 @@ public:
     record();
   }
 
-  /// What the temporaries hold when they take the most. Follows `run`.
-  SmallVector<Value> aliveAtPeak() {
-    std::map<int64_t, int64_t> changes;
+  /// The bytes of the temporaries at each op. Follows `run`.
+  Dims usage() {
+    Dims bytes(2 * ops.size() + 2);
     for (Buffer *buffer : placed) {
-      changes[buffer->first] += buffer->bytes;
-      changes[buffer->last + 1] -= buffer->bytes;
+      bytes[buffer->first] += buffer->bytes;
+      bytes[buffer->last + 1] -= buffer->bytes;
     }
-    int64_t bytes = 0, most = 0, peak = 0;
-    for (auto [time, change] : changes)
-      if ((bytes += change) > most)
-        std::tie(most, peak) = {bytes, time};
+    std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+    return llvm::map_to_vector(ops, [&](Operation *op) { return bytes[times[op]]; });
+  }
+
+  /// What the temporaries hold when they take the most.
+  SmallVector<Value> aliveAtPeak() {
+    Dims bytes = usage();
+    int64_t peak = times[ops[llvm::max_element(bytes) - bytes.begin()]];
     llvm::MapVector<Buffer *, Value> latest;
     DenseSet<Buffer *> temporaries(llvm::from_range, placed);
     for (Operation *op : ops)
@@ -394,6 +399,8 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
     planner.run();
     if (listsPeak)
       module->setAttr(attr::peak, describePeak(mainFunction(module), planner.aliveAtPeak()));
+    if (listsUsage)
+      module->setAttr(attr::usage, DenseI64ArrayAttr::get(&getContext(), planner.usage()));
   }
 };
 

@@ -61,6 +61,9 @@ void refreshType(func::FuncOp function);
 
 int64_t integerAttr(Operation *op, StringRef name, int64_t absent);
 
+/// How often a call of the function runs the op.
+int64_t timesRun(Operation *op);
+
 /// Whether dimension 0 of every input is the batch.
 inline bool hasBatch(func::FuncOp function) { return !function->hasAttr(attr::whyNoBatch); }
 

@@ -23,5 +23,6 @@ def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one aren
   let options = [Option<"reserved", "reserved", "int64_t", "0",
                         "Where another function's moments end: all else goes after it">,
                  ListOption<"reservedByStage", "reserved-by-stage", "int64_t", "The same, in a pipeline">,
-                 Option<"listsPeak", "lists-peak", "bool", "false", "Record what is alive at the peak">];
+                 Option<"listsPeak", "lists-peak", "bool", "false", "Record what is alive at the peak">,
+                 Option<"listsUsage", "lists-usage", "bool", "false", "Record the bytes alive at each op">];
 }

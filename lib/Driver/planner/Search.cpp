@@ -2,6 +2,8 @@
 // compiled and simulated, and each of those corrects the formula's idea of memory.
 #include "Search.h"
 
+#include "../MemoryPlan.h"
+
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -239,6 +241,14 @@ std::string Trial::whyBehind(const Trial &winner) const {
     return "no faster";
   return llvm::formatv("{0:F1}% slower: {1} more {2}", 100 * (forecast.seconds / best.seconds - 1),
                        formatSeconds(seconds), cause);
+}
+
+Trial assess(const ProgramOptions &options, ModuleOp planned, std::string errors,
+             const Hardware &hardware) {
+  if (!planned)
+    return {.options = options, .refusal = std::move(errors)};
+  return {options, MemoryPlan(planned, options.target).peakBytes,
+          simulate(planned, *options.mesh, hardware)};
 }
 
 std::vector<Trial> searchPlans(const ProgramOptions &options, const Workload &work,

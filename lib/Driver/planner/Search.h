@@ -22,6 +22,10 @@ struct Trial {
   std::string whyBehind(const Trial &winner) const;
 };
 
+/// `planned` is null if the options were refused, for the reason `errors`.
+Trial assess(const ProgramOptions &options, ModuleOp planned, std::string errors,
+             const Hardware &hardware);
+
 /// The best trial comes first. `options` have a memory limit. Throws InputError if none fits.
 std::vector<Trial> searchPlans(const ProgramOptions &options, const Workload &work,
                                const Hardware &hardware,

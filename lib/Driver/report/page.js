@@ -57,7 +57,7 @@ function drawTensors() {
     name.toLowerCase().includes(wanted) && (kind !== "moment" || byId("moments").checked));
   replace("tensors", shown.map(({ name, kind, shape, local_shape: local, sharding, stage }) => {
     const share = product(local) / (product(shape) || 1);
-    const where = stage === undefined ? sharding : `${sharding}, stage ${stage}`;
+    const where = stage === null ? sharding : `${sharding}, stage ${stage}`;
     const cells = [name, kind, `[${shape.join(", ")}]`, where, `[${local.join(", ")}]`];
     return html("tr", {}, ...cells.map((cell) => html("td", {}, cell)),
       html("td", {}, html("meter", { value: share }), `${Math.round(100 * share)}%`));

@@ -1,0 +1,117 @@
+#include "Report.h"
+
+#include "acc/IR/Module.h"
+#include "acc/IR/Offload.h"
+#include "acc/IR/Stages.h"
+#include "acc/Support/Text.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace acc {
+
+namespace {
+
+namespace json = llvm::json;
+
+constexpr std::string_view pageHtml =
+#include "page.html.inc"
+    ;
+constexpr std::string_view pageCss =
+#include "page.css.inc"
+    ;
+constexpr std::string_view diffJs =
+#include "diff.js.inc"
+    ;
+constexpr std::string_view pageJs =
+#include "page.js.inc"
+    ;
+
+/// A browser draws this many spans of a lane with ease. More are joined with their neighbours.
+constexpr double finestShare = 1.0 / 4000;
+
+std::string kindOf(Operation *op) {
+  return isa<FusionOp>(op) ? "kernel" : op->getName().stripDialect().str();
+}
+
+class Timeline {
+public:
+  explicit Timeline(const ReportSubject &subject) : subject(subject) {
+    double finest = finestShare * subject.plan.forecast.seconds;
+    simulate(subject.module, *subject.plan.options.mesh, subject.hardware, [&](const Span &span) {
+      std::vector<Span> &lane = lanes[{span.stage, span.lane}];
+      if (!lane.empty() && span.end - lane.back().start < finest)
+        lane.back().end = span.end;
+      else
+        lane.push_back(span);
+    });
+  }
+
+  json::Object describeLanes() const {
+    constexpr std::array names{"compute", "communication", "from the host", "to the host"};
+    json::Array described;
+    for (const auto &[place, spans] : lanes) {
+      json::Array marks;
+      for (const Span &span : spans)
+        marks.push_back(json::Array{span.start, span.end - span.start, kindOf(span.op),
+                                    asText(sourceName(span.op->getLoc()))});
+      described.push_back(json::Object{
+          {"name", text(subject.plan.stages.empty() ? "" : text("stage ", place.first, ": "),
+                        names[static_cast<size_t>(place.second)])},
+          {"spans", std::move(marks)}});
+    }
+    return json::Object{{"lanes", std::move(described)},
+                        {"seconds", subject.plan.forecast.seconds},
+                        {"hardware", asText(subject.hardware.name)}};
+  }
+
+  json::Object describeMemory() const {
+    ModuleOp stage = subject.plan.memory.stage;
+    ArrayRef<int64_t> usage = stage->getAttrOfType<DenseI64ArrayAttr>(attr::usage);
+    DenseMap<Operation *, int64_t> bytes;
+    for (Operation &op : mainFunction(stage).front())
+      list(&op, usage, bytes);
+    json::Array points;
+    auto lane = lanes.find({stageOf(stage).value_or(0), Span::Lane::Compute});
+    if (lane != lanes.end())
+      for (const Span &span : lane->second)
+        points.push_back(
+            json::Array{span.start, bytes[span.op], asText(sourceName(span.op->getLoc()))});
+    int64_t fixed = 0;
+    for (StringRef kind : {"weights", "optimizer", "narrow copies", "batch", "workspace"})
+      fixed += subject.plan.memory.kinds.lookup(kind);
+    return json::Object{{"fixed", fixed}, {"points", std::move(points)}};
+  }
+
+private:
+  static void list(Operation *op, ArrayRef<int64_t> &usage, DenseMap<Operation *, int64_t> &bytes) {
+    bytes[op] = usage.consume_front();
+    if (auto loop = dyn_cast<LoopOp>(op))
+      for (Operation &inner : *loop.getBody())
+        list(&inner, usage, bytes);
+  }
+
+  const ReportSubject &subject;
+  std::map<std::pair<int64_t, Span::Lane>, std::vector<Span>> lanes;
+};
+
+/// As a script's text. Without any `<`, no name can end the script.
+std::string asScript(json::Object data) {
+  return llvm::join(llvm::split(llvm::formatv("{0}", json::Value(std::move(data))).str(), '<'),
+                    "\\u003c");
+}
+
+} // namespace
+
+std::string renderReport(const ReportSubject &subject) {
+  Timeline timeline(subject);
+  json::Object data{{"model", asText(subject.model)},
+                    {"settings", asText(subject.settings)},
+                    {"plan", subject.plan.toJsonObject()},
+                    {"timeline", timeline.describeLanes()},
+                    {"memory", timeline.describeMemory()},
+                    {"passes", json::Array(subject.history.passes())}};
+  return text(pageHtml, "<style>\n", pageCss, "</style>\n<script>\nconst report = ",
+              asScript(std::move(data)), ";\n", diffJs, pageJs, "</script>\n");
+}
+
+} // namespace acc

@@ -1,0 +1,20 @@
+// --report: one page that needs no other file.
+#pragma once
+
+#include "../Plan.h"
+#include "PassHistory.h"
+
+namespace acc {
+
+struct ReportSubject {
+  std::string model, settings;
+  const Plan &plan;
+  /// Planned with `FunctionOptions::listsUsage`.
+  ModuleOp module;
+  const Hardware &hardware;
+  const PassHistory &history;
+};
+
+std::string renderReport(const ReportSubject &subject);
+
+} // namespace acc
