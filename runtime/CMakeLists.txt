@@ -38,6 +38,7 @@ add_library(AccRuntime STATIC
   Predict.cpp
   Profile.cpp
   Progress.cpp
+  Run.cpp
   SaveModel.cpp
   Serve.cpp
   Shard.cpp
@@ -45,8 +46,16 @@ add_library(AccRuntime STATIC
   Specialise.cpp
   Trace.cpp
   Train.cpp
+  Trainer.cpp
   Weights.cpp
   Worker.cpp
+  checkpoint/Checkpoint.cpp
+  checkpoint/Disk.cpp
+  checkpoint/Manifest.cpp
+  checkpoint/Recipe.cpp
+  checkpoint/Saver.cpp
+  checkpoint/Shelf.cpp
+  checkpoint/Start.cpp
   data/Array.cpp
   data/Batches.cpp
   data/Dataset.cpp

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <fcntl.h>
+#include <fstream>
 #include <sys/file.h>
 #include <thread>
 
@@ -33,7 +34,7 @@ static bool claim(const Descriptor &file) {
   return true;
 }
 
-MetricsLog::MetricsLog(const std::filesystem::path &folder, bool afresh)
+MetricsLog::MetricsLog(const std::filesystem::path &folder)
     : path(folder / "metrics.jsonl") {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -44,7 +45,27 @@ MetricsLog::MetricsLog(const std::filesystem::path &folder, bool afresh)
       ::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   if (file && !claim(file))
     throw InputError(text("another run is writing to ", folder.string(), "; choose another --out"));
-  if (!file || (afresh && ::ftruncate(file.get(), 0) != 0))
+  if (!file)
+    throw InputError(text("cannot write ", path.string(), ": ", systemError()));
+}
+
+void MetricsLog::keepUpTo(int64_t step) {
+  constexpr std::string_view opening = R"({"step": )";
+  int64_t kept = 0;
+  std::ifstream lines;
+  if (step > 0)
+    lines.open(path);
+  // A line without its newline was cut short.
+  for (std::string line; std::getline(lines, line) && !lines.eof() && line.starts_with(opening);
+       kept += std::ssize(line) + 1) {
+    int64_t number = INT64_MAX;
+    std::from_chars(line.data() + opening.size(), line.data() + line.size(), number);
+    if (number > step)
+      break;
+    if (line.find("eval_loss") != std::string::npos)
+      keptEvaluation = number;
+  }
+  if (::ftruncate(file.get(), kept) != 0)
     throw InputError(text("cannot write ", path.string(), ": ", systemError()));
 }
 
@@ -60,7 +81,8 @@ void MetricsLog::add(const StepResult &result, double learningRate) {
 }
 
 void MetricsLog::addEvaluation(int64_t step, float loss) {
-  append(text(R"({"step": )", step, R"(, "eval_loss": )",
+  if (step != keptEvaluation)
+    append(text(R"({"step": )", step, R"(, "eval_loss": )",
               jsonNumber(loss), "}\n"));
 }
 

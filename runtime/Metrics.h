@@ -9,9 +9,11 @@ namespace acc::runtime {
 
 class MetricsLog {
 public:
-  /// Makes the folder and claims it against other runs. If `afresh`, empties the log that is
-  /// there. Throws InputError.
-  MetricsLog(const std::filesystem::path &folder, bool afresh);
+  /// Makes the folder and claims it against other runs. Throws InputError.
+  explicit MetricsLog(const std::filesystem::path &folder);
+
+  /// Drops the lines of the later steps, which a run that starts there will take again.
+  void keepUpTo(int64_t step);
 
   /// The trackers get each line from now on.
   void reportTo(const std::vector<std::string> &services, const RunDescription &run) {
@@ -26,6 +28,8 @@ private:
 
   std::filesystem::path path;
   Descriptor file;
+  /// The step of a kept evaluation that the run may repeat.
+  std::optional<int64_t> keptEvaluation;
   std::optional<Trackers> trackers;
 };
 

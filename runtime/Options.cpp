@@ -171,6 +171,28 @@ static std::vector<Flag> scheduleFlags(Options &options) {
        }}};
 }
 
+static std::vector<Flag> checkpointFlags(Options &options) {
+  return {{{"--checkpoint-every"},
+           "N",
+           "save the run every N steps, and not only on SIGTERM; the same command resumes it",
+           [&](Word word) { options.checkpointEvery = parseInteger(word, 1); }},
+          {{"--keep-checkpoints"},
+           "K",
+           "remove all but the newest K (default: keep all)",
+           [&](Word word) { options.keepCheckpoints = parseInteger(word, 1); }},
+          {{"--checkpoint-memory"},
+           "SIZE",
+           "the most that a rank may copy, to save in the background (default: half of what is free)",
+           [&](Word word) { options.checkpointMemory = word == "0" ? 0 : parseBytes(word); }},
+          {{"--resume-anyway"},
+           "",
+           "resume though the model's file, the data, the batch size or the seed has changed",
+           [&](Word) { options.resumeAnyway = true; }},
+          {{"--overwrite"}, "", "remove the model and checkpoints in --out, and start again", [&](Word) {
+             options.overwrite = true;
+           }}};
+}
+
 static Flag trackerFlag(std::vector<std::string> &trackers) {
   return {{"--report-to"},
           "NAMES",
@@ -196,7 +218,10 @@ static void addFileFlags(FlagParser &parser, Options &options) {
        options.trains()
            ? text("for metrics.jsonl and the trained model (default: ", options.out.string(), ')')
            : "for the trace of --profile",
-       [&](Word word) { options.out = parsePath(word); }});
+       [&](Word word) {
+         options.out = parsePath(word);
+         options.outIsGiven = true;
+       }});
   parser.add({{"--no-save"}, "", "write the log alone", [&](Word) { options.save = false; }});
   parser.add({{"--weights"},
               "FILE",
@@ -245,10 +270,13 @@ Options parseOptions(std::span<const std::string> words, const std::string &name
   addGroup(parser, "Schedule", scheduleFlags(options));
   addFileFlags(parser, options);
   parser.add(trackerFlag(options.reportTo));
+  addGroup(parser, "Checkpoints", checkpointFlags(options));
   parseAll(parser, words);
 
   if (options.data.empty() && (options.trains() || options.evalData.empty()))
     throw InputError("--data is required: give a file, a folder or 'synthetic'; see --help");
+  if (options.overwrite && options.resumeAnyway)
+    throw InputError("--overwrite starts again, and --resume-anyway does not; give one of them");
   if (options.evalEvery && options.evalData.empty())
     throw InputError("--eval-every needs --eval-data");
   if (!options.trains() && options.evalData.empty() && !options.predict)
@@ -267,6 +295,7 @@ Options parseInferenceOptions(std::span<const std::string> words, const std::str
   std::vector<Flag> training = loopFlags(options);
   std::ranges::move(optimizerFlags(options, ""), std::back_inserter(training));
   std::ranges::move(scheduleFlags(options), std::back_inserter(training));
+  std::ranges::move(checkpointFlags(options), std::back_inserter(training));
   training.push_back(trackerFlag(options.reportTo));
   for (Flag &flag : training) {
     flag.help.clear();

@@ -41,7 +41,10 @@ struct Options {
   std::optional<int64_t> lossScaleWindow;
 
   std::filesystem::path out;
+  bool outIsGiven = false;
   bool save = true;
+  std::optional<int64_t> checkpointEvery, keepCheckpoints, checkpointMemory;
+  bool overwrite = false, resumeAnyway = false;
   std::optional<std::filesystem::path> weights;
   std::optional<std::filesystem::path> predict;
   bool profile = false;

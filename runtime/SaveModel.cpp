@@ -68,22 +68,11 @@ private:
   std::vector<std::byte> converted;
 };
 
-/// A tensor for each name. The widest types go first, which leaves every tensor aligned.
-std::vector<State> savedTensors(const program::Program &program) {
-  std::vector<State> tensors;
-  for (int64_t size : {8, 4, 2, 1})
-    for (const State &state : program.state)
-      if (state.saved && program::byteSize(state.type) == size)
-        for (const std::string &name : state.names())
-          tensors.emplace_back(state).name = name;
-  return tensors;
-}
-
 } // namespace
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
                      const fs::path &path) {
-  std::vector<State> tensors = savedTensors(program);
+  std::vector<State> tensors = modelTensors(program.state);
   Bytes header(safetensorsHeader(tensors));
   TensorWriter writer(program, device, job, path);
   writer.write(header, 0);

@@ -27,14 +27,14 @@ static StepResult readResults(int64_t step, const Fetched &fetched) {
 }
 
 void train(Device &device, const Feed &feed, int64_t first, int64_t last,
-           const std::function<void(const StepResult &)> &report) {
-  auto lastEnd = std::chrono::steady_clock::now();
+           const std::function<void(const StepResult &)> &report,
+           std::chrono::steady_clock::time_point since) {
   int64_t skips = readSkippedSteps(device, feed.function);
   callSteps(device, feed, first, last, [&](int64_t step, const Fetched &fetched) {
     StepResult result = readResults(step, fetched);
     result.skippedBefore = std::exchange(skips, skips + (result.skipped ? 1 : 0));
     auto end = std::chrono::steady_clock::now();
-    result.time = end - std::exchange(lastEnd, end);
+    result.time = end - std::exchange(since, end);
     report(result);
   });
 }

@@ -1,6 +1,5 @@
 #include "Weights.h"
 
-#include "Shard.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -86,22 +85,30 @@ void InitialWeights::checkTies() const {
   }
 }
 
-static void loadShard(const State &state, const Array &source, const Shard &shard, Device &device) {
+void fillShard(const State &state, const Shard &shard, Device &device,
+               const std::function<void(const Shard::Run &, std::byte *)> &copy,
+               const std::function<void()> &afterPiece) {
   int64_t size = program::byteSize(state.type);
   int64_t count = program::elementCount(shard.local);
   std::vector<std::byte> piece;
   for (int64_t begin = 0; begin < count; begin += weightPieceBytes / size) {
     int64_t end = std::min(count, begin + weightPieceBytes / size);
     piece.assign((end - begin) * size, std::byte{0});
-    shard.forEachRun(begin, end, [&](const Shard::Run &run) {
-      if (auto value = convert(source.element, source.elements(run.whole, run.count),
-                               elementOf(state.type), &piece[(run.local - begin) * size]))
-        throw InputError(text(source.label, " holds ", *value, ", which does not fit ",
-                              program::name(state.type)));
-    });
-    source.bytes.release(source.bytes.view());
+    shard.forEachRun(begin, end,
+                     [&](const Shard::Run &run) { copy(run, &piece[(run.local - begin) * size]); });
+    afterPiece();
     device.write(state.offset + begin * size, piece);
   }
+}
+
+static void loadShard(const State &state, const Array &source, const Shard &shard, Device &device) {
+  auto copy = [&](const Shard::Run &run, std::byte *destination) {
+    if (auto value = convert(source.element, source.elements(run.whole, run.count),
+                             elementOf(state.type), destination))
+      throw InputError(text(source.label, " holds ", *value, ", which does not fit ",
+                            program::name(state.type)));
+  };
+  fillShard(state, shard, device, copy, [&] { source.bytes.release(source.bytes.view()); });
 }
 
 void InitialWeights::load(Device &device, int64_t rank) && {

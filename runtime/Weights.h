@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Device.h"
+#include "Shard.h"
 #include "acc/Program/Bundle.h"
 #include "data/Array.h"
 
@@ -9,6 +10,11 @@ namespace acc::runtime {
 
 /// Weights move between files and the arena in pieces of this size, to keep resident memory low.
 inline constexpr int64_t weightPieceBytes = 4 << 20;
+
+/// Writes the rank's storage of a state, a piece at a time. `copy` fills in one run of elements.
+void fillShard(const program::State &state, const Shard &shard, Device &device,
+               const std::function<void(const Shard::Run &, std::byte *)> &copy,
+               const std::function<void()> &afterPiece);
 
 class InitialWeights {
 public:

@@ -1,4 +1,4 @@
-set(acc_tools acc-compile acc-config acc-launch acc-opt)
+set(acc_tools acc-compile acc-config acc-launch acc-merge acc-opt)
 set(acc_tools ${acc_tools} PARENT_SCOPE)
 foreach(tool IN LISTS acc_tools)
   add_subdirectory(${tool})

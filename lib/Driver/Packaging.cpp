@@ -6,6 +6,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
+#include "llvm/Support/CRC.h"
 
 namespace acc {
 
@@ -65,6 +66,22 @@ static std::string relocatedRuntime(const fs::path &runtime) {
   return bytes.replace(start, path.size(), path);
 }
 
+static uint32_t extend(uint32_t checksum, std::string_view more) {
+  return more.empty() ? checksum : llvm::crc32(checksum, llvm::arrayRefFromStringRef(more));
+}
+
+static uint32_t checksumOf(const fs::path &path) {
+  constexpr size_t pieceBytes = 4 << 20;
+  MappedFile file(path);
+  uint32_t checksum = 0;
+  for (size_t done = 0; done < file.bytes().size(); done += pieceBytes) {
+    std::string_view piece = file.bytes().substr(done, pieceBytes);
+    checksum = extend(checksum, piece);
+    file.release(piece);
+  }
+  return checksum;
+}
+
 void writeExecutable(const Options &options, const Source &source, ArrayRef<StateOp> weights,
                      const program::Program &program) {
   std::string graph = source.graphBytes();
@@ -86,10 +103,20 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
   bundle.add(section::fingerprint, llvm::toHex(hash.final<16>(), /*LowerCase=*/true));
   for (const auto &[name, bytes] : source.exportSections())
     bundle.add(name, bytes);
+  // The weights may lie in other files than the graph. A sum takes no notice of their order.
+  uint32_t weightsChecksum = 0;
   for (StateOp state : weights)
     bundle.add(sectionOf(state), [&](AtomicFile &file) {
-      source.readWeight(state, [&](std::string_view piece) { file.append(piece); });
+      uint32_t checksum = 0;
+      source.readWeight(state, [&](std::string_view piece) {
+        file.append(piece);
+        checksum = extend(checksum, piece);
+      });
+      bool isWeight = state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
+      weightsChecksum += isWeight ? checksum : 0;
     });
+  bundle.add(section::model, text("a file with the checksums ", std::hex, checksumOf(options.model),
+                                  " and ", weightsChecksum));
   bundle.commit();
 }
 

@@ -25,6 +25,11 @@ public:
   /// The row of the data at a position of a step's batch.
   int64_t row(int64_t step, int64_t position) const;
 
+  /// The epochs that are done after a step, and the rows of the next that are.
+  std::pair<int64_t, int64_t> positionAfter(int64_t step) const {
+    return {step / stepsPerEpoch, step % stepsPerEpoch * batchRows};
+  }
+
 private:
   Batches(int64_t dataRows, int64_t batchRows);
 

@@ -78,6 +78,16 @@ ArrayFile readSafetensors(const std::filesystem::path &path, const Bytes &file) 
   return arrays;
 }
 
+std::vector<program::State> modelTensors(std::span<const program::State> state) {
+  std::vector<program::State> tensors;
+  for (int64_t size : {8, 4, 2, 1})
+    for (const program::State &tensor : state)
+      if (tensor.saved && program::byteSize(tensor.type) == size)
+        for (const std::string &name : tensor.names())
+          tensors.emplace_back(tensor).name = name;
+  return tensors;
+}
+
 std::string safetensorsHeader(std::span<const program::State> tensors) {
   // Transformers looks for this format.
   json header = {{metadataKey, {{"format", "pt"}}}};

@@ -7,6 +7,10 @@
 
 namespace acc::runtime {
 
+/// What model.safetensors holds of the state: a tensor for each name. The widest types go first,
+/// which leaves every tensor aligned.
+std::vector<program::State> modelTensors(std::span<const program::State> state);
+
 /// What precedes the bytes of these whole tensors, which follow in this order with no gaps.
 std::string safetensorsHeader(std::span<const program::State> tensors);
 

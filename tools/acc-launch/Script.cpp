@@ -34,6 +34,9 @@ void ScriptRequest::declareFlags(FlagParser &parser) {
   forward("--target", "NAME", "what runs it");
   forward("--arch", "NAME", "the processor or GPU");
   forward("--memory-limit", "SIZE", "the most memory to take on each device");
+  forward("--hardware", "NAME", "the machine that --strategy auto plans for");
+  forward("--recompute", "WHAT", "compute activations again instead of keeping them");
+  forward("--offload", "WHAT", "keep the optimizer's state in host memory, or the parameters too");
   forward("--grad-accum", "K", "split each batch into K micro-batches");
   forward("--mixed-precision", "TYPE", "the type of matrix products, whatever the script asks for");
   forward("--strict", "", "turn warnings about the model into errors");

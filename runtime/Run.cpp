@@ -1,0 +1,245 @@
+#include "Run.h"
+
+#include "Metrics.h"
+#include "Predict.h"
+#include "SaveModel.h"
+#include "Specialise.h"
+#include "Trace.h"
+#include "Trainer.h"
+#include "Weights.h"
+#include "acc/Support/Environment.h"
+#include "acc/Support/Error.h"
+#include "checkpoint/Start.h"
+#include "job/SharedFolder.h"
+#include "job/Stop.h"
+
+namespace fs = std::filesystem;
+
+namespace acc::runtime {
+namespace {
+
+/// All that can be checked without a device is checked on making it.
+class Run {
+public:
+  Run(Job &job, Invocation invocation)
+      : job(job), name(invocation.executable.filename()), bundle(invocation.bundle),
+        options(invocation.options) {
+    const fs::path &executable = invocation.executable;
+    program::Program &compiled = invocation.compiled;
+    if (!job.launched() && compiled.devices() > 1)
+      throw InputError(text("this program runs on ", compiled.devices(),
+                            " ranks; start it with the launcher:\n  acc-launch ",
+                            shellCommand(std::array{executable.string()}), ' ',
+                            shellCommand(invocation.words)));
+    job.settleRanks(compiled.devices());
+
+    int64_t ranks = job.placement().ranks;
+    agenda.emplace(std::move(compiled), ranks, job.placement().rank, options,
+                   [&](const Dims &dims) { return specialise(*bundle, executable, ranks, dims); });
+    weights.emplace(agenda->program(), bundle, options.weights);
+    if (agenda->predict)
+      prediction.emplace(agenda->predict->function, agenda->predict->dataset->rows());
+    if (saves() && bundle->find(program::section::onnxModel))
+      onnx.emplace(agenda->program(), bundle);
+    bool timesEveryStep =
+        agenda->program().target == "cpu" && environment("ACC_CPU_PROFILE") == "1";
+    if (options.profile || timesEveryStep)
+      profile.emplace(timesEveryStep);
+    if (job.placement().localRank == 0)
+      checkMachine(agenda->program(), agenda->functions(), job.placement());
+    if (job.leads())
+      checkData();
+    if (agenda->train)
+      recipe = recipeOf(*bundle, *agenda, options);
+    if (job.leads())
+      claimFiles();
+    job.assemble(fingerprint());
+    if (!invocation.defaults.empty())
+      job.say("Defaults from the config: ", shellCommand(invocation.defaults));
+    checkSharing();
+    if (agenda->train)
+      start = chooseStart(job, *agenda, options, recipe);
+    if (!log || start.isFinished)
+      return;
+    if (agenda->train)
+      log->keepUpTo(start.stepsDone());
+    log->reportTo(options.reportTo, describe(invocation));
+  }
+
+  int execute() {
+    if (start.isFinished) {
+      job.say("This run has finished already: see ", safetensorsPath().string(),
+              ". --overwrite runs it again.");
+      return 0;
+    }
+    std::unique_ptr<Device> device =
+        openDevice(agenda->program(), agenda->functions(), job.placement(), job.store(),
+                   start.checkpoint ? start.checkpoint->manifest.choices : LibraryChoices());
+    if (profile)
+      device->reportTo(*profile);
+    int status = 0;
+    // A failure is reported while the device is open. Closing it first would fail the peers too.
+    job.reportingFailure([&] {
+      if (start.checkpoint)
+        start.checkpoint->load(agenda->program(), job.placement().rank, *device);
+      else
+        std::move(*weights).load(*device, job.placement().rank);
+      weights.reset();
+      if (agenda->train)
+        trainer.emplace(job, *device, *agenda, options, recipe, start.stepsDone());
+      job.barrier();
+      try {
+        workOn(*device);
+      } catch (const InputError &error) {
+        throw RunError(error.what()); // Work has begun, which the exit status tells.
+      } catch (const Stopped &) {
+        trainer->saveAndStop();
+        status = exitStopped;
+      }
+      job.barrier();
+      if (status == 0 && saves() && job.leads())
+        markFinished(options, recipe);
+    });
+    return status;
+  }
+
+private:
+  bool saves() const { return agenda->train && options.save; }
+  fs::path safetensorsPath() const { return options.out / "model.safetensors"; }
+  fs::path onnxPath() const { return options.out / "model.onnx"; }
+  fs::path tracePath() const { return options.out / "trace.json"; }
+
+  RunDescription describe(const Invocation &invocation) const {
+    RunDescription run{name, options.out, bundle->words(program::section::flags),
+                       bundle->find(program::section::compiler).value_or("")};
+    for (const auto &words : {invocation.defaults, invocation.words})
+      run.flags.insert(run.flags.end(), words.begin(), words.end());
+    run.flags.push_back(text("--devices=", job.placement().ranks));
+    return run;
+  }
+
+  /// Ranks that differ in any of this would hang, or train on different things.
+  std::string fingerprint() const {
+    std::string all = text(agenda->fingerprint(), options.checkpointEvery.value_or(0), ' ',
+                           options.save, options.overwrite, options.profile);
+    for (const auto &[flag, value] : recipe)
+      all += ' ' + value;
+    return all;
+  }
+
+  void checkData() const {
+    agenda->checkData();
+    weights->checkTies();
+    if (!weights->notInFile().empty())
+      job.say(name, ": warning: ", options.weights->string(), " lacks ",
+              listSome(weights->notInFile()), "; the executable's own values are used");
+  }
+
+  void checkSharing() {
+    if (saves() || (agenda->train && options.checkpointEvery) || options.profile)
+      requireShared(job, options.out, "--out");
+    if (options.predict)
+      requireShared(job, fs::absolute(*options.predict).parent_path(), "--predict");
+  }
+
+  void claimFiles() {
+    for (const auto &[written, path] :
+         {std::pair{saves(), safetensorsPath()}, {onnx.has_value(), onnxPath()}})
+      if (std::error_code missing; written && fs::is_directory(path, missing))
+        throw InputError(text("cannot write ", path.string(), ": it is a folder"));
+    if (agenda->train)
+      if (std::optional<fs::path> moved = vacateDefaultFolder(options, recipe))
+        job.say("The finished run in ", options.out.string(), " is now in ", moved->string());
+    if (options.predict)
+      prepareForPrediction(*options.predict);
+    if (agenda->train || agenda->evaluate)
+      log.emplace(options.out);
+    if (options.profile)
+      checkWritable(tracePath());
+    else if (!agenda->program().train && !options.out.empty())
+      job.say(name, ": warning: an --inference program writes nothing to --out");
+  }
+
+  void prepareForPrediction(const fs::path &path) const {
+    std::error_code reportedBelow;
+    for (const fs::path &read :
+         {fs::path(options.data), fs::path(options.evalData), options.weights.value_or(fs::path())})
+      if (fs::equivalent(path, read, reportedBelow))
+        throw InputError(
+            text("--predict would overwrite ", read.string(), ", which the run reads"));
+    checkWritable(path);
+  }
+
+  /// Finds out now, and not after training, whether the file can be written.
+  static void checkWritable(const fs::path &path) {
+    std::error_code reportedBelow;
+    fs::create_directories(path.parent_path(), reportedBelow);
+    AtomicFile trial(path);
+  }
+
+  /// The model is saved as soon as it is trained, so that no later failure can lose it.
+  void workOn(Device &device) {
+    if (trainer)
+      trainer->run(log ? &*log : nullptr, [&](int64_t step) { evaluateOn(device, step); });
+    if (saves()) {
+      saveSafetensors(agenda->program(), device, job, safetensorsPath());
+      if (onnx)
+        saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
+      job.say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");
+    }
+    if (agenda->evaluate)
+      evaluateOn(device, agenda->train ? agenda->train->batches.steps() : 0);
+    if (prediction) {
+      prediction->write(device, feedFor(*agenda->predict), job, *options.predict);
+      job.say("Wrote ", options.predict->string());
+    }
+    if (profile)
+      job.say(profile->report(*agenda->functions().front()));
+    if (options.profile) {
+      writeTrace(*profile, *agenda, job, tracePath());
+      job.say("Wrote ", tracePath().string(), ", which ui.perfetto.dev opens");
+    }
+  }
+
+  void evaluateOn(Device &device, int64_t step) {
+    float loss = evaluate(device, feedFor(*agenda->evaluate));
+    if (job.leads())
+      log->addEvaluation(step, loss);
+    job.say("eval_loss ", loss, " after step ", step);
+  }
+
+  Feed feedFor(const Task &task) const {
+    return {task.function, *task.dataset,          task.batches,
+            options,       agenda->program().mesh, job.placement().rank};
+  }
+
+  Job &job;
+  std::string name;
+  std::shared_ptr<const program::Bundle> bundle;
+  Options options;
+  std::optional<Agenda> agenda;
+  std::optional<InitialWeights> weights;
+  std::optional<Prediction> prediction;
+  std::optional<OnnxModel> onnx;
+  std::optional<MetricsLog> log;
+  std::optional<Profile> profile;
+  Recipe recipe;
+  Start start;
+  std::optional<Trainer> trainer;
+};
+
+} // namespace
+
+Invocation::Invocation(fs::path path, std::vector<std::string> given)
+    : executable(std::move(path)), bundle(std::make_shared<program::Bundle>(executable)),
+      compiled(program::deserialize(bundle->get(program::section::program))),
+      defaults(bundle->words(program::section::runFlags)), words(std::move(given)) {
+  std::vector<std::string> flags = defaults;
+  flags.insert(flags.end(), words.begin(), words.end());
+  options = compiled.train ? parseOptions(flags, executable.filename(), compiled.optimizer)
+                           : parseInferenceOptions(flags, executable.filename());
+}
+
+int runProgram(Job &job, Invocation invocation) { return Run(job, std::move(invocation)).execute(); }
+
+} // namespace acc::runtime

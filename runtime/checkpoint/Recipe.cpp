@@ -1,0 +1,96 @@
+#include "checkpoint/Recipe.h"
+
+#include "acc/Support/Text.h"
+#include "checkpoint/Disk.h"
+
+#include <charconv>
+
+namespace acc::runtime {
+
+/// Reading all the data at each start would take too long, so this many places stand for it.
+constexpr int64_t samples = 64;
+
+static std::string describeData(const Task &task) {
+  int64_t rows = task.dataset->rows();
+  int64_t count = std::min(rows, samples);
+  Digest digest;
+  for (const program::Input &input : task.function.inputs) {
+    std::string row(program::elementCount(input.rowShape) * program::byteSize(input.type), '\0');
+    for (int64_t sample = 0; sample < count; ++sample) {
+      task.dataset->readRow(input, (rows - 1) / std::max<int64_t>(count - 1, 1) * sample,
+                            reinterpret_cast<std::byte *>(row.data()));
+      digest.add(row);
+    }
+  }
+  return text(rows, " rows with the checksum ", std::hex, digest.crc);
+}
+
+static std::string describeWeights(const std::optional<std::filesystem::path> &path) {
+  if (!path)
+    return "none";
+  constexpr size_t sampleBytes = 4096;
+  Digest digest;
+  for (const auto &[name, read] : openArrays(*path)) {
+    Array array = read();
+    digest.add(array.bytes.view().substr(0, sampleBytes));
+  }
+  return text("a file with the checksum ", std::hex, digest.crc);
+}
+
+static std::string shortest(double value) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
+}
+
+Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Options &options) {
+  auto onOrOff = [](bool isOn) { return isOn ? "on" : "off"; };
+  auto orNone = [](const auto &value) {
+    return value ? shortest(static_cast<double>(*value)) : "none";
+  };
+  Recipe recipe{
+      {"the model", std::string(bundle.find(program::section::model).value_or(""))},
+      {"--weights", describeWeights(options.weights)},
+      {"--data", describeData(*agenda.train)},
+      {"--batch-size", text(agenda.train->function.batch.rows)},
+      {"--seed", text(options.seed)},
+      {"--no-shuffle", onOrOff(!options.shuffle)},
+      {"--drop-last", onOrOff(options.dropLast)},
+      {"--steps", text(agenda.train->batches.steps())},
+      {"--lr", shortest(options.learningRate)},
+      {"--weight-decay", shortest(options.weightDecay)},
+      {"--momentum", shortest(options.momentum)},
+      {"--betas", text(shortest(options.betas[0]), ',', shortest(options.betas[1]))},
+      {"--eps", shortest(options.eps)},
+      {"--clip-grad-norm", orNone(options.clipGradNorm)},
+      {"--schedule", options.schedule},
+      {"--warmup-steps", text(options.warmupSteps)},
+      {"--warmup-curve", options.warmupCurve},
+      {"--warmup-from", shortest(options.warmupFrom)},
+      {"--decay-steps", orNone(options.decaySteps)},
+      {"--decay-to", shortest(options.decayTo)},
+      {"--loss-scale", orNone(options.lossScale)},
+      {"--loss-scale-window", orNone(options.lossScaleWindow)},
+      {"--eval-data", agenda.evaluate ? describeData(*agenda.evaluate) : "none"},
+      {"--eval-every", orNone(options.evalEvery)},
+      {"--predict", options.predict ? options.predict->string() : "none"},
+      {"--optimizer", agenda.program().optimizer},
+      {"--loss", "the default"},
+      {"--mixed-precision", "no"}};
+  for (const std::string &word : bundle.words(program::section::flags))
+    for (std::string flag : {"--loss", "--mixed-precision"})
+      if (word.starts_with(flag + '='))
+        recipe[flag] = word.substr(flag.size() + 1);
+  return recipe;
+}
+
+Differences::Differences(const Recipe &earlier, const Recipe &current) {
+  constexpr std::array<std::string_view, 9> essentials{
+      "the model", "--weights",    "--optimizer", "--loss",      "--data",
+      "--seed",    "--batch-size", "--drop-last", "--no-shuffle"};
+  for (const auto &[name, value] : current)
+    if (auto old = earlier.find(name); old != earlier.end() && old->second != value)
+      (std::ranges::count(essentials, name) > 0 ? essential : minor)
+          .push_back(text(name, " was ", old->second, ", and is ", value));
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,177 @@
+#include "checkpoint/Saver.h"
+
+#include "Mesh.h"
+#include "Weights.h"
+#include "data/Safetensors.h"
+#include "job/SharedFolder.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace fs = std::filesystem;
+
+namespace acc::runtime {
+
+using nlohmann::json;
+using program::State;
+
+static int64_t bytesOf(const State &piece) {
+  return program::elementCount(piece.shape) * program::byteSize(piece.type);
+}
+
+static int64_t freeHostMemory() {
+  int64_t available = 0;
+  std::ifstream figures("/proc/meminfo");
+  for (std::string word; figures >> word;)
+    if (word == "MemAvailable:" && figures >> available)
+      available *= 1024;
+  int64_t limit = 0, used = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/memory.max") >> limit))
+    return available;
+  // The rest of a container's usage is cache, which gives way.
+  std::ifstream usage("/sys/fs/cgroup/memory.stat");
+  for (std::string word; usage >> word;)
+    if (int64_t part = 0; (word == "anon" || word == "shmem") && usage >> part)
+      used += part;
+  return std::min(available, limit - used);
+}
+
+Saver::Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe)
+    : job(job), agenda(agenda), options(options), recipe(std::move(recipe)),
+      shelf(Shelf::ofRun(options.out)), token(job.broadcast(newToken().substr(0, 8))),
+      store(job.store() ? job.connect() : nullptr) {
+  choosePieces();
+  // On the CPU, most of the arena has yet to become resident.
+  int64_t arena = agenda.program().target == "cpu" ? arenaBytes(agenda.functions()) : 0;
+  copies = bytes <= options.checkpointMemory.value_or(
+                        (freeHostMemory() / job.placement().localRanks - arena) / 2);
+  if (!options.checkpointEvery)
+    copies = false; // The one save is the last thing that the run does.
+  else if (copies)
+    pending = worker.submit([this] { copy.resize(bytes); });
+  else if (!options.checkpointMemory)
+    std::cerr << text("rank ", job.placement().rank, ": the host has no room for a copy of ",
+                      formatBytes(bytes), ", so training will wait for each checkpoint\n");
+}
+
+/// The replicas of a shard take turns, by the bytes that each has had. All of them decide alike.
+void Saver::choosePieces() {
+  const program::Program &program = agenda.program();
+  int64_t rank = job.placement().rank;
+  std::map<std::vector<int64_t>, std::vector<int64_t>> loads;
+  for (const State &state : program.state) {
+    Shard shard(state, program.mesh, rank);
+    std::vector<int64_t> axes;
+    int64_t replica = 0, replicas = 1;
+    bool isCandidate = program::elementCount(shard.extent) > 0;
+    for (int64_t axis = 0; axis < std::ssize(program.mesh); ++axis) {
+      int64_t position = axisPosition(program.mesh, axis, rank);
+      if (program.mesh[axis].name == "pp") {
+        isCandidate = isCandidate && position == state.stage.value_or(0);
+      } else if (std::ranges::count(state.splits, axis, &program::Split::axis) == 0) {
+        axes.push_back(axis);
+        replica = replica * program.mesh[axis].size + position;
+        replicas *= program.mesh[axis].size;
+      }
+    }
+    if (!isCandidate)
+      continue;
+    State piece{.name = state.name, .type = state.type, .shape = shard.local, .offset = state.offset};
+    std::vector<int64_t> &load = loads.try_emplace(axes, replicas).first->second;
+    auto lightest = std::ranges::min_element(load);
+    *lightest += bytesOf(piece);
+    if (lightest - load.begin() == replica) {
+      bytes += bytesOf(piece);
+      pieces.push_back(std::move(piece));
+    }
+  }
+  // The widest types first, which leaves every tensor aligned.
+  std::ranges::stable_sort(pieces, std::greater(),
+                           [](const State &piece) { return program::byteSize(piece.type); });
+}
+
+void Saver::save(Device &device, int64_t step) {
+  wait();
+  auto [epochs, rows] = agenda.train->batches.positionAfter(step);
+  Manifest manifest{.step = step, .epochs = epochs, .rows = rows, .choices = device.choices()};
+  if (!copies) {
+    write(std::move(manifest), [&](DurableFile &file) {
+      std::string part;
+      for (const State &piece : pieces)
+        for (int64_t done = 0; done < bytesOf(piece); done += weightPieceBytes) {
+          part.resize(std::min(weightPieceBytes, bytesOf(piece) - done));
+          device.read(piece.offset + done, std::as_writable_bytes(std::span(part)));
+          file.append(part);
+        }
+    });
+    return;
+  }
+  for (std::span rest(copy); const State &piece : pieces) {
+    device.read(piece.offset, rest.first(bytesOf(piece)));
+    rest = rest.subspan(bytesOf(piece));
+  }
+  pending = worker.submit([this, manifest] {
+    write(manifest, [&](DurableFile &file) {
+      // In pieces, each is still in the cache when it is written after its checksum.
+      std::string_view all(reinterpret_cast<const char *>(copy.data()), copy.size());
+      for (size_t done = 0; done < all.size(); done += weightPieceBytes)
+        file.append(all.substr(done, weightPieceBytes));
+    });
+  });
+}
+
+static std::string keyOf(int64_t step, int64_t rank) {
+  return text("checkpoint ", step, ", rank ", rank);
+}
+
+void Saver::write(Manifest manifest, const Writer &writeTensors) {
+  int64_t step = manifest.step, rank = job.placement().rank;
+  fs::path draft = shelf.draftOf(step, token);
+  std::error_code reportedBelow;
+  try {
+    appears(draft);
+    fs::create_directories(draft, reportedBelow);
+    DurableFile file(draft / Manifest::fileOfRank(rank));
+    file.append(safetensorsHeader(pieces));
+    writeTensors(file);
+    Digest digest = manifest.files.emplace_back(file.finish());
+    if (job.leads())
+      publish(std::move(manifest), draft);
+    else
+      store->set(keyOf(step, rank), json::array({digest.bytes, digest.crc, manifest.choices}).dump());
+  } catch (const RunError &error) {
+    if (std::string_view(error.what()).starts_with(timedOutPrefix))
+      throw;
+    fs::remove(draft / Manifest::fileOfRank(rank), reportedBelow); // It may fill the disk.
+    throw RunError(text("the checkpoint of step ", step, " could not be saved: ", error.what(),
+                        "; those before it are whole, and the same command resumes from them"));
+  }
+}
+
+void Saver::publish(Manifest manifest, const fs::path &draft) {
+  for (int64_t rank = 1; rank < job.placement().ranks; ++rank) {
+    json word = json::parse(store->take(keyOf(manifest.step, rank)));
+    manifest.files.push_back({word[0], word[1]});
+    manifest.choices.merge(word[2].get<LibraryChoices>());
+  }
+  manifest.recipe = recipe;
+  manifest.mesh = agenda.program().mesh;
+  manifest.tensors = agenda.program().state;
+  DurableFile file(draft / Manifest::fileName);
+  file.append(manifest.serialize());
+  file.finish();
+  syncToDisk(options.out / "metrics.jsonl"); // A resumed run keeps the lines up to here.
+  shelf.publish(draft, manifest.step, options.keepCheckpoints);
+}
+
+void Saver::checkForFailure() {
+  if (pending.valid() && pending.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    pending.get();
+}
+
+void Saver::wait() {
+  if (pending.valid())
+    pending.get();
+}
+
+} // namespace acc::runtime

@@ -1,0 +1,48 @@
+// Writing checkpoints while training goes on.
+#pragma once
+
+#include "Worker.h"
+#include "checkpoint/Manifest.h"
+#include "checkpoint/Shelf.h"
+#include "job/Job.h"
+
+namespace acc::runtime {
+
+/// Each rank copies its own shards to the host, and a thread writes them. That of rank 0 then waits
+/// for the others' word, and publishes. All ranks call each member together, and each throws
+/// RunError if a save has failed.
+class Saver {
+public:
+  /// The arguments outlive the saver.
+  Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe);
+
+  /// No call may be under way. It first waits for the save before.
+  void save(Device &device, int64_t step);
+  /// Does not wait.
+  void checkForFailure();
+  void wait();
+
+private:
+  using Writer = std::function<void(DurableFile &)>;
+
+  void choosePieces();
+  void write(Manifest manifest, const Writer &writeTensors);
+  void publish(Manifest manifest, const std::filesystem::path &draft);
+
+  const Job &job;
+  const Agenda &agenda;
+  const Options &options;
+  Recipe recipe;
+  Shelf shelf;
+  std::string token;
+  /// The storage of the shards that this rank writes.
+  std::vector<program::State> pieces;
+  int64_t bytes = 0;
+  bool copies = false;
+  std::vector<std::byte> copy;
+  std::unique_ptr<StoreClient> store;
+  std::future<void> pending;
+  Worker worker;
+};
+
+} // namespace acc::runtime
