@@ -60,9 +60,9 @@ struct Setup {
 
 class Connection {
 public:
-  explicit Connection(int socket) : socket(socket) {
+  explicit Connection(Descriptor connected) : owned(std::move(connected)), socket(owned.get()) {
     // Also in the middle of a call, whose peers may be gone already.
-    std::thread([socket] {
+    std::thread([socket = socket] {
       pollfd watched{.fd = socket, .events = POLLRDHUP};
       while (::poll(&watched, 1, -1) < 0) {
       }
@@ -101,6 +101,7 @@ private:
     return std::max<ssize_t>(count, 0);
   }
 
+  Descriptor owned;
   int socket;
 };
 
@@ -111,8 +112,8 @@ struct Loaded {
     program::Function function;
   };
 
-  explicit Loaded(program::Program compiled)
-      : states(compiled.state.size()), unbound(std::move(compiled.train.value())),
+  explicit Loaded(const program::Program &compiled)
+      : states(compiled.state.size()), unbound(compiled.train.value()),
         rehearsal(program::relocate(unbound, std::vector(states, unbound.arenaBytes))) {}
 
   size_t states;
@@ -125,7 +126,7 @@ struct Loaded {
 
 class Server {
 public:
-  Server(Device &device, const Connection &script) : device(device), script(script) {}
+  Server(Device &device, const Connection &script, int64_t rank) : device(device), script(script), rank(rank) {}
 
   [[noreturn]] void run() {
     for (;;) {
@@ -157,7 +158,7 @@ private:
   }
 
   void load(const Command &command) {
-    functions.try_emplace(command.subject, program::deserialize(script.receiveText(command.bytes)));
+    functions.try_emplace(command.subject, program::deserialize(script.receiveText(command.bytes)).ofRank(rank));
   }
 
   const program::Function &bind(Loaded &loaded, std::vector<Offset> offsets) {
@@ -197,6 +198,7 @@ private:
 
   Device &device;
   const Connection &script;
+  int64_t rank;
   std::map<int64_t, Loaded> functions;
   const program::Function *selected = nullptr;
   std::vector<std::byte> piece = std::vector<std::byte>(pieceBytes);
@@ -207,15 +209,24 @@ private:
 
 void serve(Job &job, std::span<const std::string> words) {
   const Placement &placement = job.placement();
-  if (!job.launched() || std::ssize(words) != placement.localRanks)
+  // The ranks of the script's machine come first, and each inherits a socket.
+  bool isBesideScript = placement.rank == placement.localRank;
+  if (!job.launched() || std::ssize(words) != (isBesideScript ? placement.localRanks : 0))
     throw InputError("--serve is for acc's Python package, which acc-launch SCRIPT starts");
-  Connection script(static_cast<int>(parseInteger(words[placement.rank], 0, INT32_MAX)));
+  std::optional<Connection> script;
+  if (isBesideScript)
+    script.emplace(Descriptor(static_cast<int>(parseInteger(words[placement.rank], 0, INT32_MAX))));
   const std::string key = "script/setup";
   std::string described =
-      job.leads() ? script.receiveText(script.nextCommand().bytes) : job.store()->get(key);
+      job.leads() ? script->receiveText(script->nextCommand().bytes) : job.store()->get(key);
   if (job.leads() && job.store())
     job.store()->set(key, described);
   Setup setup(described);
+  if (!script) {
+    script.emplace(connectTo({job.mainHost(), setup.port}, placement.timeout));
+    script->send(std::as_bytes(std::span(setup.secret)));
+    script->send(std::as_bytes(std::span(&placement.rank, 1)));
+  }
   program::Program program{.arch = setup.arch, .mesh = setup.mesh};
   if (placement.localRank == 0)
     checkMachine(program, {}, placement);
@@ -224,8 +235,8 @@ void serve(Job &job, std::span<const std::string> words) {
   program::Function room{.arenaBytes = std::min(roomForArena(placement), setup.memoryLimit)};
   std::unique_ptr<Device> device = openDevice(program, {&room}, placement, job.store());
   job.reportingFailure([&] {
-    script.send(std::as_bytes(std::span(&room.arenaBytes, 1)));
-    Server(*device, script).run();
+    script->send(std::as_bytes(std::span(&room.arenaBytes, 1)));
+    Server(*device, *script, placement.rank).run();
   });
 }
 

@@ -21,7 +21,7 @@ struct CapLogits : PassWrapper<CapLogits, OperationPass<ModuleOp>> {
 
   void runOnOperation() override {
     Operation *results = mainFunction(getOperation()).front().getTerminator();
-    Builder builder(results);
+    acc::Builder builder(results);
     Expr logits = builder(results->getOperand(0));
     results->setOperand(0, builder.tanh(logits / limit.getValue()) * limit.getValue());
   }

@@ -289,8 +289,7 @@ private:
 
   program::HostCopy hostCopyOf(Operation *op) {
     Value value = op->getResult(0);
-    auto id = static_cast<int64_t>(collectiveNumbers.size());
-    collectiveNumbers[value] = id;
+    int64_t id = collectiveNumbers[value] = collectives++;
     Operation *state = symbols.lookup(op->getAttrOfType<FlatSymbolRefAttr>("state").getValue());
     return {isa<DownloadOp>(op), offsetOf(value), offsetsOf(state)[0], bytesOf(value), id};
   }

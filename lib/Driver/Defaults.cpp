@@ -44,8 +44,7 @@ void chooseMachine(ProgramOptions &options) {
     options.devices = options.mesh->devices();
   if (!options.devices)
     options.devices = isSingle || (options.inference && options.strategy != "tp" && options.strategy != "pp") ? 1
-                      : isCuda ? std::max<int64_t>(gpus.count, 1)
-                               : defaultCpuRanks;
+                      : options.machines.value_or(1) * (isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks);
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));
@@ -101,6 +100,24 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
       throw InputError(
           text("--dim ", name, ": besides the batch, which --batch-size sets, the model's ",
                "symbolic dimensions are: ", known.empty() ? "none" : join(known, ", ")));
+}
+
+OwningOpRef<ModuleOp> withFeasibleMicroBatches(ProgramOptions &options, Diagnostics &diagnostics,
+                                               function_ref<OwningOpRef<ModuleOp>()> compile) {
+  OwningOpRef<ModuleOp> module = compile();
+  if (module || options.gradAccumIsGiven || options.gradAccum == 1)
+    return module;
+  std::string reason = diagnostics.takeErrors();
+  int64_t usual = std::exchange(options.gradAccum, 1);
+  module = compile();
+  if (module)
+    emitWarning(UnknownLoc::get(module->getContext()))
+        << "the batch is not split into micro-batches, so the stages take turns instead of "
+           "working at the same time: "
+        << StringRef(reason).split(", so micro-batches").first;
+  else
+    options.gradAccum = usual;
+  return module;
 }
 
 } // namespace acc

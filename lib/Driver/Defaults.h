@@ -1,6 +1,7 @@
 // Completes the options from the machine and the model, and checks that they agree.
 #pragma once
 
+#include "Diagnostics.h"
 #include "Options.h"
 
 #include "acc/Import/Source.h"
@@ -14,5 +15,10 @@ void chooseMachine(ProgramOptions &options);
 void applyBatchRule(Options &options, const Source &source);
 /// Sets the batch size. Throws InputError.
 void chooseBatch(ProgramOptions &options, const Source &source);
+
+/// A model that mixes its samples cannot have the micro-batches that a pipeline gets by default. So
+/// if `compile` rejects it with those, `options` lose them, and it is tried again.
+OwningOpRef<ModuleOp> withFeasibleMicroBatches(ProgramOptions &options, Diagnostics &diagnostics,
+                                               function_ref<OwningOpRef<ModuleOp>()> compile);
 
 } // namespace acc

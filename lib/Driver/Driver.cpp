@@ -75,7 +75,7 @@ private:
     std::optional<Trial> best;
     Diagnostics::Remarks remarks;
     trials = searchPlans(chosen, work, hardware, [&](const ProgramOptions &candidate) {
-      OwningOpRef<ModuleOp> compiled = model.tryToCompile(candidate);
+      OwningOpRef<ModuleOp> compiled = model.tryToCompile(candidate, {});
       Diagnostics::Remarks said = model.diagnostics.takeRemarks();
       Trial trial = assess(candidate, *compiled, model.diagnostics.takeErrors(), hardware);
       if (!best || trial.beats(*best)) {
@@ -95,7 +95,7 @@ private:
   }
 
   std::optional<int64_t> peakUnder(const ProgramOptions &other) {
-    OwningOpRef<ModuleOp> trial = model.tryToCompile(other);
+    OwningOpRef<ModuleOp> trial = model.tryToCompile(other, {});
     model.diagnostics.takeErrors();
     return trial ? std::optional(MemoryPlan(*trial, other.target).peakBytes) : std::nullopt;
   }

@@ -103,7 +103,9 @@ void MemoryPlan::measure(StringRef target) {
     for (auto entry : alive.getAsRange<DictionaryAttr>())
       add(describe(entry.getAs<StringAttr>("name"), entry.getAs<StringAttr>("kind"),
                    cast<ShapedType>(entry.getAs<TypeAttr>("type").getValue())));
-  llvm::stable_sort(largest, [](const Tensor &a, const Tensor &b) { return a.bytes > b.bytes; });
+  llvm::sort(largest, [](const Tensor &a, const Tensor &b) {
+    return std::tie(b.bytes, a.name) < std::tie(a.bytes, b.name);
+  });
   largest.resize(std::min(largest.size(), tensorsNamed));
 
   // The next batch waits beside the arena: once on a GPU, and on the CPU in two slots and in the

@@ -60,12 +60,15 @@ Mesh Mesh::parse(const std::string &word) {
   return mesh;
 }
 
+llvm::SmallVector<std::pair<const char *, int64_t>> Mesh::layout() const {
+  llvm::SmallVector<std::pair<const char *, int64_t>> all{
+      {"pp", pp}, {"dp", dp}, {"fsdp", fsdp}, {"tp", tp}};
+  llvm::erase_if(all, [](const auto &axis) { return axis.second == 1; });
+  return all;
+}
+
 llvm::SmallVector<std::string> Mesh::axes() const {
-  llvm::SmallVector<std::string> names;
-  for (auto [name, size] : {std::pair("dp", dp), {"fsdp", fsdp}, {"tp", tp}, {"pp", pp}})
-    if (size > 1)
-      names.emplace_back(name);
-  return names;
+  return llvm::to_vector_of<std::string>(llvm::make_first_range(layout()));
 }
 
 std::string Mesh::str() const {

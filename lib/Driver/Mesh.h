@@ -24,7 +24,9 @@ struct Mesh {
   std::string brief() const;
   /// The one of --strategy's names that describes it best.
   std::string strategy() const;
-  /// The names of the axes that have several devices.
+  /// The axes that have several devices, with their sizes. Ranks are numbered row-major over them.
+  llvm::SmallVector<std::pair<const char *, int64_t>> layout() const;
+  /// Their names.
   llvm::SmallVector<std::string> axes() const;
   int64_t devices() const { return dp * fsdp * tp * pp; }
 

@@ -1,5 +1,7 @@
 #include "Model.h"
 
+#include "Defaults.h"
+
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
@@ -69,25 +71,6 @@ OwningOpRef<ModuleOp> Model::tryToCompile(const ProgramOptions &options, const R
   return module;
 }
 
-/// A model that mixes its samples cannot have the micro-batches that a pipeline gets by default.
-OwningOpRef<ModuleOp> Model::tryWithFewerMicroBatches(ProgramOptions &options,
-                                                      const Request &request) {
-  OwningOpRef<ModuleOp> module = tryToCompile(options, request);
-  if (module || options.gradAccumIsGiven || options.gradAccum == 1)
-    return module;
-  std::string reason = diagnostics.takeErrors();
-  int64_t usual = std::exchange(options.gradAccum, 1);
-  module = tryToCompile(options, request);
-  if (module)
-    emitWarning(UnknownLoc::get(&context))
-        << "the batch cannot be split into micro-batches, so the stages take turns instead of "
-           "working at the same time: "
-        << StringRef(reason).split(", so micro-batches").first;
-  else
-    options.gradAccum = usual;
-  return module;
-}
-
 OwningOpRef<ModuleOp> Model::compile(ProgramOptions &options, const Request &request) {
   std::vector<std::string> open = source->symbolicDims();
   std::erase_if(open, [&](const std::string &name) { return options.dims.contains(name); });
@@ -100,7 +83,8 @@ OwningOpRef<ModuleOp> Model::compile(ProgramOptions &options, const Request &req
   for (int64_t guess : guesses.getArrayRef().take_front(open.empty() ? 1 : guesses.size())) {
     for (const std::string &name : open)
       options.dims[name] = guess;
-    if (OwningOpRef<ModuleOp> module = tryWithFewerMicroBatches(options, request)) {
+    if (OwningOpRef<ModuleOp> module = withFeasibleMicroBatches(
+            options, diagnostics, [&] { return tryToCompile(options, request); })) {
       if (!open.empty())
         emitRemark(UnknownLoc::get(&context))
             << "guessed " << guess << " for " << join(open, ", ")

@@ -26,7 +26,7 @@ public:
   };
 
   /// Imports the model and runs the passes. Null if it is rejected, and `diagnostics` say why.
-  OwningOpRef<ModuleOp> tryToCompile(const ProgramOptions &options, const Request &request = {});
+  OwningOpRef<ModuleOp> tryToCompile(const ProgramOptions &options, const Request &request);
 
   /// The same for the main function, after guessing the dimensions that `options` lack. Throws
   /// InputError.
@@ -35,9 +35,6 @@ public:
   MLIRContext context;
   Diagnostics diagnostics;
   std::unique_ptr<Source> source;
-
-private:
-  OwningOpRef<ModuleOp> tryWithFewerMicroBatches(ProgramOptions &options, const Request &request);
 };
 
 } // namespace acc

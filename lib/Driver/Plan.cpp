@@ -139,7 +139,7 @@ std::string Plan::summary() const {
               "\n", "  a device  holds ", formatBytes(memory.peakBytes), " (", formatBytes(memory.stateBytes),
               " of state); a step is ", formatCount(flops), " FLOP and sends ",
               formatBytes(trafficBytes()), "\n", memory.summary(options.recompute),
-              trials.empty() ? "" : text("  auto      chose ", trials.front().flags(), " of ", trials.size(), " plans; a step is predicted to take ", formatSeconds(forecast.seconds), " on ", forecast.hardware, "\n"));
+              trials.empty() ? "" : text("  auto      ", summarizeTrials(trials), "\n"));
 }
 
 std::string Plan::explanation() const {

@@ -1,18 +1,19 @@
 #include "ScriptFunction.h"
 
 #include "Defaults.h"
-#include "Diagnostics.h"
 #include "Packaging.h"
 #include "Pipeline.h"
 #include "Plan.h"
+#include "ScriptLayout.h"
+#include "planner/Verdict.h"
 
 #include "acc/Codegen/Codegen.h"
+#include "acc/IR/Module.h"
 #include "acc/IR/Script.h"
+#include "acc/IR/Stages.h"
 #include "acc/Passes/Passes.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
-
-#include "llvm/Support/JSON.h"
 
 namespace acc {
 
@@ -21,122 +22,121 @@ namespace {
 namespace json = llvm::json;
 
 json::Object describeMachine(const ProgramOptions &options, std::optional<int64_t> givenLimit) {
+  json::Array axes;
+  for (auto [name, size] : options.mesh->layout())
+    axes.push_back(json::Array{name, size});
   return json::Object{{"target", options.target},
                       {"arch", options.arch},
                       {"strategy", options.strategy},
                       {"devices", *options.devices},
-                      {"axes", json::Array(options.mesh->axes())},
-                      {"mesh", options.mesh->str()},
+                      {"axes", std::move(axes)},
                       {"memory_limit", givenLimit},
                       {"runtime", findRuntime(options.target).string()},
                       {"ops", supportedOps()}};
 }
 
-json::Array describeSplits(ArrayAttr splits) {
-  json::Array triples;
-  for (SplitAttr split : splitsIn(splits))
-    triples.push_back(json::Array{split.getAxis().str(), split.getDim(), split.getTile()});
-  return triples;
-}
-
-json::Object describeInputs(func::FuncOp main, const program::Function &function) {
-  json::Object inputs;
-  for (auto [index, input] : llvm::enumerate(function.inputs)) {
-    json::Array ranges;
-    for (const program::IndexRange &range : input.ranges)
-      ranges.push_back(json::Object{
-          {"limit", range.limit}, {"ignored", range.ignored}, {"subject", range.subject}});
-    auto splits = main.getArgAttrOfType<ArrayAttr>(index, attr::splits);
-    inputs[input.name] = json::Object{{"offset", input.offset - function.feed.offset},
-                                      {"splits", describeSplits(splits)},
-                                      {"shape", input.rowShape},
-                                      {"ranges", std::move(ranges)}};
-  }
-  return inputs;
-}
-
-/// Pairs, since names may repeat.
-json::Array describeScalars(ArrayRef<program::Scalar> scalars, const program::Region &region) {
-  json::Array pairs;
-  for (const program::Scalar &scalar : scalars)
-    pairs.push_back(json::Array{scalar.name, scalar.offset - region.offset});
-  return pairs;
-}
-
-json::Array describeState(ModuleOp module, const program::Program &program) {
-  SymbolTable symbols(module);
-  json::Array described;
-  for (const program::State &tensor : program.state) {
-    auto state = symbols.lookup<StateOp>(tensor.name);
-    described.push_back(json::Object{{"name", tensor.name},
-                                     {"shape", tensor.shape},
-                                     {"type", std::string(program::name(tensor.type))},
-                                     {"is_offloaded", false},
-                                     {"view", tensor.view},
-                                     {"splits", describeSplits(state.getSplitsAttr())},
-                                     {"is_decided", !state->hasAttr(attr::undecided)}});
-  }
-  return described;
-}
-
-json::Object describeFunction(ModuleOp module, const program::Program &program) {
-  const program::Function &function = *program.train;
-  func::FuncOp main = mainFunction(module);
-  return json::Object{{"scratch_bytes", function.arenaBytes},
-                      {"feed_bytes", function.feed.bytes},
-                      {"fetch_bytes", function.fetch.bytes},
-                      {"micro_batches", integerAttr(main, attr::microBatches, 1)},
-                      {"inputs", describeInputs(main, function)},
-                      {"scalars", describeScalars(function.scalars, function.feed)},
-                      {"results", describeScalars(function.results, function.fetch)},
-                      {"state", describeState(module, program)}};
-}
-
-std::string explain(const Plan &plan, const program::Function &function) {
-  std::string line = text(formatBytes(plan.memory.stateBytes), " of the script's tensors, ",
-                          formatBytes(function.arenaBytes), " to work in, ", plan.libraryCalls,
-                          " library calls, ", plan.kernelLaunches, " generated kernels");
+std::string explain(const Plan &plan) {
+  const MemoryPlan &memory = plan.memory;
+  std::string line = text(formatBytes(memory.stateBytes), " of the script's tensors, ",
+                          formatBytes(memory.peakBytes - memory.stateBytes), " to work in, ",
+                          plan.libraryCalls, " library calls, ", plan.kernelLaunches,
+                          " generated kernels");
   for (const auto &[collective, traffic] : plan.traffic)
     line += text(", ", traffic.calls, " ", collective, " sending ", formatBytes(traffic.bytes));
+  if (memory.recomputedBlocks > 0)
+    line += text(", ", memory.recomputedBlocks, " blocks recomputed");
+  if (memory.hostBytes > 0)
+    line += text(", ", formatBytes(memory.hostBytes), " on the host");
   return line;
 }
 
-OwningOpRef<ModuleOp> lower(const Options &options, MLIRContext &context) {
-  OwningOpRef<ModuleOp> module = Source::open(options.model, context)->import({});
-  if (!module)
-    return nullptr;
-  func::FuncOp function = mainFunction(*module);
-  function.setName(scriptFunctionName);
-  function->setAttr(attr::whyNoBatch, StringAttr::get(&context, "each input has its own rows"));
-  if (failed(PhaseRunner(*module, {options.dumpFolder})
-                 .run(buildPipeline(options.program, {FunctionKind::Script}))))
-    return nullptr;
-  return module;
-}
+class ScriptCompilation {
+public:
+  ScriptCompilation(Options &options, MLIRContext &context, Diagnostics &diagnostics)
+      : options(options), chosen(options.program), context(context), diagnostics(diagnostics),
+        source(Source::open(options.model, context)) {}
 
-json::Object compile(const Options &options, MLIRContext &context, Diagnostics &diagnostics) {
-  const ProgramOptions &chosen = options.program;
-  OwningOpRef<ModuleOp> module = lower(options, context);
-  if (!module)
-    throw InputError(diagnostics.takeErrors());
-  diagnostics.report();
-  FailureOr<program::Function> function =
-      emitFunction(*module, {chosen.target == "cuda", chosen.arch},
-                   options.dumpFolder.empty() ? "" : options.dumpFolder / "kernels");
-  if (failed(function))
-    throw RunError("a kernel could not be generated");
-  program::Program program{.target = chosen.target,
-                           .arch = chosen.arch,
-                           .strategy = chosen.strategy,
-                           .mesh = emitMesh(*module),
-                           .state = emitState(*module)};
-  program.train.emplace(std::move(*function));
-  writeFile(options.output, program::serialize(program));
-  json::Object described = describeFunction(*module, program);
-  if (options.explain)
-    described["explanation"] = explain(Plan(*module, chosen), *program.train);
-  return described;
-}
+  /// The function's layout.
+  json::Object compile() {
+    if (!chosen.gradAccumIsGiven && chosen.batchSize)
+      chosen.gradAccum = usualMicroBatches(*chosen.mesh, *chosen.batchSize);
+    OwningOpRef<ModuleOp> module = withFeasibleMicroBatches(
+        chosen, diagnostics, [&] { return lower(chosen, {options.dumpFolder}); });
+    if (!module)
+      throw InputError(diagnostics.takeErrors());
+    diagnostics.report();
+    SmallVector<ModuleOp> stages = stagesOf(*module);
+    program::Program program = generate(stages.front());
+    for (ModuleOp stage : llvm::drop_begin(stages))
+      program.laterStages.push_back(generate(stage));
+    writeFile(options.output, program::serialize(program));
+    json::Object described = describeScriptFunction(*module, program);
+    if (options.explain)
+      described["explanation"] = explain(Plan(*module, chosen));
+    return described;
+  }
+
+  /// The options that are best for this function, which the rest of the script will have too.
+  json::Object search() {
+    chosen.batchSize = chosen.batchSize.value_or(1);
+    ProgramOptions alone = chosen;
+    alone.mesh = Mesh();
+    alone.pins.clear();
+    OwningOpRef<ModuleOp> simplified = lower(alone, {}, "simplify");
+    if (!simplified)
+      throw InputError(diagnostics.takeErrors());
+    Hardware hardware = Hardware::of(chosen);
+    std::vector<Trial> trials =
+        searchPlans(chosen, Workload(*simplified), hardware, [&](const ProgramOptions &candidate) {
+          OwningOpRef<ModuleOp> module = lower(candidate, {});
+          return assess(candidate, *module, diagnostics.takeErrors(), hardware);
+        });
+    const Trial &best = trials.front();
+    return json::Object{{"strategy", best.options.strategy},
+                        {"mesh", best.options.mesh->str()},
+                        {"sequence_parallel", best.options.sequenceParallel},
+                        {"grad_accum", best.options.gradAccum},
+                        {"recompute", best.options.recompute},
+                        {"explanation", summarizeTrials(trials) +
+                                            (options.explain ? explainTrials(trials) : "")}};
+  }
+
+private:
+  OwningOpRef<ModuleOp> lower(const ProgramOptions &with, const Watchers &watchers,
+                              StringRef lastPhase = "") {
+    OwningOpRef<ModuleOp> module = source->import({});
+    if (!module)
+      return nullptr;
+    func::FuncOp function = mainFunction(*module);
+    function.setName(scriptFunctionName);
+    function->setAttr(attr::whyNoBatch, StringAttr::get(&context, "each input has its own rows"));
+    if (failed(PhaseRunner(*module, watchers)
+                   .run(buildPipeline(with, {FunctionKind::Script}), lastPhase)))
+      return nullptr;
+    return module;
+  }
+
+  program::Program generate(ModuleOp stage) {
+    std::filesystem::path kernels = options.dumpFolder / "kernels" / stage.getSymName().value_or("").str();
+    FailureOr<program::Function> function = emitFunction(
+        stage, {chosen.target == "cuda", chosen.arch}, options.dumpFolder.empty() ? "" : kernels);
+    if (failed(function))
+      throw RunError("a kernel could not be generated");
+    program::Program program{.target = chosen.target,
+                             .arch = chosen.arch,
+                             .strategy = chosen.strategy,
+                             .mesh = emitMesh(stage),
+                             .state = emitState(stage)};
+    program.train.emplace(std::move(*function));
+    return program;
+  }
+
+  const Options &options;
+  ProgramOptions &chosen;
+  MLIRContext &context;
+  Diagnostics &diagnostics;
+  std::unique_ptr<Source> source;
+};
 
 /// Refuses a malformed --shard before the script starts.
 void checkPins(const ProgramOptions &options, MLIRContext &context, Diagnostics &diagnostics) {
@@ -156,21 +156,28 @@ void checkPins(const ProgramOptions &options, MLIRContext &context, Diagnostics 
 } // namespace
 
 void compileScriptFunction(Options options) {
-  std::optional<int64_t> givenLimit = options.program.memoryLimit;
-  chooseMachine(options.program);
-  chooseMesh(options.program, /*resizes=*/false);
+  ProgramOptions &chosen = options.program;
+  std::optional<int64_t> givenLimit = chosen.memoryLimit;
+  chooseMachine(chosen);
+  Hardware::of(chosen); // Refuses a bad --hardware before the script starts.
+  // Until the script first trains, there is nothing to plan for. Shards take the least memory.
+  if (options.model.empty() && chosen.strategy == "auto")
+    chosen.strategy = chosen.mesh ? chosen.mesh->strategy() : chosen.sequenceParallel ? "tp" : "fsdp";
+  chooseMesh(chosen, /*resizes=*/false);
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry);
   context.loadAllAvailableDialects();
   Diagnostics diagnostics(context, options.strict);
   if (options.model.empty()) {
-    checkPins(options.program, context, diagnostics);
-    llvm::outs() << json::Value(describeMachine(options.program, givenLimit)) << "\n";
+    checkPins(chosen, context, diagnostics);
+    llvm::outs() << json::Value(describeMachine(chosen, givenLimit)) << "\n";
     return;
   }
   try {
-    llvm::outs() << json::Value(compile(options, context, diagnostics)) << "\n";
+    ScriptCompilation compilation(options, context, diagnostics);
+    llvm::outs() << json::Value(chosen.strategy == "auto" ? compilation.search() : compilation.compile())
+                 << "\n";
   } catch (const RunError &error) {
     throw RunError(text(error.what(), ":\n", diagnostics.takeErrors()));
   }

@@ -2,6 +2,7 @@
 
 #include "acc/IR/Derived.h"
 #include "acc/IR/Offload.h"
+#include "acc/IR/Script.h"
 
 #include <deque>
 
@@ -210,18 +211,22 @@ void download(func::FuncOp function, const SymbolTable &symbols, int64_t budget)
 struct Offload : impl::OffloadBase<Offload> {
   using Base::Base;
 
-  /// Scalars stay, and so do the moments of no parameter, such as an evaluation's totals.
-  bool isChosen(StateOp state) const {
+  /// Scalars stay, and so do the moments of no parameter, such as an evaluation's totals. A script
+  /// does not say whose its moments are.
+  bool isChosen(StateOp state, func::FuncOp function) const {
+    bool isOptimizers = isScript(function) ? state.getKind() == StateKind::Moment
+                                                                : state.getOwner().has_value();
     bool isWeight = state.getKind() == StateKind::Parameter ||
                     state.getKind() == StateKind::Frozen || state->hasAttr(derivedAttrName);
     return what != "none" && state.getType().getNumElements() > 1 &&
-           (isWeight ? what == "params" : state.getOwner().has_value());
+           (isWeight ? what == "params" : isOptimizers);
   }
 
   void runOnOperation() override {
+    func::FuncOp function = mainFunction(getOperation());
     int64_t bytes = 0;
     for (StateOp state : getOperation().getOps<StateOp>()) {
-      if (isChosen(state))
+      if (isChosen(state, function))
         state->setAttr(attr::offloaded, UnitAttr::get(&getContext()));
       RankedTensorType type = localType(state);
       bytes += isOffloaded(state) ? type.getNumElements() * byteSize(type.getElementType()) : 0;
@@ -229,7 +234,6 @@ struct Offload : impl::OffloadBase<Offload> {
     if (bytes == 0 && llvm::none_of(getOperation().getOps<StateOp>(), isNarrowWeight))
       return;
     int64_t budget = std::min(bytes / offloadedBytesPerBudget, largestBudget);
-    func::FuncOp function = mainFunction(getOperation());
     SymbolTable symbols(getOperation());
     finishCastsEarly(function, symbols);
     Uploader(symbols).run(function);

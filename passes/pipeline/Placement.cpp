@@ -10,14 +10,15 @@ Placement::Placement(ModuleOp module, int64_t stages)
     if (state.getOwner() && !stageOf(state))
       if (std::optional<int64_t> stage = stageOf(symbols.lookup(*state.getOwner())))
         setStage(state, *stage);
-  for (Operation *op : collect<Operation *>(function))
-    place(op);
+  do {
+    homes.clear();
+    weights.clear();
+    for (Operation *op : collect<Operation *>(function))
+      place(op);
+  } while (isScript(function) && placeWrittenState());
 
   for (WriteOp write : function.getOps<WriteOp>()) {
     Operation *state = symbols.lookup(write.getState());
-    if (std::optional<int64_t> home = homeOf(write.getValue());
-        home && !stageOf(state) && state->hasAttr(attr::followsValue))
-      setStage(state, *home);
     for (int64_t stage = 0; stage < stages; ++stage)
       if (stageOf(state).value_or(stage) == stage)
         run(write, stage);
@@ -30,6 +31,19 @@ Placement::Placement(ModuleOp module, int64_t stages)
     need(value, stage);
   }
   findMessages();
+}
+
+/// A script's tensor stays where its new value is computed. Returns whether any got a stage.
+bool Placement::placeWrittenState() {
+  bool any = false;
+  for (WriteOp write : function.getOps<WriteOp>()) {
+    Operation *state = symbols.lookup(write.getState());
+    if (std::optional<int64_t> home = homeOf(write.getValue()); home && !stageOf(state)) {
+      setStage(state, *home);
+      any = true;
+    }
+  }
+  return any;
 }
 
 SmallVector<unsigned> Placement::resultsOf(int64_t stage) const {

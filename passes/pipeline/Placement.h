@@ -42,6 +42,7 @@ public:
 private:
   std::optional<int64_t> homeOf(Value value) const;
   void place(Operation *op);
+  bool placeWrittenState();
   void run(Operation *op, int64_t stage);
   void need(Value value, int64_t stage);
   void findMessages();

@@ -206,6 +206,12 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
     if (count > 1 && llvm::any_of(function.getArguments(), isBatch) && failed(split(function)))
       return signalPassFailure();
     SmallVector<PerMicroBatchOp> markers = collect<PerMicroBatchOp>(function);
+    if (count > 1 && !markers.empty() && exact) {
+      emitError(markers.front().getLoc())
+          << "BatchNorm takes its statistics from the whole batch, so micro-batches would change "
+             "the result";
+      return signalPassFailure();
+    }
     if (count > 1 && !markers.empty())
       emitWarning(markers.front().getLoc())
           << "with --grad-accum, BatchNorm uses the statistics of each micro-batch, so the result "

@@ -86,8 +86,9 @@ void Saver::choosePieces() {
     }
   }
   // The widest types first, which leaves every tensor aligned.
-  std::ranges::stable_sort(pieces, std::greater(),
-                           [](const State &piece) { return program::byteSize(piece.type); });
+  std::ranges::sort(pieces, {}, [](const State &piece) {
+    return std::pair(-program::byteSize(piece.type), piece.offset);
+  });
 }
 
 void Saver::save(Device &device, int64_t step) {

@@ -20,7 +20,8 @@ def Accumulate : AccPass<"accumulate", "Split the step into a loop over micro-ba
     becomes a running total. A total that the rest needs first, such as the count of valid tokens,
     gets an earlier loop, provided that it depends on no parameter.
   }];
-  let options = [Option<"count", "count", "int64_t", "1", "Micro-batches in a step">];
+  let options = [Option<"count", "count", "int64_t", "1", "Micro-batches in a step">,
+                 Option<"exact", "exact", "bool", "false", "Refuse BatchNorm too, whose result would change">];
 }
 
 def SeedLayers : AccPass<"seed-layers", "Declare the axis `tp`, and which weights it splits"> {

@@ -96,18 +96,16 @@ public:
       Candidate *next = mostPromising();
       if (!next)
         break;
-      learnFrom(*next, trials.emplace_back(compile(next->options)));
+      learnFrom(*next, tryOut(next->options));
     }
     if (trials.empty())
       throw InputError(text("no mesh of ", *given.devices,
                             " devices has the axes that --shard and --sequence-parallel need"));
-    sortTrials();
     // Finding the fewest blocks to recompute costs several trials' time.
     if (ProgramOptions fewer = trials.front().options;
         anyFits() && fewer.recompute != given.recompute && budget > fewestTrials) {
       fewer.recompute = "auto";
-      trials.push_back(compile(fewer));
-      sortTrials();
+      tryOut(fewer);
     }
     return std::move(trials);
   }
@@ -139,8 +137,11 @@ private:
       }
   }
 
-  void sortTrials() {
-    std::ranges::stable_sort(trials, [](const Trial &one, const Trial &other) { return one.beats(other); });
+  /// Keeps the trials in order, and of equal ones the earlier first.
+  const Trial &tryOut(const ProgramOptions &options) {
+    Trial trial = compile(options);
+    auto place = llvm::find_if(trials, [&](const Trial &other) { return trial.beats(other); });
+    return *trials.insert(place, std::move(trial));
   }
 
   bool anyFits() const { return llvm::any_of(trials, std::mem_fn(&Trial::fits)); }

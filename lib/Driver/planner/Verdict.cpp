@@ -20,6 +20,12 @@ std::string explainForecast(const Forecast &forecast) {
   return result;
 }
 
+std::string summarizeTrials(ArrayRef<Trial> trials) {
+  const Trial &best = trials.front();
+  return text("chose ", best.flags(), " of ", trials.size(), " plans; a step is predicted to take ",
+              formatSeconds(best.forecast.seconds), " on ", best.forecast.hardware);
+}
+
 std::string explainTrials(ArrayRef<Trial> trials) {
   if (trials.empty())
     return "";

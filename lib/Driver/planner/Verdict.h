@@ -7,7 +7,9 @@
 namespace acc {
 
 std::string explainForecast(const Forecast &forecast);
-/// The winner comes first. "" if there are none.
+/// The winner comes first.
+std::string summarizeTrials(ArrayRef<Trial> trials);
+/// "" if there are none.
 std::string explainTrials(ArrayRef<Trial> trials);
 
 llvm::json::Object toJson(const Forecast &forecast);

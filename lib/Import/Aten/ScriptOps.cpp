@@ -5,6 +5,7 @@
 
 #include "acc/IR/Module.h"
 #include "acc/IR/Script.h"
+#include "acc/IR/Stages.h"
 #include "acc/IR/Updates.h"
 
 namespace acc::importer::aten {
@@ -20,6 +21,8 @@ RankedTensorType declaredType(Call &c) {
 /// The layout that an earlier function gave the tensor.
 void layOut(Call &c, StateOp state) {
   state->setAttr(attr::laidOut, c.b.getUnitAttr());
+  if (c.has("stage"))
+    setStage(state, c.integer("stage"));
   if (c.has("view")) {
     state->setAttr(attr::savedShape, c.b.getDenseI64ArrayAttr(c.integers("size")));
     state.setType(state.getType().clone(c.integers("view")));

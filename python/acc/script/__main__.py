@@ -17,11 +17,19 @@ _EXIT_BAD_INPUT = 2
 _HIDDEN_FRAMES = (str(Path(__file__).parents[1]) + "/", "<frozen runpy>", contextlib.__file__)
 
 
+def _absolute_if_file(word: str) -> str:
+    """The script may change its folder."""
+    return str(Path(word).absolute()) if Path(word).exists() else word
+
+
 def _parse(words: list[str]) -> tuple[dict[str, Any], bool, list[str]]:
     """The settings, whether the program is a module, and the program with its arguments."""
     parser = argparse.ArgumentParser("acc-launch")
     for name in ("strategy", "mesh", "mixed-precision", "target", "arch", "memory-limit"):
         parser.add_argument(f"--{name}")
+    for name in ("recompute", "offload"):
+        parser.add_argument(f"--{name}")
+    parser.add_argument("--hardware", type=_absolute_if_file)
     for name in ("devices", "grad-accum", "timeout"):
         parser.add_argument(f"--{name}", type=int)
     for name in ("out", "dump-passes", "tools"):

@@ -49,7 +49,7 @@ def _copy(plan: Plan) -> dict[Node, Node]:
             numbers = () if node.call.draws else node.numbers
             call = _without_dropout(node.call)
             copies[node] = Node(call, inputs, node.meta, node.differentiable, numbers)
-            copies[node].block = node.block
+            copies[node].is_checkpointed = node.is_checkpointed
             if call.op == BACKWARD:
                 copies[node].note = [copies[x] for x in node.note]
     return copies

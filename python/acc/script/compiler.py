@@ -10,7 +10,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +52,9 @@ class State:
 
 
 def _state(described: dict[str, Any]) -> State:
-    shape, stages = tuple(described["shape"]), described.get("stages")
+    shape = tuple(described["shape"])
     splits = tuple(Split(*split) for split in described["splits"])
-    chosen = layout_of(tuple(described["view"]) or shape, splits, tuple(stages) if stages else None)
+    chosen = layout_of(tuple(described["view"]) or shape, splits, described["stage"])
     narrow_type = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(described["type"])
     return State(
         described["name"],
@@ -67,8 +67,7 @@ def _state(described: dict[str, Any]) -> State:
 
 
 def _machine(described: dict[str, Any]) -> Machine:
-    sizes = dict(axis.split("=") for axis in described["mesh"].split(","))
-    mesh = Mesh(tuple((name, int(sizes[name])) for name in described.pop("axes")))
+    mesh = Mesh(tuple(map(tuple, described.pop("axes"))))
     return Machine(**described | {"ops": frozenset(described["ops"]), "mesh": mesh})
 
 
@@ -97,6 +96,18 @@ def _with_sites(message: str, sites: Sequence[str]) -> str:
     return re.sub(pattern, lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
 
 
+@contextlib.contextmanager
+def _source_file(graph: bytes, sites: Sequence[str]) -> Iterator[Path]:
+    """The compiler's errors about it come out with the script's lines."""
+    with tempfile.TemporaryDirectory(prefix="acc-") as folder:
+        source = Path(folder, "script.onnx")
+        source.write_bytes(graph)
+        try:
+            yield source
+        except AccError as error:
+            raise CaptureError(_with_sites(str(error), sites)) from None
+
+
 class Compiler:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -106,18 +117,27 @@ class Compiler:
         self.seconds = 0.0
 
         found = ("devices", "target", "arch")
-        self._flags = settings.flags("strategy", "mesh", "sequence_parallel", "shard", "offload")
-        others = settings.flags(
-            *found, "grad_accum", "mixed_precision", "recompute", "memory_limit"
-        )
-        self.machine = _machine(json.loads(self._run([*self._flags, *others]).stdout))
+        self._division = settings.flags("strategy", "mesh", "sequence_parallel")
+        self._flags = settings.flags("shard", "offload", "memory_limit", "hardware")
+        self._flags += [f"--num-machines={settings.machines}"]
+        others = settings.flags(*found, "grad_accum", "mixed_precision", "recompute")
+        described = self._run([*self._division, *self._flags, *others]).stdout
+        self.machine = _machine(json.loads(described))
         self._flags += [f"--{name}={getattr(self.machine, name)}" for name in found]
         self._flags += settings.flags("strict", "explain")
         status = self._tool.stat()
         self._identity = f"{self._tool} {status.st_size} {status.st_mtime_ns}"
 
+    def search(self, graph: bytes, flags: list[str], sites: Sequence[str]) -> dict[str, Any]:
+        """Under `auto`: the settings with which this function is predicted to be fastest."""
+        with _source_file(graph, sites) as source:
+            words = [str(source), *self._division, *self._flags, *flags]
+            chosen: dict[str, Any] = json.loads(self._run(words).stdout)
+        tell(f"--strategy auto {chosen.pop('explanation')}".rstrip())
+        return chosen
+
     def function(self, graph: bytes, flags: list[str], sites: Sequence[str]) -> Function:
-        flags = [*self._flags, *flags]
+        flags = [*self._division, f"--strategy={self.machine.strategy}", *self._flags, *flags]
         entry = self._cache / _digest(f"{self._identity} {flags} ".encode() + graph)
         cached = None if self._settings.dump_passes else _read_entry(entry)
         layout, program = cached or self._compile(graph, flags, sites)
@@ -135,13 +155,9 @@ class Compiler:
         start = time.perf_counter()
         if dumps := self._settings.dump_passes:
             flags = [*flags, f"--dump-passes={dumps}/function-{self.compiled:02}"]
-        with tempfile.TemporaryDirectory(prefix="acc-") as folder:
-            source, output = Path(folder, "script.onnx"), Path(folder, "program")
-            source.write_bytes(graph)
-            try:
-                done = self._run([str(source), f"--output={output}", *flags])
-            except AccError as error:
-                raise CaptureError(_with_sites(str(error), sites)) from None
+        with _source_file(graph, sites) as source:
+            output = source.with_name("program")
+            done = self._run([str(source), f"--output={output}", *flags])
             layout, program = json.loads(done.stdout), output.read_bytes()
         layout["messages"] = re.findall(r"^acc-compile: (note|warning): (.*)", done.stderr, re.M)
         self.compiled += 1

@@ -38,8 +38,9 @@ class Resident:
         self.size = max(math.prod(self.layout.local_shape) * self.stored.itemsize, 1)
         self.offsets: dict[int, int] = {}
         """By stage."""
-        for stage in self.layout.stages or range(devices.mesh.stages):
-            self.offsets[stage] = self._arenas[stage].allocate(self.size)
+        for stage, arena in enumerate(self._arenas):
+            if self.layout.stage in (None, stage):
+                self.offsets[stage] = arena.allocate(self.size)
 
     def __del__(self) -> None:
         for stage, offset in self.offsets.items():
@@ -164,7 +165,8 @@ class Devices:
     ) -> list[bytearray]:
         """Each rank's feed. Raises IndexError for an input that would index outside a table."""
         layout = function.layout
-        feeds = [bytearray(layout["feed_bytes"]) for _ in range(len(self.ranks))]
+        stages = [layout["stages"][self.mesh.stage(rank)] for rank in range(len(self.ranks))]
+        feeds = [bytearray(stage["feed_bytes"]) for stage in stages]
         for name, whole in inputs.items():
             about = layout["inputs"][name]
             for bounds in about["ranges"]:
@@ -174,9 +176,9 @@ class Devices:
                 first = self.mesh.start(splits, rank)
                 part = _own_rows(whole, about["shape"], layout["micro_batches"], first)
                 feed[start : start + part.nbytes] = memory_of(part)
-        for name, offset in layout["scalars"]:
-            axis = name.removeprefix("position.")
-            for rank, feed in enumerate(feeds):
+        for rank, feed in enumerate(feeds):
+            for name, offset in stages[rank]["scalars"]:
+                axis = name.removeprefix("position.")
                 number = scalars[name] if axis == name else self.mesh.position(axis, rank)
                 struct.pack_into("<q", feed, offset, number)
         return feeds

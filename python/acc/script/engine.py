@@ -183,6 +183,19 @@ class Engine:
         return {node: role for node, role in wanted.items() if node.pending}
 
     def _run(self, wanted: dict[Node, Role]) -> None:
+        plan, candidates = self._plan(wanted)
+        if self.runner.awaits_choice and plan.trains:
+            self.runner.vacate()
+            plan, candidates = self._plan(wanted)
+            self.runner.choose_for(plan)
+        self.runner.run(plan, self._on_arrival)
+        for node in (*wanted, *candidates):
+            node.replaces = None
+            if not node.pending and (node.spent or not node.differentiable):
+                node.forget_history()
+
+    def _plan(self, wanted: dict[Node, Role]) -> tuple[Plan, list[Node]]:
+        """With the nodes whose history may no longer be needed after it."""
         plan = Plan(wanted)
         candidates, unavailable = [], set()
         if self.has_gradients or any(node.replaces for node in wanted):
@@ -194,11 +207,7 @@ class Engine:
                 output.takes = old
                 unavailable.add(old)
             plan.outputs.append(output)
-        self.runner.run(plan, self._on_arrival)
-        for node in (*wanted, *candidates):
-            node.replaces = None
-            if not node.pending and (node.spent or not node.differentiable):
-                node.forget_history()
+        return plan, candidates
 
     def _histories(self) -> set[Node]:
         """What a backward pass that may yet come would read."""

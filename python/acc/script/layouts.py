@@ -25,8 +25,8 @@ class Layout:
     """The shape in which it is divided. A packed projection has a dimension for its parts."""
     splits: tuple[Split, ...]
     """Each divides what those before it left."""
-    stages: tuple[int, ...] | None
-    """The stages of a pipeline that hold it, unless all do."""
+    stage: int | None
+    """The stage of a pipeline that holds it, unless all do."""
 
     @property
     def local_shape(self) -> list[int]:
@@ -81,7 +81,7 @@ class Mesh:
         """One for each rank that has memory for the tensor."""
         parts, seen = [], set()
         for rank in range(self.devices):
-            if layout.stages is not None and self.stage(rank) not in layout.stages:
+            if layout.stage not in (None, self.stage(rank)):
                 continue
             ranges = [range(size) for size in layout.view]
             for axis, dim, tile in layout.splits:

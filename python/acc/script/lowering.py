@@ -46,6 +46,7 @@ def _layout(source: Node) -> dict[str, Any]:
         "axes": ",".join(split.axis for split in layout.splits),
         "dims": [split.dim for split in layout.splits],
         "tiles": [split.tile for split in layout.splits],
+        **({} if layout.stage is None else {"stage": layout.stage}),
         **_view(source),
     }
 
@@ -56,7 +57,6 @@ class Extras:
 
     names: bool
     """Of parameters, for --shard."""
-    checkpoints: bool
     loss_scale: bool
 
 
@@ -77,16 +77,12 @@ class Lowering:
         self._replaced = {output.takes for output in plan.outputs}
         self._scale = self._input(SCALE_INPUT, torch.float32, []) if extras.loss_scale else None
         self._gradients: list[Ref] = []
-        self._block: tuple[int, Ref] | None = None
 
         for position, node in enumerate(plan.nodes):
-            if extras.checkpoints and node in plan.computed:
-                self._enter_block(plan.blocks[node.block], position)
             ref = self._op(node, position) if node in plan.computed else self._load(node, position)
             if node in self._variables and node.call is not VARIABLE:
                 ref = self._emit("_acc_variable", f"{ref.name}.v", self=ref, number=position)
             self._refs[node] = ref
-        self._enter_block(0, len(plan.nodes))
         self._is_void = self._judge_gradients(self._scale) if self._scale else None
         # A new tensor may be a copy of an old one, so it is written before that is replaced.
         for index, output in sorted(enumerate(plan.outputs), key=lambda x: bool(x[1].takes)):
@@ -102,13 +98,6 @@ class Lowering:
         results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
         self._graph.nodes.append(graph.Node(f"aten.{op}", arguments, results, ""))
         return Ref(name)
-
-    def _enter_block(self, number: int, position: int) -> None:
-        if self._block and self._block[0] != number:
-            self._emit("_acc_end_block", "end", 0, number=self._block[0], start=self._block[1])
-            self._block = None
-        if number and not self._block:
-            self._block = number, self._emit("_acc_begin_block", f"begin_{position}")
 
     def _judge_gradients(self, scale: Ref) -> Ref:
         """Whether the call is to change nothing, as scaling.py has it."""

@@ -116,17 +116,16 @@ _serials = itertools.count()
 
 @dataclasses.dataclass(slots=True)
 class _Checkpoint:
-    current: int = 0
-    """Numbers the outermost torch.utils.checkpoint that the script is within, or is 0."""
+    depth: int = 0
+    """How many calls of torch.utils.checkpoint the script is within."""
 
     @contextlib.contextmanager
     def within(self) -> Iterator[None]:
-        outer = self.current
-        self.current = outer or next(_serials) + 1
+        self.depth += 1
         try:
             yield
         finally:
-            self.current = outer
+            self.depth -= 1
 
 
 CHECKPOINT = _Checkpoint()
@@ -137,11 +136,11 @@ class Node:
 
     __slots__ = (
         "__weakref__",
-        "block",
         "call",
         "differentiable",
         "host",
         "inputs",
+        "is_checkpointed",
         "is_frozen",
         "light",
         "meta",
@@ -180,7 +179,7 @@ class Node:
         """Of the parameter that it is a version of."""
         self.is_frozen = False
         """Whether it was a parameter that requires no gradient when its model was first called."""
-        self.block = CHECKPOINT.current
+        self.is_checkpointed = CHECKPOINT.depth > 0
         self.light = False
         """Bookkeeping, such as a running total, which the host does unless a step needs it."""
         self.spent = False

@@ -78,8 +78,7 @@ class Plan:
         self.positions: dict[Node, int] = {}
         self.outputs: list[Output] = []
         self.numbered: list[Node] = []
-        self.blocks = {0: 0}
-        """Numbers the checkpoints of the computed nodes from 1."""
+        self.has_checkpoints = any(node.is_checkpointed for node in self.computed)
         self._parts: list[Any] = []
         positions, parts = self.positions, self._parts
         for node in sorted(self.computed, key=operator.attrgetter("serial")):
@@ -90,17 +89,18 @@ class Plan:
                     parts.append((source.meta.shape, source.meta.stored, *placement(source)))
             positions[node] = len(parts)
             self.nodes.append(node)
-            block = node.block and self.blocks.setdefault(node.block, len(self.blocks))
-            parts.append(
-                (node.call, node.differentiable, block, *[positions[x] for x in node.inputs])
-            )
+            parts.append((node.call, node.differentiable, *[positions[x] for x in node.inputs]))
             if node.numbers:
                 self.numbered.append(node)
+
+    @property
+    def trains(self) -> bool:
+        return any(node.call and node.call.op == BACKWARD for node in self.computed)
 
     def key(self) -> tuple[Any, ...]:
         at = self.positions
         outputs = [(at[x.node], x.role, at[x.takes] if x.takes else None) for x in self.outputs]
-        return tuple(self._parts), tuple(outputs)
+        return tuple(self._parts), tuple(outputs), self.has_checkpoints
 
 
 class Numbers:

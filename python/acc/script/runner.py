@@ -1,6 +1,7 @@
 """Gives a plan's outputs their values: finds or compiles its function, and calls it."""
 
 import dataclasses
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from acc.script.compiler import Compiler, Function, State
 from acc.script.devices import ByMicroBatch, Devices, Fetched, Resident
 from acc.script.lowering import Extras, Lowering, Signature
 from acc.script.messages import tell
-from acc.script.nodes import BACKWARD, Node, Role, dense, filling
+from acc.script.nodes import Node, Role, dense, filling
 from acc.script.pins import warn_of_unused
 from acc.script.plan import Numbers, Plan, decided_layout
 from acc.script.ranks import uninterrupted
@@ -37,7 +38,7 @@ class Runner:
     """The ranks start when they are first needed."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = self._chosen = settings
         self.compiler = Compiler(settings)
         self.machine = self.compiler.machine
         self.devices: Devices | None = None
@@ -73,25 +74,52 @@ class Runner:
         if self.devices:
             self.devices.ranks.close()
 
+    def vacate(self) -> None:
+        """Takes every tensor back to the host, and ends the ranks."""
+        with torch._C.DisableTorchFunction():
+            for node in gc.get_objects() if self.devices else ():
+                if type(node) is Node and isinstance(node.remote, Resident | ByMicroBatch):
+                    node.host, node.remote = node.value(), None
+        self.close()
+        self.devices = None
+
+    @property
+    def awaits_choice(self) -> bool:
+        return self._chosen.strategy == "auto"
+
+    def choose_for(self, plan: Plan) -> None:
+        """Settles `auto`, once and for all. No tensor may be on the ranks."""
+        lowering, flags, sites = self._lower(plan, self._numbers.constants(plan))
+        chosen = self.compiler.search(lowering.encoded(), flags, sites)
+        if chosen["recompute"] == "none" and not self.settings.recompute:
+            del chosen["recompute"]  # A later model may ask for checkpoints.
+        self._chosen = dataclasses.replace(self.settings, **chosen)
+        self.compiler = Compiler(self._chosen)
+        self.machine = self.compiler.machine
+        self._known.clear()
+
     def _compile(self, plan: Plan, constants: tuple[Any, ...]) -> _Callable:
-        calls = [node.call for node in plan.computed if node.call]
-        batches = find_batches(plan)
-        flags = [f"--mixed-precision={self.precision(plan)}"]
-        trains = any(call.op == BACKWARD for call in calls)
-        extras = Extras(
-            names=bool(self.settings.shard),
-            checkpoints=trains and len(plan.blocks) > 1 and not self.settings.recompute,
-            loss_scale=trains and self.settings.mixed_precision == "fp16" and not SCRIPTS_SCALERS,
-        )
-        if trains:
-            flags += self.settings.flags("grad_accum", "recompute")
-            flags += ["--recompute=blocks"] if extras.checkpoints else []
-            self._judge_batch(batches.sizes)
+        lowering, flags, sites = self._lower(plan, constants)
+        if plan.trains:
+            self._judge_batch(find_batches(plan).sizes)
             warn_of_unused(self.settings.shard)
-        lowering = Lowering(plan, constants, batches, extras)
-        sites = [x.call.site if x.call and x in plan.computed else x.name for x in plan.nodes]
         function = self.compiler.function(lowering.encoded(), flags, sites)
         return _Callable(function, lowering.signature)
+
+    def _lower(
+        self, plan: Plan, constants: tuple[Any, ...]
+    ) -> tuple[Lowering, list[str], list[str]]:
+        """With the function's own flags, and where the script made each node."""
+        settings, batches = self._chosen, find_batches(plan)
+        flags = [f"--mixed-precision={self.precision(plan)}"]
+        if plan.trains:
+            flags += ["--recompute=blocks"] if plan.has_checkpoints else []
+            flags += settings.flags("grad_accum", "recompute")
+            flags += [f"--batch-size={max(batches.sizes)}"] if batches.sizes else []
+        scales_loss = plan.trains and settings.mixed_precision == "fp16" and not SCRIPTS_SCALERS
+        extras = Extras(names=bool(settings.shard), loss_scale=scales_loss)
+        sites = [x.call.site if x.call and x in plan.computed else x.name for x in plan.nodes]
+        return Lowering(plan, constants, batches, extras), flags, sites
 
     def precision(self, plan: Plan) -> str:
         """Unless a flag decides, products are as narrow as autocast or the model makes them."""
@@ -109,7 +137,7 @@ class Runner:
     def _judge_batch(self, rows: list[int]) -> None:
         """Only the first, since a short last batch is ordinary."""
         devices = self.machine.mesh.size("dp") * self.machine.mesh.size("fsdp")
-        slots = devices * self.settings.grad_accum
+        slots = devices * (self._chosen.grad_accum or 1)
         if rows and not self._has_trained and max(rows) < slots:
             tell(
                 f"a batch of {max(rows)} is too small to occupy {devices} devices. "
@@ -156,8 +184,8 @@ class Runner:
             state[wanted.name] = resident
         # A GPU tries a new function out with its state just after its own memory.
         largest = max((x.size for x in state.values() if not x.is_offloaded), default=0)
-        for arena in devices.arenas:
-            arena.reserve_for_work(layout["scratch_bytes"] + largest)
+        for arena, stage in zip(devices.arenas, layout["stages"], strict=True):
+            arena.reserve_for_work(stage["scratch_bytes"] + largest)
 
         reply = devices.call(known.function, list(state.values()), feeds, on_arrival)
         for name, index in signature.stores.items():

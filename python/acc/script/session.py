@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import gc
 import os
 from collections.abc import Callable
 from typing import Any
@@ -24,9 +23,7 @@ from acc.script import (
     rewrites,  # noqa: F401
     rotations,  # noqa: F401
 )
-from acc.script.devices import Resident
 from acc.script.engine import ENGINE
-from acc.script.nodes import Node
 from acc.script.patches import Patches, patch_torch
 from acc.script.requests import Requests
 from acc.script.runner import Runner
@@ -90,11 +87,7 @@ class _Session:
             return
         new = Runner(settings)
         ENGINE.synchronize()
-        with torch._C.DisableTorchFunction():
-            for node in gc.get_objects() if old.devices else ():
-                if type(node) is Node and isinstance(node.remote, Resident):
-                    node.host, node.remote = node.value(), None
-        old.close()
+        old.vacate()
         ENGINE.use(new)
 
 
@@ -117,16 +110,8 @@ def enable(settings: Settings) -> None:
         _session = _Session(settings)
         return
     if _session.given.is_from_launcher:
-        names: tuple[str, ...] = (
-            "devices",
-            "strategy",
-            "mesh",
-            "sequence_parallel",
-            "shard",
-            "mixed_precision",
-        )
-        names += ("recompute", "offload")
-        _session.request(**{name: getattr(settings, name) for name in names})
+        names = "devices strategy mesh sequence_parallel shard mixed_precision recompute offload"
+        _session.request(**{name: getattr(settings, name) for name in names.split()})
         return
     _session.restart(settings)
     if settings.out != _session.given.out:

@@ -18,7 +18,10 @@ class Settings:
     sequence_parallel: bool | None = None
     shard: Sequence[str] = ()
     mixed_precision: str | None = None
-    grad_accum: int = 1
+    grad_accum: int | None = None
+    recompute: str | None = None
+    offload: str | None = None
+    hardware: str | None = None
     target: str | None = None
     arch: str | None = None
     memory_limit: str | None = None
