@@ -69,6 +69,14 @@ void MetricsLog::keepUpTo(int64_t step) {
     throw InputError(text("cannot write ", path.string(), ": ", systemError()));
 }
 
+bool MetricsLog::endsWithEvaluation() const {
+  std::ifstream lines(path);
+  bool isEvaluation = false;
+  for (std::string line; std::getline(lines, line);)
+    isEvaluation = line.find("eval_loss") != std::string::npos;
+  return isEvaluation;
+}
+
 void MetricsLog::add(const StepResult &result, double learningRate) {
   append(text(R"({"step": )", result.step, R"(, "loss": )", jsonNumber(result.loss),
               R"(, "grad_norm": )", jsonNumber(result.gradNorm), R"(, "lr": )",

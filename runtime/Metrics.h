@@ -15,6 +15,8 @@ public:
   /// Drops the lines of the later steps, which a run that starts there will take again.
   void keepUpTo(int64_t step);
 
+  bool endsWithEvaluation() const;
+
   /// The trackers get each line from now on.
   void reportTo(const std::vector<std::string> &services, const RunDescription &run) {
     trackers.emplace(services, run);

@@ -57,17 +57,21 @@ public:
     if (!invocation.defaults.empty())
       job.say("Defaults from the config: ", shellCommand(invocation.defaults));
     checkSharing();
-    if (agenda->train)
+    if (agenda->train) {
       start = chooseStart(job, *agenda, options, recipe);
-    if (!log || start.isFinished)
+      isFinished = job.broadcast(start.hasOwnModel && hasAllOutputs() ? "finished" : "") == "finished";
+    }
+    if (!log || isFinished)
       return;
-    if (agenda->train)
+    if (agenda->train) {
+      prepareFolder(start, options, recipe);
       log->keepUpTo(start.stepsDone());
+    }
     log->reportTo(options.reportTo, describe(invocation));
   }
 
   int execute() {
-    if (start.isFinished) {
+    if (isFinished) {
       job.say("This run has finished already: see ", safetensorsPath().string(),
               ". --overwrite runs it again.");
       return 0;
@@ -97,8 +101,6 @@ public:
         status = exitStopped;
       }
       job.barrier();
-      if (status == 0 && saves() && job.leads())
-        markFinished(options, recipe);
     });
     return status;
   }
@@ -121,7 +123,7 @@ private:
   /// Ranks that differ in any of this would hang, or train on different things.
   std::string fingerprint() const {
     std::string all = text(agenda->fingerprint(), options.checkpointEvery.value_or(0), ' ',
-                           options.save, options.overwrite, options.profile);
+                           options.evalEvery.value_or(0), ' ', agenda->train ? agenda->train->batches.steps() : 0, ' ', options.save, options.overwrite, options.profile);
     for (const auto &[flag, value] : recipe)
       all += ' ' + value;
     return all;
@@ -133,6 +135,15 @@ private:
     if (!weights->notInFile().empty())
       job.say(name, ": warning: ", options.weights->string(), " lacks ",
               listSome(weights->notInFile()), "; the executable's own values are used");
+  }
+
+  /// A run may have ended between saving its model and the rest.
+  bool hasAllOutputs() const {
+    std::error_code missing;
+    return (!onnx || fs::exists(onnxPath(), missing)) &&
+           (!options.predict || fs::exists(*options.predict, missing)) &&
+           (!options.profile || fs::exists(tracePath(), missing)) &&
+           (!agenda->evaluate || log->endsWithEvaluation());
   }
 
   void checkSharing() {
@@ -147,9 +158,6 @@ private:
          {std::pair{saves(), safetensorsPath()}, {onnx.has_value(), onnxPath()}})
       if (std::error_code missing; written && fs::is_directory(path, missing))
         throw InputError(text("cannot write ", path.string(), ": it is a folder"));
-    if (agenda->train)
-      if (std::optional<fs::path> moved = vacateDefaultFolder(options, recipe))
-        job.say("The finished run in ", options.out.string(), " is now in ", moved->string());
     if (options.predict)
       prepareForPrediction(*options.predict);
     if (agenda->train || agenda->evaluate)
@@ -182,7 +190,7 @@ private:
     if (trainer)
       trainer->run(log ? &*log : nullptr, [&](int64_t step) { evaluateOn(device, step); });
     if (saves()) {
-      saveSafetensors(agenda->program(), device, job, safetensorsPath());
+      saveSafetensors(agenda->program(), device, job, safetensorsPath(), stampOf(recipe, agenda->train->batches.steps()));
       if (onnx)
         saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
       job.say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");
@@ -225,6 +233,7 @@ private:
   std::optional<Profile> profile;
   Recipe recipe;
   Start start;
+  bool isFinished = false;
   std::optional<Trainer> trainer;
 };
 

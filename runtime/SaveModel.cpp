@@ -71,9 +71,9 @@ private:
 } // namespace
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
-                     const fs::path &path) {
+                     const fs::path &path, const std::string &stamp) {
   std::vector<State> tensors = modelTensors(program.state);
-  Bytes header(safetensorsHeader(tensors));
+  Bytes header(safetensorsHeader(tensors, stamp));
   TensorWriter writer(program, device, job, path);
   writer.write(header, 0);
   int64_t position = std::ssize(header.view());

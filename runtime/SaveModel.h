@@ -8,7 +8,7 @@
 namespace acc::runtime {
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
-                     const std::filesystem::path &path);
+                     const std::filesystem::path &path, const std::string &stamp = "");
 
 void saveOnnx(const OnnxModel &model, const program::Program &program, Device &device, Job &job,
               const std::filesystem::path &path);

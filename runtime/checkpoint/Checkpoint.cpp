@@ -158,7 +158,7 @@ void Checkpoint::merge(const std::filesystem::path &output) {
       tiedTo[name] = &state;
   std::vector<State> tensors = modelTensors(manifest.tensors);
   AtomicFile file(output);
-  file.append(safetensorsHeader(tensors));
+  file.append(safetensorsHeader(tensors, stampOf(manifest.recipe, manifest.step)));
   for (const State &state : tensors) {
     Tensor source(*this, *tiedTo.at(state.name));
     int64_t count = program::elementCount(state.shape);

@@ -55,7 +55,6 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       {"--seed", text(options.seed)},
       {"--no-shuffle", onOrOff(!options.shuffle)},
       {"--drop-last", onOrOff(options.dropLast)},
-      {"--steps", text(agenda.train->batches.steps())},
       {"--lr", shortest(options.learningRate)},
       {"--weight-decay", shortest(options.weightDecay)},
       {"--momentum", shortest(options.momentum)},
@@ -66,13 +65,10 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       {"--warmup-steps", text(options.warmupSteps)},
       {"--warmup-curve", options.warmupCurve},
       {"--warmup-from", shortest(options.warmupFrom)},
-      {"--decay-steps", orNone(options.decaySteps)},
+      {"--decay-steps", options.schedule == "constant" ? "none" : text(options.decaySteps.value_or(agenda.train->batches.steps()))},
       {"--decay-to", shortest(options.decayTo)},
       {"--loss-scale", orNone(options.lossScale)},
       {"--loss-scale-window", orNone(options.lossScaleWindow)},
-      {"--eval-data", agenda.evaluate ? describeData(*agenda.evaluate) : "none"},
-      {"--eval-every", orNone(options.evalEvery)},
-      {"--predict", options.predict ? options.predict->string() : "none"},
       {"--optimizer", agenda.program().optimizer},
       {"--loss", "the default"},
       {"--mixed-precision", "no"}};
@@ -81,6 +77,13 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       if (word.starts_with(flag + '='))
         recipe[flag] = word.substr(flag.size() + 1);
   return recipe;
+}
+
+std::string stampOf(const Recipe &recipe, int64_t steps) {
+  Digest digest;
+  for (const auto &[name, value] : recipe)
+    digest.add(text(name, '=', value, '\n'));
+  return text(steps, ' ', std::hex, digest.crc);
 }
 
 Differences::Differences(const Recipe &earlier, const Recipe &current) {

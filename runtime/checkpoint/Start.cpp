@@ -1,44 +1,18 @@
 #include "checkpoint/Start.h"
 
-#include "acc/Support/Flags.h"
 #include "checkpoint/Shelf.h"
+#include "data/Safetensors.h"
 #include "job/SharedFolder.h"
-
-#include <fstream>
-#include <nlohmann/json.hpp>
 
 namespace fs = std::filesystem;
 
 namespace acc::runtime {
 namespace {
 
-using nlohmann::json;
-
 bool holdsModel(const fs::path &out) {
   std::error_code missing;
   return fs::exists(out / "model.safetensors", missing);
 }
-
-/// run.json: the latest run to have begun in a folder.
-struct Record {
-  Recipe recipe;
-  bool isFinished = false;
-
-  static std::optional<Record> read(const fs::path &out) {
-    try {
-      json all = json::parse(std::ifstream(out / "run.json"));
-      return Record{all.at("recipe").get<Recipe>(), all.at("finished")};
-    } catch (const json::exception &) {
-      return std::nullopt; // Then a model there counts as another run's.
-    }
-  }
-
-  void write(const fs::path &out) const {
-    json all{{"finished", isFinished}, {"recipe", recipe}};
-    writeFile(out / "run.json", all.dump(1, ' ', false, json::error_handler_t::replace) + '\n');
-    syncToDisk(out / "run.json");
-  }
-};
 
 class Chooser {
 public:
@@ -47,11 +21,11 @@ public:
         shelf(Shelf::ofRun(options.out)), out(options.out) {}
 
   Start run() && {
-    if (!options.overwrite)
-      findWholeCheckpoint();
-    start.isFinished = job.broadcast(job.leads() && isFinished() ? "finished" : "") == "finished";
-    if (job.leads() && !start.isFinished)
-      prepareFolder();
+    if (options.overwrite)
+      return {};
+    findWholeCheckpoint();
+    if (job.leads())
+      judgeFolder();
     return std::move(start);
   }
 
@@ -69,7 +43,7 @@ private:
       if (job.broadcast(join(faults, "; ")).empty())
         return;
       start.checkpoint.reset();
-      damaged.push_back(step);
+      start.damaged.push_back(step);
       job.say("warning: the checkpoint ", shelf.placeOf(step).string(),
               " is damaged: ", faults.empty() ? "" : faults.front());
     }
@@ -94,70 +68,36 @@ private:
   }
 
   /// Refuses all that would lose or misread what is there.
-  bool isFinished() const {
-    if (options.overwrite)
-      return false;
-    std::optional<Record> record = Record::read(out);
-    bool isSameRun = record && Differences(record->recipe, recipe).empty();
-    std::error_code missing;
-    if (holdsModel(out) && isSameRun && record->isFinished &&
-        (!options.predict || fs::exists(*options.predict, missing)))
-      return true;
+  void judgeFolder() {
     if (start.checkpoint)
       checkResumable(*start.checkpoint);
-    else if (!damaged.empty())
+    // Without --out the user has chosen no folder, and the default one serves run after run.
+    bool isScratch = !options.outIsGiven && !start.checkpoint && start.damaged.empty();
+    if (holdsModel(out) && !isScratch) {
+      int64_t steps = agenda.train->batches.steps();
+      std::string stamp = readStamp(options.out / "model.safetensors");
+      start.hasOwnModel = stamp == stampOf(recipe, steps);
+      int64_t finishedAt = 0;
+      bool goesFurther = start.checkpoint && std::istringstream(stamp) >> finishedAt && steps > finishedAt;
+      if (!start.hasOwnModel && !goesFurther)
+        refuse(text(out, " holds the model of another finished run"),
+               text(" (--weights ", out, "/model.safetensors goes on from it)"));
+    }
+    if (!start.checkpoint && !start.damaged.empty() && !start.hasOwnModel)
       refuse(text("no checkpoint in ", out, " is whole"));
-    if (holdsModel(out) && !isSameRun && !continuesPast(record))
-      refuse(text(out, " holds a finished run", record ? describeChange(record->recipe) : ""),
-             text(" (--weights ", out, "/model.safetensors goes on from its model)"));
-    return false;
-  }
-
-  /// Whether this run goes on from a checkpoint, to beyond where the one before had got.
-  bool continuesPast(const std::optional<Record> &record) const {
-    if (!start.checkpoint || !record)
-      return false;
-    auto steps = record->recipe.find("--steps");
-    return !record->isFinished || (steps != record->recipe.end() &&
-                                   agenda.train->batches.steps() > parseInteger(steps->second, 0));
-  }
-
-  std::string describeChange(const Recipe &earlier) const {
-    Differences differences(earlier, recipe);
-    return ": " + join(differences.essential.empty() ? differences.minor : differences.essential, "; ");
   }
 
   void checkResumable(const Checkpoint &checkpoint) const {
     std::string name = checkpoint.folder;
     if (std::string mismatch = checkpoint.mismatchWith(agenda.program()); !mismatch.empty())
       refuse(text(name, " is a checkpoint of another model or optimizer: ", mismatch));
-    if (!Differences(checkpoint.manifest.recipe, recipe).essential.empty() && !options.resumeAnyway)
-      refuse(text(name, " is a checkpoint of another run", describeChange(checkpoint.manifest.recipe)),
+    if (Differences differences(checkpoint.manifest.recipe, recipe);
+        !differences.essential.empty() && !options.resumeAnyway)
+      refuse(text(name, " is a checkpoint of another run: ", join(differences.essential, "; ")),
              ", go on from it with --resume-anyway");
     if (checkpoint.manifest.step > agenda.train->batches.steps())
       refuse(text(name, " lies past this run's last step, ", agenda.train->batches.steps()),
              ", ask for more --steps or --epochs");
-  }
-
-  void prepareFolder() const {
-    shelf.removeDrafts();
-    for (int64_t step : damaged)
-      shelf.setAside(step);
-    if (options.overwrite) {
-      for (const auto &[step, path] : shelf.list())
-        shelf.remove(step);
-      for (const char *name : {"model.safetensors", "model.onnx", "run.json"})
-        fs::remove(options.out / name);
-    }
-    if (options.save)
-      Record{recipe}.write(out);
-    if (!start.checkpoint)
-      return;
-    job.say("Resuming from ", start.checkpoint->folder.string());
-    Differences differences(start.checkpoint->manifest.recipe, recipe);
-    for (const auto &changes : {differences.essential, differences.minor})
-      for (const std::string &change : changes)
-        job.say("warning: ", change);
   }
 
   Job &job;
@@ -167,7 +107,6 @@ private:
   Shelf shelf;
   std::string out;
   Start start;
-  std::vector<int64_t> damaged;
 };
 
 } // namespace
@@ -176,20 +115,43 @@ Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const 
   return Chooser(job, agenda, options, recipe).run();
 }
 
-void markFinished(const Options &options, const Recipe &recipe) {
-  Record{recipe, /*isFinished=*/true}.write(options.out);
+/// Links cost nothing, and leave the old model in place until the new one is whole.
+static void keepPrevious(const fs::path &out) {
+  fs::path previous = out.string() + ".previous";
+  fs::create_directories(previous);
+  for (const fs::directory_entry &entry : fs::directory_iterator(out)) {
+    std::string name = entry.path().filename();
+    if (!entry.is_regular_file() || !(name.starts_with("model.") || name == "metrics.jsonl"))
+      continue;
+    fs::remove(previous / name);
+    std::error_code noLinks;
+    if (name != "metrics.jsonl")
+      fs::create_hard_link(entry, previous / name, noLinks);
+    if (name == "metrics.jsonl" || noLinks)
+      fs::copy_file(entry, previous / name);
+  }
+  std::cerr << text("The run before this one is kept in ", previous.string(), '\n');
 }
 
-std::optional<fs::path> vacateDefaultFolder(const Options &options, const Recipe &recipe) {
-  if (options.outIsGiven || options.overwrite || !holdsModel(options.out) ||
-      !Shelf::ofRun(options.out).list().empty())
-    return std::nullopt;
-  if (std::optional<Record> record = Record::read(options.out);
-      record && (!record->isFinished || Differences(record->recipe, recipe).empty()))
-    return std::nullopt;
-  fs::path name = numberedName(options.out);
-  fs::rename(options.out, name);
-  return name;
+void prepareFolder(const Start &start, const Options &options, const Recipe &recipe) {
+  Shelf shelf = Shelf::ofRun(options.out);
+  shelf.removeDrafts();
+  for (int64_t step : start.damaged)
+    shelf.setAside(step);
+  if (options.overwrite) {
+    for (const auto &[step, path] : shelf.list())
+      shelf.remove(step);
+    for (const char *name : {"model.safetensors", "model.onnx"})
+      fs::remove(options.out / name);
+  } else if (start.checkpoint) {
+    std::cerr << text("Resuming from ", start.checkpoint->folder.string(), '\n');
+    Differences differences(start.checkpoint->manifest.recipe, recipe);
+    for (const auto &changes : {differences.essential, differences.minor})
+      for (const std::string &change : changes)
+        std::cerr << text("warning: ", change, '\n');
+  } else if (holdsModel(options.out) && !start.hasOwnModel) {
+    keepPrevious(options.out);
+  }
 }
 
 } // namespace acc::runtime

@@ -7,22 +7,21 @@
 namespace acc::runtime {
 
 struct Start {
-  /// This very run has finished there, and nothing is left to do.
-  bool isFinished = false;
+  /// The folder holds the model of this very run. Only rank 0 knows.
+  bool hasOwnModel = false;
   std::optional<Checkpoint> checkpoint;
+
+  /// The newer checkpoints, which are damaged.
+  std::vector<int64_t> damaged;
 
   int64_t stepsDone() const { return checkpoint ? checkpoint->manifest.step : 0; }
 };
 
-/// All ranks call this together, once rank 0 has claimed the folder. Throws InputError, having
-/// changed nothing, if the folder holds another run.
+/// All ranks call this together, once rank 0 has claimed the folder. It changes nothing, and
+/// throws InputError if the folder holds another run.
 Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const Recipe &recipe);
 
-/// For rank 0, once all that the run writes is written.
-void markFinished(const Options &options, const Recipe &recipe);
-
-/// Without --out, the user has chosen no folder. So another run's finished one is renamed, and the
-/// new name returned, where a chosen one would be refused.
-std::optional<std::filesystem::path> vacateDefaultFolder(const Options &options, const Recipe &recipe);
+/// For rank 0, before training: clears what is in the way, and says how the run starts.
+void prepareFolder(const Start &start, const Options &options, const Recipe &recipe);
 
 } // namespace acc::runtime

@@ -12,6 +12,7 @@ namespace acc::runtime {
 using nlohmann::json;
 
 constexpr const char *metadataKey = "__metadata__";
+constexpr const char *stampKey = "acc_run";
 
 static std::vector<int64_t> readSizes(const json &entry, const char *key, const Cursor &cursor) {
   auto list = entry.find(key);
@@ -58,16 +59,31 @@ static bool nestsTooDeep(std::string_view header) {
   return depth > mostDepth;
 }
 
-ArrayFile readSafetensors(const std::filesystem::path &path, const Bytes &file) {
+static json readHeader(Cursor &cursor) {
   constexpr uint64_t longestHeader = 100'000'000; // The format's own limit.
-  Cursor cursor(file.view(), text(path.string(), " is truncated, or not a .safetensors file"));
   auto length = cursor.read<uint64_t>();
   std::string_view contents = cursor.take(length);
   cursor.require(length <= longestHeader && !nestsTooDeep(contents));
-  auto header =
-      std::make_shared<const json>(json::parse(contents, nullptr, /*allow_exceptions=*/false));
-  cursor.require(header->is_object());
+  json header = json::parse(contents, nullptr, /*allow_exceptions=*/false);
+  cursor.require(header.is_object());
+  return header;
+}
 
+std::string readStamp(const std::filesystem::path &path) {
+  try {
+    MappedFile file(path);
+    Cursor cursor(file.bytes(), "");
+    return readHeader(cursor).at(metadataKey).at(stampKey);
+  } catch (const InputError &) {
+    return "";
+  } catch (const json::exception &) {
+    return "";
+  }
+}
+
+ArrayFile readSafetensors(const std::filesystem::path &path, const Bytes &file) {
+  Cursor cursor(file.view(), text(path.string(), " is truncated, or not a .safetensors file"));
+  auto header = std::make_shared<const json>(readHeader(cursor));
   ArrayFile arrays;
   Bytes tensors = file.part(cursor.rest());
   for (auto entry = header->begin(); entry != header->end(); ++entry)
@@ -88,9 +104,11 @@ std::vector<program::State> modelTensors(std::span<const program::State> state) 
   return tensors;
 }
 
-std::string safetensorsHeader(std::span<const program::State> tensors) {
+std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp) {
   // Transformers looks for this format.
   json header = {{metadataKey, {{"format", "pt"}}}};
+  if (!stamp.empty())
+    header[metadataKey][stampKey] = stamp;
   int64_t end = 0;
   for (const program::State &tensor : tensors) {
     int64_t start = end;

@@ -3,6 +3,7 @@
 
 #include "acc/Program/Program.h"
 
+#include <filesystem>
 #include <span>
 
 namespace acc::runtime {
@@ -11,7 +12,11 @@ namespace acc::runtime {
 /// which leaves every tensor aligned.
 std::vector<program::State> modelTensors(std::span<const program::State> state);
 
-/// What precedes the bytes of these whole tensors, which follow in this order with no gaps.
-std::string safetensorsHeader(std::span<const program::State> tensors);
+/// What precedes the bytes of these whole tensors, which follow in this order with no gaps. A
+/// `stamp` goes into its metadata.
+std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp = "");
+
+/// "" if the file has none, or cannot be read.
+std::string readStamp(const std::filesystem::path &path);
 
 } // namespace acc::runtime
