@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import shlex
 import signal
@@ -5,6 +6,7 @@ import signal
 import pytest
 
 from harness import zoo
+from harness.jobs import Job
 from harness.tools import Acc
 
 
@@ -29,6 +31,13 @@ def new_acc(request, tmp_path_factory):
 @pytest.fixture
 def acc(new_acc):
     return new_acc()
+
+
+@pytest.fixture
+def background(acc):
+    """Starts a job, which is ended after the test."""
+    with contextlib.ExitStack() as jobs:
+        yield lambda command, out: jobs.enter_context(contextlib.closing(Job(acc, command, out)))
 
 
 @pytest.fixture(scope="session")

@@ -1,85 +1,28 @@
 """Whatever happens to a job, all its processes end, and the first cause is named."""
 
-import contextlib
 import signal
-import subprocess
-import time
+import socket
 
 import psutil
 import pytest
 
-from harness.tools import HANG_SECONDS, RUN_ERROR, Run
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + HANG_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, "the job hangs"
-        time.sleep(0.01)
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-class Job:
-    """Two ranks, which train until something stops them."""
-
-    def __init__(self, acc, program, data, launcher):
-        self.out, self.errors = acc.new_path("out"), acc.new_path("errors")
-        command = acc.launch_command(program, data, self.out, launcher, steps=10**9, lr=0)
-        with self.errors.open("w") as errors:
-            self.launcher = acc.start(*command, stdout=subprocess.DEVNULL, stderr=errors)
-        self.ranks = []
-
-    def wait_for(self, condition):
-        def reached():
-            assert self.launcher.poll() is None, self.errors.read_text()
-            return condition()
-
-        wait_until(reached)
-
-    def find_ranks(self):
-        self.ranks = psutil.Process(self.launcher.pid).children()
-        return len(self.ranks) == 2
-
-    def has_reached_step_3(self):
-        log = self.out / "metrics.jsonl"
-        return log.exists() and log.read_text().count("\n") >= 3
-
-    def rank(self, number):
-        (process,) = (rank for rank in self.ranks if rank.environ()["ACC_RANK"] == str(number))
-        return process
-
-    def end(self):
-        """Waits for every process, and returns the launcher's status and messages."""
-        status = self.launcher.wait(HANG_SECONDS)
-        wait_until(lambda: not any(map(is_alive, self.ranks)))
-        return status, self.errors.read_text()
-
-    def close(self):
-        for process in (self.launcher, *self.ranks):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        self.launcher.wait()
+from harness.tools import INPUT_ERROR, RUN_ERROR, Run, fails
 
 
 @pytest.fixture
-def start_job(acc, mlp, mlp_program):
-    with contextlib.ExitStack() as jobs:
+def start_job(acc, background, mlp, mlp_program):
+    """Two ranks, which train until something stops them."""
 
-        def start(*launcher, training=True):
-            job = Job(acc, mlp_program, mlp.data, launcher)
-            jobs.callback(job.close)
-            job.wait_for(job.find_ranks)
-            if training:
-                job.wait_for(job.has_reached_step_3)
-            return job
+    def start(*launcher, training=True):
+        out = acc.new_path("out")
+        command = acc.launch_command(mlp_program, mlp.data, out, launcher, steps=10**9, lr=0)
+        job = background(command, out)
+        job.wait_for(job.find_ranks)
+        if training:
+            job.wait_for_step(3)
+        return job
 
-        yield start
+    return start
 
 
 def test_rank_killed_while_training(start_job):
@@ -132,6 +75,25 @@ def test_two_jobs_at_once_do_not_mix(acc, mlp, mlp_program, start_job):
     beside = acc.launch(mlp_program, mlp.data, epochs=3)
     assert beside.column("loss") == alone.column("loss")
     assert other.launcher.poll() is None
+
+
+def test_a_taken_port_is_named(acc, mlp, mlp_program):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with fails(INPUT_ERROR, f"port {port}"):
+            acc.launch(mlp_program, mlp.data, launcher=["--main_process_port", port])
+
+
+def test_stray_connections_hold_nothing_up(start_job):
+    job = start_job()
+    (door,) = (x for x in psutil.Process(job.launcher.pid).net_connections() if not x.raddr)
+    with socket.create_connection(door.laddr) as silent, socket.create_connection(door.laddr) as loud:
+        silent.send(b"\0")
+        loud.send(b"\xff" * 4096)
+        job.launcher.terminate()
+        status, messages = job.end()
+    assert status == 143
+    assert "which is saved" in messages
 
 
 def test_one_rank_runs_without_the_launcher(acc, mlp):

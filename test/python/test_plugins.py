@@ -1,19 +1,30 @@
 """A user's own pass: the one in examples/plugin."""
 
+import dataclasses
+
 import pytest
 import torch
 
+from harness import zoo
+from harness.subjects import export
 from harness.tools import BIN, INPUT_ERROR, fails
 
 PLUGIN = BIN.parent / "lib/cap-logits.so"
 
 
+@pytest.fixture(scope="module")
+def mlp(tmp_path_factory):
+    """One that gives logits, and leaves the loss to acc."""
+    model, data = zoo.build("mlp")
+    subject = export(model.net, {"x": data["x"]}, tmp_path_factory.mktemp("mlp"), ["logits"])
+    return dataclasses.replace(subject, data=data)
+
+
 def test_the_example_caps_the_logits_on_any_count_of_ranks(acc, mlp):
     flags = {"load_pass_plugin": PLUGIN, "run_pass": "import=cap-logits{limit=0.25}"}
-    labels = torch.as_tensor(mlp.data["labels"])
+    labels = mlp.data["labels"]
     program = acc.compile(mlp.path, strategy="fsdp", batch_size=len(labels), **flags)
-    (inputs,) = (torch.as_tensor(x) for name, x in mlp.data.items() if name != "labels")
-    logits = 0.25 * torch.tanh(mlp.model(inputs) / 0.25)
+    logits = 0.25 * torch.tanh(mlp.model(mlp.data["x"]) / 0.25)
     wanted = torch.nn.functional.cross_entropy(logits, labels).item()
     run = acc.launch(program, mlp.data, launcher=["-n", 3])
     assert run.column("loss") == pytest.approx([wanted], rel=1e-5)

@@ -1,5 +1,6 @@
 """On any graph and any mesh, a distributed run is the one-device run."""
 
+import os
 import random
 
 import pytest
@@ -40,6 +41,19 @@ def test_random_graph_on_several_axes(acc, seed):
         spec = ",".join("tp" if other == dim else "_" for other in range(values.ndim))
         mesh |= {"shard": f"^{name}$={spec}"} | choose([{}, {"sequence_parallel": True}])
     assert_same_as_alone(acc, model, choose(range(3, 10)), mesh, choose)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ACC_TEST_SEEDS", 14))))
+def test_random_graph_in_a_pipeline_or_short_of_memory(acc, seed):
+    choose = random.Random(seed).choice
+    flags = {
+        "mesh": choose(["pp=2", "pp=3", "dp=2,pp=2", "fsdp=3,pp=2", "fsdp=2"]),
+        "grad_accum": choose([1, 2, 3]),
+        "recompute": choose(["none", "blocks"]),
+        "offload": choose(["none", "optimizer", "params"]),
+    }
+    model = RandomModel(100 + seed, may_mix_samples=flags["grad_accum"] == 1, least_layers=3)
+    assert_same_as_alone(acc, model, choose(range(3, 10)), flags, choose)
 
 
 def assert_same_as_alone(acc, model, batch_size, mesh, choose):

@@ -43,7 +43,7 @@ def test_owners_parts_cover_a_tensor_once():
             splits.append(Split(axis, dim, local[dim]))
         stage = choose.randrange(mesh.stages)
         counts = torch.zeros(view)
-        for rank, box, is_copy in mesh.parts(layout_of(view, tuple(splits), (stage,))):
+        for rank, box, is_copy in mesh.parts(layout_of(view, tuple(splits), stage)):
             assert mesh.stage(rank) == stage
             counts[box] += not is_copy
         assert counts.eq(1).all()

@@ -11,9 +11,12 @@ from harness.tools import BIN
 RUNS = [
     ("accelerated", {"devices": 2, "strategy": "fsdp"}),
     ("accelerated", {"devices": 2, "strategy": "zero2", "grad_accum": 2}),
+    ("accelerated", {"mesh": "dp=2,pp=2", "recompute": "blocks", "offload": "optimizer"}),
+    ("adversarial", {"devices": 2, "strategy": "auto"}),
     ("adversarial", {"devices": 3, "strategy": "fsdp", "check": True}),
     ("conveniences", {"devices": 2, "strategy": "zero1"}),
     ("layers", {"mesh": "fsdp=2,tp=2", "sequence_parallel": True, "grad_accum": 2}),
+    ("optimizers", {"devices": 2, "strategy": "pp", "offload": "params"}),
     ("optimizers", {"devices": 2, "strategy": "fsdp"}),
     ("preferences", {"devices": 2, "strategy": "fsdp"}),
     ("rare_ops", {"devices": 2, "strategy": "fsdp"}),

@@ -1,6 +1,7 @@
 """--report-to, read back by each tracker's own code. No client goes online."""
 
 import json
+import struct
 import subprocess
 import sys
 import zipfile
@@ -33,17 +34,38 @@ def logged(run, name):
 
 def test_tensorboard_reads_the_last_run(acc, mlp, mlp_program):
     first = acc.launch(mlp_program, mlp.data, steps=9, report_to="tensorboard")
-    flags = {"eval_data": acc.save(mlp.data), "eval_every": 2, "lr": 0.5}
+    flags = {"eval_data": acc.save(mlp.data), "eval_every": 2, "lr": 0.5, "overwrite": True}
     run = acc.launch(mlp_program, mlp.data, steps=4, report_to="tensorboard", out=first.out, **flags)
     for name in ("loss", "grad_norm", "lr", "eval_loss"):
         assert scalars(run, name) == logged(run, name)
+
+
+def records_in(log):
+    """Of a LevelDB log: blocks of 32 KiB, which hold whole records or their fragments."""
+    block, position, record = 1 << 15, 7, b""
+    while position < len(log):
+        if block - position % block < 7:
+            position += block - position % block
+            continue
+        _, size, kind = struct.unpack_from("<IHB", log, position)
+        record += log[position + 7 : position + 7 + size]
+        position += 7 + size
+        if kind in (1, 4):
+            yield record
+            record = b""
 
 
 def wandb_losses(folder):
     from wandb.proto.wandb_internal_pb2 import Record
 
     (path,) = folder.glob("wandb/offline-run-*/*.wandb")
-    return read_wandb(path, Record)
+    histories = (Record.FromString(record).history for record in records_in(path.read_bytes()))
+    return {
+        history.step.num: json.loads(item.value_json)
+        for history in histories
+        for item in history.item
+        if "loss" in (item.key, *item.nested_key)
+    }
 
 
 def comet_losses(folder):

@@ -44,7 +44,10 @@ protected:
     EXPECT_THAT(outcome.output, HasSubstr(words));
     for (auto [rank, process] : ranks)
       EXPECT_EQ(::waitpid(process, nullptr, WNOHANG), -1) << "rank " << rank << " was left behind";
-    EXPECT_THAT(folder.list("train-out"), ElementsAre("metrics.jsonl"));
+    std::vector<std::string> files{"metrics.jsonl"};
+    if (status == 128 + SIGTERM)
+      files.insert(files.begin(), "checkpoints");
+    EXPECT_EQ(folder.list("train-out"), files);
   }
 
   pid_t launcher = 0;

@@ -26,7 +26,12 @@ class Tolerance:
     update: float
 
 
-TOLERANCES = {"no": Tolerance(2e-5, 2e-4, 2e-3), "bf16": Tolerance(2e-3, 2e-2, 0.15)}
+TOLERANCES = {
+    "no": Tolerance(2e-5, 2e-4, 2e-3),
+    "fp16": Tolerance(1e-3, 5e-3, 0.05),
+    "bf16": Tolerance(2e-3, 2e-2, 0.15),
+    "fp8": Tolerance(2e-2, 0.15, 0.5),
+}
 
 
 def train_in_pytorch(subject, optimizer_name, batch_size):
@@ -102,10 +107,11 @@ def assert_matches_pytorch(acc, subject, optimizer="sgd", batch_size=8, **flags)
     )
     plan = json.loads(plan_path.read_text())
     for name in {"devices", "strategy", "grad_accum", "mixed_precision"} & flags.keys():
-        assert plan[name] == flags[name]
+        assert flags[name] in (plan[name], "auto")
     assert (plan["traffic_bytes"] > 0) == (plan["devices"] > 1)
 
-    run = launch_epoch(acc, program, subject.data, optimizer)
+    no_skips = {"loss_scale": 1024} if plan["mixed_precision"] == "fp16" else {}
+    run = launch_epoch(acc, program, subject.data, optimizer, **no_skips)
     wanted = train_in_pytorch(subject, optimizer, batch_size)
     assert_agrees(run, subject.model.state_dict(), *wanted, plan["mixed_precision"])
     return run

@@ -23,7 +23,7 @@ class Value:
 
 
 class RandomModel:
-    def __init__(self, seed, may_mix_samples, sizes=SIZES):
+    def __init__(self, seed, may_mix_samples, sizes=SIZES, least_layers=0):
         self.sizes = sizes
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
@@ -39,7 +39,10 @@ class RandomModel:
             *[self.gate, self.gate, self.trim] * (sizes is WIDE_SIZES),
             *[self.center] * may_mix_samples,
         ]
-        for layer in self.random.choices(layers, k=10):
+        chosen = self.random.choices(layers, k=10)
+        for _ in range(least_layers):
+            chosen.insert(self.random.randrange(len(chosen)), self.linear)
+        for layer in chosen:
             self.values.append(layer(self.random.choice(self.values[-3:])))
 
         terms = [self.graph.op("Sin", self.scale(value).name) for value in self.values]

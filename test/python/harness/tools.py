@@ -58,6 +58,12 @@ class Run:
         return [step[name] for step in self.steps]
 
     @property
+    def outcome(self):
+        """All that a run must repeat bit for bit."""
+        lines = [{key: x for key, x in line.items() if key != "step_ms"} for line in self.steps]
+        return lines, (self.out / "model.safetensors").read_bytes()
+
+    @property
     def weights(self):
         return load_file(self.out / "model.safetensors")
 

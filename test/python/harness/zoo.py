@@ -47,7 +47,7 @@ def padded_text(length=LENGTH):
 
 def causal_lm(family, **extra):
     config = hf.AutoConfig.for_model(
-        family, **SIZES, bos_token_id=1, eos_token_id=2, use_cache=False, **extra
+        family, **SIZES | extra, bos_token_id=1, eos_token_id=2, use_cache=False
     )
     return Text(hf.AutoModelForCausalLM.from_config(config)), padded_text()
 
