@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Measure a rank's peak resident memory on the CPU, under ddp and under fsdp.
+"""Measure a CPU rank's peak resident memory, beside the plan's peak_bytes.
 
-The model has 64 layers and 64M parameters, and trains with AdamW on 4 ranks. The peak covers the
-whole run, loading and saving the weights too. It needs GNU time.
+Each model trains with AdamW on 4 ranks. The peak covers the whole run, loading and saving the
+weights too. It needs GNU time.
 """
 
 import argparse
@@ -10,58 +10,52 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
-from torch import nn
-
 import toolchain
+import workloads
 from toolchain import COMPILE, LAUNCH
+from workloads import WORKLOADS, Workload
 
-LAYERS, WIDTH, ROWS, RANKS = 64, 1000, 32, 4
-
-
-class Deep(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS))
-
-    def forward(self, x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        for layer in self.layers:
-            x = x + layer(x).tanh()
-        return nn.functional.cross_entropy(x, labels)
+MODELS = {
+    "deep-mlp": Workload(lambda: workloads.mlp(32, 1000, layers=64), "cpu"),
+    "distilgpt2": WORKLOADS["cpu-distilgpt2"],
+    "resnet18": Workload(lambda: workloads.resnet("resnet18", 64, 128), "cpu"),
+}
+STRATEGIES = ("ddp", "fsdp", "pp")
+RANKS = 4
+OVERHEAD = 32 << 20
+"""The process itself: its code, the libraries' and the buffers between ranks."""
 
 
-def peak_bytes(strategy: str, folder: Path) -> int:
-    program, plan, report = (folder / name for name in ("train", "plan.json", "peak"))
+def measure(name: str, strategy: str, rows: int, folder: Path) -> tuple[int, float]:
+    """Returns the peak, and how far it is from the plan and the overhead."""
+    program, plan = folder / "train", folder / "plan.json"
     toolchain.run(
         COMPILE, folder / "model.onnx", "-o", program, "--explain-json", plan, "--target", "cpu",
-        "--strategy", strategy, "--devices", RANKS, "--batch-size", ROWS, "--optimizer", "adamw",
+        "--strategy", strategy, "--devices", RANKS, "--batch-size", rows,
     )  # fmt: skip
-    # The kernel gives a parent the highest peak among its descendants. Asking it from here would
-    # count this process too, since a child starts out with its parent's peak.
-    toolchain.run(
-        "time", "--format", "%M", "--output", report,
-        LAUNCH, program, "--data", folder / "data.npz", "--steps", 2, "--out", folder / strategy,
-    )  # fmt: skip
-    peak = 1024 * int(report.read_text())
+    peak = toolchain.peak_memory(
+        LAUNCH, program, "--data", folder / "data.npz", "--steps", 3, "--out", folder / strategy
+    )
     planned = toolchain.planned_bytes(plan)
-    toolchain.report(strategy=strategy, peak_mib=peak >> 20, planned_mib=planned >> 20)
-    return peak
+    error = peak / (planned + OVERHEAD) - 1
+    toolchain.report(
+        model=name, strategy=strategy, peak_mib=peak >> 20, planned_mib=planned >> 20, off=f"{error:+.1%}"
+    )
+    return peak, abs(error)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--limit", type=float, default=0.45, help="fail above this ratio")
+    parser.add_argument("--limit", type=float, default=0.45, help="fail if fsdp takes more of ddp's")
     args = parser.parse_args()
-
-    torch.manual_seed(0)
-    batch = {"x": torch.randn(ROWS, WIDTH), "labels": torch.randint(WIDTH, (ROWS,))}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        toolchain.export(Deep(), batch, folder / "model.onnx")
-        toolchain.save_data(batch, folder / "data.npz")
-        ratio = peak_bytes("fsdp", folder) / peak_bytes("ddp", folder)
-    print(f"a rank under fsdp takes {ratio:.1%} of the memory of one under ddp")
-    sys.exit(ratio > args.limit)
+    found = {}
+    for name, workload in MODELS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            rows = workload.export(Path(scratch))
+            found |= {(name, x): measure(name, x, rows, Path(scratch)) for x in STRATEGIES}
+    ratio = found["deep-mlp", "fsdp"][0] / found["deep-mlp", "ddp"][0]
+    print(f"on the deep MLP, a rank under fsdp takes {ratio:.1%} of the memory of one under ddp")
+    sys.exit(ratio > args.limit or max(error for _, error in found.values()) > 0.1)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir
 import torch
 
 Batch = dict[str, torch.Tensor]
@@ -54,6 +56,46 @@ def export(model: torch.nn.Module, batch: Batch, path: Path, *, any_length: bool
             verbose=False,
             **options,
         )
+
+
+def export_without_weights(model: torch.nn.Module, batch: Batch, path: Path) -> None:
+    """`model` is on the meta device. The graph names a file of weights, which is never written."""
+    example = tuple(column[:2].to("meta") for column in batch.values())
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            model.train(),
+            example,
+            input_names=list(batch),
+            output_names=["loss"],
+            dynamic_shapes=({0: "batch"},) * len(batch),
+            optimize=False,
+            verbose=False,
+        )
+    assert program
+    offset = 0
+    for name, value in program.model.graph.initializers.items():
+        assert (old := value.const_value)
+        value.const_value = onnx_ir.ExternalTensor(
+            "absent.data", offset, old.nbytes, old.dtype, shape=old.shape, name=name
+        )
+        offset += old.nbytes
+    onnx_ir.save(program.model, path)
+
+
+def plan(model: Path, *flags: object) -> dict[str, Any]:
+    path = model.with_name("plan.json")
+    run(COMPILE, model, "--plan-only", "--explain-json", path, *flags)
+    found: dict[str, Any] = json.loads(path.read_text())
+    return found
+
+
+def peak_memory(*words: object) -> int:
+    """The most bytes that one of the command's processes held. It needs GNU time."""
+    # The kernel gives a parent the highest peak among its descendants. Asking it from here would
+    # count this process too, since a child starts out with its parent's peak.
+    with tempfile.NamedTemporaryFile("r") as report:
+        run("time", "--format", "%M", "--output", report.name, *words)
+        return 1024 * int(report.read())
 
 
 def report(**figures: object) -> None:

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers as hf
 
+import toolchain
 from toolchain import Batch
 
 Subject = tuple[Any, Batch]
@@ -25,6 +27,19 @@ class Workload:
         torch.manual_seed(0)
         model, batch = self.make()
         return model.train(), batch
+
+    def export(self, folder: Path) -> int:
+        """Writes model.onnx and data.npz, and returns the rows of a batch."""
+        model, batch = self.build()
+        toolchain.export(Loss(model, list(batch)), batch, folder / "model.onnx")
+        toolchain.save_data(batch, folder / "data.npz")
+        return len(batch["labels"])
+
+    def export_without_weights(self, path: Path) -> int:
+        with torch.device("meta"):
+            model, batch = self.build()
+        toolchain.export_without_weights(Loss(model, list(batch)), batch, path)
+        return len(batch["labels"])
 
     @property
     def on_gpu(self) -> bool:
@@ -78,6 +93,19 @@ def llama_1b(rows: int, length: int) -> Subject:
     return causal_lm(config, rows, length)
 
 
+def llama(rows: int, length: int, width: int, layers: int, inner: int) -> Subject:
+    """With Llama 3's vocabulary and heads."""
+    config = hf.LlamaConfig(
+        vocab_size=128256,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_hidden_layers=layers,
+        num_attention_heads=width // 128,
+        num_key_value_heads=8,
+    )
+    return causal_lm(config, rows, length)
+
+
 def bert(rows: int, length: int) -> Subject:
     config = hf.BertConfig()
     model = hf.BertForSequenceClassification(config)
@@ -96,6 +124,16 @@ def resnet(name: str, rows: int, side: int) -> Subject:
     net = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
     images = torch.randn(rows, 3, side, side).contiguous(memory_format=torch.channels_last)
     return Classifier(net), {"images": images, "labels": torch.randint(1000, (rows,))}
+
+
+class Residual(torch.nn.Linear):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + super().forward(x).tanh()
+
+
+def mlp(rows: int, width: int, layers: int) -> Subject:
+    net = torch.nn.Sequential(*(Residual(width, width) for _ in range(layers)))
+    return Classifier(net), {"images": torch.randn(rows, width), "labels": torch.randint(width, (rows,))}
 
 
 WORKLOADS = {

@@ -135,6 +135,7 @@ LogicalResult decideComparison(arith::CmpIOp op, PatternRewriter &rewriter) {
 }
 
 /// x + 0 is x, and x + scatter(zeros) scatters into x, which spares two passes over a tied table.
+/// Not into another stage's x, which crosses only once all micro-batches are summed.
 LogicalResult absorbAddend(arith::AddFOp op, PatternRewriter &rewriter) {
   for (unsigned side : {0, 1}) {
     Value addend = op.getOperand(side);
@@ -145,7 +146,8 @@ LogicalResult absorbAddend(arith::AddFOp op, PatternRewriter &rewriter) {
     }
     auto scatter = addend.getDefiningOp<ScatterOp>();
     if (scatter && scatter->hasOneUse() && splatOf(scatter.getInit()) == 0.0 &&
-        scatter->getBlock() == op->getBlock() && !isa<BlockArgument>(other)) {
+        scatter->getBlock() == op->getBlock() && !isa<BlockArgument>(other) &&
+        !other.getDefiningOp<ToStageOp>()) {
       rewriter.replaceOpWithNewOp<ScatterOp>(op, other, scatter.getUpdates(), scatter.getIndices(),
                                              scatter.getDims());
       return success();

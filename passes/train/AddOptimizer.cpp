@@ -1,6 +1,7 @@
 #include "../Rewriting.h"
 
 #include "acc/IR/Precision.h"
+#include "acc/IR/StateLayout.h"
 #include "acc/IR/Updates.h"
 
 namespace acc {
@@ -31,7 +32,8 @@ public:
     if (scale) {
       clipScale = clipScale / scale;
       keepBuffersFinite();
-      skipUnless(norm < HUGE_VAL, scale);
+      Expr loss = b(returnOf(mainFunction(module)).getOperand(0));
+      skipUnless(b.logicalAnd(norm < HUGE_VAL, b.abs(loss) < HUGE_VAL), scale);
     }
     return norm;
   }
@@ -112,6 +114,8 @@ private:
     auto moment = StateOp::create(detached, b.getLoc(), StateKind::Moment,
                                   (parameter.getSymName() + ":" + name).str(), parameter.getType());
     moment.setOwner(parameter.getSymName());
+    if (Attribute shape = parameter->getAttr(attr::savedShape))
+      moment->setAttr(attr::savedShape, shape);
     symbols.insert(moment, std::next(parameter->getIterator()));
     return moment;
   }

@@ -28,7 +28,7 @@ from harness.zoo import Classify
     ids=str,
 )
 def test_model(acc, exported, model, flags):
-    assert_matches_pytorch(acc, exported(model), **flags)
+    assert_matches_pytorch(acc, exported(model), **{"grad_accum": 4} | flags)
 
 
 def test_a_weight_tied_across_stages_is_one_state(acc, tmp_path):

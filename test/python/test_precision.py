@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness.graphs import weighted_mean
+from harness.graphs import Graph, weighted_mean
 from harness.parity import assert_matches_pytorch, launch_epoch
 from harness.subjects import export
 from harness.tools import INPUT_ERROR, RUN_ERROR, fails
@@ -52,9 +52,16 @@ class TestLossScale:
         assert run.column("lr")[2] == clean.column("lr")[1]
         assert torch.equal(run.weights["w"], clean.weights["w"])
 
-    def test_the_scale_falls_until_it_fits_and_grows_again(self, acc, program):
-        run = self.train(acc, program, [[1, 1]] * 2, steps=6, loss_scale=2**18, loss_scale_window=2)
-        assert run.column("loss_scale") == [2**18, 2**17, 2**16, 2**16, 2**17, 2**16]
+    def test_the_scale_falls_until_it_fits_and_grows_again(self, acc):
+        """The loss is (x w)² / 2, so the product's gradient is the scale, and fp16 ends at 65504."""
+        graph = Graph()
+        product = graph.op("MatMul", graph.input("x", 2), graph.weight("w", [[1], [0]]))
+        half = graph.op("Mul", product, graph.constant(0.5, np.float32))
+        path = graph.save(graph.mean(graph.op("Mul", product, half)), acc.folder)
+        program = acc.compile(path, batch_size=1, devices=1, mixed_precision="fp16")
+        data = {"x": np.ones((1, 2), np.float32)}
+        run = acc.launch(program, data, steps=6, lr=0, loss_scale=2**17, loss_scale_window=2)
+        assert run.column("loss_scale") == [2**17, 2**16, 2**15, 2**15, 2**16, 2**15]
 
     def test_data_that_always_overflows_stops_the_run(self, acc, program):
         with fails(RUN_ERROR, "overflows even at a loss scale"):

@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Check --strategy auto on two CPU ranks: time its choice beside each strategy.
+
+The ways take turns, and each counts with its best median, since a shared machine's speed drifts.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import toolchain
+import workloads
+from toolchain import COMPILE, LAUNCH
+from workloads import WORKLOADS, Workload
+
+MODELS = {
+    "distilgpt2": WORKLOADS["cpu-distilgpt2"],
+    "resnet18": WORKLOADS["cpu-resnet18"],
+    "wide-mlp": Workload(lambda: workloads.mlp(8, 2048, layers=8), "cpu"),
+}
+STRATEGIES = ("auto", "ddp", "zero1", "fsdp", "tp", "pp")
+
+
+def median_ms(program: Path) -> float:
+    out = program.with_name("out")
+    data = program.with_name("data.npz")
+    toolchain.run(LAUNCH, program, "--data", data, "--steps", 6, "--no-save", "--out", out)
+    return statistics.median(step["step_ms"] for step in toolchain.read_steps(out)[1:])
+
+
+def compare(name: str, folder: Path, rounds: int) -> float:
+    """Returns auto's time over the best."""
+    rows, plans = MODELS[name].export(folder), {}
+    for strategy in STRATEGIES:
+        toolchain.run(
+            COMPILE, folder / "model.onnx", "-o", folder / strategy, "--strategy", strategy,
+            "--devices", 2, "--target", "cpu", "--batch-size", rows,
+            "--explain-json", folder / "plan.json",
+        )  # fmt: skip
+        plans[strategy] = json.loads((folder / "plan.json").read_text())
+    times = [{way: median_ms(folder / way) for way in STRATEGIES} for _ in range(rounds)]
+    best = {way: min(each[way] for each in times) for way in STRATEGIES}
+    for way, plan in plans.items():
+        toolchain.report(
+            model=name,
+            strategy=f"auto: {plan['candidates'][0]['flags']}" if way == "auto" else way,
+            predicted_ms=round(1000 * plan["predicted"]["step_seconds"]),
+            measured_ms=round(best[way]),
+        )
+    return best["auto"] / min(best.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=1.1, help="fail above this ratio")
+    args = parser.parse_args()
+    ratios = {}
+    for name in args.models:
+        with tempfile.TemporaryDirectory() as scratch:
+            ratios[name] = compare(name, Path(scratch), args.rounds)
+        print(f"{name}: auto takes {ratios[name]:.2f}x the time of the best")
+    sys.exit(max(ratios.values()) > args.limit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+// Two layers on two stages. The activation goes forward and its gradient back, once in each turn.
+// RUN: acc-compile %s --loss mse --strategy pp --devices 2 --grad-accum 4 --target cpu --emit plan \
+// RUN:   | FileCheck %s --implicit-check-not=step.send --implicit-check-not=step.recv --implicit-check-not=step.all_
+
+!rows = tensor<8x16xf32>
+step.state parameter @first : tensor<16x16xf32>
+step.state parameter @second : tensor<16x16xf32>
+
+func.func @forward(%x: !rows {step.name = "x"}) -> (!rows {step.name = "y"}) {
+  %first = step.read @first : tensor<16x16xf32>
+  %0 = step.dot "bi,io->bo" %x, %first : (!rows, tensor<16x16xf32>) -> !rows
+  %1 = math.tanh %0 : !rows
+  %second = step.read @second : tensor<16x16xf32>
+  %2 = step.dot "bi,io->bo" %1, %second : (!rows, tensor<16x16xf32>) -> !rows
+  return %2 : !rows
+}
