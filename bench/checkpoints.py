@@ -2,6 +2,7 @@
 """Measure how long a checkpoint stalls training, and whether a long run grows."""
 
 import argparse
+import re
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import workloads
 from toolchain import COMPILE, LAUNCH
 from workloads import Workload
 
-EVERY, SAVES = 20, 4
+EVERY, SAVES = 40, 5
 LONG_RUN = 10_000
 
 
@@ -29,21 +30,21 @@ def command_for(workload: Workload, folder: Path) -> list[object]:
     return [LAUNCH, folder / "train", "--data", folder / "data.npz", "--keep-checkpoints", 1]
 
 
-def added_ms(command: list[object], out: Path, *flags: object) -> float:
-    """What a save adds to the step after it."""
-    steps = EVERY * SAVES + 1
-    toolchain.run(*command, "--out", out, "--steps", steps, "--checkpoint-every", EVERY, *flags)
-    times = [step["step_ms"] for step in toolchain.read_steps(out)]
-    return statistics.median(times[EVERY::EVERY]) - statistics.median(times)
-
-
 def stall_share(folder: Path) -> float:
+    """The step after a save is slower by the stall, and by the cores that the write takes from it."""
     command = command_for(Workload(lambda: workloads.mlp(32, 1000, layers=64), "cpu"), folder)
-    stall = added_ms(command, folder / "background")
-    write = added_ms(command, folder / "blocking", "--checkpoint-memory", 0)
-    size = sum(path.stat().st_size for path in folder.glob("blocking/checkpoints/*/*"))
-    toolchain.report(checkpoint_mib=size >> 20, stall_ms=round(stall), write_ms=round(write))
-    return stall / write
+    out = folder / "saving"
+    command += ["--out", out, "--steps", EVERY * SAVES + 5, "--checkpoint-every", EVERY]
+    said = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stderr
+    ((stall, write),) = re.findall(r"up for (\d+) ms, and took (\d+) ms", said)
+    times = [step["step_ms"] for step in toolchain.read_steps(out)]
+    toolchain.report(
+        checkpoint_mib=sum(path.stat().st_size for path in out.glob("checkpoints/*/*")) >> 20,
+        stall_ms=int(stall),
+        write_ms=int(write),
+        next_step_slower_ms=round(statistics.median(times[EVERY::EVERY]) - statistics.median(times)),
+    )
+    return int(stall) / int(write)
 
 
 def grows(folder: Path) -> bool:

@@ -41,8 +41,13 @@ def compare(name: str, folder: Path, rounds: int) -> float:
             "--explain-json", folder / "plan.json",
         )  # fmt: skip
         plans[strategy] = json.loads((folder / "plan.json").read_text())
-    times = [{way: median_ms(folder / way) for way in STRATEGIES} for _ in range(rounds)]
-    best = {way: min(each[way] for each in times) for way in STRATEGIES}
+    # Timing one program under two names would only measure the noise.
+    own = plans["auto"] | {"candidates": []}
+    twin = next((way for way in STRATEGIES if plans[way] == own), "auto")
+    ways = [way for way in STRATEGIES if way != "auto" or twin == "auto"]
+    times = [{way: median_ms(folder / way) for way in ways} for _ in range(rounds)]
+    best = {way: min(each[way] for each in times) for way in ways}
+    best["auto"] = best[twin]
     for way, plan in plans.items():
         toolchain.report(
             model=name,

@@ -19,6 +19,8 @@ static StepResult readResults(int64_t step, const Fetched &fetched) {
   if (result.skipped && result.lossScale <= leastLossScale)
     throw RunError(text("step ", step, " overflows even at a loss scale of ", *result.lossScale,
                         ", so no model is saved; check the data, or use --mixed-precision bf16"));
+  if (result.skipped)
+    result.gradNorm = NAN;
   for (auto [name, value] : {std::pair{"loss", result.loss}, {"gradient norm", result.gradNorm}})
     if (!std::isfinite(value) && !result.skipped)
       throw RunError(text("the ", name, " is ", std::isnan(value) ? "NaN" : "infinite", " at step ",

@@ -59,8 +59,9 @@ void Trainer::run(MetricsLog *log, const std::function<void(int64_t)> &evaluate)
     if (isDue(options.checkpointEvery, done))
       save();
   }
+  progress.endLine();
   if (saver)
-    saver->wait();
+    saver->finish();
 }
 
 void Trainer::save() {

@@ -64,9 +64,12 @@ private:
   void translateLossScale() {
     Entry *fixed = entries.take("fp16.loss_scale");
     Entry *power = entries.take("fp16.initial_scale_power");
-    if (translation.valueOf("--mixed-precision") != "fp16") {
-      Translation::dismiss({fixed, power}, "the precision is not fp16");
-    } else if (fixed && fixed->number() > 0) {
+    Entry *window = entries.take("fp16.loss_scale_window");
+    if (translation.valueOf("--mixed-precision") != "fp16")
+      return Translation::dismiss({fixed, power, window}, "the precision is not fp16");
+    if (window)
+      translation.runWith("--loss-scale-window", text(window->integer(1)), {window});
+    if (fixed && fixed->number() > 0) {
       Translation::dismiss({power}, "fp16.loss_scale decides");
       translation.runWith("--loss-scale", exact(fixed->number()), {fixed});
       translation.settings.warnings.push_back(

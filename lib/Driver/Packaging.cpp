@@ -1,12 +1,12 @@
 #include "Packaging.h"
 
 #include "acc/IR/Precision.h"
+#include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
-#include "llvm/Support/CRC.h"
 
 namespace acc {
 
@@ -66,17 +66,13 @@ static std::string relocatedRuntime(const fs::path &runtime) {
   return bytes.replace(start, path.size(), path);
 }
 
-static uint32_t extend(uint32_t checksum, std::string_view more) {
-  return more.empty() ? checksum : llvm::crc32(checksum, llvm::arrayRefFromStringRef(more));
-}
-
 static uint32_t checksumOf(const fs::path &path) {
   constexpr size_t pieceBytes = 4 << 20;
   MappedFile file(path);
   uint32_t checksum = 0;
   for (size_t done = 0; done < file.bytes().size(); done += pieceBytes) {
     std::string_view piece = file.bytes().substr(done, pieceBytes);
-    checksum = extend(checksum, piece);
+    checksum = extendChecksum(checksum, piece);
     file.release(piece);
   }
   return checksum;
@@ -110,7 +106,7 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
       uint32_t checksum = 0;
       source.readWeight(state, [&](std::string_view piece) {
         file.append(piece);
-        checksum = extend(checksum, piece);
+        checksum = extendChecksum(checksum, piece);
       });
       bool isWeight = state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
       weightsChecksum += isWeight ? checksum : 0;

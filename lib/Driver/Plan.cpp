@@ -77,6 +77,7 @@ Plan::Plan(ModuleOp module, const ProgramOptions &options)
 void Plan::describeState(ModuleOp module) {
   DenseSet<StringRef> written;
   module.walk([&](WriteOp write) { written.insert(write.getState()); });
+  module.walk([&](DownloadOp write) { written.insert(write.getState()); });
   DenseSet<StringRef> seen;
   for (ModuleOp stage : stagesOf(module)) {
     for (StateOp op : stage.getOps<StateOp>()) {

@@ -1,5 +1,8 @@
 add_library(AccSupport STATIC
-  Error.cpp Files.cpp Flags.cpp Gpus.cpp Python.cpp TemporaryFolder.cpp Text.cpp Version.cpp)
+  Checksum.cpp Error.cpp Files.cpp Flags.cpp Gpus.cpp Python.cpp TemporaryFolder.cpp Text.cpp
+  Version.cpp)
+find_library(ACC_LIBDEFLATE libdeflate.a REQUIRED)
+target_link_libraries(AccSupport PRIVATE ${ACC_LIBDEFLATE})
 set_source_files_properties(Python.cpp PROPERTIES
   COMPILE_DEFINITIONS ACC_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(Version.cpp PROPERTIES

@@ -122,8 +122,10 @@ private:
     DimClass &own = classOf({state.getOperation(), dim});
     own.units = std::gcd(own.units, size);
     // A tensor cannot be split twice along one axis.
-    if (!own.state.try_emplace(state, dim).second)
+    if (!own.state.try_emplace(state, dim).second) {
       own.units = 1;
+      own.repeats[state] = dim;
+    }
   }
 
   void measure(Operation *op) {

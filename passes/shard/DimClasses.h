@@ -20,6 +20,8 @@ struct DimClass {
   bool isProduced = false;
   /// It is the rows of a table that is longer than wide, and so worth dividing for its memory.
   bool isVocabulary = false;
+  /// The state that has it a second time, as the weight of x + f(x w) does, and where.
+  llvm::MapVector<StateOp, int64_t> repeats;
 };
 
 /// The classes that hold some weight, in the order of the state.

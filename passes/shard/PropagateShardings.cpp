@@ -123,6 +123,10 @@ private:
       produced[op->getResult(0)] = whole;
       return;
     }
+    // If a layer's input is split otherwise than its weight, the input moves.
+    if (axis == tensorAxis && isa<DotOp>(op) && op->getOperand(1).getDefiningOp<ReadOp>() &&
+        splitLike(op, rule, op->getOperand(1), rule.operands[1], splitOf(op->getOperand(1))))
+      return;
     for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
       if (splitLike(op, rule, operand, dims, splitOf(operand)))
         return;

@@ -44,6 +44,8 @@ public:
     }
     if (isScript(mainFunction(module)))
       return finishForScript(tooSmall);
+    if (!splitAny)
+      llvm::erase_if(tooSmall, [&](const DimClass *one) { return takeUnpaired(*one); });
     return report(tooSmall);
   }
 
@@ -85,6 +87,18 @@ private:
             {}, SplitAttr::get(axis.getContext(), axis, dim, tileOf(one, sizeOf(state, dim)))));
       splitAny |= !state->hasAttr(attr::laidOut) || holdsWeights(state);
     }
+  }
+
+  /// A layer that maps a class onto itself has no partner, and so needs a collective of its own. A
+  /// weight's later dimension is usually the summed one.
+  bool takeUnpaired(DimClass one) {
+    for (auto [state, dim] : one.repeats)
+      one.state[state] = dim;
+    if (one.repeats.empty() ||
+        llvm::any_of(one.state, [&](auto entry) { return sizeOf(entry.first, entry.second) < devices; }))
+      return false;
+    take(one);
+    return true;
   }
 
   /// A script goes on whatever its model, and only the function that chooses says anything.

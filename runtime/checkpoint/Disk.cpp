@@ -1,18 +1,17 @@
 #include "checkpoint/Disk.h"
 
+#include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
+#include <bit>
 #include <fcntl.h>
-#include <zlib.h>
 
 namespace acc::runtime {
 
 void Digest::add(std::string_view more) {
-  if (more.empty())
-    return; // zlib takes a null pointer for a request to start again.
   bytes += std::ssize(more);
-  crc = ::crc32_z(crc, reinterpret_cast<const Bytef *>(more.data()), more.size());
+  crc = extendChecksum(crc, more);
 }
 
 DurableFile::DurableFile(std::filesystem::path where)
@@ -22,7 +21,16 @@ DurableFile::DurableFile(std::filesystem::path where)
 }
 
 void DurableFile::append(std::string_view bytes) {
+  bool isAligned = (std::bit_cast<uintptr_t>(bytes.data()) | digest.bytes) % blockBytes == 0;
   digest.add(bytes);
+  // Whatever a file system will not take directly goes the usual way, which also reports any error.
+  if (isAligned && ::fcntl(file.get(), F_SETFL, O_DIRECT) == 0) {
+    for (ssize_t count = 1; count > 0 && bytes.size() >= blockBytes;) {
+      count = ::write(file.get(), bytes.data(), bytes.size() / blockBytes * blockBytes);
+      bytes.remove_prefix(std::max<ssize_t>(count, 0));
+    }
+    require(::fcntl(file.get(), F_SETFL, 0) == 0);
+  }
   while (!bytes.empty()) {
     ssize_t count = ::write(file.get(), bytes.data(), bytes.size());
     require(count >= 0 || errno == EINTR);

@@ -5,8 +5,10 @@
 #include "data/Safetensors.h"
 #include "job/SharedFolder.h"
 
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <sys/resource.h>
 
 namespace fs = std::filesystem;
 
@@ -14,6 +16,23 @@ namespace acc::runtime {
 
 using nlohmann::json;
 using program::State;
+
+namespace {
+
+/// Adds its lifetime to a total.
+class Stopwatch {
+public:
+  explicit Stopwatch(Saver::Milliseconds &total) : total(total) {}
+  Stopwatch(const Stopwatch &) = delete;
+  Stopwatch &operator=(const Stopwatch &) = delete;
+  ~Stopwatch() { total += std::chrono::steady_clock::now() - start; }
+
+private:
+  Saver::Milliseconds &total;
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
+
+} // namespace
 
 static int64_t bytesOf(const State &piece) {
   return program::elementCount(piece.shape) * program::byteSize(piece.type);
@@ -36,6 +55,12 @@ static int64_t freeHostMemory() {
   return std::min(available, limit - used);
 }
 
+/// Where the ranks use every core, the calling thread then gets a tenth of one, and their waits.
+static void yieldToTraining() {
+  constexpr int nicer = 10;
+  ::setpriority(PRIO_PROCESS, ::gettid(), ::getpriority(PRIO_PROCESS, ::gettid()) + nicer);
+}
+
 Saver::Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe)
     : job(job), agenda(agenda), options(options), recipe(std::move(recipe)),
       shelf(Shelf::ofRun(options.out)), token(job.broadcast(newToken().substr(0, 8))),
@@ -48,7 +73,10 @@ Saver::Saver(Job &job, const Agenda &agenda, const Options &options, Recipe reci
   if (!options.checkpointEvery)
     copies = false; // The one save is the last thing that the run does.
   else if (copies)
-    pending = worker.submit([this] { copy.resize(bytes); });
+    pending = worker.submit([this] {
+      copy.resize(bytes / sizeof(Block) + 1);
+      yieldToTraining();
+    });
   else if (!options.checkpointMemory)
     std::cerr << text("rank ", job.placement().rank, ": the host has no room for a copy of ",
                       formatBytes(bytes), ", so training will wait for each checkpoint\n");
@@ -92,7 +120,9 @@ void Saver::choosePieces() {
 }
 
 void Saver::save(Device &device, int64_t step) {
+  Stopwatch stopwatch(stalled);
   wait();
+  ++saves;
   auto [epochs, rows] = agenda.train->batches.positionAfter(step);
   Manifest manifest{.step = step, .epochs = epochs, .rows = rows, .choices = device.choices()};
   if (!copies) {
@@ -107,16 +137,13 @@ void Saver::save(Device &device, int64_t step) {
     });
     return;
   }
-  for (std::span rest(copy); const State &piece : pieces) {
+  for (std::span rest = std::as_writable_bytes(std::span(copy)); const State &piece : pieces) {
     device.read(piece.offset, rest.first(bytesOf(piece)));
     rest = rest.subspan(bytesOf(piece));
   }
   pending = worker.submit([this, manifest] {
     write(manifest, [&](DurableFile &file) {
-      // In pieces, each is still in the cache when it is written after its checksum.
-      std::string_view all(reinterpret_cast<const char *>(copy.data()), copy.size());
-      for (size_t done = 0; done < all.size(); done += weightPieceBytes)
-        file.append(all.substr(done, weightPieceBytes));
+      file.append({reinterpret_cast<const char *>(copy.data()), static_cast<size_t>(bytes)});
     });
   });
 }
@@ -126,6 +153,7 @@ static std::string keyOf(int64_t step, int64_t rank) {
 }
 
 void Saver::write(Manifest manifest, const Writer &writeTensors) {
+  Stopwatch stopwatch(writing);
   int64_t step = manifest.step, rank = job.placement().rank;
   fs::path draft = shelf.draftOf(step, token);
   std::error_code reportedBelow;
@@ -133,7 +161,7 @@ void Saver::write(Manifest manifest, const Writer &writeTensors) {
     appears(draft);
     fs::create_directories(draft, reportedBelow);
     DurableFile file(draft / Manifest::fileOfRank(rank));
-    file.append(safetensorsHeader(pieces));
+    file.append(safetensorsHeader(pieces, "", DurableFile::blockBytes));
     writeTensors(file);
     Digest digest = manifest.files.emplace_back(file.finish());
     if (job.leads())
@@ -168,6 +196,13 @@ void Saver::publish(Manifest manifest, const fs::path &draft) {
 void Saver::checkForFailure() {
   if (pending.valid() && pending.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
     pending.get();
+}
+
+void Saver::finish() {
+  wait();
+  if (saves > 0)
+    job.say("A checkpoint held training up for ", std::llround((stalled / saves).count()),
+            " ms, and took ", std::llround((writing / saves).count()), " ms to write");
 }
 
 void Saver::wait() {

@@ -13,6 +13,8 @@ namespace acc::runtime {
 /// RunError if a save has failed.
 class Saver {
 public:
+  using Milliseconds = std::chrono::duration<double, std::milli>;
+
   /// The arguments outlive the saver.
   Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe);
 
@@ -21,6 +23,8 @@ public:
   /// Does not wait.
   void checkForFailure();
   void wait();
+  /// Waits, and says what the saves have cost.
+  void finish();
 
 private:
   using Writer = std::function<void(DurableFile &)>;
@@ -39,8 +43,13 @@ private:
   std::vector<program::State> pieces;
   int64_t bytes = 0;
   bool copies = false;
-  std::vector<std::byte> copy;
+  struct alignas(DurableFile::blockBytes) Block {
+    std::array<std::byte, DurableFile::blockBytes> bytes;
+  };
+  std::vector<Block> copy;
   std::unique_ptr<StoreClient> store;
+  int64_t saves = 0;
+  Milliseconds stalled{}, writing{};
   std::future<void> pending;
   Worker worker;
 };

@@ -104,7 +104,7 @@ std::vector<program::State> modelTensors(std::span<const program::State> state) 
   return tensors;
 }
 
-std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp) {
+std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp, size_t alignment) {
   // Transformers looks for this format.
   json header = {{metadataKey, {{"format", "pt"}}}};
   if (!stamp.empty())
@@ -118,7 +118,8 @@ std::string safetensorsHeader(std::span<const program::State> tensors, const std
                            {"data_offsets", {start, end}}};
   }
   std::string contents = header.dump(-1, ' ', false, json::error_handler_t::replace);
-  contents.resize((contents.size() + 7) / 8 * 8, ' '); // Aligns the tensors.
+  size_t blocks = (sizeof(uint64_t) + contents.size() + alignment - 1) / alignment;
+  contents.resize(blocks * alignment - sizeof(uint64_t), ' ');
   uint64_t length = contents.size();
   return std::string(reinterpret_cast<const char *>(&length), sizeof length) + contents;
 }

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from harness.parity import assert_agrees, assert_matches_pytorch, launch_epoch, train_in_pytorch
-from harness.subjects import export
+from harness.subjects import Formula, export
 from harness.tools import INPUT_ERROR, fails
 
 TP = {"strategy": "tp", "devices": 2}
@@ -67,6 +67,20 @@ def test_a_block_sums_its_activations_twice_each_way(acc, exported, model):
     assert count("all_reduce") == wanted
     assert count("all_reduce", sequence_parallel=True) == 0
     assert count("reduce_scatter", sequence_parallel=True) == wanted
+
+
+def test_residual_layers_without_partners_are_split_too(acc):
+    torch.manual_seed(0)
+
+    def loss(m, x):
+        for layer in (m.first, m.second):
+            x = x + layer(x).tanh()
+        return x.square().mean()
+
+    model = Formula(loss, first=nn.Linear(33, 33), second=nn.Linear(33, 33))
+    subject = export(model, {"a": torch.randn(13, 33)}, acc.folder)
+    assert shardings(acc.plan(subject.path, **TP))["second.weight"] == "dim 1 over tp"
+    assert_matches_pytorch(acc, subject, **TP)
 
 
 def test_too_few_heads_leave_attention_whole(acc, exported):
