@@ -53,7 +53,14 @@ COMPARISONS = [
     ),
     Comparison("Two CPU ranks", "ranks.py --need 1.2"),
     Comparison("Scripts", "scripts.py"),
+    Comparison("The planner", "planner.py"),
+    Comparison("A large plan", "large_plan.py"),
     Comparison("Memory", "memory.py"),
+    Comparison("Recomputation", "recompute.py"),
+    Comparison("Offload", "offload.py"),
+    Comparison("fp8, emulated", "fp8.py cpu"),
+    Comparison("fp8", "fp8.py cuda --need 1.15", needs_gpu=True),
+    Comparison("Checkpoints", "checkpoints.py"),
     Comparison("Compile time", "compile_time.py"),
 ]
 

@@ -49,12 +49,17 @@ install_python_environment() {
   cp requirements.txt .venv/requirements.txt
 }
 
-# Builds the named targets. Debian 12 fixes the version of each package below.
-build() {
+# Debian 12 fixes the version of each.
+install_build_packages() {
   install_packages ca-certificates ccache clang-22 cmake libcurl4-openssl-dev libdeflate-dev \
     libdnnl-dev libedit-dev libgloo-dev libgtest-dev libmlir-22-dev libprotobuf-dev \
     libyaml-cpp-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build \
     nlohmann-json3-dev protobuf-compiler python3-pip zlib1g-dev
+}
+
+# Builds the named targets.
+build() {
+  install_build_packages
   heading "Building"
   local arguments
   read -ra arguments <<<"${ACC_CMAKE_ARGS:-}"

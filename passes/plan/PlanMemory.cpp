@@ -109,10 +109,24 @@ public:
         if (Buffer *own = bufferFor(result), *root = own->root();
             temporaries.contains(root) && times[op] <= peak && peak <= root->last)
           latest[root] = ownerOf(result);
-    return llvm::to_vector(llvm::make_second_range(latest));
+    SmallVector<Value> alive(llvm::make_second_range(latest));
+    for (const auto &[loop, list] : frames)
+      if (list.front()->first <= peak && peak <= list.front()->last)
+        for (Value value : heldInFrames(cast<LoopOp>(loop)))
+          alive.append(list.size(), value);
+    return alive;
   }
 
 private:
+  SmallVector<Value> heldInFrames(LoopOp loop) {
+    llvm::MapVector<Buffer *, Value> held;
+    for (Operation &op : *loop.getBody())
+      for (Value result : op.getResults())
+        if (Buffer *root = bufferFor(result)->root(); *root->offset >= program::frameBase)
+          held.try_emplace(root, ownerOf(result));
+    return llvm::to_vector(llvm::make_second_range(held));
+  }
+
   /// Times go in twos, so that there is one just after each op. The kernels of a batch share
   /// theirs.
   void number(Block &block) {

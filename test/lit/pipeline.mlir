@@ -2,6 +2,24 @@
 // RUN: acc-compile %s --loss mse --strategy pp --devices 2 --grad-accum 4 --target cpu --emit plan \
 // RUN:   | FileCheck %s --implicit-check-not=step.send --implicit-check-not=step.recv --implicit-check-not=step.all_
 
+// The first stage runs one turn ahead, so it has two frames. After the loop, the stages add up the
+// gradient's norm, and share it, the clipping factor and the loss.
+// CHECK-LABEL: module @stage0
+// CHECK: step.loop 4 times{{.*}}step.frames = array<i64: {{[0-9]+}}, {{[0-9]+}}>, step.lead = 1
+// CHECK: step.send({{.*}}) to 1 {{.*}} (tensor<2x16xf32>)
+// CHECK: step.recv from 1 {{.*}} tensor<2x16xf32>)
+// CHECK: step.recv from 1 {{.*}} tensor<f32>)
+// CHECK-COUNT-2: step.send({{.*}}) to 1 {{.*}} (tensor<f32>)
+// CHECK: step.recv from 1 {{.*}} tensor<f32>)
+
+// CHECK-LABEL: module @stage1
+// CHECK: step.loop 4 times{{.*}}step.lead = 0
+// CHECK: step.recv from 0 {{.*}} tensor<2x16xf32>)
+// CHECK: step.send({{.*}}) to 0 {{.*}} (tensor<2x16xf32>)
+// CHECK: step.send({{.*}}) to 0 {{.*}} (tensor<f32>)
+// CHECK-COUNT-2: step.recv from 0 {{.*}} tensor<f32>)
+// CHECK: step.send({{.*}}) to 0 {{.*}} (tensor<f32>)
+
 !rows = tensor<8x16xf32>
 step.state parameter @first : tensor<16x16xf32>
 step.state parameter @second : tensor<16x16xf32>

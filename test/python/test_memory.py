@@ -104,6 +104,8 @@ def test_the_peak_is_broken_down(acc, deep):
     assert sum(plan["memory"].values()) == plan["peak_bytes"]
     assert min(plan["memory"].values()) >= 0
     assert plan["memory"]["optimizer"] == pytest.approx(2 * plan["memory"]["weights"], rel=0.01)
+    staged = acc.plan(deep.path, strategy="pp", devices=3, batch_size=96)
+    assert 0 <= staged["memory"]["gaps"] < 0.1 * staged["peak_bytes"]
     largest = plan["largest_tensors"][0]
     assert largest["kind"] == "activations"
     assert largest["bytes"] >= 32 * 31 * 4001 * 4

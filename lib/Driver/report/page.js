@@ -4,7 +4,7 @@ const { plan } = report;
 const byId = (id) => document.getElementById(id);
 const palette = [
   "#3274c9", "#7fb2e5", "#e8883a", "#3f9e6b", "#c9504d", "#8b6cc1", "#c9a227", "#45a8b0", "#c277a8",
-  "#98a2b3",
+  "#98a2b3", "#6b4f3a", "#a3c14a", "#24425f",
 ];
 
 function fill(node, attributes, children) {
