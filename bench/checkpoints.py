@@ -35,14 +35,18 @@ def stall_share(folder: Path) -> float:
     command = command_for(Workload(lambda: workloads.mlp(32, 1000, layers=64), "cpu"), folder)
     out = folder / "saving"
     command += ["--out", out, "--steps", EVERY * SAVES + 5, "--checkpoint-every", EVERY]
-    said = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stderr
+    said = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, check=True
+    ).stderr
     ((stall, write),) = re.findall(r"up for (\d+) ms, and took (\d+) ms", said)
     times = [step["step_ms"] for step in toolchain.read_steps(out)]
     toolchain.report(
         checkpoint_mib=sum(path.stat().st_size for path in out.glob("checkpoints/*/*")) >> 20,
         stall_ms=int(stall),
         write_ms=int(write),
-        next_step_slower_ms=round(statistics.median(times[EVERY::EVERY]) - statistics.median(times)),
+        next_step_slower_ms=round(
+            statistics.median(times[EVERY::EVERY]) - statistics.median(times)
+        ),
     )
     return int(stall) / int(write)
 
@@ -55,7 +59,9 @@ def grows(folder: Path) -> bool:
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as launcher:
         for step in (1000, 1000 + LONG_RUN):
             log = out / "metrics.jsonl"
-            while launcher.poll() is None and not (log.exists() and log.read_text().count("\n") > step):
+            while launcher.poll() is None and not (
+                log.exists() and log.read_text().count("\n") > step
+            ):
                 time.sleep(0.05)
             job = [own := psutil.Process(launcher.pid), *own.children()]
             # A save holds a file open for a moment.

@@ -21,9 +21,16 @@ from workloads import WORKLOADS, Workload
 
 STEPS, WINDOW = 200, 20
 SMALL = hf.LlamaConfig(
-    vocab_size=256, hidden_size=128, intermediate_size=384, num_hidden_layers=4, num_attention_heads=4
+    vocab_size=256,
+    hidden_size=128,
+    intermediate_size=384,
+    num_hidden_layers=4,
+    num_attention_heads=4,
 )
-MODELS = {"cuda": WORKLOADS["llama-1b"], "cpu": Workload(lambda: workloads.causal_lm(SMALL, 8, 128), "cpu")}
+MODELS = {
+    "cuda": WORKLOADS["llama-1b"],
+    "cpu": Workload(lambda: workloads.causal_lm(SMALL, 8, 128), "cpu"),
+}
 
 
 def train(target: str, precision: str, rows: int, folder: Path) -> tuple[float, list[float]]:
@@ -48,7 +55,9 @@ def main() -> None:
     parser.add_argument("target", choices=MODELS)
     parser.add_argument("--need", type=float, default=0, help="fail below this speed-up")
     args = parser.parse_args()
-    text = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("docs/*.md")))
+    text = b"".join(
+        path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("docs/*.md"))
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         rows = MODELS[args.target].export(folder)

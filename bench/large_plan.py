@@ -39,7 +39,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.onnx")
         rows = LLAMA_70B.export_without_weights(model)
-        ways = "--strategy auto --devices 512", "--mesh dp=8,tp=8,pp=8 --sequence-parallel --recompute blocks"
+        ways = (
+            "--strategy auto --devices 512",
+            "--mesh dp=8,tp=8,pp=8 --sequence-parallel --recompute blocks",
+        )
         sys.exit(not all([measure(model, rows, flags) for flags in ways]))
 
 

@@ -39,14 +39,20 @@ def measure(name: str, strategy: str, rows: int, folder: Path) -> tuple[int, flo
     planned = toolchain.planned_bytes(plan)
     error = peak / (planned + OVERHEAD) - 1
     toolchain.report(
-        model=name, strategy=strategy, peak_mib=peak >> 20, planned_mib=planned >> 20, off=f"{error:+.1%}"
+        model=name,
+        strategy=strategy,
+        peak_mib=peak >> 20,
+        planned_mib=planned >> 20,
+        off=f"{error:+.1%}",
     )
     return peak, abs(error)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--limit", type=float, default=0.45, help="fail if fsdp takes more of ddp's")
+    parser.add_argument(
+        "--limit", type=float, default=0.45, help="fail if fsdp takes more of ddp's"
+    )
     args = parser.parse_args()
     found = {}
     for name, workload in MODELS.items():

@@ -41,7 +41,9 @@ def plan(model: Path) -> None:
 
 def train(folder: Path) -> bool:
     rows = LLAMA_5B.export(folder)
-    toolchain.run(COMPILE, folder / "model.onnx", "-o", folder / "train", *FLAGS.split(), "--batch-size", rows)
+    toolchain.run(
+        COMPILE, folder / "model.onnx", "-o", folder / "train", *FLAGS.split(), "--batch-size", rows
+    )
     toolchain.run(
         LAUNCH, folder / "train", "--data", folder / "data.npz", "--steps", 8, "--lr", 1e-5,
         "--no-save", "--out", folder / "out",

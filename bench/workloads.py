@@ -133,7 +133,10 @@ class Residual(torch.nn.Linear):
 
 def mlp(rows: int, width: int, layers: int) -> Subject:
     net = torch.nn.Sequential(*(Residual(width, width) for _ in range(layers)))
-    return Classifier(net), {"images": torch.randn(rows, width), "labels": torch.randint(width, (rows,))}
+    return Classifier(net), {
+        "images": torch.randn(rows, width),
+        "labels": torch.randint(width, (rows,)),
+    }
 
 
 WORKLOADS = {

@@ -34,7 +34,8 @@ Agenda::Agenda(Program compiled, int64_t ranks, int64_t rank, const Options &opt
              compiledDims(functionOf(program, role).inputs) == dataset->dims();
     });
     const Program &program =
-        (suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims()))).ofRank(rank);
+        (suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims())))
+            .ofRank(rank);
     share(program);
 
     const Function &function = functionOf(program, role);

@@ -54,8 +54,10 @@ void Feed::writeScalars(int64_t step, int64_t knownSkips, std::span<std::byte> r
       {"beta2", options.betas[1]},
       {"eps", options.eps},
       {"max_grad_norm", options.clipGradNorm.value_or(INFINITY)}};
-  std::map<std::string, int64_t> integers{
-      {"step", step}, {"known_skips", knownSkips}, {"seed", options.seed}, {"valid_rows", batches.size(step)}};
+  std::map<std::string, int64_t> integers{{"step", step},
+                                          {"known_skips", knownSkips},
+                                          {"seed", options.seed},
+                                          {"valid_rows", batches.size(step)}};
   for (int64_t axis = 0; axis < std::ssize(mesh); ++axis)
     integers[text(program::positionPrefix, mesh[axis].name)] = axisPosition(mesh, axis, rank);
 

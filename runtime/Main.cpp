@@ -14,7 +14,8 @@ static int runUnder(const Engine &engine, const std::vector<std::string> &words)
   command.insert(command.end(), words.begin(), words.end());
   const Options &options = invocation.options;
   return engine.run(command, std::string(invocation.bundle->get(program::section::fingerprint)),
-                    options.out.empty() ? fs::absolute(*options.predict).parent_path() : options.out);
+                    options.out.empty() ? fs::absolute(*options.predict).parent_path()
+                                        : options.out);
 }
 
 static int runRank(const std::vector<std::string> &words) {

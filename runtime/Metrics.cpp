@@ -34,8 +34,7 @@ static bool claim(const Descriptor &file) {
   return true;
 }
 
-MetricsLog::MetricsLog(const std::filesystem::path &folder)
-    : path(folder / "metrics.jsonl") {
+MetricsLog::MetricsLog(const std::filesystem::path &folder) : path(folder / "metrics.jsonl") {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error)
@@ -90,8 +89,7 @@ void MetricsLog::add(const StepResult &result, double learningRate) {
 
 void MetricsLog::addEvaluation(int64_t step, float loss) {
   if (step != keptEvaluation)
-    append(text(R"({"step": )", step, R"(, "eval_loss": )",
-              jsonNumber(loss), "}\n"));
+    append(text(R"({"step": )", step, R"(, "eval_loss": )", jsonNumber(loss), "}\n"));
 }
 
 void MetricsLog::append(std::string_view line) {

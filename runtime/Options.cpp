@@ -172,25 +172,27 @@ static std::vector<Flag> scheduleFlags(Options &options) {
 }
 
 static std::vector<Flag> checkpointFlags(Options &options) {
-  return {{{"--checkpoint-every"},
-           "N",
-           "save the run every N steps, and not only on SIGTERM; the same command resumes it",
-           [&](Word word) { options.checkpointEvery = parseInteger(word, 1); }},
-          {{"--keep-checkpoints"},
-           "K",
-           "remove all but the newest K (default: keep all)",
-           [&](Word word) { options.keepCheckpoints = parseInteger(word, 1); }},
-          {{"--checkpoint-memory"},
-           "SIZE",
-           "the most that a rank may copy, to save in the background (default: half of what is free)",
-           [&](Word word) { options.checkpointMemory = word == "0" ? 0 : parseBytes(word); }},
-          {{"--resume-anyway"},
-           "",
-           "resume though the model's file, the data, the batch size or the seed has changed",
-           [&](Word) { options.resumeAnyway = true; }},
-          {{"--overwrite"}, "", "remove the model and checkpoints in --out, and start again", [&](Word) {
-             options.overwrite = true;
-           }}};
+  return {
+      {{"--checkpoint-every"},
+       "N",
+       "save the run every N steps, and not only on SIGTERM; the same command resumes it",
+       [&](Word word) { options.checkpointEvery = parseInteger(word, 1); }},
+      {{"--keep-checkpoints"},
+       "K",
+       "remove all but the newest K (default: keep all)",
+       [&](Word word) { options.keepCheckpoints = parseInteger(word, 1); }},
+      {{"--checkpoint-memory"},
+       "SIZE",
+       "the most that a rank may copy, to save in the background (default: half of what is free)",
+       [&](Word word) { options.checkpointMemory = word == "0" ? 0 : parseBytes(word); }},
+      {{"--resume-anyway"},
+       "",
+       "resume though the model's file, the data, the batch size or the seed has changed",
+       [&](Word) { options.resumeAnyway = true; }},
+      {{"--overwrite"},
+       "",
+       "remove the model and checkpoints in --out, and start again",
+       [&](Word) { options.overwrite = true; }}};
 }
 
 static Flag trackerFlag(std::vector<std::string> &trackers) {

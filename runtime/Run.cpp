@@ -59,7 +59,8 @@ public:
     checkSharing();
     if (agenda->train) {
       start = chooseStart(job, *agenda, options, recipe);
-      isFinished = job.broadcast(start.hasOwnModel && hasAllOutputs() ? "finished" : "") == "finished";
+      isFinished =
+          job.broadcast(start.hasOwnModel && hasAllOutputs() ? "finished" : "") == "finished";
     }
     if (!log || isFinished)
       return;
@@ -122,8 +123,10 @@ private:
 
   /// Ranks that differ in any of this would hang, or train on different things.
   std::string fingerprint() const {
-    std::string all = text(agenda->fingerprint(), options.checkpointEvery.value_or(0), ' ',
-                           options.evalEvery.value_or(0), ' ', agenda->train ? agenda->train->batches.steps() : 0, ' ', options.save, options.overwrite, options.profile);
+    std::string all =
+        text(agenda->fingerprint(), options.checkpointEvery.value_or(0), ' ',
+             options.evalEvery.value_or(0), ' ', agenda->train ? agenda->train->batches.steps() : 0,
+             ' ', options.save, options.overwrite, options.profile);
     for (const auto &[flag, value] : recipe)
       all += ' ' + value;
     return all;
@@ -190,7 +193,8 @@ private:
     if (trainer)
       trainer->run(log ? &*log : nullptr, [&](int64_t step) { evaluateOn(device, step); });
     if (saves()) {
-      saveSafetensors(agenda->program(), device, job, safetensorsPath(), stampOf(recipe, agenda->train->batches.steps()));
+      saveSafetensors(agenda->program(), device, job, safetensorsPath(),
+                      stampOf(recipe, agenda->train->batches.steps()));
       if (onnx)
         saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
       job.say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");
@@ -249,6 +253,8 @@ Invocation::Invocation(fs::path path, std::vector<std::string> given)
                            : parseInferenceOptions(flags, executable.filename());
 }
 
-int runProgram(Job &job, Invocation invocation) { return Run(job, std::move(invocation)).execute(); }
+int runProgram(Job &job, Invocation invocation) {
+  return Run(job, std::move(invocation)).execute();
+}
 
 } // namespace acc::runtime

@@ -126,7 +126,8 @@ struct Loaded {
 
 class Server {
 public:
-  Server(Device &device, const Connection &script, int64_t rank) : device(device), script(script), rank(rank) {}
+  Server(Device &device, const Connection &script, int64_t rank)
+      : device(device), script(script), rank(rank) {}
 
   [[noreturn]] void run() {
     for (;;) {
@@ -158,7 +159,8 @@ private:
   }
 
   void load(const Command &command) {
-    functions.try_emplace(command.subject, program::deserialize(script.receiveText(command.bytes)).ofRank(rank));
+    functions.try_emplace(command.subject,
+                          program::deserialize(script.receiveText(command.bytes)).ofRank(rank));
   }
 
   const program::Function &bind(Loaded &loaded, std::vector<Offset> offsets) {

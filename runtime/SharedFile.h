@@ -15,8 +15,8 @@ public:
   SharedFile(Job &job, std::filesystem::path path);
 
   /// Keeps the ranks of other machines out while it lives. NFS sends whole pages, and only a lock
-  /// makes it take in what others wrote to them. Each read and write takes a turn, unless the caller
-  /// holds one for many, during which it must not wait for a peer.
+  /// makes it take in what others wrote to them. Each read and write takes a turn, unless the
+  /// caller holds one for many, during which it must not wait for a peer.
   class Turn {
   public:
     explicit Turn(const SharedFile &file);

@@ -12,8 +12,8 @@ struct StepResult {
   float gradNorm = 0;
   /// From the end of the step before.
   std::chrono::duration<double> time{};
-  /// In fp16: what the loss was multiplied by, and whether that overflowed. The loss and the norm of
-  /// such a step need not be finite.
+  /// In fp16: what the loss was multiplied by, and whether that overflowed. The loss and the norm
+  /// of such a step need not be finite.
   std::optional<float> lossScale;
   bool skipped = false;
   /// The schedule is this many steps behind.

@@ -108,7 +108,8 @@ program::Matmul matmulOf(MatmulOp op) {
           matricesOf(op.getRhs()),
           offsetOf(op),
           ifAny(op.getBias()),
-          ifAny(op.getAddend()), fp8};
+          ifAny(op.getAddend()),
+          fp8};
 }
 
 class Emitter {
@@ -173,7 +174,8 @@ private:
     } else if (isHostCopy(op)) {
       add(hostCopyOf(op));
     } else if (auto await = dyn_cast<AwaitOp>(op)) {
-      add(program::Await{collectiveNumbers.lookup(await.getInput()), isHostCopy(await.getInput().getDefiningOp())});
+      add(program::Await{collectiveNumbers.lookup(await.getInput()),
+                         isHostCopy(await.getInput().getDefiningOp())});
     } else if (auto loop = dyn_cast<LoopOp>(op)) {
       for (auto [init, offset] : llvm::zip(loop.getInits(), offsetsOf(op)))
         copy(list, init, offset);
@@ -236,14 +238,16 @@ private:
     Dims frames = given ? Dims(given.asArrayRef()) : Dims{0};
     auto append = [&](ArrayRef<TurnPart> stretch, Instructions &to) {
       for (TurnPart part : stretch)
-        llvm::append_range(to, program::inFrame(parts[part.kind], frames[part.turn % frames.size()]));
+        llvm::append_range(to,
+                           program::inFrame(parts[part.kind], frames[part.turn % frames.size()]));
     };
     auto turns = static_cast<int64_t>(loop.getCount());
     int64_t lead = integerAttr(loop, attr::lead, 0);
     SmallVector<TurnPart> order = staggeredOrder(turns, lead);
     ArrayRef<TurnPart> rest = order;
     if (int64_t rotations = (turns - lead - 1) / std::ssize(frames); rotations > 1) {
-      ArrayRef<TurnPart> filling = rest.take_while([&](TurnPart part) { return part.turn <= lead; });
+      ArrayRef<TurnPart> filling =
+          rest.take_while([&](TurnPart part) { return part.turn <= lead; });
       append(filling, list);
       rest = rest.drop_front(filling.size());
       size_t period = parts.size() * frames.size();

@@ -3,8 +3,8 @@
 #include "acc/IR/Derived.h"
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
-#include "acc/IR/Stages.h"
 #include "acc/IR/Precision.h"
+#include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
 
 namespace acc {

@@ -56,8 +56,8 @@ Value roundToFp8(ImplicitLocOpBuilder &b, Value value, Type element) {
 
   using P = arith::CmpFPredicate;
   Value result = arith::SelectOp::create(
-      b, arith::CmpFOp::create(b, P::OLT, size, floatLike(b, size, format.leastNormal())), subnormal,
-      normal);
+      b, arith::CmpFOp::create(b, P::OLT, size, floatLike(b, size, format.leastNormal())),
+      subnormal, normal);
   if (format.beyond != nanBits)
     result = arith::SelectOp::create(b, arith::CmpFOp::create(b, P::UNO, size, size),
                                      integerLike(b, result, nanBits), result);
@@ -82,11 +82,13 @@ Value widenFp8(ImplicitLocOpBuilder &b, Value stored, Type element) {
                                           floatLike(b, normal, format.least()));
   Value size = arith::SelectOp::create(b, compare(P::ult, bits, int64_t{1} << format.mantissa),
                                        subnormal, normal);
-  size = arith::SelectOp::create(b, compare(P::uge, bits, format.beyond), floatLike(b, size, NAN), size);
+  size = arith::SelectOp::create(b, compare(P::uge, bits, format.beyond), floatLike(b, size, NAN),
+                                 size);
   if (format.beyond != nanBits)
     size = arith::SelectOp::create(b, compare(P::eq, bits, format.beyond),
                                    floatLike(b, size, HUGE_VAL), size);
-  return arith::SelectOp::create(b, compare(P::uge, all, signBit), arith::NegFOp::create(b, size), size);
+  return arith::SelectOp::create(b, compare(P::uge, all, signBit), arith::NegFOp::create(b, size),
+                                 size);
 }
 
 } // namespace acc::codegen

@@ -150,7 +150,8 @@ Settings Config::resolve(Subject subject, const FlagValues &compiled) const {
       deepSpeedFile = &named;
   } else if (std::optional<fs::path> path = findDefaultFile(subject)) {
     readFile(*path, entries);
-    settings.notes.push_back(text("reading ", path->string(), "; --config-file none leaves it out"));
+    settings.notes.push_back(
+        text("reading ", path->string(), "; --config-file none leaves it out"));
     // The compiler has read it too, and its flags may have overridden it since.
     if (subject == Subject::Executable)
       entries.keepOnly({"num_machines", "machine_rank", "main_process_ip", "main_process_port",

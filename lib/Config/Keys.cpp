@@ -160,7 +160,8 @@ std::vector<Key> makeDeepSpeedKeys() {
   table
       .read("train_batch_size train_micro_batch_size_per_gpu gradient_accumulation_steps "
             "gradient_clipping fp16.enabled fp16.loss_scale fp16.initial_scale_power bf16.enabled "
-            "fp16.loss_scale_window bfloat16.enabled optimizer.type scheduler.type tensor_parallel.autotp_size "
+            "fp16.loss_scale_window bfloat16.enabled optimizer.type scheduler.type "
+            "tensor_parallel.autotp_size "
             "sequence_parallel_size tensorboard.enabled wandb.enabled comet.enabled")
       .unneeded("acc adjusts the loss scale as GradScaler does",
                 "fp16.hysteresis fp16.consecutive_hysteresis "

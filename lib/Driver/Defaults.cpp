@@ -34,8 +34,10 @@ void chooseMachine(ProgramOptions &options) {
                           options.target, "; use ",
                           isCuda ? "sm_80 or later" : "x86-64-v3 or x86-64-v4"));
   if (isCuda && options.mixedPrecision == "fp8" && !hasFp8(options.arch))
-    throw InputError(text("--mixed-precision fp8 needs a GPU of sm_89 or later, such as an H100 or an "
-                          "L40S, but --arch is ", options.arch, "; use --mixed-precision bf16"));
+    throw InputError(
+        text("--mixed-precision fp8 needs a GPU of sm_89 or later, such as an H100 or an "
+             "L40S, but --arch is ",
+             options.arch, "; use --mixed-precision bf16"));
   if (isCuda && gpus.arch == options.arch && !options.memoryLimit && options.hardware.empty())
     options.memoryLimit = gpus.memoryBytes - std::min(cudaProcessBytes, gpus.memoryBytes / 8);
 
@@ -43,8 +45,11 @@ void chooseMachine(ProgramOptions &options) {
   if (!options.devices && options.mesh)
     options.devices = options.mesh->devices();
   if (!options.devices)
-    options.devices = isSingle || (options.inference && options.strategy != "tp" && options.strategy != "pp") ? 1
-                      : options.machines.value_or(1) * (isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks);
+    options.devices =
+        isSingle || (options.inference && options.strategy != "tp" && options.strategy != "pp")
+            ? 1
+            : options.machines.value_or(1) *
+                  (isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks);
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));

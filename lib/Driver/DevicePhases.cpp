@@ -30,7 +30,8 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   add(createBucketCollectives(), createJoinParts(), createLowerProducts({.widen = !isCuda}),
       createSimplify(), createSinkSlices());
   addNew(createMergeProducts(), createFormEpilogues());
-  add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = isCuda ? 64 : 8}), createFormViews());
+  add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = isCuda ? 64 : 8}),
+      createFormViews());
   // A script may change the weights between two steps.
   if (function.kind == FunctionKind::Train)
     addNew(createKeepCasts());
@@ -45,7 +46,9 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   begin("plan");
   if (options.mesh && options.mesh->pp > 1)
     add(createStaggerLoops());
-  add(createPlanMemory({.reservedByStage = function.reserved, .listsPeak = true, .listsUsage = function.listsUsage}));
+  add(createPlanMemory({.reservedByStage = function.reserved,
+                        .listsPeak = true,
+                        .listsUsage = function.listsUsage}));
 }
 
 } // namespace acc

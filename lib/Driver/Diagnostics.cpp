@@ -10,9 +10,10 @@ Diagnostics::Diagnostics(MLIRContext &context, bool strict)
         std::string source = sourceName(diagnostic.getLocation());
         std::string line = (source.empty() ? "" : source + ": ") + diagnostic.str();
         DiagnosticSeverity severity = diagnostic.getSeverity();
-        std::vector<std::string> &lines = severity == DiagnosticSeverity::Error     ? errors
-                                          : severity == DiagnosticSeverity::Warning ? remarks.warnings
-                                                                                    : remarks.notes;
+        std::vector<std::string> &lines = severity == DiagnosticSeverity::Error ? errors
+                                          : severity == DiagnosticSeverity::Warning
+                                              ? remarks.warnings
+                                              : remarks.notes;
         if (!llvm::is_contained(lines, line))
           lines.push_back(line);
       }) {

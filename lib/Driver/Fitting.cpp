@@ -71,9 +71,9 @@ private:
       return savings;
     savings.blocks = leastThatFits(savings.chunks > 1 ? -1 : 0, savings.blocks,
                                    [&](int64_t blocks) { return fits({blocks, savings.chunks}); });
-    int64_t doublings = leastThatFits(
-        savings.blocks > 0 ? -1 : 0, std::bit_width<uint64_t>(savings.chunks - 1),
-        [&](int64_t count) { return fits({savings.blocks, int64_t{1} << count}); });
+    int64_t doublings =
+        leastThatFits(savings.blocks > 0 ? -1 : 0, std::bit_width<uint64_t>(savings.chunks - 1),
+                      [&](int64_t count) { return fits({savings.blocks, int64_t{1} << count}); });
     return {savings.blocks, int64_t{1} << doublings};
   }
 
@@ -109,11 +109,11 @@ std::vector<Remedy> remediesFor(const ProgramOptions &options, const MemoryPlan 
     Mesh sharded = *options.mesh;
     sharded.fsdp *= std::exchange(sharded.dp, 1);
     bool isAlone = sharded.fsdp == sharded.devices();
-    remedies.push_back({isAlone ? "--strategy fsdp" : "--mesh " + sharded.str(),
-                        [=](ProgramOptions &other) {
-                          other.mesh = sharded;
-                          other.strategy = isAlone ? "fsdp" : other.strategy;
-                        }});
+    remedies.push_back(
+        {isAlone ? "--strategy fsdp" : "--mesh " + sharded.str(), [=](ProgramOptions &other) {
+           other.mesh = sharded;
+           other.strategy = isAlone ? "fsdp" : other.strategy;
+         }});
   }
   if (!options.inference) {
     int64_t replicas = options.mesh ? options.mesh->dp * options.mesh->fsdp : 1;
@@ -123,7 +123,8 @@ std::vector<Remedy> remediesFor(const ProgramOptions &options, const MemoryPlan 
     int64_t most = ceilDiv(*options.batchSize, replicas);
     int64_t likely = std::min(options.gradAccum * static_cast<int64_t>(parts), most);
     if (options.recompute != "auto")
-      remedies.push_back({"--recompute auto", [](ProgramOptions &other) { other.recompute = "auto"; }});
+      remedies.push_back(
+          {"--recompute auto", [](ProgramOptions &other) { other.recompute = "auto"; }});
     for (int64_t count : std::set{likely, most})
       if (count > options.gradAccum)
         remedies.push_back({text("--grad-accum ", count),
@@ -153,9 +154,9 @@ std::unique_ptr<Pass> createFitMemory(const ProgramOptions &options,
 std::string explainRefusal(const ProgramOptions &options, const MemoryPlan &plan,
                            PeakFinder peakUnder) {
   int64_t limit = *options.memoryLimit;
-  std::string refusal = text("the plan needs ", formatBytes(plan.peakBytes), " on each device (",
-                             formatBytes(plan.stateBytes), " of state), and --memory-limit is ",
-                             formatBytes(limit));
+  std::string refusal =
+      text("the plan needs ", formatBytes(plan.peakBytes), " on each device (",
+           formatBytes(plan.stateBytes), " of state), and --memory-limit is ", formatBytes(limit));
   auto offer = [](const std::string &flags, int64_t peak) {
     return text("\n  ", flags, "  (", formatBytes(peak), ")");
   };
@@ -185,10 +186,12 @@ std::string explainRefusal(const ProgramOptions &options, const MemoryPlan &plan
     ProgramOptions other = combined;
     remedy.apply(other);
     int64_t peak = peakUnder(other).value_or(least);
-    // Recomputing may pay only once the state is out of the way, and `auto` does no more than needed.
+    // Recomputing may pay only once the state is out of the way, and `auto` does no more than
+    // needed.
     if (peak >= least && other.recompute == combined.recompute)
       continue;
-    std::erase_if(flags, [&](const std::string &used) { return areAlternatives(used, remedy.flags); });
+    std::erase_if(flags,
+                  [&](const std::string &used) { return areAlternatives(used, remedy.flags); });
     flags.push_back(remedy.flags);
     combined = other;
     least = peak;
@@ -196,7 +199,9 @@ std::string explainRefusal(const ProgramOptions &options, const MemoryPlan &plan
       return text(refusal, "; it fits with:", offer(join(flags, " "), peak));
   }
   return text(refusal,
-              flags.empty() ? "" : text("; with ", join(flags, " "), " it still needs ", formatBytes(least)),
+              flags.empty()
+                  ? ""
+                  : text("; with ", join(flags, " "), " it still needs ", formatBytes(least)),
               "; use more --devices with --strategy fsdp, or a smaller --batch-size",
               options.mixedPrecision == "no" ? ", or --mixed-precision bf16" : "");
 }

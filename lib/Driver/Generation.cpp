@@ -34,8 +34,8 @@ public:
       : model(model), main(main), chosen(options.program), dumps(options.dumpFolder) {}
 
   program::Program run() {
-    auto stages =
-        llvm::map_to_vector<0>(stagesOf(main), [&](ModuleOp stage) { return generateStage(stage); });
+    auto stages = llvm::map_to_vector<0>(stagesOf(main),
+                                         [&](ModuleOp stage) { return generateStage(stage); });
     if (!chosen.inference)
       for (auto [kind, role] : {std::pair(FunctionKind::Evaluate, &program::Program::evaluate),
                                 {FunctionKind::Predict, &program::Program::predict}}) {

@@ -16,12 +16,12 @@ namespace acc {
 namespace {
 
 constexpr size_t tensorsNamed = 8;
-constexpr std::array kindNames{"weights",       "optimizer",   "narrow copies", "gradients",
-                               "activations",   "communication", "host copies",   "batch",
-                               "workspace",     "gaps"};
+constexpr std::array kindNames{"weights",     "optimizer",     "narrow copies", "gradients",
+                               "activations", "communication", "host copies",   "batch",
+                               "workspace",   "gaps"};
 
 StringRef kindOf(StateOp state) {
-  return state->hasAttr(derivedAttrName)          ? "narrow copies"
+  return state->hasAttr(derivedAttrName)        ? "narrow copies"
          : state.getKind() == StateKind::Moment ? "optimizer"
                                                 : "weights";
 }
@@ -132,7 +132,8 @@ void MemoryPlan::measure(StringRef target) {
 std::string MemoryPlan::summary(StringRef recompute) const {
   std::vector<std::string> parts;
   if (recomputedBlocks > 0)
-    parts.push_back(text("recomputes ", recomputedBlocks, recomputedBlocks > 1 ? " blocks" : " block"));
+    parts.push_back(
+        text("recomputes ", recomputedBlocks, recomputedBlocks > 1 ? " blocks" : " block"));
   else if (recompute != "none")
     parts.emplace_back(recompute == "auto" ? "recomputes no block" : "has no block to recompute");
   if (logitChunks > 1)
@@ -151,8 +152,9 @@ std::string MemoryPlan::explanation() const {
   result += llvm::formatv("  {0,-14} {1,10}\n\nThe largest tensors then\n", "in all",
                           formatBytes(peakBytes));
   for (const Tensor &tensor : largest)
-    result += llvm::formatv("  {0,-14} {1,10}  {2} {3}  {4}\n", tensor.kind, formatBytes(tensor.bytes),
-                            tensor.type, formatShape(tensor.shape), tensor.name);
+    result +=
+        llvm::formatv("  {0,-14} {1,10}  {2} {3}  {4}\n", tensor.kind, formatBytes(tensor.bytes),
+                      tensor.type, formatShape(tensor.shape), tensor.name);
   return result;
 }
 
@@ -163,12 +165,11 @@ void MemoryPlan::addTo(llvm::json::Object &plan) const {
     byKind[llvm::join(llvm::split(kind, ' '), "_")] = bytes;
   json::Array tensors;
   for (const Tensor &tensor : largest)
-    tensors.push_back(
-        json::Object{{"name", asText(tensor.name)},
-                     {"kind", tensor.kind},
-                     {"type", tensor.type},
-                     {"shape", tensor.shape},
-                     {"bytes", tensor.bytes}});
+    tensors.push_back(json::Object{{"name", asText(tensor.name)},
+                                   {"kind", tensor.kind},
+                                   {"type", tensor.type},
+                                   {"shape", tensor.shape},
+                                   {"bytes", tensor.bytes}});
   plan["peak_bytes"] = peakBytes;
   plan["state_bytes"] = stateBytes;
   plan["memory"] = std::move(byKind);

@@ -34,8 +34,8 @@ struct Mesh {
 };
 
 /// Sets `mesh`, and the strategy that names it, once the devices are known. With `resizes`, the
-/// axis that divides the batch makes up for other `devices`. The strategy `auto` may be left without
-/// a mesh. Throws InputError.
+/// axis that divides the batch makes up for other `devices`. The strategy `auto` may be left
+/// without a mesh. Throws InputError.
 void chooseMesh(ProgramOptions &options, bool resizes);
 
 /// The micro-batches that keep a pipeline busy, for a batch of `rows`.

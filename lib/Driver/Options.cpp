@@ -215,9 +215,14 @@ void Options::parse(std::span<const std::string> words) {
   declareProgramFlags(parser, program);
 
   parser.group("Looking inside");
-  parser.add(toggle("--explain", "print each setting with its source, and the plan: shardings, memory, traffic", explain));
+  parser.add(toggle("--explain",
+                    "print each setting with its source, and the plan: shardings, memory, traffic",
+                    explain));
   parser.add({{"--explain-json"}, "FILE", "write the plan as JSON", store(explainJson)});
-  parser.add({{"--report"}, "FILE", "write the plan, its timeline and each pass's IR as one HTML page", store(report)});
+  parser.add({{"--report"},
+              "FILE",
+              "write the plan, its timeline and each pass's IR as one HTML page",
+              store(report)});
   parser.add(toggle("--plan-only", "stop after the plan, without reading the weights", planOnly));
   parser.add({{"--dump-passes"},
               "DIR",

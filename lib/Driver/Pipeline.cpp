@@ -102,7 +102,8 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createAddOptimizer({options.optimizer}), createSimplify());
 
   begin("accumulate");
-  add(createAccumulate({trains || isScript ? options.gradAccum : 1, /*exact=*/!options.gradAccumIsGiven}));
+  add(createAccumulate(
+      {trains || isScript ? options.gradAccum : 1, /*exact=*/!options.gradAccumIsGiven}));
   if (isFp8)
     add(createQuantizeProducts());
 

@@ -130,17 +130,17 @@ std::string Plan::summary() const {
     batch += text(" in ", options.gradAccum, " micro-batches");
   for (const auto &[name, size] : options.dims)
     batch += text(", ", name, "=", size);
-  return text("  model     ", formatCount(parameters), " parameters, ",
-              options.inference
-                  ? "for inference"
-                  : text(formatCount(trainedParameters), " trained by ", options.optimizer),
-              " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
-              "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
-              mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch,
-              "\n", "  a device  holds ", formatBytes(memory.peakBytes), " (", formatBytes(memory.stateBytes),
-              " of state); a step is ", formatCount(flops), " FLOP and sends ",
-              formatBytes(trafficBytes()), "\n", memory.summary(options.recompute),
-              trials.empty() ? "" : text("  auto      ", summarizeTrials(trials), "\n"));
+  return text(
+      "  model     ", formatCount(parameters), " parameters, ",
+      options.inference ? "for inference"
+                        : text(formatCount(trainedParameters), " trained by ", options.optimizer),
+      " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
+      "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
+      mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch, "\n",
+      "  a device  holds ", formatBytes(memory.peakBytes), " (", formatBytes(memory.stateBytes),
+      " of state); a step is ", formatCount(flops), " FLOP and sends ", formatBytes(trafficBytes()),
+      "\n", memory.summary(options.recompute),
+      trials.empty() ? "" : text("  auto      ", summarizeTrials(trials), "\n"));
 }
 
 std::string Plan::explanation() const {

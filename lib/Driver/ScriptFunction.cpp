@@ -37,10 +37,10 @@ json::Object describeMachine(const ProgramOptions &options, std::optional<int64_
 
 std::string explain(const Plan &plan) {
   const MemoryPlan &memory = plan.memory;
-  std::string line = text(formatBytes(memory.stateBytes), " of the script's tensors, ",
-                          formatBytes(memory.peakBytes - memory.stateBytes), " to work in, ",
-                          plan.libraryCalls, " library calls, ", plan.kernelLaunches,
-                          " generated kernels");
+  std::string line =
+      text(formatBytes(memory.stateBytes), " of the script's tensors, ",
+           formatBytes(memory.peakBytes - memory.stateBytes), " to work in, ", plan.libraryCalls,
+           " library calls, ", plan.kernelLaunches, " generated kernels");
   for (const auto &[collective, traffic] : plan.traffic)
     line += text(", ", traffic.calls, " ", collective, " sending ", formatBytes(traffic.bytes));
   if (memory.recomputedBlocks > 0)
@@ -92,13 +92,13 @@ public:
           return assess(candidate, *module, diagnostics.takeErrors(), hardware);
         });
     const Trial &best = trials.front();
-    return json::Object{{"strategy", best.options.strategy},
-                        {"mesh", best.options.mesh->str()},
-                        {"sequence_parallel", best.options.sequenceParallel},
-                        {"grad_accum", best.options.gradAccum},
-                        {"recompute", best.options.recompute},
-                        {"explanation", summarizeTrials(trials) +
-                                            (options.explain ? explainTrials(trials) : "")}};
+    return json::Object{
+        {"strategy", best.options.strategy},
+        {"mesh", best.options.mesh->str()},
+        {"sequence_parallel", best.options.sequenceParallel},
+        {"grad_accum", best.options.gradAccum},
+        {"recompute", best.options.recompute},
+        {"explanation", summarizeTrials(trials) + (options.explain ? explainTrials(trials) : "")}};
   }
 
 private:
@@ -117,7 +117,8 @@ private:
   }
 
   program::Program generate(ModuleOp stage) {
-    std::filesystem::path kernels = options.dumpFolder / "kernels" / stage.getSymName().value_or("").str();
+    std::filesystem::path kernels =
+        options.dumpFolder / "kernels" / stage.getSymName().value_or("").str();
     FailureOr<program::Function> function = emitFunction(
         stage, {chosen.target == "cuda", chosen.arch}, options.dumpFolder.empty() ? "" : kernels);
     if (failed(function))
@@ -162,7 +163,9 @@ void compileScriptFunction(Options options) {
   Hardware::of(chosen); // Refuses a bad --hardware before the script starts.
   // Until the script first trains, there is nothing to plan for. Shards take the least memory.
   if (options.model.empty() && chosen.strategy == "auto")
-    chosen.strategy = chosen.mesh ? chosen.mesh->strategy() : chosen.sequenceParallel ? "tp" : "fsdp";
+    chosen.strategy = chosen.mesh               ? chosen.mesh->strategy()
+                      : chosen.sequenceParallel ? "tp"
+                                                : "fsdp";
   chooseMesh(chosen, /*resizes=*/false);
   DialectRegistry registry;
   registerDialects(registry);
@@ -176,7 +179,8 @@ void compileScriptFunction(Options options) {
   }
   try {
     ScriptCompilation compilation(options, context, diagnostics);
-    llvm::outs() << json::Value(chosen.strategy == "auto" ? compilation.search() : compilation.compile())
+    llvm::outs() << json::Value(chosen.strategy == "auto" ? compilation.search()
+                                                          : compilation.compile())
                  << "\n";
   } catch (const RunError &error) {
     throw RunError(text(error.what(), ":\n", diagnostics.takeErrors()));

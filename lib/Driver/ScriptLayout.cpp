@@ -46,16 +46,18 @@ json::Array describeState(ArrayRef<ModuleOp> stages, const program::Program &pro
   SymbolTableCollection symbols;
   json::Array described;
   for (const program::State &tensor : program.state) {
-    auto state = symbols.getSymbolTable(stages[tensor.stage.value_or(0)]).lookup<StateOp>(tensor.name);
+    auto state =
+        symbols.getSymbolTable(stages[tensor.stage.value_or(0)]).lookup<StateOp>(tensor.name);
     bool awaitsStage = stages.size() > 1 && !tensor.stage;
-    described.push_back(json::Object{{"name", tensor.name},
-                                     {"shape", tensor.shape},
-                                     {"type", std::string(program::name(tensor.type))},
-                                     {"is_offloaded", isOffloaded(state)},
-                                     {"view", tensor.view},
-                                     {"splits", describeSplits(state.getSplitsAttr())},
-                                     {"stage", tensor.stage},
-                                     {"is_decided", !state->hasAttr(attr::undecided) && !awaitsStage}});
+    described.push_back(
+        json::Object{{"name", tensor.name},
+                     {"shape", tensor.shape},
+                     {"type", std::string(program::name(tensor.type))},
+                     {"is_offloaded", isOffloaded(state)},
+                     {"view", tensor.view},
+                     {"splits", describeSplits(state.getSplitsAttr())},
+                     {"stage", tensor.stage},
+                     {"is_decided", !state->hasAttr(attr::undecided) && !awaitsStage}});
   }
   return described;
 }

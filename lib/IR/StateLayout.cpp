@@ -1,8 +1,8 @@
 #include "acc/IR/StateLayout.h"
 
 #include "acc/IR/Module.h"
-#include "acc/IR/Stages.h"
 #include "acc/IR/Script.h"
+#include "acc/IR/Stages.h"
 
 namespace acc {
 

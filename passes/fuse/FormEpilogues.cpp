@@ -108,7 +108,8 @@ struct Summand {
   SmallVector<Operation *> path;
 
   explicit Summand(Value term) {
-    for (; term.hasOneUse() && isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(term.getDefiningOp());
+    for (;
+         term.hasOneUse() && isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(term.getDefiningOp());
          term = path.back()->getOperand(0))
       path.push_back(term.getDefiningOp());
     if (term.hasOneUse() && elementTypeOf(term).isF32())

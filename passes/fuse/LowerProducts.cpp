@@ -59,7 +59,8 @@ Value asFp8Rows(Builder &b, const Operand &operand, const std::string &free,
 }
 
 /// [1, m, n], from the fp8 tensors behind two operands.
-Value multiplyFp8(Builder &b, Operand lhs, Operand rhs, ArrayRef<std::string> letters, Type element) {
+Value multiplyFp8(Builder &b, Operand lhs, Operand rhs, ArrayRef<std::string> letters,
+                  Type element) {
   SmallVector<Value> scales;
   Shape shape{1};
   for (auto [operand, free] : llvm::zip(std::array{&lhs, &rhs}, letters)) {

@@ -117,7 +117,9 @@ private:
     ShapedType type = chunkType(value, dim);
     if (op && isElementwise(op) && llvm::all_of(op->getOperands(), isFree))
       return b
-          .remake(op, llvm::map_to_vector(op->getOperands(), [&](Value x) { return rowsOf(x, dim); }), type)
+          .remake(op,
+                  llvm::map_to_vector(op->getOperands(), [&](Value x) { return rowsOf(x, dim); }),
+                  type)
           ->getResult(0);
     return b.sliceDim(value, *dim, shapeOf(value)[*dim] / division.units * first,
                       type.getShape()[*dim]);
@@ -185,7 +187,8 @@ struct ChunkLogits : impl::ChunkLogitsBase<ChunkLogits> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
     int64_t most = 1;
-    // Two may share a loss, as a student's and a teacher's do. Then the first takes the other's ops.
+    // Two may share a loss, as a student's and a teacher's do. Then the first takes the other's
+    // ops.
     for (DotOp product : llvm::map_to_vector(findLogits(function), std::mem_fn(&Logits::product))) {
       for (Logits &logits : findLogits(function))
         if (logits.product == product)

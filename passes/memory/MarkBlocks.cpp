@@ -94,12 +94,13 @@ std::vector<Piece> cutAtNecks(ArrayRef<Operation *> ops, ArrayRef<Cut> cuts) {
   // The narrowest cut before each product. The first leaves the embeddings out of the block.
   SmallVector<Cut> gaps;
   for (auto [number, position] : llvm::enumerate(products)) {
-    ArrayRef<Cut> gap = cuts.take_front(position + 1).drop_front(number ? products[number - 1] + 1 : 0);
-    gaps.push_back(number == 0
-                       ? *llvm::find_if(llvm::reverse(gap), [](Cut cut) { return cut.tensors <= 1; })
-                       : *llvm::min_element(gap, [](Cut a, Cut b) {
-                           return std::pair(a.tensors, a.bytes) < std::pair(b.tensors, b.bytes);
-                         }));
+    ArrayRef<Cut> gap =
+        cuts.take_front(position + 1).drop_front(number ? products[number - 1] + 1 : 0);
+    gaps.push_back(
+        number == 0 ? *llvm::find_if(llvm::reverse(gap), [](Cut cut) { return cut.tensors <= 1; })
+                    : *llvm::min_element(gap, [](Cut a, Cut b) {
+                        return std::pair(a.tensors, a.bytes) < std::pair(b.tensors, b.bytes);
+                      }));
   }
 
   std::vector<Piece> pieces;
@@ -112,8 +113,8 @@ std::vector<Piece> cutAtNecks(ArrayRef<Operation *> ops, ArrayRef<Cut> cuts) {
         isNoWiderThan(ArrayRef(gaps).drop_front(number + 1).take_front(neckReach)))
       pieces.push_back({gap.position});
     Operation *op = ops[products[number]];
-    pieces.back().form.append({op->getName().getAsOpaquePointer(),
-                               op->getResult(0).getType().getAsOpaquePointer()});
+    pieces.back().form.append(
+        {op->getName().getAsOpaquePointer(), op->getResult(0).getType().getAsOpaquePointer()});
     ++pieces.back().products;
   }
   return pieces;
@@ -139,7 +140,8 @@ std::vector<size_t> groupPieces(ArrayRef<Piece> pieces) {
     }
     size_t period = 1;
     for (size_t length = mostPiecesInBlock; length > 0; --length)
-      if (2 * length <= rest.size() && areAlike(rest.take_front(length), rest.slice(length, length)))
+      if (2 * length <= rest.size() &&
+          areAlike(rest.take_front(length), rest.slice(length, length)))
         period = length;
     if (!previous.empty() && areAlike(previous, rest.take_front(previous.size())))
       period = previous.size();
@@ -160,9 +162,10 @@ struct MarkBlocks : impl::MarkBlocksBase<MarkBlocks> {
       return;
     std::vector<size_t> starts = groupPieces(pieces);
     for (auto [position, op] : llvm::enumerate(ops)) {
-      int64_t block = position < starts.front()    ? beforeBlocks
-                      : position >= starts.back() ? afterBlocks
-                                                  : llvm::upper_bound(starts, position) - starts.begin() - 1;
+      int64_t block = position < starts.front() ? beforeBlocks
+                      : position >= starts.back()
+                          ? afterBlocks
+                          : llvm::upper_bound(starts, position) - starts.begin() - 1;
       op->setLoc(inBlock(op->getLoc(), block));
     }
   }

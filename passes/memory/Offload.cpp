@@ -41,8 +41,8 @@ bool overflows(const std::deque<Operation *> &copies, int64_t budget) {
 }
 
 /// Replaces the reads of offloaded state by uploads just before their uses. What only casts or
-/// rearranges such state, or a narrow weight, is made again there too, or it would keep a whole copy
-/// of the model on the device.
+/// rearranges such state, or a narrow weight, is made again there too, or it would keep a whole
+/// copy of the model on the device.
 class Uploader {
 public:
   explicit Uploader(const SymbolTable &symbols) : symbols(symbols) {}
@@ -214,8 +214,8 @@ struct Offload : impl::OffloadBase<Offload> {
   /// Scalars stay, and so do the moments of no parameter, such as an evaluation's totals. A script
   /// does not say whose its moments are.
   bool isChosen(StateOp state, func::FuncOp function) const {
-    bool isOptimizers = isScript(function) ? state.getKind() == StateKind::Moment
-                                                                : state.getOwner().has_value();
+    bool isOptimizers =
+        isScript(function) ? state.getKind() == StateKind::Moment : state.getOwner().has_value();
     bool isWeight = state.getKind() == StateKind::Parameter ||
                     state.getKind() == StateKind::Frozen || state->hasAttr(derivedAttrName);
     return what != "none" && state.getType().getNumElements() > 1 &&

@@ -15,8 +15,8 @@ namespace {
 /// A reduction of at least this many elements is worth keeping.
 constexpr int64_t leastSummarized = 8;
 
-/// Whether `place` runs once each time the block does. A pipeline's stage keeps its backward pass in
-/// a loop of one turn.
+/// Whether `place` runs once each time the block does. A pipeline's stage keeps its backward pass
+/// in a loop of one turn.
 bool runsOnceWith(Operation *place, Block *block) {
   auto loop = dyn_cast<LoopOp>(place->getParentOp());
   return place->getBlock() == block || (loop && loop.getCount() == 1 && loop->getBlock() == block);
@@ -68,14 +68,16 @@ private:
     };
     if (read ? llvm::is_contained({StateKind::Parameter, StateKind::Frozen},
                                   symbols.lookup<StateOp>(read.getState()).getKind())
-             : op->getNumOperands() > 0 ? allIn(ofWeights)
-                                        : isa<arith::ConstantOp, IotaOp, ScalarOp>(op))
+        : op->getNumOperands() > 0 ? allIn(ofWeights)
+                                   : isa<arith::ConstantOp, IotaOp, ScalarOp>(op))
       ofWeights.insert_range(op->getResults());
     if (op->getNumResults() != 1)
       return;
     Value result = op->getResult(0);
     auto reduce = dyn_cast<ReduceOp>(op);
-    auto isSummary = [&](Value x) { return summaries.contains(x) && countOf(x) >= countOf(result); };
+    auto isSummary = [&](Value x) {
+      return summaries.contains(x) && countOf(x) >= countOf(result);
+    };
     auto isSlight = [&](Value x) { return summaries.contains(x) || isFree(x) || countOf(x) == 1; };
     if ((reduce && reduce.getReducedCount() >= leastSummarized) ||
         (llvm::any_of(op->getOperands(), isSummary) && llvm::all_of(op->getOperands(), isSlight)))
@@ -109,7 +111,8 @@ private:
 
   /// The value again, just before `user` unless an earlier use has made it.
   Value remake(Value value) {
-    if (Value known = copies.lookupOrNull(value); known && known.getParentBlock() == user->getBlock())
+    if (Value known = copies.lookupOrNull(value);
+        known && known.getParentBlock() == user->getBlock())
       return known;
     Operation *op = value.getDefiningOp();
     OpBuilder b(user);
@@ -153,7 +156,8 @@ private:
   SmallVector<Operation *> gathersOf(Value shard) const {
     SmallVector<Operation *> found;
     for (Value source : {shard, copies.lookupOrDefault(shard)})
-      llvm::append_range(found, llvm::make_filter_range(source.getUsers(), llvm::IsaPred<AllGatherOp>));
+      llvm::append_range(found,
+                         llvm::make_filter_range(source.getUsers(), llvm::IsaPred<AllGatherOp>));
     llvm::erase(found, user);
     return found;
   }

@@ -280,7 +280,8 @@ struct Schedule : impl::ScheduleBase<Schedule> {
     SmallVector<Block *> blocks{&function.front()};
     for (LoopOp loop : collect<LoopOp>(function)) {
       // The other stages count on every turn.
-      if (!loop->hasAttr(attr::lead) && llvm::none_of(llvm::make_pointer_range(*loop.getBody()), isTransfer))
+      if (!loop->hasAttr(attr::lead) &&
+          llvm::none_of(llvm::make_pointer_range(*loop.getBody()), isTransfer))
         peelLastTurn(loop);
       blocks.push_back(loop.getBody());
     }

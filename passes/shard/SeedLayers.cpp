@@ -94,8 +94,9 @@ private:
   bool takeUnpaired(DimClass one) {
     for (auto [state, dim] : one.repeats)
       one.state[state] = dim;
-    if (one.repeats.empty() ||
-        llvm::any_of(one.state, [&](auto entry) { return sizeOf(entry.first, entry.second) < devices; }))
+    if (one.repeats.empty() || llvm::any_of(one.state, [&](auto entry) {
+          return sizeOf(entry.first, entry.second) < devices;
+        }))
       return false;
     take(one);
     return true;

@@ -77,7 +77,8 @@ private:
     appendResult(mainFunction(module), "loss_scale", scale);
     appendResult(mainFunction(module), "skipped", b.convert(skips, b.getF32Type()));
 
-    // The host starts a step before it knows how the last one ended, and sends a rate for each case.
+    // The host starts a step before it knows how the last one ended, and sends a rate for each
+    // case.
     Expr missedSkip = skipped > b.scalar("known_skips", b.getI64Type());
     lr = b.select(missedSkip, scalar("lr_after_skip"), lr);
     step = step - skipped;

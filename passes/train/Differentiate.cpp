@@ -110,7 +110,8 @@ LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradi
       found[op->getResult(0)] = g;
     return true;
   };
-  if (failed(sweepBack(backward, backward.getLoss(), findValuesAfterVariables(backward), /*scalesLoss=*/false, arrive)))
+  if (failed(sweepBack(backward, backward.getLoss(), findValuesAfterVariables(backward),
+                       /*scalesLoss=*/false, arrive)))
     return failure();
   for (auto [variable, result] : llvm::zip(backward.getVariables(), backward.getGradients())) {
     Value gradient = found.lookup(variable);
@@ -150,7 +151,8 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
 
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
-    if (failed(isScript(function) ? resolveBackwardOps(function) : differentiateLoss(function, scalesLoss)))
+    if (failed(isScript(function) ? resolveBackwardOps(function)
+                                  : differentiateLoss(function, scalesLoss)))
       signalPassFailure();
   }
 };

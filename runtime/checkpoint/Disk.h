@@ -21,8 +21,8 @@ struct Digest {
 /// Everything here throws RunError.
 class DurableFile {
 public:
-  /// Bytes that start on such a block, in memory and in the file, bypass the page cache. That spares
-  /// the cores a copy.
+  /// Bytes that start on such a block, in memory and in the file, bypass the page cache. That
+  /// spares the cores a copy.
   static constexpr size_t blockBytes = 4096;
 
   explicit DurableFile(std::filesystem::path path);

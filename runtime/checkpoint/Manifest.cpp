@@ -15,7 +15,8 @@ constexpr std::string_view formatName = "acc-checkpoint";
 static std::string sealOf(std::string_view body) {
   Digest digest;
   digest.add(body);
-  return text(" \"checksum\": \"", std::hex, std::setfill('0'), std::setw(8), digest.crc, "\"\n}\n");
+  return text(" \"checksum\": \"", std::hex, std::setfill('0'), std::setw(8), digest.crc,
+              "\"\n}\n");
 }
 
 std::string Manifest::fileOfRank(int64_t rank) {
@@ -26,9 +27,9 @@ static Json describe(const program::State &tensor) {
   Json splits = Json::array();
   for (const program::Split &split : tensor.splits)
     splits.push_back({{"axis", split.axis}, {"dim", split.dim}, {"tile", split.tile}});
-  return {{"name", tensor.name},     {"dtype", program::name(tensor.type)},
-          {"shape", tensor.shape},   {"view", tensor.dividedShape()},
-          {"splits", splits},        {"stage", tensor.stage ? Json(*tensor.stage) : Json()},
+  return {{"name", tensor.name},      {"dtype", program::name(tensor.type)},
+          {"shape", tensor.shape},    {"view", tensor.dividedShape()},
+          {"splits", splits},         {"stage", tensor.stage ? Json(*tensor.stage) : Json()},
           {"in_model", tensor.saved}, {"aliases", tensor.aliases}};
 }
 
@@ -79,7 +80,8 @@ static program::State readTensor(const Json &entry, const std::vector<program::M
   for (const Json &item : entry.at("splits")) {
     program::Split split{item.at("axis"), item.at("dim"), item.at("tile")};
     require(split.axis >= 0 && split.axis < std::ssize(mesh) && split.dim >= 0 &&
-                split.dim < std::ssize(tensor.view) && split.tile > 0 && split.tile < INT32_MAX * 256L,
+                split.dim < std::ssize(tensor.view) && split.tile > 0 &&
+                split.tile < INT32_MAX * 256L,
             "split");
     tensor.splits.push_back(split);
   }
@@ -116,7 +118,8 @@ Manifest Manifest::read(const std::filesystem::path &folder) {
   MappedFile file(path);
   std::string_view bytes = file.bytes();
   size_t sealBytes = sealOf("").size();
-  if (bytes.size() < sealBytes || !bytes.ends_with(sealOf(bytes.substr(0, bytes.size() - sealBytes))))
+  if (bytes.size() < sealBytes ||
+      !bytes.ends_with(sealOf(bytes.substr(0, bytes.size() - sealBytes))))
     throw Damaged(path + " does not match its checksum");
   try {
     Json all = Json::parse(bytes);

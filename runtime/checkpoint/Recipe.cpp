@@ -65,7 +65,9 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       {"--warmup-steps", text(options.warmupSteps)},
       {"--warmup-curve", options.warmupCurve},
       {"--warmup-from", shortest(options.warmupFrom)},
-      {"--decay-steps", options.schedule == "constant" ? "none" : text(options.decaySteps.value_or(agenda.train->batches.steps()))},
+      {"--decay-steps", options.schedule == "constant"
+                            ? "none"
+                            : text(options.decaySteps.value_or(agenda.train->batches.steps()))},
       {"--decay-to", shortest(options.decayTo)},
       {"--loss-scale", orNone(options.lossScale)},
       {"--loss-scale-window", orNone(options.lossScaleWindow)},

@@ -11,7 +11,8 @@ using Recipe = std::map<std::string, std::string>;
 /// The agenda has a training task.
 Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Options &options);
 
-/// What a model's file says of the run that made it: the steps, a space, and a checksum of the rest.
+/// What a model's file says of the run that made it: the steps, a space, and a checksum of the
+/// rest.
 std::string stampOf(const Recipe &recipe, int64_t steps);
 
 /// Each reads "--lr was 0.1, and is 0.2".

@@ -104,7 +104,8 @@ void Saver::choosePieces() {
     }
     if (!isCandidate)
       continue;
-    State piece{.name = state.name, .type = state.type, .shape = shard.local, .offset = state.offset};
+    State piece{
+        .name = state.name, .type = state.type, .shape = shard.local, .offset = state.offset};
     std::vector<int64_t> &load = loads.try_emplace(axes, replicas).first->second;
     auto lightest = std::ranges::min_element(load);
     *lightest += bytesOf(piece);
@@ -167,7 +168,8 @@ void Saver::write(Manifest manifest, const Writer &writeTensors) {
     if (job.leads())
       publish(std::move(manifest), draft);
     else
-      store->set(keyOf(step, rank), json::array({digest.bytes, digest.crc, manifest.choices}).dump());
+      store->set(keyOf(step, rank),
+                 json::array({digest.bytes, digest.crc, manifest.choices}).dump());
   } catch (const RunError &error) {
     if (std::string_view(error.what()).starts_with(timedOutPrefix))
       throw;

@@ -78,7 +78,8 @@ private:
       std::string stamp = readStamp(options.out / "model.safetensors");
       start.hasOwnModel = stamp == stampOf(recipe, steps);
       int64_t finishedAt = 0;
-      bool goesFurther = start.checkpoint && std::istringstream(stamp) >> finishedAt && steps > finishedAt;
+      bool goesFurther =
+          start.checkpoint && std::istringstream(stamp) >> finishedAt && steps > finishedAt;
       if (!start.hasOwnModel && !goesFurther)
         refuse(text(out, " holds the model of another finished run"),
                text(" (--weights ", out, "/model.safetensors goes on from it)"));

@@ -55,7 +55,8 @@ private:
 } // namespace
 
 std::unique_ptr<Device> openDevice(const program::Program &program, const Functions &functions,
-                                   const Placement &placement, Store *store, const LibraryChoices &) {
+                                   const Placement &placement, Store *store,
+                                   const LibraryChoices &) {
   return std::make_unique<CpuDevice>(program, functions, placement, store);
 }
 

@@ -2,8 +2,8 @@
 
 #include "ConvolutionStrides.h"
 #include "Cudnn.h"
-#include "acc/Program/Workspaces.h"
 #include "Timing.h"
+#include "acc/Program/Workspaces.h"
 
 #include <map>
 #include <unordered_map>
@@ -185,7 +185,8 @@ struct Convolutions::Library {
 template <>
 void Convolutions::enqueue(const Convolution &convolution) {
   DType type = convolution.operandType;
-  if (convolution.resultType != type || (type != DType::F32 && type != DType::F16 && type != DType::BF16))
+  if (convolution.resultType != type ||
+      (type != DType::F32 && type != DType::F16 && type != DType::BF16))
     throw RunError("a convolution's tensors must be all float32, all float16 or all bfloat16");
   if (convolution.hasNoTerms()) {
     int64_t bytes = program::elementCount(convolution.resultShape()) * program::byteSize(type);

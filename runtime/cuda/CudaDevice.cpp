@@ -23,7 +23,8 @@ class CudaDevice final : public Device {
 public:
   CudaDevice(const program::Program &program, const Functions &functions,
              const Placement &placement, Store *store, const LibraryChoices &earlier)
-      : watchdog(placement, store), chooser(describeGpu(), rankInStage(program, placement.rank), store, earlier),
+      : watchdog(placement, store),
+        chooser(describeGpu(), rankInStage(program, placement.rank), store, earlier),
         arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
     for (const program::Function *function : functions)
       growStaging(*function);
@@ -149,10 +150,9 @@ private:
 } // namespace
 } // namespace acc::runtime::cuda
 
-std::unique_ptr<acc::runtime::Device> acc::runtime::openDevice(const program::Program &program,
-                                                               const Functions &functions,
-                                                               const Placement &placement,
-                                                               Store *store, const LibraryChoices &earlier) {
+std::unique_ptr<acc::runtime::Device>
+acc::runtime::openDevice(const program::Program &program, const Functions &functions,
+                         const Placement &placement, Store *store, const LibraryChoices &earlier) {
   cuda::selectGpu(placement);
   return std::make_unique<cuda::CudaDevice>(program, functions, placement, store, earlier);
 }

@@ -59,9 +59,10 @@ void checkGpu(const program::Program &program, int gpu, int64_t bytes) {
 
   auto memory = static_cast<int64_t>(properties.totalGlobalMem);
   if (bytes > memory)
-    throw InputError(text("this program needs ", formatBytes(bytes), " on ", name, ", which has ",
-                          formatBytes(memory),
-                          "; compile again here, or with --memory-limit, to see the flags that fit"));
+    throw InputError(
+        text("this program needs ", formatBytes(bytes), " on ", name, ", which has ",
+             formatBytes(memory),
+             "; compile again here, or with --memory-limit, to see the flags that fit"));
 }
 
 /// Pinned memory cannot be swapped out.
@@ -69,7 +70,8 @@ void checkHostMemory(int64_t bytes) {
   int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
   if (bytes > memory)
     throw InputError(text("this program offloads ", formatBytes(bytes), ", but the machine has ",
-                          formatBytes(memory), "; offload less, or shard the state over more "
+                          formatBytes(memory),
+                          "; offload less, or shard the state over more "
                           "machines with --strategy fsdp"));
 }
 

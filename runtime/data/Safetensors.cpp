@@ -104,7 +104,8 @@ std::vector<program::State> modelTensors(std::span<const program::State> state) 
   return tensors;
 }
 
-std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp, size_t alignment) {
+std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp,
+                              size_t alignment) {
   // Transformers looks for this format.
   json header = {{metadataKey, {{"format", "pt"}}}};
   if (!stamp.empty())

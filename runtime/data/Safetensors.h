@@ -14,7 +14,8 @@ std::vector<program::State> modelTensors(std::span<const program::State> state);
 
 /// What precedes the bytes of these whole tensors, which follow in this order with no gaps. A
 /// `stamp` goes into its metadata.
-std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp = "", size_t alignment = 8);
+std::string safetensorsHeader(std::span<const program::State> tensors,
+                              const std::string &stamp = "", size_t alignment = 8);
 
 /// "" if the file has none, or cannot be read.
 std::string readStamp(const std::filesystem::path &path);

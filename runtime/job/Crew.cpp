@@ -91,15 +91,16 @@ void Crew::answer(Door::Caller caller) {
   if (!objection.empty()) {
     caller.link.send(Note(verb::refused, {objection}).message());
     if (++refusals <= mostWarnings)
-      std::cerr << text(meeting.tool, ": warning: refused a caller from ", its.host, ": ", objection,
-                        '\n');
+      std::cerr << text(meeting.tool, ": warning: refused a caller from ", its.host, ": ",
+                        objection, '\n');
     return;
   }
   caller.link.send(Note(verb::welcome).message());
   int64_t number = hello.number(4);
   if (followers.contains(number) && !loss)
     loss = "lost the connection to " + describe(number);
-  followers.insert_or_assign(number, Follower{std::move(caller.link), hello.words[5], own.host, its.host});
+  followers.insert_or_assign(number,
+                             Follower{std::move(caller.link), hello.words[5], own.host, its.host});
   if (meeting.publish && absent().empty())
     meeting.publish(std::nullopt);
 }

@@ -30,7 +30,11 @@ struct Variables {
 
 /// The innermost first: torchrun and mpirun themselves often run under srun.
 const std::array<Variables, 4> engines{{
-    {"RANK", "WORLD_SIZE", "MASTER_ADDR", "LOCAL_WORLD_SIZE", {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
+    {"RANK",
+     "WORLD_SIZE",
+     "MASTER_ADDR",
+     "LOCAL_WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_SIZE",

@@ -110,7 +110,8 @@ private:
       if (leader->isBroken())
         return Outcome::failure("lost the connection to " + name);
       if (leader->silence() > longestSilence(request))
-        return Outcome::failure(text(name, " has been silent for longer than --timeout: it is down ",
+        return Outcome::failure(text(name,
+                                     " has been silent for longer than --timeout: it is down ",
                                      "or stopped, or the link to it is cut"));
     }
   }

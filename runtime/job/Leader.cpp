@@ -60,7 +60,8 @@ Outcome Leader::run(const Attempt &attempt) {
     if (!outcome->message.empty())
       std::cerr << text(meeting.tool, ": ", outcome->message, '\n');
     if (again)
-      std::cerr << text(meeting.tool, ": restart ", restarts + 1, " of ", request.maxRestarts, '\n');
+      std::cerr << text(meeting.tool, ": restart ", restarts + 1, " of ", request.maxRestarts,
+                        '\n');
     crew.tellAll({verb::end, {text(outcome->status), outcome->message, text(again)}});
     if (!again)
       return *outcome;

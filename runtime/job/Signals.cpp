@@ -21,7 +21,8 @@ Signals::Signals() {
   ::sigprocmask(SIG_BLOCK, &held, nullptr);
   // If they came to us ignored, exit statuses would be discarded, and ranks would be hard to end.
   for (int number : {SIGINT, SIGTERM, SIGCHLD})
-    if (struct sigaction old{}; ::sigaction(number, nullptr, &old) == 0 && old.sa_handler == SIG_IGN)
+    if (struct sigaction old{};
+        ::sigaction(number, nullptr, &old) == 0 && old.sa_handler == SIG_IGN)
       std::signal(number, SIG_DFL);
   queue = Descriptor(::signalfd(-1, &held, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!queue)

@@ -168,7 +168,8 @@ int supervise(const JobRequest &request, const Meeting &meeting, Signals &signal
   if (request.isServing())
     signals.ignoreTermination();
   if (request.machine > 0)
-    return conclude(follow(request, meeting, signals, [&](const auto &) { return request.command; }));
+    return conclude(
+        follow(request, meeting, signals, [&](const auto &) { return request.command; }));
   allowManyConnections();
   Outcome outcome = Leader(request, meeting, signals).run([](Leader &leader) {
     return Supervisor(leader).run();

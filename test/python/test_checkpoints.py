@@ -156,7 +156,9 @@ def test_replicas_share_the_writing(acc, mlp):
     assert not first.keys() & second.keys()
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "rank-00000.safetensors", "rank-00001.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["manifest.json", "rank-00000.safetensors", "rank-00001.safetensors"]
+)
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
 def test_damage_is_named_and_the_one_before_is_used(acc, mlp, mlp_program, name, harm):
     flags = {"steps": 5, "checkpoint_every": 2, "momentum": 0.9}
@@ -166,7 +168,9 @@ def test_damage_is_named_and_the_one_before_is_used(acc, mlp, mlp_program, name,
     path = run.out / "checkpoints/step-4" / name
     content = bytearray(path.read_bytes())
     content[random.Random(name).randrange(len(content))] ^= 1
-    path.unlink() if harm == "remove" else path.write_bytes(content if harm == "flip" else content[:9])
+    path.unlink() if harm == "remove" else path.write_bytes(
+        content if harm == "flip" else content[:9]
+    )
     with fails(INPUT_ERROR, name):
         acc.run(BIN / "acc-merge", path.parent)
 
@@ -195,13 +199,22 @@ def test_another_run_is_neither_misread_nor_overwritten(acc, mlp, mlp_program, s
     assert_refused("--seed was 0, and is 1", "--resume-anyway", seed=1, steps=8)
     assert_refused("--data was", data=mlp.data | {"x": -mlp.data["x"]}, steps=8)
     assert_refused("past this run's last step", steps=3)
-    assert acc.launch(mlp_program, mlp.data, steps=6, out=run.out).column("step") == [1, 2, 3, 4, 5, 6]
+    assert acc.launch(mlp_program, mlp.data, steps=6, out=run.out).column("step") == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ]
 
     for manifest in run.out.glob("checkpoints/*/manifest.json"):
         manifest.write_text("")
     (run.out / "model.safetensors").unlink()
     assert_refused("no checkpoint", "is whole")
-    assert acc.launch(mlp_program, mlp.data, steps=1, out=run.out, overwrite=True).column("step") == [1]
+    assert acc.launch(mlp_program, mlp.data, steps=1, out=run.out, overwrite=True).column(
+        "step"
+    ) == [1]
     assert steps_kept(run) == []
 
 
@@ -230,7 +243,9 @@ def test_a_full_disk_loses_nothing(acc, subject, program):
         pytest.skip("this user cannot make a mount namespace")
     disk, flags = acc.folder / "disk", {"steps": 8, "checkpoint_every": 2}
     disk.mkdir()
-    script = 'mount -t tmpfs -o size=3m disk disk && "$@"; status=$?; cp -r disk/out out; exit $status'
+    script = (
+        'mount -t tmpfs -o size=3m disk disk && "$@"; status=$?; cp -r disk/out out; exit $status'
+    )
     command = acc.launch_command(program, subject.data, disk / "out", **flags)
     with fails(RUN_ERROR, "step 6 could not be saved", "No space left"):
         acc.run("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *command)

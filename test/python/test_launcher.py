@@ -87,7 +87,10 @@ def test_a_taken_port_is_named(acc, mlp, mlp_program):
 def test_stray_connections_hold_nothing_up(start_job):
     job = start_job()
     (door,) = (x for x in psutil.Process(job.launcher.pid).net_connections() if not x.raddr)
-    with socket.create_connection(door.laddr) as silent, socket.create_connection(door.laddr) as loud:
+    with (
+        socket.create_connection(door.laddr) as silent,
+        socket.create_connection(door.laddr) as loud,
+    ):
         silent.send(b"\0")
         loud.send(b"\xff" * 4096)
         job.launcher.terminate()

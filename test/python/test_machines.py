@@ -116,7 +116,13 @@ def test_a_script_restarts_from_its_top(acc):
 
 
 ENGINES = {
-    "torchrun": [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nproc-per-node=3"],
+    "torchrun": [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--no-python",
+        "--nproc-per-node=3",
+    ],
     "mpirun": ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 3],
 }
 

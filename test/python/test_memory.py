@@ -30,7 +30,9 @@ def test_model(acc, exported, model, flags):
 def assert_recomputing_changes_nothing(acc, subject):
     def train(recompute):
         flags = {"strategy": "fsdp", "devices": 2, "batch_size": 8, "optimizer": "sgd"}
-        return launch_epoch(acc, acc.compile(subject.path, recompute=recompute, **flags), subject.data)
+        return launch_epoch(
+            acc, acc.compile(subject.path, recompute=recompute, **flags), subject.data
+        )
 
     assert acc.plan(subject.path, recompute="blocks")["recomputed_blocks"] >= 2
     assert_same_run(train("blocks"), train("none"), subject.model.state_dict())
@@ -63,9 +65,16 @@ def test_auto_recomputes_the_least_that_fits(acc, deep):
     assert least["recomputed_blocks"] == 6
     assert least["logit_chunks"] > 1
     assert least["flops"] < 1.35 * whole["flops"]
-    assert 2 * (least["peak_bytes"] - least["state_bytes"]) < whole["peak_bytes"] - whole["state_bytes"]
+    assert (
+        2 * (least["peak_bytes"] - least["state_bytes"])
+        < whole["peak_bytes"] - whole["state_bytes"]
+    )
 
-    limits = [whole["peak_bytes"], (least["peak_bytes"] * 3 + whole["peak_bytes"]) // 4, least["peak_bytes"]]
+    limits = [
+        whole["peak_bytes"],
+        (least["peak_bytes"] * 3 + whole["peak_bytes"]) // 4,
+        least["peak_bytes"],
+    ]
     plans = [acc.plan(deep.path, recompute="auto", memory_limit=x, **flags) for x in limits]
     assert all(plan["peak_bytes"] <= limit for plan, limit in zip(plans, limits, strict=True))
     assert whole["flops"] == plans[0]["flops"] < plans[1]["flops"] <= plans[2]["flops"]

@@ -42,7 +42,11 @@ def test_a_weight_tied_across_stages_is_one_state(acc, tmp_path):
     model.head.weight = model.table.weight
     subject = export(model, {"a": torch.randint(11, (16,))}, tmp_path)
     plan = acc.plan(subject.path, strategy="pp", devices=3)
-    assert [x["stage"] for x in plan["state"] if x["shape"] == [11, 8]] == [0, 0, 0]  # With moments.
+    assert [x["stage"] for x in plan["state"] if x["shape"] == [11, 8]] == [
+        0,
+        0,
+        0,
+    ]  # With moments.
     weights = assert_matches_pytorch(acc, subject, strategy="pp", devices=3).weights
     assert torch.equal(weights["table.weight"], weights["head.weight"])
 

@@ -50,7 +50,9 @@ def test_a_slow_link_makes_it_send_less(acc, exported):
     path = exported("llama").path
     flags = EIGHT_GPUS | {"devices": 2, "batch_size": 2}
     plan = acc.plan(path, **flags, hardware=described(acc, link_bandwidth=1e6))
-    assert plan["traffic_bytes"] < acc.plan(path, **flags | {"strategy": "ddp"})["traffic_bytes"] / 4
+    assert (
+        plan["traffic_bytes"] < acc.plan(path, **flags | {"strategy": "ddp"})["traffic_bytes"] / 4
+    )
 
 
 def test_predictions_are_called_so(acc, mlp):

@@ -76,7 +76,9 @@ def test_fp8_scales_do_not_depend_on_the_mesh(acc, exported):
     subject = exported("llama")
 
     def first_step(**flags):
-        program = acc.compile(subject.path, batch_size=8, mixed_precision="fp8", optimizer="sgd", **flags)
+        program = acc.compile(
+            subject.path, batch_size=8, mixed_precision="fp8", optimizer="sgd", **flags
+        )
         return launch_epoch(acc, program, subject.data, steps=1).steps[0]
 
     alone, split = first_step(devices=1), first_step(strategy="fsdp", devices=3)

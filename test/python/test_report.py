@@ -19,7 +19,9 @@ BROWSER = [
 
 def test_the_page_draws_itself_and_names_stay_text(acc):
     graph = Graph()
-    hidden = graph.op("MatMul", graph.input("x", 4), graph.weight(HOSTILE, [[1] * 6] * 4), name=HOSTILE + "!")
+    hidden = graph.op(
+        "MatMul", graph.input("x", 4), graph.weight(HOSTILE, [[1] * 6] * 4), name=HOSTILE + "!"
+    )
     product = graph.op("MatMul", graph.op("Tanh", hidden), graph.weight("second", [[1] * 3] * 6))
     path = graph.save(graph.mean(graph.op("Tanh", product)), acc.folder)
     page = acc.folder / "plan.html"
@@ -32,6 +34,12 @@ def test_the_page_draws_itself_and_names_stay_text(acc):
     assert "<title>The plan for model.onnx</title>" in body
     assert f"<td>{html.escape(HOSTILE, quote=False)}</td>" in body
     assert "<img" not in body
-    for part in ("dim 0 over fsdp, stage 1", "stage 1: communication", "<path d=", "<rect ", "split-stages"):
+    for part in (
+        "dim 0 over fsdp, stage 1",
+        "stage 1: communication",
+        "<path d=",
+        "<rect ",
+        "split-stages",
+    ):
         assert part in body
     assert "Predicted for" in body

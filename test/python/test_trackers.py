@@ -35,7 +35,9 @@ def logged(run, name):
 def test_tensorboard_reads_the_last_run(acc, mlp, mlp_program):
     first = acc.launch(mlp_program, mlp.data, steps=9, report_to="tensorboard")
     flags = {"eval_data": acc.save(mlp.data), "eval_every": 2, "lr": 0.5, "overwrite": True}
-    run = acc.launch(mlp_program, mlp.data, steps=4, report_to="tensorboard", out=first.out, **flags)
+    run = acc.launch(
+        mlp_program, mlp.data, steps=4, report_to="tensorboard", out=first.out, **flags
+    )
     for name in ("loss", "grad_norm", "lr", "eval_loss"):
         assert scalars(run, name) == logged(run, name)
 

@@ -28,7 +28,8 @@ static runtime::Meeting meetingOfExecutable(JobRequest &request) {
 
 int runProgram(JobRequest request) {
   request.command[0] = findProgram(request.command[0]);
-  runtime::Meeting meeting = request.isServing() ? joinScript(request) : meetingOfExecutable(request);
+  runtime::Meeting meeting =
+      request.isServing() ? joinScript(request) : meetingOfExecutable(request);
   runtime::Signals signals;
   return runtime::supervise(request, meeting, signals);
 }

@@ -32,9 +32,10 @@ static Checkpoint findCheckpoint(const fs::path &folder) {
 
 static int merge(std::span<const std::string> words) {
   std::optional<fs::path> output;
-  FlagParser parser("acc-merge CHECKPOINT [-o FILE]",
-                    "Merges a checkpoint's shards into one file of weights. CHECKPOINT is a folder\n"
-                    "step-N, or a run's --out for its newest whole checkpoint.");
+  FlagParser parser(
+      "acc-merge CHECKPOINT [-o FILE]",
+      "Merges a checkpoint's shards into one file of weights. CHECKPOINT is a folder\n"
+      "step-N, or a run's --out for its newest whole checkpoint.");
   parser.add({{"-o", "--output"},
               "FILE",
               "the file to write (default: model.safetensors here, unless that exists)",

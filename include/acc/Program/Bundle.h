@@ -25,8 +25,8 @@ inline constexpr std::string_view runFlags = "run-flags";
 inline constexpr std::string_view compiler = "compiler";
 /// A hash of `source`, `flags` and `program`, in hexadecimal: it keys the cache.
 inline constexpr std::string_view fingerprint = "fingerprint";
-/// Checksums of the model's file and of its weights, in words. Checkpoints keep it, so it depends on
-/// neither the flags nor the release.
+/// Checksums of the model's file and of its weights, in words. Checkpoints keep it, so it depends
+/// on neither the flags nor the release.
 inline constexpr std::string_view model = "model";
 /// Followed by a state's name: the whole tensor, row-major, in the state's type.
 inline constexpr std::string_view weightPrefix = "weight:";

@@ -16,14 +16,14 @@ double real(int64_t count) { return static_cast<double>(count); }
 class Share {
 public:
   Share(const Workload &work, const ProgramOptions &options, const Hardware &hardware)
-      : work(work), options(options), hardware(hardware), mesh(*options.mesh),
-        tp(real(mesh.tp)), pp(real(mesh.pp)), turns(real(options.gradAccum)),
+      : work(work), options(options), hardware(hardware), mesh(*options.mesh), tp(real(mesh.tp)),
+        pp(real(mesh.pp)), turns(real(options.gradAccum)),
         width(options.mixedPrecision == "no" ? 4 : 2),
         rows(real(ceilDiv(ceilDiv(*options.batchSize, options.gradAccum), mesh.dp * mesh.fsdp)) /
              real(*options.batchSize)),
         trained(options.inference ? 0 : work.trained / (tp * pp)),
-        weights((work.trained + work.frozen) / (tp * pp)),
-        recomputes(options.recompute != "none") {}
+        weights((work.trained + work.frozen) / (tp * pp)), recomputes(options.recompute != "none") {
+  }
 
   double seconds() const {
     double compute = computeSeconds();
@@ -127,7 +127,8 @@ Workload::Workload(ModuleOp module) {
   for (Operation &op : function.front()) {
     ++ops;
     hasBatchStatistics |= isa<PerMicroBatchOp>(op);
-    auto data = llvm::filter_to_vector(op.getOperands(), [&](Value x) { return fromData.contains(x); });
+    auto data =
+        llvm::filter_to_vector(op.getOperands(), [&](Value x) { return fromData.contains(x); });
     if (data.empty())
       continue;
     fromData.insert_range(op.getResults());

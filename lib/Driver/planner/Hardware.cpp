@@ -190,8 +190,9 @@ Hardware::Route Hardware::along(const Mesh &mesh, llvm::StringRef axis) const {
       return {size, inside};
     // The members that share a machine pool their network adapters in a ring, but not in a send.
     int64_t together = axis == "pp" ? 1 : std::max<int64_t>(devicesPerMachine / stride, 1);
-    return {size,
-            {std::min(inside.bytes, static_cast<double>(together) * between.bytes), between.latency}};
+    return {
+        size,
+        {std::min(inside.bytes, static_cast<double>(together) * between.bytes), between.latency}};
   }
   return {1, inside};
 }

@@ -91,7 +91,8 @@ public:
   }
 
   std::vector<Trial> run() && {
-    int64_t budget = std::clamp(opBudget / std::max<int64_t>(work.ops, 1), fewestTrials, mostTrials);
+    int64_t budget =
+        std::clamp(opBudget / std::max<int64_t>(work.ops, 1), fewestTrials, mostTrials);
     while (std::ssize(trials) < budget + (anyFits() ? 0 : spareTrials)) {
       Candidate *next = mostPromising();
       if (!next)
@@ -222,7 +223,9 @@ std::string Trial::flags() const {
   return text("--mesh ", options.mesh->brief(),
               options.strategy.starts_with("zero") ? " --strategy " + options.strategy : "",
               options.sequenceParallel ? " --sequence-parallel" : "",
-              options.gradAccum > 1 || options.mesh->pp > 1 ? text(" --grad-accum ", options.gradAccum) : "",
+              options.gradAccum > 1 || options.mesh->pp > 1
+                  ? text(" --grad-accum ", options.gradAccum)
+                  : "",
               options.recompute != "none" ? " --recompute " + options.recompute : "");
 }
 
@@ -260,13 +263,11 @@ std::vector<Trial> searchPlans(const ProgramOptions &options, const Workload &wo
   if (!best.refusal.empty())
     throw InputError(best.refusal);
   if (!best.fits())
-    throw InputError(text("no plan fits in ", formatBytes(*options.memoryLimit),
-                          " on each device. The smallest, ", best.flags(), ", needs ",
-                          formatBytes(best.peakBytes), ", which is ", best.whyBehind(best),
-                          "; use more --devices",
-                          options.offload == "none" ? ", --offload" : "",
-                          options.mixedPrecision == "no" ? ", --mixed-precision bf16" : "",
-                          " or a smaller model"));
+    throw InputError(text(
+        "no plan fits in ", formatBytes(*options.memoryLimit), " on each device. The smallest, ",
+        best.flags(), ", needs ", formatBytes(best.peakBytes), ", which is ", best.whyBehind(best),
+        "; use more --devices", options.offload == "none" ? ", --offload" : "",
+        options.mixedPrecision == "no" ? ", --mixed-precision bf16" : "", " or a smaller model"));
   return trials;
 }
 

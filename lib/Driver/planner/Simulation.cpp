@@ -31,8 +31,8 @@ private:
     else if (loop)
       for (uint64_t turn = 0; turn < loop.getCount(); ++turn)
         addAll(llvm::make_pointer_range(*loop.getBody()));
-    else if (op && (isa<Costed, AwaitOp, UploadOp, DownloadOp>(op) || isCollective(op) ||
-                    isTransfer(op)))
+    else if (op &&
+             (isa<Costed, AwaitOp, UploadOp, DownloadOp>(op) || isCollective(op) || isTransfer(op)))
       ops.push_back(op);
   }
 
@@ -128,13 +128,15 @@ private:
     if (isCollective(op))
       return (isa<AllReduceOp>(op) ? 2 : 1) *
              hardware.along(mesh, op->getAttrOfType<StringAttr>("axis"))
-                 .ringSeconds(std::max(bytesOfAll(op->getOperands()), bytesOfAll(op->getResults())));
+                 .ringSeconds(
+                     std::max(bytesOfAll(op->getOperands()), bytesOfAll(op->getResults())));
     if (isa<UploadOp, DownloadOp>(op))
       return hardware.launchSeconds + bytesOfAll(op->getResults()) / hardware.hostBandwidth;
     auto flops = static_cast<double>(cast<Costed>(op).flops());
     auto bytes = static_cast<double>(bytesMoved(op));
     if (auto fusion = dyn_cast<FusionOp>(op))
-      return hardware.kernelSeconds(flops, bytes) - (fusion.getBatched() ? hardware.launchSeconds : 0);
+      return hardware.kernelSeconds(flops, bytes) -
+             (fusion.getBatched() ? hardware.launchSeconds : 0);
     return hardware.productSeconds(flops, bytes,
                                    elementTypeOf(op->getOperand(0)).getIntOrFloatBitWidth());
   }
@@ -179,7 +181,8 @@ Forecast simulate(ModuleOp module, const Mesh &mesh, const Hardware &hardware,
   double end = 0;
   for (SimulatedDevice &device : devices) {
     if (device.advance())
-      throw RunError("the stages of the pipeline would wait for each other, which is a fault in acc");
+      throw RunError(
+          "the stages of the pipeline would wait for each other, which is a fault in acc");
     end = std::max(end, device.now());
   }
   SimulatedDevice &busiest = *std::ranges::max_element(
@@ -195,8 +198,10 @@ std::string formatSeconds(double seconds) {
   auto [value, unit] = seconds >= 1      ? std::pair(seconds, "s")
                        : seconds >= 1e-3 ? std::pair(seconds * 1e3, "ms")
                                          : std::pair(seconds * 1e6, "us");
-  return llvm::formatv(value < 10 ? "{0:F2} {1}" : value < 100 ? "{0:F1} {1}" : "{0:F0} {1}", value,
-                       unit);
+  return llvm::formatv(value < 10    ? "{0:F2} {1}"
+                       : value < 100 ? "{0:F1} {1}"
+                                     : "{0:F0} {1}",
+                       value, unit);
 }
 
 } // namespace acc

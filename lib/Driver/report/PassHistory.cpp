@@ -20,8 +20,9 @@ static json::Object countOps(ModuleOp module) {
 void PassHistory::add(Pass *pass, ModuleOp after) {
   if (!pass)
     *this = {};
-  json::Object entry{{"name", pass ? pass->getArgument().str() : "import"},
-                     {"summary", pass ? pass->getDescription().str() : "The model, as it was read"}};
+  json::Object entry{
+      {"name", pass ? pass->getArgument().str() : "import"},
+      {"summary", pass ? pass->getDescription().str() : "The model, as it was read"}};
   constexpr int64_t longestConstant = 16;
   std::string printed;
   llvm::raw_string_ostream stream(printed);

@@ -104,14 +104,13 @@ std::string asScript(json::Object data) {
 
 std::string renderReport(const ReportSubject &subject) {
   Timeline timeline(subject);
-  json::Object data{{"model", asText(subject.model)},
-                    {"settings", asText(subject.settings)},
-                    {"plan", subject.plan.toJsonObject()},
-                    {"timeline", timeline.describeLanes()},
-                    {"memory", timeline.describeMemory()},
-                    {"passes", json::Array(subject.history.passes())}};
-  return text(pageHtml, "<style>\n", pageCss, "</style>\n<script>\nconst report = ",
-              asScript(std::move(data)), ";\n", diffJs, pageJs, "</script>\n");
+  json::Object data{
+      {"model", asText(subject.model)},      {"settings", asText(subject.settings)},
+      {"plan", subject.plan.toJsonObject()}, {"timeline", timeline.describeLanes()},
+      {"memory", timeline.describeMemory()}, {"passes", json::Array(subject.history.passes())}};
+  return text(pageHtml, "<style>\n", pageCss,
+              "</style>\n<script>\nconst report = ", asScript(std::move(data)), ";\n", diffJs,
+              pageJs, "</script>\n");
 }
 
 } // namespace acc

@@ -22,7 +22,11 @@ class Machines:
         wait_until(lambda: all(self._space(number).readlink() != own for number in (0, 1)))
         self._ip(0, f"link add name wire type veth peer name wire netns {self._holders[1].pid}")
         for number, address in enumerate(ADDRESSES):
-            for command in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up"):
+            for command in (
+                f"address add {address}/24 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
                 self._ip(number, command)
 
     def on(self, number):
