@@ -31,7 +31,7 @@ def command_for(workload: Workload, folder: Path) -> list[object]:
 
 
 def stall_share(folder: Path) -> float:
-    """The step after a save is slower by the stall, and by the cores that the write takes from it."""
+    """The next step is slower by the stall, and by the cores that the write takes from it."""
     command = command_for(Workload(lambda: workloads.mlp(32, 1000, layers=64), "cpu"), folder)
     out = folder / "saving"
     command += ["--out", out, "--steps", EVERY * SAVES + 5, "--checkpoint-every", EVERY]

@@ -41,7 +41,8 @@ def train(target: str, precision: str, rows: int, folder: Path) -> tuple[float, 
     )  # fmt: skip
     toolchain.run(
         LAUNCH, folder / "train", "--data", folder / "text.bin", "--steps", STEPS, "--drop-last",
-        "--lr", 3e-4, "--warmup-steps", 20, "--clip-grad-norm", 1, "--no-save", "--out", folder / "out",
+        "--lr", 3e-4, "--warmup-steps", 20, "--clip-grad-norm", 1, "--no-save",
+        "--out", folder / "out",
     )  # fmt: skip
     steps = toolchain.read_steps(folder / "out")
     curve = np.reshape([step["loss"] for step in steps], (-1, WINDOW)).mean(1).round(3).tolist()

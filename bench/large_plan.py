@@ -43,7 +43,8 @@ def main() -> None:
             "--strategy auto --devices 512",
             "--mesh dp=8,tp=8,pp=8 --sequence-parallel --recompute blocks",
         )
-        sys.exit(not all([measure(model, rows, flags) for flags in ways]))
+        passed = [measure(model, rows, flags) for flags in ways]
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def main() -> None:
         "--limit", type=float, default=0.45, help="fail if fsdp takes more of ddp's"
     )
     args = parser.parse_args()
-    found = {}
+    found: dict[tuple[str, str], tuple[int, float]] = {}
     for name, workload in MODELS.items():
         with tempfile.TemporaryDirectory() as scratch:
             rows = workload.export(Path(scratch))

@@ -32,7 +32,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.onnx")
         rows = GPT2.export_without_weights(model)
-        sys.exit(not all([compare(model, rows, *x) for x in (("cuda", "bf16"), ("cpu", "no"))]))
+        passed = [compare(model, rows, *x) for x in (("cuda", "bf16"), ("cpu", "no"))]
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

@@ -74,9 +74,15 @@ def export_without_weights(model: torch.nn.Module, batch: Batch, path: Path) -> 
     assert program
     offset = 0
     for name, value in program.model.graph.initializers.items():
-        assert (old := value.const_value)
+        old = value.const_value
+        assert old
         value.const_value = onnx_ir.ExternalTensor(
-            "absent.data", offset, old.nbytes, old.dtype, shape=old.shape, name=name
+            "absent.data",
+            offset,
+            old.nbytes,
+            old.dtype,
+            shape=onnx_ir.Shape(old.shape.numpy()),
+            name=name,
         )
         offset += old.nbytes
     onnx_ir.save(program.model, path)

@@ -75,16 +75,18 @@ size_t fastest(size_t candidates, const Choices::Timer &time) {
 
 } // namespace
 
-Choices::Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier)
-    : hardware(std::move(hardware)), rank(rank), store(store), earlier(std::move(earlier)) {}
+Choices::Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier,
+                 std::string team)
+    : hardware(std::move(hardware)), team(std::move(team)), rank(rank), store(store),
+      earlier(std::move(earlier)) {}
 
 size_t Choices::choose(const std::string &problem, Names candidates, const Timer &time) {
-  std::string key = "choice/" + problem;
+  std::string key = text("choice/", team, problem);
   if (rank == 0) {
-    std::string subject = text(hardware, ": ", problem);
+    std::string subject = text(hardware, ": ", team, problem);
     size_t index = std::ranges::find(candidates, earlier[subject]) - candidates.begin();
     if (index == candidates.size())
-      index = candidates.size() == 1 ? 0 : decide(problem, candidates, time);
+      index = candidates.size() == 1 ? 0 : decide(team + problem, candidates, time);
     decided[subject] = candidates[index];
     if (store)
       store->set(key, candidates[index]);

@@ -17,8 +17,10 @@ public:
   using Timer = std::function<std::optional<double>(size_t candidate)>;
 
   /// `hardware` names the device. `store` is null for a job of one rank. The `earlier` choices come
-  /// before those of the cache.
-  Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier = {});
+  /// before those of the cache. Ranks with another `team` have another rank 0, and choices of their
+  /// own.
+  Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier = {},
+          std::string team = "");
 
   /// The index of the candidate to use. `problem` is one line that holds all else that the choice
   /// depends on, such as the library's version. `candidates` names at least one, the likeliest
@@ -32,7 +34,7 @@ private:
   size_t decide(const std::string &problem, std::span<const std::string> candidates,
                 const Timer &time);
 
-  std::string hardware;
+  std::string hardware, team;
   int64_t rank;
   Store *store;
   LibraryChoices earlier, decided;

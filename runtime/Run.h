@@ -10,7 +10,7 @@ namespace acc::runtime {
 /// An executable, and what its command line asks of it.
 struct Invocation {
   /// Throws InputError.
-  Invocation(std::filesystem::path executable, std::vector<std::string> words);
+  Invocation(std::filesystem::path path, std::vector<std::string> given);
 
   std::filesystem::path executable;
   std::shared_ptr<const program::Bundle> bundle;

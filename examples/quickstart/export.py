@@ -1,9 +1,9 @@
-"""Writes the network of train.py as model.pt2, and its data as train.npz and test.npz."""
+"""Writes the network of spirals.py as model.pt2, and its data as train.npz and test.npz."""
 
 import numpy as np
 import torch
 
-from train import network, spirals
+from spirals import network, spirals
 
 torch.manual_seed(0)
 any_batch = ({0: torch.export.Dim.DYNAMIC},)

@@ -88,7 +88,8 @@ private:
     else if (cpu)
       translation.compileWith("--target", "cpu", {cpu});
 
-    if ((count = entries.take("num_processes")))
+    count = entries.take("num_processes");
+    if (count)
       devices = count->integer(1, mostDevices);
     if (Entry *ids = entries.take("gpu_ids"); ids && ids->word() != "all") {
       std::string list = ids->value;

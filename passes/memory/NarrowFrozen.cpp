@@ -16,8 +16,9 @@ struct NarrowFrozen : impl::NarrowFrozenBase<NarrowFrozen> {
     DenseMap<StringRef, Type> narrowed;
     for (StateOp state : getOperation().getOps<StateOp>()) {
       Type stored = storedElementOf(state);
-      if (!stored || !(state.getKind() == StateKind::Frozen ||
-                       (all && state.getKind() == StateKind::Parameter)))
+      bool staysAsIs =
+          state.getKind() == StateKind::Frozen || (all && state.getKind() == StateKind::Parameter);
+      if (!stored || !staysAsIs)
         continue;
       state.setKind(StateKind::Frozen);
       state.setType(state.getType().clone(stored));

@@ -26,8 +26,8 @@ Placement::Placement(ModuleOp module, int64_t stages)
   for (int64_t stage = 0; stage < stages; ++stage)
     for (unsigned result : resultsOf(stage))
       needed.insert({returnOf(function).getOperand(result), stage});
-  for (size_t next = 0; next < needed.size(); ++next) {
-    auto [value, stage] = needed[next];
+  for (size_t next = 0; next < needed.size();) { // It grows meanwhile.
+    auto [value, stage] = needed[next++];
     need(value, stage);
   }
   findMessages();

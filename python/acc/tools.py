@@ -30,4 +30,4 @@ def main() -> None:
         sys.exit(f"{name}: error: {error}")
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and so would the tool.
         signal.signal(number, signal.SIG_DFL)
-    os.execv(tool, [tool, *sys.argv[1:]])
+    os.execv(tool, [str(tool), *sys.argv[1:]])

@@ -25,7 +25,7 @@ public:
   /// spares the cores a copy.
   static constexpr size_t blockBytes = 4096;
 
-  explicit DurableFile(std::filesystem::path path);
+  explicit DurableFile(std::filesystem::path where);
 
   void append(std::string_view bytes);
   /// Returns once the bytes are on the disk.

@@ -3,10 +3,12 @@
 #include "Device.h"
 #include "Graphs.h"
 #include "Machine.h"
+#include "Mesh.h"
 #include "Range.h"
 #include "Uploader.h"
 #include "Watchdog.h"
 #include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
 
 #include <array>
 
@@ -14,17 +16,19 @@ namespace acc::runtime::cuda {
 namespace {
 
 /// Stages call the libraries on different shapes, so the first rank of each chooses for it.
-int64_t rankInStage(const program::Program &program, int64_t rank) {
-  bool hasStages = !program.mesh.empty() && program.mesh.front().name == "pp";
-  return hasStages ? rank % (program.devices() / program.mesh.front().size) : rank;
+Choices chooserFor(const program::Program &program, int64_t rank, Store *store,
+                   const LibraryChoices &earlier) {
+  if (program.mesh.empty() || program.mesh.front().name != "pp")
+    return {describeGpu(), rank, store, earlier};
+  int64_t each = axisStride(program.mesh, 0);
+  return {describeGpu(), rank % each, store, earlier, text("stage ", rank / each, ": ")};
 }
 
 class CudaDevice final : public Device {
 public:
   CudaDevice(const program::Program &program, const Functions &functions,
              const Placement &placement, Store *store, const LibraryChoices &earlier)
-      : watchdog(placement, store),
-        chooser(describeGpu(), rankInStage(program, placement.rank), store, earlier),
+      : watchdog(placement, store), chooser(chooserFor(program, placement.rank, store, earlier)),
         arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
     for (const program::Function *function : functions)
       growStaging(*function);

@@ -82,6 +82,7 @@ Outcome Evidence::verdict(const std::optional<std::string> &suspect) const {
 
   if (std::set<int64_t> silent = silentRanks(); hasTimedOut() && !silent.empty()) {
     std::vector<std::string> names;
+    names.reserve(silent.size());
     for (int64_t number : silent)
       names.push_back(text("rank ", number));
     return Outcome::failure(text(join(names, ", "), names.size() == 1 ? " is" : " are",

@@ -16,7 +16,7 @@ public:
 
   void addStart(int64_t rank) { ranks[rank]; }
   /// `status` is as `waitpid` gives it.
-  void addChange(int64_t rank, int status);
+  void addChange(int64_t number, int status);
   /// A cause that no rank's complaint can come before. Only the first counts.
   void addCause(Outcome outcome);
 

@@ -49,7 +49,7 @@ Note::Note(const Message &message) : verb(message.key) {
 Message Note::message(MessageKind kind) const {
   std::string value;
   for (const std::string &word : words)
-    value.append(word.c_str()).push_back('\0');
+    value.append(word, 0, word.find('\0')).push_back('\0');
   return {kind, verb, value};
 }
 

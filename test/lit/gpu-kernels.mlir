@@ -4,6 +4,12 @@
 // RUN: acc-compile %S/../../examples/tiny_lm/model.mlir --loss causal-lm --target cuda --devices 3 \
 // RUN:   --strategy fsdp --grad-accum 2 --mixed-precision bf16 --emit schedule > %t
 // RUN: acc-simulate-gpu %t | FileCheck %s
+// RUN: acc-compile %S/../../examples/tiny_lm/model.mlir --loss causal-lm --target cuda --devices 2 \
+// RUN:   --strategy fsdp --batch-size 2 --mixed-precision fp8 --recompute blocks --emit schedule > %t
+// RUN: acc-simulate-gpu %t | FileCheck %s
+// RUN: acc-compile %S/../../examples/tiny_lm/model.mlir --loss causal-lm --target cuda --devices 1 \
+// RUN:   --batch-size 2 --mixed-precision fp16 --emit schedule > %t
+// RUN: acc-simulate-gpu %t | FileCheck %s
 
 // CHECK: {{[1-9][0-9]*}} kernels agree, 0 differ
 

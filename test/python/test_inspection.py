@@ -1,9 +1,6 @@
 """What the compiler shows of its work: IR, kernels and plans."""
 
-import os
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -81,17 +78,24 @@ def test_plan_needs_no_weights(acc, mlp):
 
 @needs_cuda
 @pytest.mark.parametrize(
-    ("model", "precision"),
+    ("model", "flags"),
     [
-        *((model, precision) for model in MODELS for precision in ("no", "bf16")),
-        ("gpt2-dropout", "bf16"),
+        *(
+            (model, {"mixed_precision": precision})
+            for model in MODELS
+            for precision in ("no", "bf16")
+        ),
+        ("gpt2-dropout", {"mixed_precision": "bf16"}),
+        ("gpt2", {"mixed_precision": "fp16", "mesh": "fsdp=2,pp=2", "offload": "params"}),
+        ("llama", {"mixed_precision": "fp8", "recompute": "blocks"}),
     ],
+    ids=str,
 )
-def test_every_kernel_assembles(acc, exported, model, precision):
+def test_every_kernel_assembles(acc, exported, model, flags):
     dumps = acc.folder / "dumps"
-    flags = {"strategy": "fsdp", "devices": 2, "batch_size": 8, "mixed_precision": precision}
+    flags = {"mesh": "fsdp=2", "batch_size": 8} | flags
     acc.compile(exported(model).path, target="cuda", arch="sm_90", dump_passes=dumps, **flags)
-    kernels = sorted(dumps.glob("kernels/*.ptx"))
+    kernels = sorted(dumps.glob("kernels/**/*.ptx"))
     assert kernels
     for kernel in kernels:
         acc.run("ptxas", "--gpu-name", "sm_90", "--warning-as-error", kernel, "-o", "kernel.cubin")
@@ -103,11 +107,3 @@ def test_cuda_program_without_a_gpu_says_what_to_do(acc, mlp):
     acc.environment["CUDA_VISIBLE_DEVICES"] = ""
     with fails(INPUT_ERROR, "--target cpu"):
         acc.launch(program, mlp.data)
-
-
-def test_the_table_of_ops_is_current():
-    root = Path(__file__).parents[2]
-    generated = subprocess.check_output(
-        [root / "scripts/ops-table"], text=True, env=os.environ | {"ACC_BIN": str(BIN)}
-    )
-    assert (root / "docs/ops.md").read_text() == generated

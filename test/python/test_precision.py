@@ -53,7 +53,7 @@ class TestLossScale:
         assert torch.equal(run.weights["w"], clean.weights["w"])
 
     def test_the_scale_falls_until_it_fits_and_grows_again(self, acc):
-        """The loss is (x w)² / 2, so the product's gradient is the scale, and fp16 ends at 65504."""
+        """The loss is (x w)² / 2, so the product's gradient is the scale. fp16 ends at 65504."""
         graph = Graph()
         product = graph.op("MatMul", graph.input("x", 2), graph.weight("w", [[1], [0]]))
         half = graph.op("Mul", product, graph.constant(0.5, np.float32))

@@ -59,5 +59,6 @@ class Arena:
         return AccError(
             f"out of memory: each device has {self._capacity / 2**20:.1f} MiB, and needs "
             f"{kept / 2**20:.1f} for the script's tensors and {working / 2**20:.1f} to work in. "
-            "--strategy fsdp and --offload lessen the first; --grad-accum and --recompute the second"
+            "--strategy fsdp and --offload lessen the first, and --grad-accum and --recompute the "
+            "second"
         )

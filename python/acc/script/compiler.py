@@ -67,8 +67,9 @@ def _state(described: dict[str, Any]) -> State:
 
 
 def _machine(described: dict[str, Any]) -> Machine:
-    mesh = Mesh(tuple(map(tuple, described.pop("axes"))))
-    return Machine(**described | {"ops": frozenset(described["ops"]), "mesh": mesh})
+    described["mesh"] = Mesh(tuple((name, size) for name, size in described.pop("axes")))
+    described["ops"] = frozenset(described["ops"])
+    return Machine(**described)
 
 
 @dataclasses.dataclass(eq=False)

@@ -42,8 +42,9 @@ def _adopt_module(module: nn.Module) -> bool:
 
 def _label_parameters(module: nn.Module) -> None:
     """Names are for --shard and for messages. One from a larger module is the better one."""
+    parameter: torch.Tensor
     for name, parameter in module.named_parameters():
-        if type(parameter) is StandIn:
+        if isinstance(parameter, StandIn):
             node = parameter.cell.root.node
             node.name = max(node.name, name, key=len)
             node.is_frozen = not parameter.requires_grad
