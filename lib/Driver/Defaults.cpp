@@ -117,9 +117,10 @@ OwningOpRef<ModuleOp> withFeasibleMicroBatches(ProgramOptions &options, Diagnost
   module = compile();
   if (module)
     emitWarning(UnknownLoc::get(module->getContext()))
-        << "the batch is not split into micro-batches, so the stages take turns instead of "
-           "working at the same time: "
-        << StringRef(reason).split(", so micro-batches").first;
+        << "the batch is not split into micro-batches"
+        << (options.mesh->pp > 1 ? ", so the stages take turns instead of working at the same time"
+                                 : "")
+        << ": " << StringRef(reason).split(", so micro-batches").first;
   else
     options.gradAccum = usual;
   return module;

@@ -212,6 +212,8 @@ void Options::parse(std::span<const std::string> words) {
                     specialise));
   // MODEL is a stretch of a running script. Only acc-launch has use for this.
   parser.add(toggle("--script-function", "", script));
+  // Micro-batches that the planner chose for another stretch, and that this one may do without.
+  parser.add({{"--script-micro-batches"}, "K", "", storeCount(program.gradAccum, largestSize)});
   declareProgramFlags(parser, program);
 
   parser.group("Looking inside");

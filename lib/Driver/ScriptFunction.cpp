@@ -58,7 +58,7 @@ public:
 
   /// The function's layout.
   json::Object compile() {
-    if (!chosen.gradAccumIsGiven && chosen.batchSize)
+    if (!chosen.gradAccumIsGiven && chosen.gradAccum == 1 && chosen.batchSize)
       chosen.gradAccum = usualMicroBatches(*chosen.mesh, *chosen.batchSize);
     OwningOpRef<ModuleOp> module = withFeasibleMicroBatches(
         chosen, diagnostics, [&] { return lower(chosen, {options.dumpFolder}); });

@@ -13,7 +13,7 @@ namespace {
 bool collectRecipe(Value value, SetVector<Operation *> &recipe) {
   Operation *op = value.getDefiningOp();
   // A weight that is stored narrow has no use for a second copy.
-  bool fits = op && !(isa<ReadOp>(op) && !elementTypeOf(value).isF32()) &&
+  bool fits = op && (!isa<ReadOp>(op) || elementTypeOf(value).isF32()) &&
               (isa<ReadOp, arith::ExtFOp, arith::TruncFOp, ReshapeOp, TransposeOp, SliceOp, PadOp,
                    ConcatOp>(op) ||
                splatOf(value)) &&

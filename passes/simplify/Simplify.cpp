@@ -134,6 +134,18 @@ LogicalResult decideComparison(arith::CmpIOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+bool hasTermOfOtherStage(Value sum) {
+  SetVector<Value> terms(llvm::from_range, ArrayRef(sum));
+  for (size_t next = 0; next < terms.size();) {
+    Operation *op = terms[next++].getDefiningOp();
+    if (isa_and_nonnull<ToStageOp>(op))
+      return true;
+    if (op && (isa<arith::AddFOp>(op) || op->hasTrait<Movement>()))
+      terms.insert_range(op->getOperands());
+  }
+  return false;
+}
+
 /// x + 0 is x, and x + scatter(zeros) scatters into x, which spares two passes over a tied table.
 /// Not into another stage's x, which crosses only once all micro-batches are summed.
 LogicalResult absorbAddend(arith::AddFOp op, PatternRewriter &rewriter) {
@@ -147,7 +159,7 @@ LogicalResult absorbAddend(arith::AddFOp op, PatternRewriter &rewriter) {
     auto scatter = addend.getDefiningOp<ScatterOp>();
     if (scatter && scatter->hasOneUse() && splatOf(scatter.getInit()) == 0.0 &&
         scatter->getBlock() == op->getBlock() && !isa<BlockArgument>(other) &&
-        !other.getDefiningOp<ToStageOp>()) {
+        !hasTermOfOtherStage(other)) {
       rewriter.replaceOpWithNewOp<ScatterOp>(op, other, scatter.getUpdates(), scatter.getIndices(),
                                              scatter.getDims());
       return success();

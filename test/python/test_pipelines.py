@@ -33,7 +33,7 @@ def test_model(acc, exported, model, flags):
 
 def test_a_weight_tied_across_stages_is_one_state(acc, tmp_path):
     def loss(m, ids):
-        hidden = m.second(m.first(m.table(ids)).tanh())
+        hidden = m.second(m.first(m.table(ids) * m.table(10 - ids)).tanh())
         return F.cross_entropy(m.head(hidden), ids)
 
     torch.manual_seed(0)
@@ -47,7 +47,7 @@ def test_a_weight_tied_across_stages_is_one_state(acc, tmp_path):
         0,
         0,
     ]  # With moments.
-    weights = assert_matches_pytorch(acc, subject, strategy="pp", devices=3).weights
+    weights = assert_matches_pytorch(acc, subject, strategy="pp", devices=3, grad_accum=4).weights
     assert torch.equal(weights["table.weight"], weights["head.weight"])
 
 
@@ -89,6 +89,18 @@ def test_it_evaluates_and_predicts_on_more_ranks(acc, tmp_path):
     torch.testing.assert_close(torch.from_numpy(np.load(tmp_path / "y.npz")["y"]), logits)
     wanted = F.cross_entropy(logits, data["labels"]).item()
     assert run.steps[-1]["eval_loss"] == pytest.approx(wanted, rel=2e-5)
+
+
+def test_assigning_to_columns_does_not_mix_the_rows(acc, tmp_path):
+    def loss(m, x):
+        shifted = x.new_zeros(x.shape)
+        shifted[..., 1:] = m.first(x)[..., :-1]
+        return m.second(shifted).square().mean()
+
+    torch.manual_seed(0)
+    model = Formula(loss, first=nn.Linear(5, 5), second=nn.Linear(5, 3))
+    subject = export_by_tracing(model, {"a": torch.randn(13, 5)}, tmp_path)
+    assert_matches_pytorch(acc, subject, strategy="pp", grad_accum=4)
 
 
 def test_batch_norm_gets_no_micro_batches_unasked(acc, tmp_path):

@@ -99,7 +99,25 @@ Importer gathering(Addressing (*address)(Node &, Value)) {
   };
 }
 
-Value scatter(Node &n, const Addressing &where) {
+/// `x[:, 1:] = y` is exported with the number of each row as an index. Followed instead, the rows
+/// are seen to be independent.
+void followRows(Node &n, Addressing &where, Value x) {
+  if (where.dims.front() != -1 || where.shape.empty() ||
+      where.shape.front() != shapeOf(x).front() || llvm::is_contained(where.dims, 0))
+    return;
+  DenseElementsAttr known = n.scope.evaluator(where.indices.front());
+  int64_t inRow = product(ArrayRef(where.shape).drop_front());
+  if (!known || llvm::any_of(llvm::enumerate(integersOf(known)), [&](auto entry) {
+        return entry.value() != static_cast<int64_t>(entry.index()) / inRow;
+      }))
+    return;
+  where.indices.erase(where.indices.begin());
+  where.dims.front() = 0;
+}
+
+Value scatter(Node &n, Addressing where) {
+  if (where.indices.size() > 1)
+    followRows(n, where, n.input(0));
   Builder &b = n.b;
   Type element = elementTypeOf(n.input(0));
   Type summed = element.isInteger(1) ? b.getI32Type() : element;

@@ -114,7 +114,11 @@ class Runner:
         flags = [f"--mixed-precision={self.precision(plan)}"]
         if plan.trains:
             flags += ["--recompute=blocks"] if plan.has_checkpoints else []
-            flags += settings.flags("grad_accum", "recompute")
+            flags += settings.flags("recompute")
+            if (count := settings.grad_accum) and count > 1 and not self.settings.grad_accum:
+                flags += [f"--script-micro-batches={count}"]
+            else:
+                flags += settings.flags("grad_accum")
             flags += [f"--batch-size={max(batches.sizes)}"] if batches.sizes else []
         scales_loss = plan.trains and settings.mixed_precision == "fp16" and not SCRIPTS_SCALERS
         extras = Extras(names=bool(settings.shard), loss_scale=scales_loss)
