@@ -65,7 +65,11 @@ def grows(folder: Path) -> bool:
                 time.sleep(0.05)
             job = [own := psutil.Process(launcher.pid), *own.children()]
             # A save holds a file open for a moment.
-            files = min(sum(x.num_fds() for x in job) for _ in range(200))
+            counts = []
+            for _ in range(100):
+                counts.append(sum(x.num_fds() for x in job))
+                time.sleep(0.003)
+            files = min(counts)
             samples.append((sum(x.memory_info().rss for x in job) >> 10, files))
             toolchain.report(step=step, resident_kib=samples[-1][0], descriptors=files)
         launcher.terminate()

@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
 """Check --strategy auto on two CPU ranks: time its choice beside each strategy.
 
-The ways take turns, and each counts with its best median, since a shared machine's speed drifts.
+The ways take turns, and each counts with its fastest step, since a shared machine's speed drifts.
 """
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -24,11 +23,11 @@ MODELS = {
 STRATEGIES = ("auto", "ddp", "zero1", "fsdp", "tp", "pp")
 
 
-def median_ms(program: Path) -> float:
+def fastest_ms(program: Path) -> float:
     out = program.with_name("out")
     data = program.with_name("data.npz")
     toolchain.run(LAUNCH, program, "--data", data, "--steps", 6, "--no-save", "--out", out)
-    return statistics.median(step["step_ms"] for step in toolchain.read_steps(out)[1:])
+    return min(step["step_ms"] for step in toolchain.read_steps(out)[1:])
 
 
 def compare(name: str, folder: Path, rounds: int) -> float:
@@ -45,7 +44,7 @@ def compare(name: str, folder: Path, rounds: int) -> float:
     own = plans["auto"] | {"candidates": []}
     twin = next((way for way in STRATEGIES if plans[way] == own), "auto")
     ways = [way for way in STRATEGIES if way != "auto" or twin == "auto"]
-    times = [{way: median_ms(folder / way) for way in ways} for _ in range(rounds)]
+    times = [{way: fastest_ms(folder / way) for way in ways} for _ in range(rounds)]
     best = {way: min(each[way] for each in times) for way in ways}
     best["auto"] = best[twin]
     for way, plan in plans.items():
@@ -61,7 +60,7 @@ def compare(name: str, folder: Path, rounds: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--limit", type=float, default=1.1, help="fail above this ratio")
     args = parser.parse_args()
     ratios = {}

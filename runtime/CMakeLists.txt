@@ -40,6 +40,7 @@ add_library(AccRuntime STATIC
   Progress.cpp
   Run.cpp
   SaveModel.cpp
+  Schedule.cpp
   Serve.cpp
   Shard.cpp
   SharedFile.cpp

@@ -7,7 +7,6 @@
 namespace acc {
 
 #define GEN_PASS_DEF_RECOMPUTEBLOCKS
-#define GEN_PASS_DEF_DROPBARRIERS
 #include "acc/Passes/Passes.h.inc"
 
 namespace {
@@ -183,15 +182,6 @@ struct RecomputeBlocks : impl::RecomputeBlocksBase<RecomputeBlocks> {
     int64_t done = Recomputer(function).run(count);
     getOperation()->setAttr(attr::recomputedBlocks, OpBuilder(function).getI64IntegerAttr(done));
     eraseDeadOps(function);
-  }
-};
-
-struct DropBarriers : impl::DropBarriersBase<DropBarriers> {
-  void runOnOperation() override {
-    for (BarrierOp barrier : collect<BarrierOp>(getOperation())) {
-      barrier.replaceAllUsesWith(barrier.getInput());
-      barrier.erase();
-    }
   }
 };
 

@@ -31,6 +31,14 @@ def test_model(acc, exported, model, flags):
     assert_matches_pytorch(acc, exported(model), **{"grad_accum": 4} | flags)
 
 
+def test_the_stages_print_as_ir_that_parses_back(acc, mlp):
+    path = acc.folder / "stages.mlir"
+    path.write_text(acc.run_compiler(mlp.path, strategy="pp", offload="params", emit="plan"))
+    assert (
+        acc.run(BIN / "acc-opt", path).count("step.send") == path.read_text().count("step.send") > 0
+    )
+
+
 def test_a_weight_tied_across_stages_is_one_state(acc, tmp_path):
     def loss(m, ids):
         hidden = m.second(m.first(m.table(ids) * m.table(10 - ids)).tanh())

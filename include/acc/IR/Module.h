@@ -37,6 +37,11 @@ inline constexpr StringLiteral offsets = "step.offsets";
 /// On the module, once memory is planned: `bytes`; and `state`, `feed` and `fetch`, as
 /// [offset, bytes].
 inline constexpr StringLiteral arena = "step.arena";
+/// On the module, once memory is planned: the `kind`, `name` and `type` of each temporary that is
+/// alive when they take the most.
+inline constexpr StringLiteral peak = "step.peak";
+/// Likewise: the bytes of the temporaries at each op of the function, a loop's body after the loop.
+inline constexpr StringLiteral usage = "step.usage";
 } // namespace attr
 
 /// The module's one function: `forward` as imported, and then `train`, `evaluate` or `predict`.

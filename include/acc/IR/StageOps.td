@@ -20,8 +20,8 @@ def SendOp : Step_Op<"send", [MemoryEffects<[MemWrite]>, AttrSizedOperandSegment
   let arguments = (ins I64Attr:$peer, Variadic<Step_Tensor>:$values, Variadic<Step_Tensor>:$after);
   let results = (outs Step_Tensor:$token);
   let assemblyFormat = [{
-    `(` $values `)` `to` $peer `after` `(` $after `)` attr-dict `:`
-    `(` type($values) `)` `(` type($after) `)` `->` type($token)
+    `(` $values `)` `to` $peer (`after` `(` $after^ `:` type($after) `)`)? attr-dict `:`
+    functional-type($values, $token)
   }];
 }
 

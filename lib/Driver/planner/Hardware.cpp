@@ -67,7 +67,7 @@ Hardware describeCpu(const ProgramOptions &options) {
           .launchSeconds = 1e-6,
           .memoryBytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / ranks,
           .devicesPerMachine = ranks,
-          .inside = {5e9, 10e-6},
+          .inside = {3.5e9, 10e-6, /*allReduceFactor=*/1.4},
           .between = {1e9, 100e-6},
           .overlaps = false};
 }

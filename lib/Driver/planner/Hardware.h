@@ -9,6 +9,9 @@ namespace acc {
 struct Hardware {
   struct Link {
     double bytes = 0, latency = 0;
+    /// An all-reduce takes this many times as long as a gather. Through shared memory it is less
+    /// than two, since its second half finds the sums in the cache.
+    double allReduceFactor = 2;
   };
 
   std::string name;
@@ -33,7 +36,7 @@ struct Hardware {
     int64_t devices = 1;
     Link link;
 
-    /// To gather or reduce-scatter a tensor of `bytes` in all. An all-reduce does both.
+    /// To gather or reduce-scatter a tensor of `bytes` in all.
     double ringSeconds(double bytes) const;
     double sendSeconds(double bytes) const { return link.latency + bytes / link.bytes; }
   };

@@ -125,11 +125,12 @@ private:
     };
     if (isTransfer(op))
       return hardware.along(mesh, pipelineAxis).sendSeconds(bytesOfAll(transferredBy(op)));
-    if (isCollective(op))
-      return (isa<AllReduceOp>(op) ? 2 : 1) *
-             hardware.along(mesh, op->getAttrOfType<StringAttr>("axis"))
-                 .ringSeconds(
-                     std::max(bytesOfAll(op->getOperands()), bytesOfAll(op->getResults())));
+    if (isCollective(op)) {
+      Hardware::Route route = hardware.along(mesh, op->getAttrOfType<StringAttr>("axis"));
+      return (isa<AllReduceOp>(op) ? route.link.allReduceFactor : 1) *
+             route.ringSeconds(
+                 std::max(bytesOfAll(op->getOperands()), bytesOfAll(op->getResults())));
+    }
     if (isa<UploadOp, DownloadOp>(op))
       return hardware.launchSeconds + bytesOfAll(op->getResults()) / hardware.hostBandwidth;
     auto flops = static_cast<double>(cast<Costed>(op).flops());

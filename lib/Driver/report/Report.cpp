@@ -1,7 +1,6 @@
 #include "Report.h"
 
 #include "acc/IR/Module.h"
-#include "acc/IR/Offload.h"
 #include "acc/IR/Stages.h"
 #include "acc/Support/Text.h"
 
