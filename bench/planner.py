@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Check --strategy auto on two CPU ranks: time its choice beside each strategy.
 
-The ways take turns, and each counts with its fastest step, since a shared machine's speed drifts.
+A shared machine's speed drifts, so the ways take many short turns, and each counts with its median.
 """
 
 import argparse
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -23,11 +24,11 @@ MODELS = {
 STRATEGIES = ("auto", "ddp", "zero1", "fsdp", "tp", "pp")
 
 
-def fastest_ms(program: Path) -> float:
+def step_times(program: Path) -> list[float]:
     out = program.with_name("out")
     data = program.with_name("data.npz")
-    toolchain.run(LAUNCH, program, "--data", data, "--steps", 6, "--no-save", "--out", out)
-    return min(step["step_ms"] for step in toolchain.read_steps(out)[1:])
+    toolchain.run(LAUNCH, program, "--data", data, "--steps", 4, "--no-save", "--out", out)
+    return [step["step_ms"] for step in toolchain.read_steps(out)[1:]]
 
 
 def compare(name: str, folder: Path, rounds: int) -> float:
@@ -44,23 +45,23 @@ def compare(name: str, folder: Path, rounds: int) -> float:
     own = plans["auto"] | {"candidates": []}
     twin = next((way for way in STRATEGIES if plans[way] == own), "auto")
     ways = [way for way in STRATEGIES if way != "auto" or twin == "auto"]
-    times = [{way: fastest_ms(folder / way) for way in ways} for _ in range(rounds)]
-    best = {way: min(each[way] for each in times) for way in ways}
-    best["auto"] = best[twin]
+    times = [{way: step_times(folder / way) for way in ways} for _ in range(rounds)]
+    median = {way: statistics.median(ms for each in times for ms in each[way]) for way in ways}
+    median["auto"] = median[twin]
     for way, plan in plans.items():
         toolchain.report(
             model=name,
             strategy=f"auto: {plan['candidates'][0]['flags']}" if way == "auto" else way,
             predicted_ms=round(1000 * plan["predicted"]["step_seconds"]),
-            measured_ms=round(best[way]),
+            measured_ms=round(median[way]),
         )
-    return best["auto"] / min(best.values())
+    return median["auto"] / min(median.values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--limit", type=float, default=1.1, help="fail above this ratio")
     args = parser.parse_args()
     ratios = {}

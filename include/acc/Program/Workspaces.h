@@ -8,6 +8,6 @@ namespace acc::program {
 
 /// What NVIDIA recommends for Hopper and later.
 inline constexpr int64_t matmulWorkspaceBytes = 32 << 20;
-inline constexpr int64_t convolutionWorkspaceBytes = 384 << 20;
+inline constexpr int64_t convolutionWorkspaceBytes = 320 << 20;
 
 } // namespace acc::program

@@ -65,6 +65,15 @@ SmallVector<int64_t> microBatchesFor(const ProgramOptions &options, const Worklo
   return llvm::to_vector(counts);
 }
 
+/// A small gain is within the predictions' error, and plain replicas wait for each other least
+/// often.
+double doubtedSeconds(const Trial &trial) {
+  constexpr double doubt = 1.03;
+  bool isPlain =
+      trial.options.strategy == "ddp" && trial.options.mesh->dp == *trial.options.devices;
+  return trial.forecast.seconds * (isPlain ? 1 : doubt);
+}
+
 struct Candidate {
   ProgramOptions options;
   Estimate guess;
@@ -214,7 +223,7 @@ private:
 bool Trial::beats(const Trial &other) const {
   auto rank = [](const Trial &trial) {
     return std::tuple(!trial.refusal.empty(), !trial.fits(),
-                      trial.fits() ? trial.forecast.seconds : static_cast<double>(trial.peakBytes));
+                      trial.fits() ? doubtedSeconds(trial) : static_cast<double>(trial.peakBytes));
   };
   return rank(*this) < rank(other);
 }
@@ -242,7 +251,7 @@ std::string Trial::whyBehind(const Trial &winner) const {
       {forecast.awaitingHost - best.awaitingHost, "waiting for the host's memory"}};
   auto [seconds, cause] = *std::ranges::max_element(causes);
   if (forecast.seconds <= best.seconds)
-    return "no faster";
+    return forecast.seconds < best.seconds ? "faster by too little to be sure of" : "no faster";
   return llvm::formatv("{0:F1}% slower: {1} more {2}", 100 * (forecast.seconds / best.seconds - 1),
                        formatSeconds(seconds), cause);
 }
