@@ -4,6 +4,7 @@
 #include "checkpoint/Disk.h"
 
 #include <charconv>
+#include <set>
 
 namespace acc::runtime {
 
@@ -25,15 +26,20 @@ static std::string describeData(const Task &task) {
   return text(rows, " rows with the checksum ", std::hex, digest.crc);
 }
 
-static std::string describeWeights(const std::optional<std::filesystem::path> &path) {
+static std::string describeWeights(const std::optional<std::filesystem::path> &path,
+                                   const program::Program &program) {
   if (!path)
     return "none";
   constexpr size_t sampleBytes = 4096;
   Digest digest;
-  for (const auto &[name, read] : openArrays(*path)) {
-    Array array = read();
-    digest.add(array.bytes.view().substr(0, sampleBytes));
-  }
+  // The file's other arrays may be of types that cannot be read.
+  std::set<std::string> used;
+  for (const program::State &state : program.state)
+    for (const std::string &name : state.names())
+      used.insert(name);
+  for (const auto &[name, read] : openArrays(*path))
+    if (used.contains(name))
+      digest.add(read().bytes.view().substr(0, sampleBytes));
   return text("a file with the checksum ", std::hex, digest.crc);
 }
 
@@ -49,7 +55,7 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
   };
   Recipe recipe{
       {"the model", std::string(bundle.find(program::section::model).value_or(""))},
-      {"--weights", describeWeights(options.weights)},
+      {"--weights", describeWeights(options.weights, agenda.program())},
       {"--data", describeData(*agenda.train)},
       {"--batch-size", text(agenda.train->function.batch.rows)},
       {"--seed", text(options.seed)},

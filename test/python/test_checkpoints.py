@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from harness.jobs import messages_of
 from harness.parity import assert_same_run
@@ -216,6 +216,19 @@ def test_another_run_is_neither_misread_nor_overwritten(acc, mlp, mlp_program, s
         "step"
     ) == [1]
     assert steps_kept(run) == []
+
+
+def test_other_initial_weights_make_another_run(acc, mlp, mlp_program):
+    def weights_file(value):
+        unused = torch.zeros(2, dtype=torch.float8_e4m3fn)
+        path = acc.new_path("weights", ".safetensors")
+        save_file({"net.3.bias": torch.full((10,), value), "unused": unused}, path)
+        return path
+
+    run = acc.launch(mlp_program, mlp.data, steps=2, checkpoint_every=2, weights=weights_file(1.0))
+    with fails(INPUT_ERROR, "--weights was"):
+        acc.launch(mlp_program, mlp.data, steps=4, weights=weights_file(2.0), out=run.out)
+    acc.launch(mlp_program, mlp.data, steps=4, weights=weights_file(1.0), out=run.out)
 
 
 def test_the_default_folder_keeps_the_run_before(acc, mlp, mlp_program):
