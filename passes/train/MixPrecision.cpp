@@ -36,10 +36,11 @@ DenseSet<Operation *> findOpsBeforeProducts(func::FuncOp function) {
 }
 
 /// A mask that is merely very low must stay finite, since a row of infinities means something else.
-Expr withinHalfRange(Expr bias) {
-  constexpr double lowestHalf = -65504;
+/// bf16 could hold more, but cuDNN's softmax makes NaN of biases near the end of its range.
+Expr withinRange(Expr bias, Type element) {
+  double lowest = element.isF16() ? -65504 : -0x1p41;
   Builder &b = bias.builder();
-  Expr raised = b.maximum(bias, lowestHalf);
+  Expr raised = b.maximum(bias, lowest);
   return b.select(equal(bias, -HUGE_VAL), bias, raised);
 }
 
@@ -55,8 +56,8 @@ public:
       statistics = attention.getStatistics();
       bias = attention.getBias();
     });
-    if (bias && element.isF16() && !narrowed.contains(bias))
-      narrowed[bias] = b.convert(withinHalfRange(b(bias)), element);
+    if (bias && !narrowed.contains(bias))
+      narrowed[bias] = b.convert(withinRange(b(bias), element), element);
     for (OpOperand &operand : op->getOpOperands())
       if (isFloat(operand.get()) && operand.get() != statistics)
         operand.set(narrow(b, operand.get()));
