@@ -33,16 +33,15 @@ MemoryPlan::Tensor describe(StringRef name, StringRef kind, ShapedType type) {
           type.getNumElements() * byteSize(type.getElementType())};
 }
 
-/// cuDNN's deterministic backward pass stores the gradient of every score. It also sums the
-/// queries' gradient in fp32, and gives each query head its own keys' and values' gradients.
 int64_t workspaceOf(AttentionGradientOp op) {
-  constexpr int64_t tile = 64;
   ArrayRef<int64_t> q = shapeOf(op.getQ());
   ArrayRef<int64_t> k = shapeOf(op.getK());
-  int64_t heads = q[0] * q[2];
-  int64_t scores = 2 * heads * roundUp(q[1], tile) * roundUp(k[1], tile);
-  int64_t grouped = q[2] == k[2] ? 0 : 4 * heads * k[1] * k[3];
-  return scores + 4 * heads * q[1] * (q[3] + 1) + grouped;
+  return program::attentionWorkspaceBytes({.batch = q[0],
+                                           .heads = q[2],
+                                           .keyHeads = k[2],
+                                           .queries = q[1],
+                                           .keys = k[1],
+                                           .width = q[3]});
 }
 
 int64_t cudaWorkspaceOf(Operation *call) {

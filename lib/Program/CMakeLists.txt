@@ -1,2 +1,2 @@
-add_library(AccProgram STATIC Bundle.cpp Program.cpp Serialize.cpp)
+add_library(AccProgram STATIC Bundle.cpp Program.cpp Serialize.cpp Workspaces.cpp)
 target_link_libraries(AccProgram PUBLIC AccSupport)

@@ -3,6 +3,7 @@
 // the result is summed in registers.
 #include "cpu/PackedProduct.h"
 
+#include "acc/Support/Arithmetic.h"
 #include "cpu/Pages.h"
 #include "cpu/Threads.h"
 
@@ -26,8 +27,6 @@ constexpr int64_t mostBlockRows = 172 * tileRows;
 constexpr int64_t leastBlockFloats = 1 << 14, mostBlockFloats = 1 << 17;
 
 using Vector = float __attribute__((vector_size(lanes * sizeof(float))));
-
-int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The size of equal parts of `size` that are multiples of `unit`, and at most about `most`.
 int64_t evenPart(int64_t size, int64_t most, int64_t unit) {

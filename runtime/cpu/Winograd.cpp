@@ -3,6 +3,7 @@
 // it is about to multiply, so they are still in its cache.
 #include "cpu/Winograd.h"
 
+#include "acc/Support/Arithmetic.h"
 #include "cpu/Matmul.h"
 #include "cpu/Threads.h"
 
@@ -89,8 +90,6 @@ template <size_t From, size_t To, Line<To> (*TimesM)(const Line<From> &)>
     }
   }
 }
-
-int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct Range {
   int64_t first = 0, size = 0;

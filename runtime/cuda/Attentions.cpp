@@ -1,6 +1,7 @@
 #include "CudnnCalls.h"
 
 #include "Cudnn.h"
+#include "acc/Program/Workspaces.h"
 
 #include <algorithm>
 #include <map>
@@ -201,15 +202,18 @@ template <>
 void Attentions::enqueue(const Attention &attention) {
   if (!library)
     library = std::make_shared<Library>(stream);
-  Call call(attention, arena, library->zero.get());
-  for (auto [role, pointer] : call.pointers)
-    if (role != Seed)
-      checkAlignment(pointer);
-  Graph &plan = library->planFor(call.problem);
-  int64_t workspaceBytes = 0;
-  check(plan.get_workspace_size(workspaceBytes), "sizing attention's workspace");
-  check(plan.execute(library->handle.get(), call.pointers, workspace.reserve(workspaceBytes)),
-        "running attention");
+  // The forward pass is split too, so that both draw the same dropout mask.
+  for (const Attention &piece : program::splitAttention(attention)) {
+    Call call(piece, arena, library->zero.get());
+    for (auto [role, pointer] : call.pointers)
+      if (role != Seed)
+        checkAlignment(pointer);
+    Graph &plan = library->planFor(call.problem);
+    int64_t workspaceBytes = 0;
+    check(plan.get_workspace_size(workspaceBytes), "sizing attention's workspace");
+    check(plan.execute(library->handle.get(), call.pointers, workspace.reserve(workspaceBytes)),
+          "running attention");
+  }
 }
 
 } // namespace acc::runtime::cuda

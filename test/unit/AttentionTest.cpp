@@ -1,6 +1,7 @@
 #include "cpu/Attention.h"
 #include "Fixtures.h"
 #include "acc/Program/Random.h"
+#include "acc/Program/Workspaces.h"
 #include "cpu/Softmax.h"
 #include "cpu/Threads.h"
 
@@ -35,12 +36,13 @@ public:
     gradient.v = arena.add(std::vector(keySize(), NAN));
   }
 
-  Results run(int threads) {
+  Results run(int threads, int64_t scoreBytes = program::mostScoreBytes) {
     useThreads(threads);
-    runAttention(op, arena.data());
     Attention backward = op;
     backward.gradient = gradient;
-    runAttention(backward, arena.data());
+    for (const Attention &pass : {op, backward})
+      for (const Attention &piece : program::splitAttention(pass, scoreBytes))
+        runAttention(piece, arena.data());
 
     std::vector<float> output;
     for (int64_t i = 0; i < op.batch * op.queries * op.heads; ++i) {
@@ -50,6 +52,10 @@ public:
     }
     return {output, arena.read(gradient.q, querySize()), arena.read(gradient.k, keySize()),
             arena.read(gradient.v, keySize())};
+  }
+
+  size_t countPieces(int64_t scoreBytes) const {
+    return program::splitAttention(op, scoreBytes).size();
   }
 
   /// By the definition, a query at a time.
@@ -168,6 +174,26 @@ TEST(Attention, WithRowsThatAreWhollyMasked) {
   std::fill_n(&bias[40], 7, -INFINITY);
   std::fill_n(&bias[60], 7, -FLT_MAX);
   expectRight(Problem({2, 2, 1, 4, 20, 4}, bias));
+}
+
+TEST(Attention, InPiecesIsTheSame) {
+  constexpr int64_t ofKeyHead = int64_t{2} * 2 * 128 * 128;
+  Attention shape{
+      .batch = 3, .heads = 6, .keyHeads = 3, .queries = 8, .keys = 16, .width = 4, .dropout = 0.3F};
+  Results whole = Problem(shape).run(1);
+  for (auto [keyHeads, pieces] : {std::pair{0, 9}, {2, 6}, {3, 3}, {8, 2}, {9, 1}}) {
+    EXPECT_EQ(Problem(shape).countPieces(keyHeads * ofKeyHead), pieces);
+    EXPECT_TRUE(Problem(shape).run(1, keyHeads * ofKeyHead) == whole) << keyHeads;
+  }
+}
+
+TEST(Attention, APieceFindsItsStatisticsAndBias) {
+  Strided dense{0, {256, 32, 8, 1}};
+  Attention whole{2, 4, 2, 8, 8, 8, program::DType::BF16, 1, false, dense, dense, dense, dense};
+  whole.bias = Strided{0, {256, 64, 8, 1}};
+  Attention last = program::splitAttention(whole, 0).back();
+  EXPECT_EQ(last.statistics, (4 + 2) * 8 * 4);
+  EXPECT_EQ(last.bias->offset, (256 + 2 * 64) * 2);
 }
 
 TEST(Softmax, IsAccurateOverItsRange) {

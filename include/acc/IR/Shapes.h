@@ -2,6 +2,7 @@
 #pragma once
 
 #include "acc/IR/MLIR.h"
+#include "acc/Support/Arithmetic.h"
 
 namespace acc {
 
@@ -19,9 +20,6 @@ int64_t product(ArrayRef<int64_t> sizes);
 inline int64_t countOf(Value value) { return product(shapeOf(value)); }
 int64_t byteSize(Type element);
 inline int64_t bytesOf(Value value) { return countOf(value) * byteSize(elementTypeOf(value)); }
-
-inline int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-inline int64_t roundUp(int64_t a, int64_t b) { return ceilDiv(a, b) * b; }
 
 /// first, first + 1, ..., last - 1.
 Dims dimRange(int64_t first, int64_t last);
