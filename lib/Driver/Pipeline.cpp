@@ -21,7 +21,11 @@ LegalizeAttentionOptions attentionLibraryOf(const ProgramOptions &options) {
     return {.widthMultiple = 1, .widest = INT64_MAX};
   // cuDNN has no fp32 attention, and only Hopper's takes heads wider than 128.
   int64_t widest = options.arch == "sm_90" ? 256 : 128;
-  return {.widthMultiple = 8, .widest = options.mixedPrecision == "no" ? 0 : widest};
+  // On Blackwell for data centres, its deterministic backward pass takes no bias and no dropout.
+  bool isPlainOnly = options.arch.starts_with("sm_10") && !options.inference;
+  return {.widthMultiple = 8,
+          .widest = options.mixedPrecision == "no" ? 0 : widest,
+          .plainOnly = isPlainOnly};
 }
 
 /// What is done along one axis of the mesh.

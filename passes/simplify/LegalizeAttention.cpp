@@ -17,6 +17,7 @@ struct LegalizeAttention : impl::LegalizeAttentionBase<LegalizeAttention> {
       int64_t width = shapeOf(op.getQ()).back();
       // cuDNN refuses a single key, which is no attention at all.
       return shapeOf(op.getK())[1] == 1 || width > widest || width % widthMultiple != 0 ||
+             (plainOnly && (op.getBias() || op.getDropoutKeys())) ||
              (op.getBias() && active.contains(op.getBias()));
     });
     for (AttentionOp op : unsupported)

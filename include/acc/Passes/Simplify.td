@@ -49,5 +49,6 @@ def LegalizeAttention : AccPass<"legalize-attention", "Decompose attention that 
   let description = [{ That includes attention whose bias needs a gradient. }];
   let options = [
     Option<"widthMultiple", "width-multiple", "int64_t", "1", "The library's head widths are multiples of this">,
-    Option<"widest", "widest", "int64_t", "0", "The library's widest head; 0 if there is no library">];
+    Option<"widest", "widest", "int64_t", "0", "The library's widest head; 0 if there is no library">,
+    Option<"plainOnly", "plain-only", "bool", "false", "The library takes no bias and no dropout">];
 }
