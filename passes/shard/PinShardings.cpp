@@ -36,7 +36,8 @@ LogicalResult applyPin(ModuleOp module, StringRef pin, ArrayRef<std::string> axe
         (!axis.empty() && (!llvm::is_contained(axes, axis) || llvm::is_contained(dims, axis))))
       return refuse()
              << "after '=' write `whole`, or for each dimension `_` or an axis of the mesh ("
-             << llvm::join(axes, ", ") << "), each at most once";
+             << (axes.empty() ? "one device has no axes" : llvm::join(axes, ", "))
+             << "), each at most once";
     dims.push_back(axis);
   }
 

@@ -130,7 +130,8 @@ def test_collectives_overlap_products(acc, deep, strategy, micro_batches, kind):
 def test_overlap_keeps_few_whole_tensors(acc, deep):
     plan = acc.plan(deep.path, strategy="fsdp", devices=DEVICES, batch_size=4)
     weights = sum(parameter.nbytes for parameter in deep.model.parameters())
-    whole_tensors = plan["peak_bytes"] - plan["state_bytes"] - weights / DEVICES
+    fixed = plan["state_bytes"] + plan["memory"]["workspace"]
+    whole_tensors = plan["peak_bytes"] - fixed - weights / DEVICES
     assert whole_tensors < weights / 2
 
 

@@ -24,6 +24,14 @@ BATCH = {"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 4}
 
 
 @pytest.fixture
+def acc(acc):
+    """What a file leaves open depends on the machine, and only the CPU's defaults are fixed."""
+    acc.target = "cpu"
+    acc.environment["CUDA_VISIBLE_DEVICES"] = ""
+    return acc
+
+
+@pytest.fixture
 def write(acc):
     """Saves text as YAML, and a dictionary as JSON."""
 

@@ -138,8 +138,9 @@ def test_more_ranks_become_replicas_that_evaluate(acc, exported):
         ({"strategy": "tp", "devices": 128}, "for 128 devices"),
         ({"sequence_parallel": True}, "--strategy tp"),
         ({"shard": "nothing=whole"}, "matches no parameter"),
-        ({"shard": "weight=tp,_"}, "axis of the mesh (dp)"),
-        ({"shard": "weight=dp"}, "[64, 20]"),
+        ({"shard": "weight=tp,_", "devices": 2}, "axis of the mesh (dp)"),
+        ({"shard": "weight=dp,_", "devices": 1}, "one device has no axes"),
+        ({"shard": "weight=dp", "devices": 2}, "[64, 20]"),
     ],
     ids=str,
 )

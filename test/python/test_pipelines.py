@@ -33,7 +33,7 @@ def test_model(acc, exported, model, flags):
 
 def test_the_stages_print_as_ir_that_parses_back(acc, mlp):
     path = acc.folder / "stages.mlir"
-    path.write_text(acc.run_compiler(mlp.path, strategy="pp", offload="params", emit="plan"))
+    path.write_text(acc.run_compiler(mlp.path, mesh="pp=2", offload="params", emit="plan"))
     assert (
         acc.run(BIN / "acc-opt", path).count("step.send") == path.read_text().count("step.send") > 0
     )
@@ -69,7 +69,8 @@ def chain(tmp_path_factory):
 
 def test_stages_are_balanced_and_hold_only_their_own(acc, chain):
     alone = acc.plan(chain.path, devices=1)
-    plan = acc.plan(chain.path, strategy="pp", devices=4)
+    # On a GPU the loss would weigh as much as one of these small layers.
+    plan = acc.plan(chain.path, strategy="pp", devices=4, target="cpu")
     assert [stage["parameters"] for stage in plan["stages"]] == [4 * 65 * 64] * 4
     assert plan["state_bytes"] == alone["state_bytes"] // 4
     assert plan["grad_accum"] == 16
@@ -77,7 +78,7 @@ def test_stages_are_balanced_and_hold_only_their_own(acc, chain):
 
 def test_more_micro_batches_keep_no_more_activations(acc, chain):
     def kept(count):
-        plan = acc.plan(chain.path, strategy="pp", batch_size=512 * count, grad_accum=count)
+        plan = acc.plan(chain.path, mesh="pp=2", batch_size=512 * count, grad_accum=count)
         return plan["peak_bytes"] - plan["memory"]["batch"]
 
     assert kept(32) == pytest.approx(kept(4), rel=0.02)
