@@ -1,3 +1,6 @@
+if(ACC_CUDA)
+  add_subdirectory(emulator)
+endif()
 add_subdirectory(fuzz)
 add_subdirectory(lit)
 add_subdirectory(simulator)

@@ -16,7 +16,8 @@ def pytest_configure():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--target", choices=["cpu", "cuda"], default="cpu", help="where programs run")
+    targets = ["cpu", "cuda", "emulated"]
+    parser.addoption("--target", choices=targets, default="cpu", help="where programs run")
     parser.addoption("--launch-under", default="", help="a command that wraps acc-launch")
 
 

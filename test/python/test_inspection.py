@@ -4,12 +4,8 @@ import shutil
 
 import pytest
 
-from harness.tools import BIN, INPUT_ERROR, fails
+from harness.tools import BIN, INPUT_ERROR, fails, needs_cuda
 from harness.zoo import MODELS
-
-needs_cuda = pytest.mark.skipif(
-    not (BIN / "acc-runtime-cuda").exists(), reason="built without the CUDA toolkit"
-)
 
 
 def test_defaults_suffice(acc, mlp):

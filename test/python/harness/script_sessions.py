@@ -16,7 +16,8 @@ from harness.tools import BIN
 
 def enabling(acc, monkeypatch):
     """The body of the fixture `enable`."""
-    monkeypatch.setenv("ACC_CACHE_DIR", str(acc.folder / "cache"))
+    for name, value in acc.environment.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(BIN), prepend=":")
     monkeypatch.setattr(Settings, "flags", sharing_the_gpu(Settings.flags))
     monkeypatch.setattr(messages, "_said", set())

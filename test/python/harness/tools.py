@@ -15,9 +15,15 @@ from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("ACC_BIN", ROOT / "build" / "bin")).resolve()
+EMULATOR = BIN.parent / "emulator" / "libcuda.so.1"
 STRATEGIES = ("single", "ddp", "zero1", "zero2", "fsdp")
 RUN_ERROR, INPUT_ERROR = 1, 2
 HANG_SECONDS = 300
+
+needs_cuda = pytest.mark.skipif(
+    not (BIN / "acc-runtime-cuda").exists(), reason="built without the CUDA toolkit"
+)
+needs_emulator = pytest.mark.skipif(not EMULATOR.exists(), reason="built without the CUDA toolkit")
 
 
 class ToolError(Exception):
@@ -74,6 +80,9 @@ class Acc:
         self.environment = os.environ | {"ACC_CACHE_DIR": str(folder / "cache")}
         self.environment.pop("ACC_COMPILE", None)
         self.environment["ACC_CONFIG_FILE"] = "none"
+        if target == "emulated":
+            self.target = "cuda"
+            self.environment["LD_PRELOAD"] = str(EMULATOR.resolve(strict=True))
         self.numbers = itertools.count()
 
     def new_path(self, stem, suffix=""):
