@@ -69,6 +69,10 @@ void configureNetwork(const Placement &placement) {
   if (gpusAreShared(placement)) {
     setenv("NCCL_HOSTID", text("acc-rank-", placement.rank).c_str(), always);
     setenv("NCCL_IB_DISABLE", "1", unlessSet);
+  } else if (placement.shareGpu && !placement.machineOf.empty()) {
+    // The machines may be containers on one host.
+    int64_t machine = placement.machineOf[placement.rank];
+    setenv("NCCL_HOSTID", text("acc-machine-", machine).c_str(), always);
   }
 }
 

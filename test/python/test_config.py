@@ -193,10 +193,11 @@ def test_deepspeeds_optimizer_and_schedule_reach_the_run(acc, mlp, write):
     assert acc.launch(program, mlp.data, steps=1, lr=1).column("lr") == pytest.approx([0.1])
 
 
-def test_an_executable_cannot_change_its_strategy(acc, mlp, mlp_program):
-    acc.launch(mlp_program, mlp.data, launcher=["--use_fsdp", "--num_processes", 2])
+def test_an_executable_cannot_change_its_strategy(acc, mlp):
+    program = acc.compile(mlp.path, strategy="fsdp", batch_size=8)
+    acc.launch(program, mlp.data, launcher=["--use_fsdp", "--num_processes", 2])
     with fails(INPUT_ERROR, "zero1", "acc-compile"):
-        acc.launch(mlp_program, mlp.data, launcher=["--use_deepspeed", "--zero_stage", 1])
+        acc.launch(program, mlp.data, launcher=["--use_deepspeed", "--zero_stage", 1])
 
 
 def test_a_script_gets_accelerates_default_file(acc):

@@ -103,7 +103,7 @@ def test_pins_go_before_the_strategy(acc, mlp):
     assert found["net.3.weight"].startswith("dim 1 over tp")
     assert_matches_pytorch(acc, mlp, **flags)
 
-    found = shardings(acc.plan(mlp.path, strategy="fsdp", shard="bias=whole"))
+    found = shardings(acc.plan(mlp.path, mesh="fsdp=2", shard="bias=whole"))
     assert found["net.0.bias"] == "whole"
     assert found["net.0.weight"] == "dim 0 over fsdp"
 
