@@ -1,3 +1,15 @@
+include(CheckCXXSourceCompiles)
+block()
+  set(CMAKE_REQUIRED_INCLUDES ${ACC_CUDNN_INCLUDE_DIR})
+  check_cxx_source_compiles([[
+    #include <cudnn_version.h>
+    int main() { static_assert(CUDNN_VERSION >= 91900); }]] ACC_CUDNN_PLANS_WITHOUT_GPU)
+endblock()
+if(NOT ACC_CUDNN_PLANS_WITHOUT_GPU)
+  message(STATUS "GPU emulator: not built; it needs cuDNN 9.19 or later")
+  return()
+endif()
+
 # Named as the driver is, so that once it is preloaded, whoever looks for the driver finds it.
 add_library(acc-gpu-emulator SHARED
   CublasLt.cpp

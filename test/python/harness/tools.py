@@ -23,7 +23,7 @@ HANG_SECONDS = 300
 needs_cuda = pytest.mark.skipif(
     not (BIN / "acc-runtime-cuda").exists(), reason="built without the CUDA toolkit"
 )
-needs_emulator = pytest.mark.skipif(not EMULATOR.exists(), reason="built without the CUDA toolkit")
+needs_emulator = pytest.mark.skipif(not EMULATOR.exists(), reason="built without the GPU emulator")
 
 
 class ToolError(Exception):
