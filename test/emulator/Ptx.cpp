@@ -60,15 +60,14 @@ private:
       kernel.name = next();
     } else if (accept(".maxntid")) {
       kernel.mostThreads = bitsOf(next());
-    } else if (accept(".version") || accept(".target") || accept(".address_size")) {
+    } else if (accept(".version") || accept(".target") || accept(".address_size") ||
+               tokens[position] == ".visible" || isAmong(tokens[position][0], "(){},;")) {
       next();
     } else if (accept(".reg") || accept(".pragma")) {
       while (next() != ";") {
       }
     } else if (accept(".param") || accept(".shared") || accept(".local")) {
       parseVariable(tokens[position - 1].substr(1));
-    } else if (tokens[position] == ".visible" || isAmong(tokens[position][0], "(){},;")) {
-      next();
     } else if (tokens.at(position + 1) == ":") {
       labels[next()] = kernel.instructions.size();
       next();
