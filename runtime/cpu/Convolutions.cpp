@@ -4,7 +4,6 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "cpu/Matmul.h"
-#include "cpu/Pages.h"
 #include "cpu/Winograd.h"
 
 #include <algorithm>
@@ -154,19 +153,15 @@ private:
 
 class Convolutions::Library {
 public:
-  void run(const Convolution &op, std::byte *arena) {
+  void run(const Convolution &op, std::byte *arena, Scratch &scratch) {
     Plan &plan = plans.try_emplace(problemOf(op), op, engine).first->second;
-    if (plan.scratchBytes() > scratch->size())
-      scratch.emplace(plan.scratchBytes());
-    plan.run(op, arena, scratch->data(), stream);
+    plan.run(op, arena, scratch.atLeast(plan.scratchBytes()), stream);
   }
 
 private:
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream{engine};
   std::map<decltype(problemOf({})), Plan> plans;
-  /// Shared by all plans, and as large as the largest needs.
-  std::optional<Pages> scratch{std::in_place, 0};
 };
 
 Convolutions::Convolutions() = default;
@@ -182,13 +177,13 @@ void Convolutions::run(const Convolution &convolution, std::byte *arena) {
     return;
   }
   if (suitsWinograd(convolution)) {
-    convolveByWinograd(convolution, arena);
+    convolveByWinograd(convolution, arena, scratch);
     return;
   }
   try {
     if (!library)
       library = std::make_unique<Library>();
-    library->run(convolution, arena);
+    library->run(convolution, arena, scratch);
   } catch (const dnnl::error &error) {
     throw RunError(text("oneDNN failed on a convolution of ", formatShape(convolution.inputShape),
                         " with ", formatShape(convolution.filterShape), ": ", error.what(), " (",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "acc/Program/Program.h"
+#include "cpu/Pages.h"
 
 #include <cstddef>
 #include <memory>
@@ -21,6 +22,8 @@ private:
   class Library;
 
   std::unique_ptr<Library> library;
+  /// One for all convolutions, which run in turn.
+  Scratch scratch;
 };
 
 } // namespace acc::runtime::cpu

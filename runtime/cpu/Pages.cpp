@@ -28,6 +28,12 @@ void Pages::makeExecutable() const {
     throw RunError(text("cannot make the generated kernels executable: ", systemError()));
 }
 
+std::byte *Scratch::atLeast(size_t bytes) {
+  if (!pages || pages->size() < bytes)
+    pages.emplace(bytes);
+  return pages->data();
+}
+
 static size_t alignedSize(const program::Kernel &kernel) {
   constexpr size_t alignment = 64;
   return (kernel.code.size() + alignment - 1) / alignment * alignment;

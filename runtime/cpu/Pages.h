@@ -1,9 +1,10 @@
-// Memory straight from the kernel: the arena, and the generated code.
+// Memory straight from the kernel: the arena, scratch memory, and the generated code.
 #pragma once
 
 #include "acc/Program/Program.h"
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 namespace acc::runtime::cpu {
@@ -26,6 +27,16 @@ public:
 private:
   size_t bytes;
   std::byte *start = nullptr;
+};
+
+/// Memory that calls take in turn, as large as the largest has needed.
+class Scratch {
+public:
+  /// Starts on a page and holds anything. Valid until the next call.
+  std::byte *atLeast(size_t bytes);
+
+private:
+  std::optional<Pages> pages;
 };
 
 /// A program's kernels, ready to call.

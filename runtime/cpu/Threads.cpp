@@ -45,6 +45,8 @@ void useThreads(int count) { omp_set_num_threads(count); }
 
 int threadCount() { return omp_get_max_threads(); }
 
+int threadIndex() { return omp_get_thread_num(); }
+
 int threadsAtHand() { return omp_get_num_threads() > 1 ? 1 : threadCount(); }
 
 void parallelFor(int64_t tasks, const std::function<void(int64_t)> &task) {

@@ -9,6 +9,8 @@ namespace acc::runtime::cpu {
 /// Sets the size of the calling thread's team.
 void useThreads(int count);
 int threadCount();
+/// The calling thread's place in its team, below `threadCount()`.
+int threadIndex();
 /// The threads that a `parallelFor` would get here: within a task, only its own.
 int threadsAtHand();
 

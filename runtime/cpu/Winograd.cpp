@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <vector>
+#include <span>
 
 #define ACC_VECTORISED [[gnu::target_clones("avx2", "default")]]
 
@@ -101,13 +101,15 @@ struct Range {
   }
 };
 
-/// A [rows, columns] matrix for each place, in memory that a thread keeps from call to call.
+/// A [rows, columns] matrix for each place.
 class Matrices {
 public:
-  Matrices(std::vector<float> &memory, int64_t rows, int64_t columns)
-      : rows(rows), columns(columns), stride(rows * columns + skew) {
-    memory.resize(std::max<size_t>(memory.size(), places * stride + skew));
-    data = memory.data() + (-reinterpret_cast<uintptr_t>(memory.data()) / sizeof(float)) % skew;
+  Matrices(float *data, int64_t rows, int64_t columns)
+      : rows(rows), columns(columns), stride(rows * columns + skew), data(data) {}
+
+  /// Always whole cache lines.
+  static int64_t floatsFor(int64_t rows, int64_t columns) {
+    return places * (rows * columns + skew);
   }
 
   float *at(int64_t place) const { return data + place * stride; }
@@ -130,8 +132,35 @@ private:
   float *data;
 };
 
+/// Where one thread has its three sets of matrices.
 struct Memory {
-  std::vector<float> image, filter, other;
+  float *image, *filter, *other;
+};
+
+/// The scratch memory, cut into a `Memory` for each thread and some floats that they share.
+class TeamMemory {
+public:
+  /// A task has at most so many tiles, channels of the image it reads, and other channels.
+  TeamMemory(Scratch &scratch, int64_t tiles, int64_t channels, int64_t otherChannels,
+             int64_t sharedFloats = 0)
+      : image(Matrices::floatsFor(tiles, channels)),
+        filter(Matrices::floatsFor(channels, otherChannels)),
+        perThread(image + filter + Matrices::floatsFor(tiles, otherChannels)) {
+    int64_t owned = threadCount() * perThread;
+    data = reinterpret_cast<float *>(scratch.atLeast((owned + sharedFloats) * sizeof(float)));
+    shared = {data + owned, static_cast<size_t>(sharedFloats)};
+  }
+
+  Memory ofThisThread() const {
+    float *own = data + threadIndex() * perThread;
+    return {own, own + image, own + image + filter};
+  }
+
+  std::span<float> shared;
+
+private:
+  int64_t image, filter, perThread;
+  float *data;
 };
 
 /// A batch of images with the channels last, under the tiles of a result of some size.
@@ -202,20 +231,18 @@ ACC_VECTORISED void writeFilter(const Filter &filter, int64_t feature, int64_t c
                                       from.columns);
 }
 
-Memory &memoryOfThisThread() {
-  thread_local Memory memory;
-  return memory;
-}
-
 /// The output from the input, or with a turned filter, the input's gradient from the output's.
-void slide(const Images &from, const Filter &filter, const Images &to, int64_t tiles) {
+void slide(const Images &from, const Filter &filter, const Images &to, int64_t tiles,
+           Scratch &scratch) {
   int64_t threads = threadCount();
   int64_t tileBlocks = ceilDiv(tiles, mostTiles);
   if (tileBlocks > threads)
     tileBlocks = std::min(tiles, ceilDiv(tileBlocks, threads) * threads);
   int64_t groups = std::min(ceilDiv(threads, tileBlocks), to.channels / (4 * lanes));
+  TeamMemory team(scratch, ceilDiv(tiles, tileBlocks), from.channels,
+                  std::min(to.channels, mostChannels));
   parallelFor(tileBlocks * groups, [&](int64_t task) {
-    Memory &memory = memoryOfThisThread();
+    Memory memory = team.ofThisThread();
     Range own = Range{0, tiles}.part(task / groups, tileBlocks);
     Matrices input(memory.image, own.size, from.channels);
     readInput(from, own.first, 0, input);
@@ -239,8 +266,7 @@ void slide(const Images &from, const Filter &filter, const Images &to, int64_t t
 
 /// What some tiles add to a block of the filter's gradient.
 void correlateBlock(const Images &input, const Images &output, const Filter &filter, Range tiles,
-                    Range features, Range channels) {
-  Memory &memory = memoryOfThisThread();
+                    Range features, Range channels, const Memory &memory) {
   Matrices sums(memory.filter, features.size, channels.size);
   for (int64_t block = 0, blocks = ceilDiv(tiles.size, mostTiles); block < blocks; ++block) {
     Range own = tiles.part(block, blocks);
@@ -256,19 +282,22 @@ void correlateBlock(const Images &input, const Images &output, const Filter &fil
 }
 
 /// The filter's gradient. If it has too few blocks for the threads, they also share out the tiles.
-void correlate(const Images &input, const Images &output, float *filter, int64_t tiles) {
+void correlate(const Images &input, const Images &output, float *filter, int64_t tiles,
+               Scratch &scratch) {
   int64_t down = ceilDiv(output.channels, mostChannels);
   int64_t across = ceilDiv(input.channels, mostChannels);
   int64_t shares = std::min(ceilDiv(threadCount(), down * across), ceilDiv(tiles, mostTiles));
   int64_t size = output.channels * 9 * input.channels;
-  std::vector<float> parts((shares - 1) * size);
+  TeamMemory team(scratch, std::min(tiles, mostTiles), std::min(input.channels, mostChannels),
+                  std::min(output.channels, mostChannels), (shares - 1) * size);
+  std::span<float> parts = team.shared;
   parallelFor(shares * down * across, [&](int64_t task) {
     int64_t share = task / across / down;
-    correlateBlock(input, output,
-                   {share == 0 ? filter : &parts[(share - 1) * size], input.channels},
-                   Range{0, tiles}.part(share, shares),
-                   Range{0, output.channels}.part(task / across % down, down, lanes),
-                   Range{0, input.channels}.part(task % across, across, lanes));
+    correlateBlock(
+        input, output, {share == 0 ? filter : &parts[(share - 1) * size], input.channels},
+        Range{0, tiles}.part(share, shares),
+        Range{0, output.channels}.part(task / across % down, down, lanes),
+        Range{0, input.channels}.part(task % across, across, lanes), team.ofThisThread());
   });
   for (int64_t start = 0; start < std::ssize(parts); start += size)
     std::transform(filter, filter + size, &parts[start], filter, std::plus());
@@ -286,7 +315,7 @@ bool suitsWinograd(const Convolution &op) {
          program::elementCount(op.outputShape) >= 128 * op.filterShape[0];
 }
 
-void convolveByWinograd(const Convolution &op, std::byte *arena) {
+void convolveByWinograd(const Convolution &op, std::byte *arena, Scratch &scratch) {
   bool backwards = op.computed == ConvolutionPart::Input;
   const program::Shape &tiled = backwards ? op.inputShape : op.outputShape;
   int64_t down = ceilDiv(tiled[2], 2);
@@ -303,9 +332,9 @@ void convolveByWinograd(const Convolution &op, std::byte *arena) {
   int64_t tiles = tiled[0] * down * across;
   Filter filter{floatsAt(arena, op.filter), input.channels, backwards};
   if (op.computed == ConvolutionPart::Filter)
-    correlate(input, output, filter.data, tiles);
+    correlate(input, output, filter.data, tiles, scratch);
   else
-    slide(padded, filter, backwards ? input : output, tiles);
+    slide(padded, filter, backwards ? input : output, tiles, scratch);
 }
 
 } // namespace acc::runtime::cpu

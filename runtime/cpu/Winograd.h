@@ -4,6 +4,7 @@
 #pragma once
 
 #include "acc/Program/Program.h"
+#include "cpu/Pages.h"
 
 #include <cstddef>
 
@@ -11,6 +12,6 @@ namespace acc::runtime::cpu {
 
 bool suitsWinograd(const program::Convolution &op);
 
-void convolveByWinograd(const program::Convolution &op, std::byte *arena);
+void convolveByWinograd(const program::Convolution &op, std::byte *arena, Scratch &scratch);
 
 } // namespace acc::runtime::cpu
