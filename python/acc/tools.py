@@ -16,7 +16,7 @@ def find_tools() -> Path:
     folders = [package / "bin", package / "../../../../bin"]
     folders += [Path(on_path).resolve().parent] if on_path else []
     for folder in [*folders, package / "../../build/bin"]:
-        if (folder / "acc-runtime-cpu").exists():  # pip's own commands have none beside them.
+        if any(folder.glob("acc-runtime-*")):  # pip's own commands have none beside them.
             return folder.resolve()
     raise AccError("acc-launch is not on the PATH; add acc's build/bin to it")
 

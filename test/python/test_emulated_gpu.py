@@ -7,11 +7,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from acc.script.settings import Settings
 from harness.parity import assert_matches_pytorch, launch_epoch
-from harness.script_runs import SCRIPTS, assert_same_output, printed
+from harness.script_runs import SCRIPTS, assert_same_output, printed, printed_under
 from harness.subjects import export_by_tracing
-from harness.tools import BIN, Acc, needs_emulator
+from harness.tools import Acc, needs_emulator
 from harness.zoo import Classify
 
 pytestmark = needs_emulator
@@ -54,16 +53,8 @@ def test_profiling_and_resuming_change_no_bit(acc, mlp):
 
 
 def test_script(acc):
-    settings = Settings(
-        devices=2,
-        strategy="fsdp",
-        target="cuda",
-        share_gpu=True,
-        tools=BIN,
-        environment=acc.environment,
-    )
     script = SCRIPTS / "tensors.py"
-    got = printed(script, acc.folder / "acc", settings)
+    got = printed_under(acc, script, devices=2, strategy="fsdp")
     assert_same_output(got, printed(script, acc.folder / "python"))
 
 

@@ -1,13 +1,12 @@
 """acc-launch SCRIPT, as a process: arguments, input, status, signals, the log and the cache."""
 
-import json
 import signal
 import subprocess
 
 import psutil
 import pytest
 
-from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, fails
+from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, Run, fails
 
 TRAINING = """
 import sys, torch
@@ -76,12 +75,26 @@ def test_log_has_every_step_and_a_second_run_compiles_nothing(acc):
     assert acc.run(*words) == output
     assert before
     assert cache() == before
-    steps = [json.loads(x) for x in (acc.folder / "out/metrics.jsonl").read_text().splitlines()]
+    steps = Run(acc.folder / "out").steps
     assert [(x["step"], x["lr"]) for x in steps] == [(1, 0.25), (2, 0.25), (3, 0.25)]
     loss, weight_norm = map(float, output.split())
     assert steps[0]["loss"] == loss
     # With inputs of one, the bias has the gradient of each of the three columns.
     assert steps[0]["grad_norm"] == pytest.approx(weight_norm * (4 / 3) ** 0.5)
+
+
+def test_enable_adds_to_the_flags(acc):
+    source = f"""
+import acc
+from acc.script.engine import ENGINE
+acc.enable(3, grad_accum=2, memory_limit="1GiB", out="out", check=True)
+{TRAINING}
+step()
+used = ENGINE.runner.settings
+print(used.devices, used.grad_accum, used.memory_limit, used.check)
+"""
+    assert acc.run(*command(acc, source), "train.py") == "2 2 1GiB True\n"
+    assert Run(acc.folder / "out").column("step") == [1]
 
 
 @pytest.fixture

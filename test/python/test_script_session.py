@@ -53,6 +53,23 @@ def test_an_early_read_learns_to_compute_the_gradients_along(enable):
     assert is_ready
 
 
+def test_a_factory_keeps_requires_grad(enable):
+    def gradients():
+        torch.manual_seed(0)
+        y = nn.Linear(3, 2)(torch.randn(4, 3))
+        made = [
+            torch.zeros_like(y, requires_grad=True),
+            torch.randn_like(y, requires_grad=True),
+            y.new_ones(2, requires_grad=True),
+        ]
+        (y + sum(made)).square().sum().backward()
+        return [number for x in made for number in x.grad.flatten().tolist()]
+
+    wanted = gradients()
+    enable(2)
+    assert gradients() == pytest.approx(wanted, rel=1e-4)
+
+
 def test_dropout_is_the_same_in_the_backward_pass_and_on_any_mesh(enable):
     masks = []
     for devices in (1, 3):

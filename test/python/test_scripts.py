@@ -4,9 +4,7 @@ import functools
 
 import pytest
 
-from acc.script.settings import Settings
-from harness.script_runs import SCRIPTS, assert_same_output, printed
-from harness.tools import BIN
+from harness.script_runs import SCRIPTS, assert_same_output, printed, printed_under
 
 RUNS = [
     ("accelerated", {"devices": 2, "strategy": "fsdp"}),
@@ -38,9 +36,4 @@ def under_python(tmp_path_factory):
     ("name", "flags"), RUNS, ids=[f"{x}-{y.get('strategy', 'mesh')}" for x, y in RUNS]
 )
 def test_prints_the_same(acc, under_python, name, flags):
-    settings = Settings(
-        **flags, target=acc.target, share_gpu=True, tools=BIN, environment=acc.environment
-    )
-    got = printed(SCRIPTS / f"{name}.py", acc.folder / "run", settings)
-    assert_same_output(got, under_python(name))
-    assert list(acc.folder.glob("cache/scripts/*")), "nothing ran on the ranks"
+    assert_same_output(printed_under(acc, SCRIPTS / f"{name}.py", **flags), under_python(name))

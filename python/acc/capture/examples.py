@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from acc.capture.graph import ModelError, leaves
+from acc.capture.graph import ModelError, first_line, leaves
 
 
 class Symbol:
@@ -32,7 +32,7 @@ class Examples:
         if failure := _first_failure(example):
             raise ModelError(
                 f"{purpose} must follow from shapes and constants alone, "
-                f"but PyTorch says: {str(failure).splitlines()[0]}"
+                f"but PyTorch says: {first_line(failure)}"
             )
         return example
 

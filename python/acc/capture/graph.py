@@ -27,6 +27,10 @@ class ModelError(Exception):
     """Something wrong with the user's file or flags. The message says what to do."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def leaves(nested: Any) -> Iterator[Any]:
     """Whatever lists, tuples and dictionaries hold, at any depth."""
     if isinstance(nested, list | tuple | dict):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from acc.capture.graph import BATCH, Graph, Input, Kind, ModelError
+from acc.capture.graph import BATCH, Graph, Input, Kind, ModelError, first_line
 from acc.capture.guessing import guess_inputs
 from acc.capture.interpreter import Interpreter, Submodule
 from acc.capture.recorder import Recorder, Value
@@ -28,7 +28,7 @@ def read_torchscript(path: Path, stated: dict[str, Input]) -> Graph:
     except Exception as error:
         raise ModelError(
             f"PyTorch {torch.__version__} cannot read it as TorchScript with a forward method "
-            f"({str(error).strip().splitlines()[0]}). A file from torch.save has weights but no "
+            f"({first_line(error)}). A file from torch.save has weights but no "
             "graph; write one with "
             "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"
         ) from error

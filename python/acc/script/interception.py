@@ -64,6 +64,9 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call that involves a stand-in."""
     if special := _SPECIAL.get(func):
         return special(*args, **kwargs)
+    if kwargs.get("requires_grad") and func is not torch.Tensor.requires_grad_:
+        # A factory would set only PyTorch's own flag, which a stand-in does not read.
+        return intercept(func, args, kwargs | {"requires_grad": False}).requires_grad_()
     if func is _TO or "device" in kwargs:
         args, kwargs = placement.on_host(func, args, kwargs)
     with _NoOverrides():

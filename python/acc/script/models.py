@@ -1,7 +1,7 @@
 """Calls of modules: where parameters move to the ranks, and where one function ends."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from acc.script.adoption import NO_HOOKS, ORDINARY, adopt, adopt_as
 from acc.script.cells import Variable
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell
-from acc.script.nodes import CHECKPOINT, Role
+from acc.script.nodes import Role
 from acc.script.standin import StandIn
 
 _LARGEST_HOST_BUFFER = 1 << 12
@@ -92,48 +92,3 @@ def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **k
     if not any(cell.node.differentiable for cell in ENGINE.pending_cells()):
         ENGINE.flush()
     return result
-
-
-def encode(
-    original: Callable[..., Any],
-    encoder: nn.TransformerEncoder,
-    src: torch.Tensor,
-    mask: torch.Tensor | None = None,
-    src_key_padding_mask: torch.Tensor | None = None,
-    is_causal: bool | None = None,
-) -> Any:
-    """In inference PyTorch skips the padding and leaves zeros there, which a mean then sees."""
-    skips = (
-        getattr(encoder, "use_nested_tensor", False) and torch.backends.mha.get_fastpath_enabled()
-    )
-    skips = skips and mask is None and src.dim() == 3 and not encoder.layers[0].training
-    needs_gradient = any(x.requires_grad for x in (src, *encoder.layers[0].parameters()))
-    if not skips or src_key_padding_mask is None or (needs_gradient and torch.is_grad_enabled()):
-        return original(encoder, src, mask, src_key_padding_mask, is_causal)
-    is_padding = src_key_padding_mask != 0
-    if (is_padding[:, :-1] & ~is_padding[:, 1:]).any():
-        return original(encoder, src, mask, src_key_padding_mask, is_causal)
-    for layer in encoder.layers:
-        src = layer(src, src_key_padding_mask=src_key_padding_mask)
-    src = src.masked_fill(is_padding[..., None], 0)
-    return encoder.norm(src) if encoder.norm else src
-
-
-def around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
-    """In place of the generator that a checkpoint without re-entry steps before and after."""
-    with CHECKPOINT.within():
-        yield
-
-
-def apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
-    """In place of the `apply` that every autograd.Function ends in."""
-    if kind is torch.utils.checkpoint.CheckpointFunction:
-        with CHECKPOINT.within():
-            return args[0](*args[2:])
-    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        raise refusal(
-            f"acc cannot run the backward of the autograd.Function {kind.__name__}",
-            "write it with ordinary ops, as in x + (x.round() - x).detach()",
-        )
-    return super(torch.autograd.function._SingleLevelFunction, kind).apply(*args, **kwargs)

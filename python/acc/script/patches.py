@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from torch.utils._device import DeviceContext
 from acc.script import models, optimizers, scaling
 from acc.script.adoption import release_data
 from acc.script.engine import ENGINE
+from acc.script.messages import refusal
+from acc.script.nodes import CHECKPOINT
 from acc.script.placement import host_for
 
 _ABSENT = object()
@@ -120,20 +122,65 @@ def _call_inner(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
     return wrapper.module(*args, **kwargs)
 
 
+def _encode(
+    original: Callable[..., Any],
+    encoder: torch.nn.TransformerEncoder,
+    src: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    src_key_padding_mask: torch.Tensor | None = None,
+    is_causal: bool | None = None,
+) -> Any:
+    """In inference PyTorch skips the padding and leaves zeros there, which a mean then sees."""
+    skips = (
+        getattr(encoder, "use_nested_tensor", False) and torch.backends.mha.get_fastpath_enabled()
+    )
+    skips = skips and mask is None and src.dim() == 3 and not encoder.layers[0].training
+    needs_gradient = any(x.requires_grad for x in (src, *encoder.layers[0].parameters()))
+    if not skips or src_key_padding_mask is None or (needs_gradient and torch.is_grad_enabled()):
+        return original(encoder, src, mask, src_key_padding_mask, is_causal)
+    is_padding = src_key_padding_mask != 0
+    if (is_padding[:, :-1] & ~is_padding[:, 1:]).any():
+        return original(encoder, src, mask, src_key_padding_mask, is_causal)
+    for layer in encoder.layers:
+        src = layer(src, src_key_padding_mask=src_key_padding_mask)
+    src = src.masked_fill(is_padding[..., None], 0)
+    return encoder.norm(src) if encoder.norm else src
+
+
+def _around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
+    """In place of the generator that a checkpoint without re-entry steps before and after."""
+    with CHECKPOINT.within():
+        yield
+
+
+def _apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    """In place of the `apply` that every autograd.Function ends in."""
+    if kind is torch.utils.checkpoint.CheckpointFunction:
+        with CHECKPOINT.within():
+            return args[0](*args[2:])
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        raise refusal(
+            f"acc cannot run the backward of the autograd.Function {kind.__name__}",
+            "write it with ordinary ops, as in x + (x.round() - x).detach()",
+        )
+    return super(torch.autograd.function._SingleLevelFunction, kind).apply(*args, **kwargs)
+
+
 def patch_torch(patches: Patches) -> None:
     _patch_optimizers(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     function = torch.autograd.function._SingleLevelFunction
-    patches.set(function, "apply", classmethod(models.apply_function))
+    patches.set(function, "apply", classmethod(_apply_function))
     hooks = "_checkpoint_without_reentrant_generator"
-    patches.set(torch.utils.checkpoint, hooks, models.around_checkpoint)
+    patches.set(torch.utils.checkpoint, hooks, _around_checkpoint)
 
     patches.set(torch, "compile", _compile)
     patches.set(torch.nn.Module, "compile", lambda *args, **kwargs: None)
     patches.set(torch.nn.DataParallel, "forward", _call_inner)
     patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_inner)
 
-    patches.wrap(torch.nn.TransformerEncoder, "forward", models.encode)
+    patches.wrap(torch.nn.TransformerEncoder, "forward", _encode)
     patches.wrap(torch.utils.data.DataLoader, "__init__", _loader)
     patches.wrap(torch.autocast, "__init__", _autocast)
     patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)

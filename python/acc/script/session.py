@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable
 from typing import Any
@@ -81,6 +82,20 @@ class _Session:
         self.requests.add(options)
         self.restart(self.requests.applied_to(self.given, self._default_devices))
 
+    def add_to_flags(self, settings: Settings) -> None:
+        """For acc.enable() in a script that acc-launch runs."""
+        flags = self.given
+        if settings.out and not flags.out:
+            ENGINE.log = StepLog(settings.out)
+        self.given = dataclasses.replace(
+            flags, out=flags.out or settings.out, check=flags.check or settings.check
+        )
+        names = (
+            "devices strategy mesh sequence_parallel shard mixed_precision grad_accum recompute "
+            "offload memory_limit target"
+        )
+        self.request(**{name: getattr(settings, name) for name in names.split()})
+
     def restart(self, settings: Settings) -> None:
         old = ENGINE.runner
         if settings == old.settings:
@@ -110,8 +125,7 @@ def enable(settings: Settings) -> None:
         _session = _Session(settings)
         return
     if _session.given.is_from_launcher:
-        names = "devices strategy mesh sequence_parallel shard mixed_precision recompute offload"
-        _session.request(**{name: getattr(settings, name) for name in names.split()})
+        _session.add_to_flags(settings)
         return
     _session.restart(settings)
     if settings.out != _session.given.out:

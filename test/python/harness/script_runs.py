@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.tools import BIN
+
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 NUMBER = re.compile(r"-?\d+\.\d+")
 
@@ -33,6 +35,17 @@ def printed(script, folder, settings=None):
     folder.mkdir()
     with ProcessPoolExecutor(1, _forks) as pool:
         return pool.submit(_run, script, folder, settings).result()
+
+
+def printed_under(acc, script, **flags):
+    from acc.script.settings import Settings
+
+    settings = Settings(
+        **flags, target=acc.target, share_gpu=True, tools=BIN, environment=acc.environment
+    )
+    output = printed(script, acc.folder / "acc", settings)
+    assert list(acc.folder.glob("cache/scripts/*")), "nothing ran on the ranks"
+    return output
 
 
 def assert_same_output(got, wanted):
