@@ -34,7 +34,7 @@ int64_t readSkippedSteps(Device &device, const program::Function &function) {
   return count;
 }
 
-static void handOver(Device &device, const program::Function &function) {
+void handOver(Device &device, const program::Function &function) {
   device.select(function);
   for (const program::Constant &constant : function.constants)
     device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));

@@ -31,6 +31,9 @@ private:
 /// How many steps the function has skipped so far. No call may be under way.
 int64_t readSkippedSteps(Device &device, const program::Function &function);
 
+/// Makes it the function that the device runs, with its constants in place.
+void handOver(Device &device, const program::Function &function);
+
 /// Calls a function that has no inputs and no results.
 void callOnce(Device &device, const program::Function &function);
 

@@ -3,7 +3,6 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <fcntl.h>
@@ -17,8 +16,7 @@ namespace acc::runtime {
 static std::string jsonNumber(double value) {
   if (!std::isfinite(value))
     return "null";
-  std::array<char, 32> buffer{};
-  std::string digits(buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr);
+  std::string digits = formatExact(value);
   return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
 }
 

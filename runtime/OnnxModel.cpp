@@ -2,6 +2,7 @@
 
 #include "acc/Support/Text.h"
 #include "data/Cursor.h"
+#include "data/Varint.h"
 
 #include <algorithm>
 
@@ -24,13 +25,6 @@ constexpr uint64_t externalLocation = 1;
 /// A field's tag is its number, and then three bits that say how it is encoded.
 constexpr uint64_t numberTag(uint64_t field) { return field << 3U; }
 constexpr uint64_t bytesTag(uint64_t field) { return field << 3U | 2U; }
-
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7U)
-    bytes += static_cast<char>(value | 0x80U);
-  return bytes + static_cast<char>(value);
-}
 
 uint64_t readVarint(Cursor &cursor) {
   uint64_t value = 0;

@@ -1,5 +1,6 @@
 #include "Serve.h"
 
+#include "Calls.h"
 #include "acc/Program/Relocation.h"
 #include "acc/Support/Descriptor.h"
 #include "acc/Support/Error.h"
@@ -188,11 +189,8 @@ private:
     feed.resize(loaded.unbound.feed.bytes);
     script.receive(feed);
     const program::Function &function = bind(loaded, std::move(offsets));
-    if (std::exchange(selected, &function) != &function) {
-      device.select(function);
-      for (const program::Constant &constant : function.constants)
-        device.write(constant.offset, std::as_bytes(std::span(constant.bytes)));
-    }
+    if (std::exchange(selected, &function) != &function)
+      handOver(device, function);
     std::ranges::copy(feed, device.feed(0).begin());
     device.start(0);
     script.send(device.finish(0).first(wanted));

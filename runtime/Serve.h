@@ -5,8 +5,8 @@
 
 namespace acc::runtime {
 
-/// `words` are the mesh axis, the architecture, the most bytes to take, and the number of each
-/// rank's inherited socket. The process ends as soon as the script closes its end.
+/// `words` are the numbers of the inherited sockets, one for each rank on the script's machine.
+/// The process ends as soon as the script closes its end.
 void serve(Job &job, std::span<const std::string> words);
 
 } // namespace acc::runtime

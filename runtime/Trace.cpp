@@ -86,7 +86,10 @@ private:
 
 std::string_view nameOf(const program::Function *function, const Agenda &agenda) {
   auto is = [&](const std::optional<Task> &task) { return task && &task->function == function; };
-  return is(agenda.train) ? "train" : is(agenda.evaluate) ? "evaluate" : "predict";
+  return is(agenda.train)      ? "train"
+         : is(agenda.evaluate) ? "evaluate"
+         : is(agenda.predict)  ? "predict"
+                               : "prepare";
 }
 
 /// The bytes that the ranks before this one write.

@@ -4,17 +4,10 @@
 #include "acc/Support/Text.h"
 
 #include <array>
-#include <charconv>
 #include <cmath>
 
 namespace acc::config {
 namespace {
-
-/// The fewest digits that read back as the same number.
-std::string exact(double value) {
-  std::array<char, 32> buffer{};
-  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr};
-}
 
 class Training {
 public:
@@ -71,11 +64,11 @@ private:
       translation.runWith("--loss-scale-window", text(window->integer(1)), {window});
     if (fixed && fixed->number() > 0) {
       Translation::dismiss({power}, "fp16.loss_scale decides");
-      translation.runWith("--loss-scale", exact(fixed->number()), {fixed});
+      translation.runWith("--loss-scale", formatExact(fixed->number()), {fixed});
       translation.settings.warnings.push_back(
           fixed->origin() + ": this is only the first scale, since acc always adjusts it");
     } else if (power) {
-      translation.runWith("--loss-scale", exact(std::exp2(power->integer(0, 100))), {power});
+      translation.runWith("--loss-scale", formatExact(std::exp2(power->integer(0, 100))), {power});
     }
   }
 
@@ -144,10 +137,10 @@ private:
     if (limit && limit->isOff())
       return;
     if (limit && isScript)
-      return translation.setVariable("ACCELERATE_GRADIENT_CLIPPING", exact(limit->number()),
+      return translation.setVariable("ACCELERATE_GRADIENT_CLIPPING", formatExact(limit->number()),
                                      {limit});
     if (limit)
-      return translation.runWith("--clip-grad-norm", exact(limit->number()), {limit});
+      return translation.runWith("--clip-grad-norm", formatExact(limit->number()), {limit});
 
     // Accelerate clips at 1 under these engines, unless DeepSpeed's own file leaves the key out.
     bool hasFile = entries.has([](const Entry &entry) { return entry.isFromDeepSpeed(); });
@@ -182,7 +175,7 @@ private:
 
   void passOn(const std::string &name, const std::string &flag) {
     if (Entry *entry = entries.take(name))
-      translation.runWith(flag, exact(entry->number()), {entry});
+      translation.runWith(flag, formatExact(entry->number()), {entry});
   }
 
   /// DeepSpeed's Adam decouples the weight decay unless told not to.
@@ -213,7 +206,7 @@ private:
       translation.compileWith("--optimizer", optimizerOf(*type, decay), {type});
 
     if (decay)
-      translation.runWith("--weight-decay", exact(decay->number()), {decay});
+      translation.runWith("--weight-decay", formatExact(decay->number()), {decay});
     else if (type && !torch && translation.valueOf("--optimizer") == "adamw" &&
              !entries.has([](const Entry &entry) { return entry.name.ends_with(".weight_decay"); }))
       translation.runWith("--weight-decay", "0", {type}); // DeepSpeed's default, and not PyTorch's.
@@ -228,7 +221,8 @@ private:
       both[1].value.erase(0, comma + 1);
       if (comma == std::string::npos || both[0].number() >= 1 || both[1].number() >= 1)
         betas->refuse(text("expected two numbers below 1, not '", betas->value, "'"));
-      translation.runWith("--betas", text(exact(both[0].number()), ',', exact(both[1].number())),
+      translation.runWith("--betas",
+                          text(formatExact(both[0].number()), ',', formatExact(both[1].number())),
                           {betas});
     }
   }
@@ -248,7 +242,7 @@ private:
       rate = peak;
     }
     if (rate)
-      translation.runWith("--lr", exact(rate->number()), {rate});
+      translation.runWith("--lr", formatExact(rate->number()), {rate});
     if (!type)
       return;
 
@@ -277,7 +271,7 @@ private:
                least && least->number() > 0) {
       if (!rate || rate->number() < least->number())
         least->refuse("it needs a warmup_max_lr that is at least as large");
-      std::string fraction = exact(least->number() / rate->number());
+      std::string fraction = formatExact(least->number() / rate->number());
       translation.runWith("--warmup-from", fraction, {least});
       if (kind == "WarmupDecayLR")
         translation.runWith("--decay-to", fraction, {least});

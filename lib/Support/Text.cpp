@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <iomanip>
 #include <numeric>
 #include <vector>
@@ -18,6 +19,11 @@ std::string formatBytes(int64_t bytes) {
   for (; amount >= 1024 && unit + 1 < units.size(); ++unit)
     amount /= 1024;
   return text(std::fixed, std::setprecision(2), amount, ' ', units[unit]);
+}
+
+std::string formatExact(double value) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
 }
 
 std::string formatShape(std::span<const int64_t> shape) {

@@ -3,7 +3,6 @@
 #include "acc/Support/Text.h"
 #include "checkpoint/Disk.h"
 
-#include <charconv>
 #include <set>
 
 namespace acc::runtime {
@@ -43,15 +42,10 @@ static std::string describeWeights(const std::optional<std::filesystem::path> &p
   return text("a file with the checksum ", std::hex, digest.crc);
 }
 
-static std::string shortest(double value) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
-}
-
 Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Options &options) {
   auto onOrOff = [](bool isOn) { return isOn ? "on" : "off"; };
   auto orNone = [](const auto &value) {
-    return value ? shortest(static_cast<double>(*value)) : "none";
+    return value ? formatExact(static_cast<double>(*value)) : "none";
   };
   Recipe recipe{
       {"the model", std::string(bundle.find(program::section::model).value_or(""))},
@@ -61,20 +55,20 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       {"--seed", text(options.seed)},
       {"--no-shuffle", onOrOff(!options.shuffle)},
       {"--drop-last", onOrOff(options.dropLast)},
-      {"--lr", shortest(options.learningRate)},
-      {"--weight-decay", shortest(options.weightDecay)},
-      {"--momentum", shortest(options.momentum)},
-      {"--betas", text(shortest(options.betas[0]), ',', shortest(options.betas[1]))},
-      {"--eps", shortest(options.eps)},
+      {"--lr", formatExact(options.learningRate)},
+      {"--weight-decay", formatExact(options.weightDecay)},
+      {"--momentum", formatExact(options.momentum)},
+      {"--betas", text(formatExact(options.betas[0]), ',', formatExact(options.betas[1]))},
+      {"--eps", formatExact(options.eps)},
       {"--clip-grad-norm", orNone(options.clipGradNorm)},
       {"--schedule", options.schedule},
       {"--warmup-steps", text(options.warmupSteps)},
       {"--warmup-curve", options.warmupCurve},
-      {"--warmup-from", shortest(options.warmupFrom)},
+      {"--warmup-from", formatExact(options.warmupFrom)},
       {"--decay-steps", options.schedule == "constant"
                             ? "none"
                             : text(options.decaySteps.value_or(agenda.train->batches.steps()))},
-      {"--decay-to", shortest(options.decayTo)},
+      {"--decay-to", formatExact(options.decayTo)},
       {"--loss-scale", orNone(options.lossScale)},
       {"--loss-scale-window", orNone(options.lossScaleWindow)},
       {"--optimizer", agenda.program().optimizer},

@@ -142,7 +142,7 @@ void prepareFolder(const Start &start, const Options &options, const Recipe &rec
   if (options.overwrite) {
     for (const auto &[step, path] : shelf.list())
       shelf.remove(step);
-    for (const char *name : {"model.safetensors", "model.onnx"})
+    for (const char *name : {"model.safetensors", "model.onnx", "model.onnx.data"})
       fs::remove(options.out / name);
   } else if (start.checkpoint) {
     std::cerr << text("Resuming from ", start.checkpoint->folder.string(), '\n');

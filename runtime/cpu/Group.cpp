@@ -2,11 +2,12 @@
 
 #include "Mesh.h"
 #include "acc/Support/Text.h"
+#include "job/Protocol.h"
 
 namespace acc::runtime::cpu {
 
 RunError Membership::timedOut(int64_t peer) const {
-  return RunError(text("timed out after ", timeout.count(), " s waiting for rank ", ranks[peer],
+  return RunError(text(timedOutPrefix, timeout.count(), " s waiting for rank ", ranks[peer],
                        "; acc-launch --timeout sets the limit"));
 }
 

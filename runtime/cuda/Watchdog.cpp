@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "job/Protocol.h"
 
 #include <cassert>
 #include <condition_variable>
@@ -38,7 +39,7 @@ void Watchdog::patrol(const std::stop_token &stop) {
     if (auto failure = watch->probe ? watch->probe() : std::nullopt)
       fail(text(*failure, " (while ", watch->activity, ")"));
     if (Clock::now() > watch->deadline)
-      fail(text("timed out after ", placement.timeout.count(), " s while ", watch->activity,
+      fail(text(timedOutPrefix, placement.timeout.count(), " s while ", watch->activity,
                 ": a peer has stopped, or --timeout is too short"));
   }
 }

@@ -4,6 +4,7 @@
 #include "acc/Support/Descriptor.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "data/Varint.h"
 
 #include <bit>
 #include <chrono>
@@ -22,13 +23,6 @@ constexpr char sessionStatus = 1 << 3, sessionStarts = 1;
 template <typename T>
 std::string bytesOf(T value) {
   return {reinterpret_cast<const char *>(&value), sizeof value};
-}
-
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7)
-    bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
 }
 
 std::string nested(char field, const std::string &content) {

@@ -212,10 +212,12 @@ def test_another_run_is_neither_misread_nor_overwritten(acc, mlp, mlp_program, s
         manifest.write_text("")
     (run.out / "model.safetensors").unlink()
     assert_refused("no checkpoint", "is whole")
+    (run.out / "model.onnx.data").write_bytes(b"of a model above 2 GiB")
     assert acc.launch(mlp_program, mlp.data, steps=1, out=run.out, overwrite=True).column(
         "step"
     ) == [1]
     assert steps_kept(run) == []
+    assert not (run.out / "model.onnx.data").exists()
 
 
 def test_other_initial_weights_make_another_run(acc, mlp, mlp_program):

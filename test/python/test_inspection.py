@@ -1,5 +1,6 @@
 """What the compiler shows of its work: IR, kernels and plans."""
 
+import json
 import shutil
 
 import pytest
@@ -11,6 +12,12 @@ from harness.zoo import MODELS
 def test_defaults_suffice(acc, mlp):
     acc.run_compiler(mlp.path, strategy="fsdp")
     assert acc.launch(acc.folder / "model", mlp.data).column("step") == [1]
+
+
+def test_a_trace_names_the_call_that_casts_the_weights(acc, mlp):
+    run = acc.launch(acc.compile(mlp.path, mixed_precision="bf16"), mlp.data, profile=True)
+    names = {x["name"] for x in json.loads((run.out / "trace.json").read_text())["traceEvents"]}
+    assert names & {"prepare 1", "train 1", "predict 1"} == {"prepare 1", "train 1"}
 
 
 def test_every_dump_parses_back(acc, exported):

@@ -20,6 +20,9 @@ std::string text(const Parts &...parts) {
 /// "1.50 GiB".
 std::string formatBytes(int64_t bytes);
 
+/// The fewest digits that read back as the same number.
+std::string formatExact(double value);
+
 /// "[8, 32]".
 std::string formatShape(std::span<const int64_t> shape);
 
