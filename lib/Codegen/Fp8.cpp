@@ -27,11 +27,6 @@ struct Format {
   double least() const { return std::ldexp(leastNormal(), static_cast<int>(-mantissa)); }
 };
 
-template <typename Op>
-Value with(ImplicitLocOpBuilder &b, Value x, int64_t y) {
-  return Op::create(b, x, integerLike(b, x, y));
-}
-
 } // namespace
 
 Value roundToFp8(ImplicitLocOpBuilder &b, Value value, Type element) {
@@ -43,16 +38,18 @@ Value roundToFp8(ImplicitLocOpBuilder &b, Value value, Type element) {
   Value bits = bitsOf(size);
 
   // To nearest, with ties to even.
-  Value odd = with<arith::AndIOp>(b, with<arith::ShRUIOp>(b, bits, format.shift()), 1);
+  Value odd =
+      withInteger<arith::AndIOp>(b, withInteger<arith::ShRUIOp>(b, bits, format.shift()), 1);
   int64_t almostHalf = (int64_t{1} << (format.shift() - 1)) - 1;
-  Value normal =
-      with<arith::AddIOp>(b, arith::AddIOp::create(b, bits, odd), almostHalf - format.rebias());
-  normal = with<arith::MinUIOp>(b, with<arith::ShRUIOp>(b, normal, format.shift()), format.beyond);
+  Value normal = withInteger<arith::AddIOp>(b, arith::AddIOp::create(b, bits, odd),
+                                            almostHalf - format.rebias());
+  normal = withInteger<arith::MinUIOp>(b, withInteger<arith::ShRUIOp>(b, normal, format.shift()),
+                                       format.beyond);
   // Beside this number, an f32 has exactly the steps of a subnormal.
   auto anchor = static_cast<float>(std::ldexp(format.least(), wideMantissa));
-  Value subnormal =
-      with<arith::SubIOp>(b, bitsOf(arith::AddFOp::create(b, size, floatLike(b, size, anchor))),
-                          std::bit_cast<int32_t>(anchor));
+  Value subnormal = withInteger<arith::SubIOp>(
+      b, bitsOf(arith::AddFOp::create(b, size, floatLike(b, size, anchor))),
+      std::bit_cast<int32_t>(anchor));
 
   using P = arith::CmpFPredicate;
   Value result = arith::SelectOp::create(
@@ -61,7 +58,8 @@ Value roundToFp8(ImplicitLocOpBuilder &b, Value value, Type element) {
   if (format.beyond != nanBits)
     result = arith::SelectOp::create(b, arith::CmpFOp::create(b, P::UNO, size, size),
                                      integerLike(b, result, nanBits), result);
-  Value sign = with<arith::AndIOp>(b, with<arith::ShRUIOp>(b, bitsOf(value), 24), signBit);
+  Value sign =
+      withInteger<arith::AndIOp>(b, withInteger<arith::ShRUIOp>(b, bitsOf(value), 24), signBit);
   return resizeInteger(b, arith::OrIOp::create(b, result, sign), b.getI8Type());
 }
 
@@ -69,7 +67,7 @@ Value widenFp8(ImplicitLocOpBuilder &b, Value stored, Type element) {
   Format format(element);
   Type wide = typeLike(stored, b.getF32Type());
   Value all = arith::ExtUIOp::create(b, typeLike(stored, b.getI32Type()), stored);
-  Value bits = with<arith::AndIOp>(b, all, signBit - 1);
+  Value bits = withInteger<arith::AndIOp>(b, all, signBit - 1);
   auto compare = [&](arith::CmpIPredicate predicate, Value x, int64_t y) {
     return arith::CmpIOp::create(b, predicate, x, integerLike(b, x, y));
   };
@@ -77,7 +75,8 @@ Value widenFp8(ImplicitLocOpBuilder &b, Value stored, Type element) {
   using P = arith::CmpIPredicate;
   Value normal = arith::BitcastOp::create(
       b, wide,
-      with<arith::AddIOp>(b, with<arith::ShLIOp>(b, bits, format.shift()), format.rebias()));
+      withInteger<arith::AddIOp>(b, withInteger<arith::ShLIOp>(b, bits, format.shift()),
+                                 format.rebias()));
   Value subnormal = arith::MulFOp::create(b, arith::SIToFPOp::create(b, wide, bits),
                                           floatLike(b, normal, format.least()));
   Value size = arith::SelectOp::create(b, compare(P::ult, bits, int64_t{1} << format.mantissa),

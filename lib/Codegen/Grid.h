@@ -1,4 +1,4 @@
-// How a target shares a kernel's loops among its workers. Nothing else differs between targets.
+// How a target shares a kernel's loops among its workers.
 #pragma once
 
 #include "Elements.h"

@@ -61,7 +61,7 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
           .createTargetMachine(tripleOf(target), target.arch, "", options, llvm::Reloc::PIC_));
 }
 
-/// Both targets use the same polynomials, so kernels call no library and CPU tests cover them.
+/// Math ops become polynomials, so kernels call no library.
 LogicalResult convertToLLVMDialect(ModuleOp module) {
   MLIRContext *context = module.getContext();
   RewritePatternSet approximations(context);

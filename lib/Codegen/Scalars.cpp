@@ -18,11 +18,6 @@ Value compareFloats(Emit &b, arith::CmpFPredicate predicate, Value x, double y) 
   return arith::CmpFOp::create(b, predicate, x, floatLike(b, x, y));
 }
 
-template <typename Op>
-Value withInteger(Emit &b, Value x, int64_t y) {
-  return Op::create(b, x, integerLike(b, x, y));
-}
-
 /// program::uniform.
 Value uniform(Emit &b, Value key, Value counter) {
   auto foldDown = [&](Value bits, int64_t shift) -> Value {

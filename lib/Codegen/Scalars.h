@@ -1,4 +1,4 @@
-// Arithmetic inside a kernel, the same for every target.
+// Arithmetic inside a kernel.
 //
 // A value is a vector, or a scalar where all lanes agree. Narrow floats are held as the f32 of the
 // same value, and booleans as i1.
@@ -22,6 +22,11 @@ template <typename Op, typename... Values>
 Value apply(ImplicitLocOpBuilder &b, Values... values) {
   SmallVector<Value> operands = alike(b, {values...});
   return b.createOrFold<Op>(operands.back().getType(), operands);
+}
+
+template <typename Op>
+Value withInteger(ImplicitLocOpBuilder &b, Value x, int64_t y) {
+  return Op::create(b, x, integerLike(b, x, y));
 }
 
 Value resizeInteger(ImplicitLocOpBuilder &b, Value value, Type element);

@@ -19,9 +19,7 @@ int64_t scatteredLength(ScatterOp op) {
 
 /// True unless the result lies over its initial values; null if it cannot.
 Value needsInitialValues(Frame &frame, ScatterOp op) {
-  Value init = op.getInit();
-  while (auto reshape = init.getDefiningOp<ReshapeOp>())
-    init = reshape.getInput();
+  Value init = withoutReshapes(op.getInit());
   auto input = dyn_cast<BlockArgument>(init);
   if (!input)
     return {};

@@ -18,9 +18,7 @@ struct Transposed {
 };
 
 std::optional<Transposed> match(Value result) {
-  while (auto reshape = result.getDefiningOp<ReshapeOp>())
-    result = reshape.getInput();
-  auto transpose = result.getDefiningOp<TransposeOp>();
+  auto transpose = withoutReshapes(result).getDefiningOp<TransposeOp>();
   if (!transpose)
     return std::nullopt;
   ArrayRef<int64_t> shape = shapeOf(transpose.getInput());

@@ -12,8 +12,6 @@
 namespace acc::config {
 namespace {
 
-constexpr int64_t mostDevices = 1 << 16;
-
 /// A strategy for the axis that divides the batch, and the sizes of the axes that have been given.
 struct Layout {
   std::string strategy = "ddp";

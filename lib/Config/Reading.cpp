@@ -24,7 +24,7 @@ Entry accelerateEntry(const Leaf &leaf) {
       entry.name = section->prefix + entry.name;
   }
   const Key *key = findKey(accelerateKeys(), entry.name);
-  // The first two are also flags of no section, and the last once stood at the top.
+  // The gradient_* keys may also stand under deepspeed_config, and dynamo_backend at the top.
   bool standsElsewhere = entry.section == "deepspeed_config" ? entry.name.starts_with("gradient_")
                                                              : entry.name == "dynamo_backend";
   if (key && (key->section == entry.section || standsElsewhere))

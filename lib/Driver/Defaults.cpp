@@ -10,7 +10,6 @@
 namespace acc {
 
 constexpr int64_t defaultBatchSize = 32;
-constexpr int64_t largestSize = 1 << 30;
 constexpr int64_t defaultCpuRanks = 2;
 /// What a plan leaves of a GPU for the context, the libraries' code and NCCL's buffers.
 constexpr int64_t cudaProcessBytes = int64_t{2} << 30;
@@ -53,6 +52,9 @@ void chooseMachine(ProgramOptions &options) {
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));
+  if (*options.devices % options.machines.value_or(1) != 0)
+    throw InputError(text(*options.devices, " devices cannot be divided evenly among ",
+                          *options.machines, " machines"));
   bool fitsToLimit = options.strategy == "auto" || options.recompute == "auto";
   if (!options.memoryLimit && (fitsToLimit || !options.hardware.empty()))
     options.memoryLimit = Hardware::of(options).memoryBytes;
@@ -67,7 +69,7 @@ void applyBatchRule(Options &options, const Source &source) {
   if (settings.batch.isEmpty())
     return;
   ProgramOptions &program = options.program;
-  int64_t dataRanks = program.mesh ? program.mesh->dp * program.mesh->fsdp : *program.devices;
+  int64_t dataRanks = program.mesh ? program.mesh->dataRanks() : *program.devices;
   config::BatchRule::Batch batch = settings.batch.apply(dataRanks, usualBatchSize(source));
   if (batch.rows > largestSize)
     throw InputError(text(settings.batch.source, ": a batch of ", batch.sum, " is too large"));

@@ -1,10 +1,10 @@
 #include "acc/Driver/Driver.h"
 
 #include "Defaults.h"
-#include "Fitting.h"
 #include "Generation.h"
 #include "Packaging.h"
 #include "Plan.h"
+#include "Remedies.h"
 #include "ScriptFunction.h"
 #include "report/Report.h"
 
@@ -163,6 +163,7 @@ void runCompiler(std::span<const std::string> words) {
     if (options.output.empty())
       throw InputError("--specialise needs -o FILE");
     original.emplace(options.model);
+    options.program = {}; // Or a flag that may be repeated would count twice.
     options.program.format = program::formatOf(original->get(program::section::program));
     options.parse(original->words(program::section::flags));
     options.parse(words);

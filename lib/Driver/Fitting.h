@@ -1,7 +1,6 @@
 // Getting a plan under the memory limit.
 #pragma once
 
-#include "MemoryPlan.h"
 #include "Pipeline.h"
 
 namespace acc {
@@ -10,12 +9,5 @@ namespace acc {
 /// blocks, and then chunks of logits, that fit. If nothing does, it saves all it can.
 std::unique_ptr<Pass> createFitMemory(const ProgramOptions &options,
                                       const FunctionOptions &function);
-
-/// The peak under other options; nothing if the model refuses them.
-using PeakFinder = function_ref<std::optional<int64_t>(const ProgramOptions &)>;
-
-/// Why a plan over the limit is refused, with flags that `peakUnder` shows to fit.
-std::string explainRefusal(const ProgramOptions &options, const MemoryPlan &plan,
-                           PeakFinder peakUnder);
 
 } // namespace acc

@@ -105,7 +105,7 @@ private:
   /// Evaluation and prediction may need more than training, as for whole logits.
   void shrinkBatch(Model::Request request, OwningOpRef<ModuleOp> &compiled) {
     int64_t rows = integerAttr(mainFunction(stagesOf(*compiled).front()), attr::rows, 1);
-    while (exceedsLimit(*compiled) && rows > chosen.mesh->dp * chosen.mesh->fsdp) {
+    while (exceedsLimit(*compiled) && rows > chosen.mesh->dataRanks()) {
       request.rows = ceilDiv(rows, 2);
       OwningOpRef<ModuleOp> smaller = model.tryToCompile(chosen, request);
       model.diagnostics.takeErrors();

@@ -2,6 +2,7 @@
 
 #include "Options.h"
 
+#include "acc/Support/Arithmetic.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
@@ -11,8 +12,6 @@
 namespace acc {
 
 namespace {
-
-constexpr int64_t longestAxis = 1 << 16;
 
 Mesh meshOfStrategy(const std::string &strategy, int64_t devices, int64_t machines) {
   if (strategy == "tp")
@@ -52,11 +51,12 @@ Mesh Mesh::parse(const std::string &word) {
     if (!axis)
       throw InputError(text("expected axes such as dp=2,fsdp=2,tp=2, each at most once, not '",
                             part.str(), "'"));
-    *axis.mapped() = parseInteger(size.trim().str(), 1, longestAxis);
+    *axis.mapped() = parseInteger(size.trim().str(), 1, config::mostDevices);
   }
   // Four of the longest axes would overflow.
-  if (mesh.dp * mesh.fsdp > longestAxis || mesh.devices() > longestAxis)
-    throw InputError(text("that is more than ", longestAxis, " devices, which are the most"));
+  if (mesh.dataRanks() > config::mostDevices || mesh.devices() > config::mostDevices)
+    throw InputError(
+        text("that is more than ", config::mostDevices, " devices, which are the most"));
   return mesh;
 }
 
@@ -91,21 +91,18 @@ std::string Mesh::strategy() const {
 
 int64_t usualMicroBatches(const Mesh &mesh, int64_t rows) {
   // With four for each stage, the stages wait for a fifth of the step.
-  int64_t local = (rows + mesh.dp * mesh.fsdp - 1) / (mesh.dp * mesh.fsdp);
+  int64_t local = ceilDiv(rows, mesh.dataRanks());
   int64_t most = mesh.pp > 1 ? std::min(4 * mesh.pp, local) : 1;
   for (int64_t count = most; 2 * count > most; --count)
     if (local % count == 0)
       return count;
-  int64_t each = (local + most - 1) / most;
-  return (local + each - 1) / each;
+  int64_t each = ceilDiv(local, most);
+  return ceilDiv(local, each);
 }
 
 void chooseMesh(ProgramOptions &options, bool resizes) {
   int64_t devices = *options.devices;
   int64_t machines = options.machines.value_or(1);
-  if (devices % machines != 0)
-    throw InputError(
-        text(devices, " devices cannot be divided evenly among ", machines, " machines"));
   // The planner chooses one, or takes the one that is given.
   bool isAuto = options.strategy == "auto";
   if (isAuto && !options.mesh)

@@ -29,6 +29,8 @@ struct Mesh {
   /// Their names.
   llvm::SmallVector<std::string> axes() const;
   int64_t devices() const { return dp * fsdp * tp * pp; }
+  /// The parts that a batch is divided into.
+  int64_t dataRanks() const { return dp * fsdp; }
 
   bool operator==(const Mesh &) const = default;
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "Diagnostics.h"
-#include "Pipeline.h"
+#include "PhaseRunner.h"
 
 #include "acc/Import/Source.h"
 #include "acc/Program/Bundle.h"

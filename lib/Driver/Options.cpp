@@ -11,9 +11,6 @@ namespace acc {
 
 namespace {
 
-constexpr int64_t mostDevices = 1 << 16;
-constexpr int64_t largestSize = 1 << 30;
-
 Flag choice(const std::string &name, const std::string &value, const std::string &help,
             const std::vector<std::string> &choices, std::string &option) {
   std::string listed = join(choices, " ");
@@ -50,12 +47,12 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
   parser.add({{"--devices"},
               "N",
               "ranks in all (default: the visible GPUs; on CPU, 2)",
-              storeCount(options.devices, mostDevices)});
+              storeCount(options.devices, config::mostDevices)});
   parser.add(
       {{"--num-machines"},
        "N",
        "the machines that they are on, for hsdp and the planner (default: as few as hold them)",
-       storeCount(options.machines, mostDevices)});
+       storeCount(options.machines, config::mostDevices)});
   parser.add({{"--mesh"},
               "AXES",
               "devices along several axes, as in dp=2,fsdp=2,tp=2,pp=2, instead of a strategy",

@@ -16,6 +16,9 @@
 
 namespace acc {
 
+/// Of a batch, or of any other dimension.
+inline constexpr int64_t largestSize = 1 << 30;
+
 /// What decides the program. An executable keeps these, to be specialised again.
 struct ProgramOptions {
   std::string strategy = "ddp";

@@ -108,9 +108,7 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
         file.append(piece);
         checksum = extendChecksum(checksum, piece);
       });
-      bool isWeight =
-          state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
-      weightsChecksum += isWeight ? checksum : 0;
+      weightsChecksum += holdsWeights(state) ? checksum : 0;
     });
   bundle.add(section::model, text("a file with the checksums ", std::hex, checksumOf(options.model),
                                   " and ", weightsChecksum));

@@ -34,38 +34,9 @@ struct FunctionOptions {
 
 /// The first phase is the import, which has no pass.
 std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOptions &function);
-/// The phases that follow partitioning, which are the same for every kind of function.
+/// The phases that follow partitioning.
 void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &options,
                         const FunctionOptions &function);
 std::vector<std::string> phaseNames();
-
-/// What looks at the IR as the passes go by.
-struct Watchers {
-  std::filesystem::path dumpFolder;
-  /// The pass is null for the import.
-  std::function<void(Pass *, ModuleOp)> afterPass;
-};
-
-/// Runs phases on a module, or on each of its stages, verifying and if asked dumping it after each
-/// pass.
-class PhaseRunner {
-public:
-  PhaseRunner(ModuleOp module, Watchers watchers = {});
-
-  /// Fails if a pass rejects the model. Throws RunError if a pass breaks the IR.
-  LogicalResult run(Phase phase);
-  /// Up to the phase named `last`, or all.
-  LogicalResult run(std::vector<Phase> phases, StringRef last = "");
-
-private:
-  void show(Pass *pass);
-
-  ModuleOp module;
-  Watchers watchers;
-  int dumps = 0;
-};
-
-/// The module as text that parses back.
-std::string printModule(ModuleOp module);
 
 } // namespace acc

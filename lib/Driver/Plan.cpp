@@ -35,10 +35,6 @@ std::string describeSplits(StateOp state) {
   return parts.empty() ? "whole" : join(parts, ", ");
 }
 
-bool isWeight(StateOp state) {
-  return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
-}
-
 int64_t flopsOf(ModuleOp stage) {
   int64_t flops = 0;
   mainFunction(stage).walk<WalkOrder::PreOrder>([&](Costed op) {
@@ -51,7 +47,7 @@ int64_t flopsOf(ModuleOp stage) {
 Plan::Stage describeStage(ModuleOp stage, StringRef target) {
   Plan::Stage described{.peakBytes = MemoryPlan(stage, target).peakBytes, .flops = flopsOf(stage)};
   for (StateOp state : stage.getOps<StateOp>()) {
-    if (!isWeight(state) || !isHeld(state))
+    if (!holdsWeights(state) || !isHeld(state))
       continue;
     described.parameters += cast<ShapedType>(state.getType()).getNumElements();
     described.last = state.getSymName();
@@ -86,7 +82,7 @@ void Plan::describeState(ModuleOp module) {
       auto type = cast<ShapedType>(op.getType());
       state.push_back({op.getSymName().str(), stringifyStateKind(op.getKind()).str(),
                        type.getShape(), localType(op).getShape(), describeSplits(op), stageOf(op)});
-      if (isWeight(op)) {
+      if (holdsWeights(op)) {
         parameters += type.getNumElements();
         trainedParameters += written.contains(op.getSymName()) ? type.getNumElements() : 0;
       }

@@ -1,6 +1,6 @@
 #include "Preparation.h"
 
-#include "Pipeline.h"
+#include "PhaseRunner.h"
 
 #include "acc/IR/Derived.h"
 #include "acc/Passes/Passes.h"

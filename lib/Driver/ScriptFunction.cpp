@@ -2,7 +2,7 @@
 
 #include "Defaults.h"
 #include "Packaging.h"
-#include "Pipeline.h"
+#include "PhaseRunner.h"
 #include "Plan.h"
 #include "ScriptLayout.h"
 #include "planner/Verdict.h"

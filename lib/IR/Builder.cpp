@@ -323,11 +323,16 @@ Expr Builder::reduce(Reduction kind, Value x, ArrayRef<int64_t> dims) {
   return convert(result, element);
 }
 
-Expr Builder::mean(Value x, ArrayRef<int64_t> dims) {
-  Expr count = integer(1);
+Expr Builder::count(Value x, ArrayRef<int64_t> dims) {
+  Expr entries = integer(1);
   for (int64_t dim : dims)
-    count = extent(x, dim) * count;
-  return sum(x, dims) / convert(count, elementTypeOf(x));
+    entries = extent(x, dim) * entries;
+  return entries;
+}
+
+Expr Builder::mean(Value x, ArrayRef<int64_t> dims) {
+  Expr entries = count(x, dims);
+  return sum(x, dims) / convert(entries, elementTypeOf(x));
 }
 
 Expr Builder::dot(const Einsum &formula, Value lhs, Value rhs, Type element) {

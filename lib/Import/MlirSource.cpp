@@ -73,6 +73,20 @@ std::vector<float> drawNormal(StateOp state, double deviation) {
   return values;
 }
 
+/// The text has one mode only, so this undoes what can be undone of training's.
+void switchToEvaluation(func::FuncOp function) {
+  function.walk([](Operation *op) {
+    if (auto attention = dyn_cast<AttentionOp>(op)) {
+      attention.setDropout(APFloat(0.0F));
+      attention.getDropoutKeysMutable().clear();
+    } else if (isa<DropoutOp, WriteOp>(op)) {
+      op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
+      op->erase();
+    }
+  });
+  eraseDeadOps(function);
+}
+
 class MlirSource final : public Source {
 public:
   MlirSource(std::string_view text, OwningOpRef<ModuleOp> module)
@@ -93,6 +107,12 @@ public:
     // Likewise each weight is stored in its state's type.
     for (StateOp state : copy.getOps<StateOp>())
       state->removeAttr(attr::stored);
+    if (!function.getOps<PerMicroBatchOp>().empty())
+      emitRemark(copy.getLoc()) << "in a .mlir model, BatchNorm takes the batch's statistics in "
+                                   "evaluation and prediction too; for the running ones, compile "
+                                   "the file that it came from";
+    if (!wanted.training)
+      switchToEvaluation(function);
     return copy;
   }
 

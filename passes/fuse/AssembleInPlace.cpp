@@ -14,9 +14,7 @@ constexpr int64_t rowAlignment = 64;
 
 /// The attention gradient that `part` is, if the library can write it as `rows` spaced rows.
 Value libraryResultOf(Value part, int64_t rows, ValueRange parts) {
-  Value result = part;
-  while (auto reshape = result.getDefiningOp<ReshapeOp>())
-    result = reshape.getInput();
+  Value result = withoutReshapes(part);
   if (!result.getDefiningOp<AttentionGradientOp>() ||
       result.getParentBlock() != part.getParentBlock() ||
       (rows != 1 && rows != product(shapeOf(result).take_front(2))) || llvm::count(parts, part) > 1)

@@ -29,9 +29,7 @@ std::optional<StridedView> findView(OpOperand &use) {
 /// same kernel wherever the piece lies.
 void viewPiece(SliceOp op) {
   constexpr int64_t alignment = 256;
-  Value base = op.getInput();
-  while (auto reshape = base.getDefiningOp<ReshapeOp>())
-    base = reshape.getInput();
+  Value base = withoutReshapes(op.getInput());
   StridedView piece = *StridedView::whole(op.getInput()).after(op);
   if (isa_and_nonnull<MatmulOp, ScatterOp>(base.getDefiningOp()) && piece.isContiguous() &&
       piece.offset * byteSize(elementTypeOf(op)) % alignment == 0) {

@@ -27,8 +27,7 @@ DenseSet<Value> findActivations(func::FuncOp function) {
   DenseSet<Value> activations;
   for (Operation &op : function.front()) {
     if (auto read = dyn_cast<ReadOp>(op)) {
-      StateKind kind = symbols.lookup<StateOp>(read.getState()).getKind();
-      if (kind == StateKind::Parameter || kind == StateKind::Frozen)
+      if (holdsWeights(symbols.lookup<StateOp>(read.getState())))
         ofWeights.insert(read);
       else if (isScript(function))
         ofData.insert(read);

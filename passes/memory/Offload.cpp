@@ -216,8 +216,7 @@ struct Offload : impl::OffloadBase<Offload> {
   bool isChosen(StateOp state, func::FuncOp function) const {
     bool isOptimizers =
         isScript(function) ? state.getKind() == StateKind::Moment : state.getOwner().has_value();
-    bool isWeight = state.getKind() == StateKind::Parameter ||
-                    state.getKind() == StateKind::Frozen || state->hasAttr(derivedAttrName);
+    bool isWeight = holdsWeights(state) || state->hasAttr(derivedAttrName);
     return what != "none" && state.getType().getNumElements() > 1 &&
            (isWeight ? what == "params" : isOptimizers);
   }

@@ -65,8 +65,7 @@ private:
     auto allIn = [&](const DenseSet<Value> &set) {
       return llvm::all_of(op->getOperands(), [&](Value x) { return set.contains(x); });
     };
-    if (read ? llvm::is_contained({StateKind::Parameter, StateKind::Frozen},
-                                  symbols.lookup<StateOp>(read.getState()).getKind())
+    if (read                       ? holdsWeights(symbols.lookup<StateOp>(read.getState()))
         : op->getNumOperands() > 0 ? allIn(ofWeights)
                                    : isa<arith::ConstantOp, IotaOp, ScalarOp>(op))
       ofWeights.insert_range(op->getResults());

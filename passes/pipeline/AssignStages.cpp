@@ -54,9 +54,8 @@ public:
 
 private:
   static bool needsOneStage(StateOp state, const DenseSet<StringRef> &written) {
-    StateKind kind = state.getKind();
-    return stageOf(state) || kind == StateKind::Parameter || kind == StateKind::Frozen ||
-           (kind == StateKind::Buffer && written.contains(state.getSymName()));
+    return stageOf(state) || holdsWeights(state) ||
+           (state.getKind() == StateKind::Buffer && written.contains(state.getSymName()));
   }
 
   SymbolTable symbols;
@@ -261,8 +260,7 @@ struct AssignStages : impl::AssignStagesBase<AssignStages> {
 
   void placeUnusedWeights() {
     for (StateOp state : getOperation().getOps<StateOp>())
-      if (!stageOf(state) &&
-          llvm::is_contained({StateKind::Parameter, StateKind::Frozen}, state.getKind()))
+      if (!stageOf(state) && holdsWeights(state))
         setStage(state, stages - 1);
   }
 };

@@ -20,10 +20,6 @@ std::optional<int64_t> indexedDim(Operation *op);
 /// Adds an axis in front of the mesh. The first to be added is thus that of neighbouring ranks.
 void declareAxis(ModuleOp module, StringAttr axis, int64_t devices);
 
-inline bool holdsWeights(StateOp state) {
-  return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
-}
-
 /// Rewrites the function as one of `devices` runs it, with collectives where layouts differ.
 void partition(func::FuncOp function, StringAttr axis, int64_t devices);
 

@@ -93,10 +93,12 @@ LogicalResult check(func::FuncOp function, Operation *op, const IndexUse &use) {
 struct CheckIndices : impl::CheckIndicesBase<CheckIndices> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
-    DenseSet<std::pair<Value, int64_t>> checked;
+    // To ignore 0, which is always inside, is to ignore nothing.
+    DenseSet<std::tuple<Value, int64_t, int64_t>> checked;
     for (Operation *op : collect<Operation *>(function))
       for (const IndexUse &use : indexUses(op))
-        if (checked.insert({sameElements(use.indices), use.limit}).second &&
+        if (checked.insert({sameElements(use.indices), use.limit, use.ignored.value_or(0)})
+                .second &&
             failed(check(function, op, use)))
           return signalPassFailure();
   }

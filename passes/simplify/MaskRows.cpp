@@ -1,4 +1,5 @@
 #include "../Rewriting.h"
+#include "BatchDim.h"
 
 #include "acc/IR/Evaluate.h"
 
@@ -8,14 +9,6 @@ namespace acc {
 #include "acc/Passes/Passes.h.inc"
 
 namespace {
-
-/// Index i of dimension `dim` belongs to row (i / inner) % rows of the batch.
-struct BatchDim {
-  int64_t dim = 0;
-  int64_t inner = 1;
-
-  bool operator==(const BatchDim &) const = default;
-};
 
 class RowMasker {
 public:
@@ -176,11 +169,10 @@ private:
   }
 
   void followReshape(ReshapeOp op, BatchDim batch) {
-    int64_t stride = rowMajorStrides(shapeOf(op.getInput()))[batch.dim] * batch.inner;
-    for (auto [dim, size, unit] : llvm::enumerate(shapeOf(op), rowMajorStrides(shapeOf(op))))
-      if (unit > 0 && stride % unit == 0 && size % (stride / unit * rows) == 0)
-        return note(op, {static_cast<int64_t>(dim), stride / unit});
-    giveUp(op, "splits the batch among dimensions");
+    if (std::optional<BatchDim> found = reshaped(batch, shapeOf(op.getInput()), shapeOf(op), rows))
+      note(op, *found);
+    else if (countOf(op) > 0)
+      giveUp(op, "splits the batch among dimensions");
   }
 
   /// An op that moves elements along the batch may only move whole batches.

@@ -7,13 +7,6 @@ namespace acc {
 
 namespace {
 
-/// Looks through the reshapes that `keepdims` leaves.
-Value withoutReshapes(Value value) {
-  while (auto reshape = value.getDefiningOp<ReshapeOp>())
-    value = reshape.getInput();
-  return value;
-}
-
 /// The value of which `value` repeats one element along each row.
 Value perRow(Value value) {
   auto broadcast = value.getDefiningOp<BroadcastOp>();

@@ -2,18 +2,11 @@
 #pragma once
 
 #include "../Rewriting.h"
+#include "BatchDim.h"
 
 #include <stdexcept>
 
 namespace acc::rebatch {
-
-/// Index i of dimension `dim` belongs to row (i / inner) % rows of the batch.
-struct BatchDim {
-  int64_t dim = 0;
-  int64_t inner = 1;
-
-  auto operator<=>(const BatchDim &) const = default;
-};
 
 /// Thrown where the batch cannot be followed. The reason completes "it ...".
 struct Refusal : std::runtime_error {

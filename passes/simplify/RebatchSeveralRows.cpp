@@ -123,14 +123,10 @@ private:
   }
 
   BatchDims afterReshape(const BatchDims &batch, ArrayRef<int64_t> from, ArrayRef<int64_t> to) {
-    Shape units = rowMajorStrides(to);
     BatchDims result;
-    for (BatchDim one : batch) {
-      int64_t stride = rowMajorStrides(from)[one.dim] * one.inner;
-      for (auto [dim, size, unit] : llvm::enumerate(to, units))
-        if (unit > 0 && stride > 0 && stride % unit == 0 && size % (stride / unit * oldRows) == 0)
-          result.insert({static_cast<int64_t>(dim), stride / unit});
-    }
+    for (BatchDim one : batch)
+      if (std::optional<BatchDim> found = reshaped(one, from, to, oldRows))
+        result.insert(*found);
     if (result.size() != batch.size())
       refuse("splits the batch among dimensions");
     return result;

@@ -38,9 +38,7 @@ struct SelectParameters : impl::SelectParametersBase<SelectParameters> {
   }
 
   void runOnOperation() override {
-    auto parameters = llvm::filter_to_vector(getOperation().getOps<StateOp>(), [](StateOp state) {
-      return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
-    });
+    auto parameters = llvm::filter_to_vector(getOperation().getOps<StateOp>(), holdsWeights);
     if (!train.empty())
       for (StateOp state : parameters)
         state.setKind(StateKind::Frozen);

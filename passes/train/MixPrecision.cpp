@@ -18,8 +18,7 @@ DenseSet<Operation *> findOpsAfterWeights(func::FuncOp function) {
   DenseSet<Operation *> found;
   for (Operation &op : function.front()) {
     auto read = dyn_cast<ReadOp>(op);
-    if ((read && llvm::is_contained({StateKind::Parameter, StateKind::Frozen},
-                                    symbols.lookup<StateOp>(read.getState()).getKind())) ||
+    if ((read && holdsWeights(symbols.lookup<StateOp>(read.getState()))) ||
         llvm::any_of(op.getOperands(), [&](Value x) { return found.contains(x.getDefiningOp()); }))
       found.insert(&op);
   }

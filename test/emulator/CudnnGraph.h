@@ -22,8 +22,8 @@ struct Described {
   }
 
   template <typename Value>
-  Value get(cudnnBackendAttributeName_t name, Value otherwise = {}) const {
-    return values.contains(name) ? list<Value>(name).at(0) : otherwise;
+  Value get(cudnnBackendAttributeName_t name) const {
+    return values.contains(name) ? list<Value>(name).at(0) : Value{};
   }
 
   /// Null if it has none.

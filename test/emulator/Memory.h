@@ -23,7 +23,7 @@ struct Allocation {
   }
 };
 
-/// Empty if the address lies in none.
+/// The last allocation that starts at or before the address, which need not reach it.
 Allocation allocationAt(uintptr_t address);
 
 /// The bytes behind a device address. They must lie in one allocation.

@@ -16,7 +16,7 @@ enum class Urgency : uint8_t { Early, Normal, Late };
 
 std::shared_ptr<Task> schedule(std::function<void()> work, const Tasks &after, Urgency urgency);
 
-/// Schedules nothing while it lives, so that all of a graph is there to choose from.
+/// Starts no task while it lives, so that all of a graph is there to choose from.
 class Pause {
 public:
   Pause();

@@ -43,3 +43,13 @@ func.func @neighbouring_rows(%x: tensor<8xf32>) -> tensor<7xf32> {
   %0 = step.slice %x from [1] by [1] : tensor<8xf32> -> tensor<7xf32> loc("shift")
   return %0 : tensor<7xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @empty_rows
+// CHECK-NOT: why_no_short_batch
+func.func @empty_rows(%x: tensor<8x3xf32>) -> tensor<8x0x1xf32> {
+  %0 = step.slice %x from [0, 0] by [1, 1] : tensor<8x3xf32> -> tensor<8x0xf32>
+  %1 = step.reshape %0 : tensor<8x0xf32> -> tensor<8x0x1xf32>
+  return %1 : tensor<8x0x1xf32>
+}

@@ -51,6 +51,11 @@ def test_foreign_file(acc, name, content):
     assert_refused(acc, name, name)
 
 
+@pytest.mark.parametrize("strategy", ["ddp", "auto"])
+def test_fewer_devices_than_machines(acc, mlp, strategy):
+    assert_refused(acc, mlp.path, "divided evenly", devices=1, num_machines=2, strategy=strategy)
+
+
 def test_missing_weights(acc, model):
     model.with_suffix(".onnx.data").unlink()
     assert_refused(acc, model, "model.onnx.data", "net.")

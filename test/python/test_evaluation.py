@@ -5,13 +5,15 @@ import copy
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 from harness import zoo
 from harness.graphs import weighted_mean
+from harness.jobs import messages_of
 from harness.parity import TOLERANCES
-from harness.subjects import Formula, export
-from harness.tools import INPUT_ERROR, fails
+from harness.subjects import Formula, export, export_by_tracing
+from harness.tools import BIN, INPUT_ERROR, fails
 
 
 def evaluations(run):
@@ -31,7 +33,7 @@ def normalised(tmp_path_factory):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(6, 9), nn.BatchNorm1d(9), nn.Dropout(0.5), nn.Linear(9, 4))
     data = {"x": torch.randn(zoo.ROWS, 6) + 2, "labels": torch.randint(4, (zoo.ROWS,))}
-    return export(zoo.Classify(net), data, tmp_path_factory.mktemp("normalised"))
+    return export_by_tracing(zoo.Classify(net), data, tmp_path_factory.mktemp("normalised"))
 
 
 @pytest.mark.parametrize(("devices", "batch_size"), [(4, 4), (3, 7), (2, 16)])
@@ -47,6 +49,26 @@ def test_dropout_is_off_and_statistics_are_the_running_ones(acc, normalised):
     program = acc.compile(normalised.path, strategy="fsdp", devices=3, batch_size=8)
     run = acc.launch(program, normalised.data, eval_data=acc.save(normalised.data))
     assert evaluations(run) == {4: loss_in_pytorch(normalised.model, run.weights, normalised.data)}
+
+
+def test_dropout_is_off_in_a_model_in_accs_ir(acc, tmp_path):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(6, 9), nn.Dropout(0.5), nn.Linear(9, 4))
+    data = {"x": torch.randn(8, 6), "labels": torch.randint(4, (8,))}
+    subject, source = export(zoo.Classify(net), data, tmp_path), tmp_path / "model.mlir"
+    source.write_text(acc.run_compiler(subject.path, emit="import", batch_size=8))
+    assert "step.dropout" in source.read_text()
+    weights = tmp_path / "weights.safetensors"
+    save_file(subject.model.state_dict(), weights)
+    run = acc.launch(acc.compile(source), data, weights=weights, eval_data=acc.save(data))
+    assert evaluations(run) == {1: loss_in_pytorch(subject.model, run.weights, data)}
+
+
+def test_a_model_in_accs_ir_says_that_it_has_no_running_statistics(acc, normalised):
+    source = acc.folder / "model.mlir"
+    source.write_text(acc.run_compiler(normalised.path, emit="import", batch_size=8))
+    command = [BIN / "acc-compile", source, "--target", acc.target, "-o", "train"]
+    assert messages_of(acc, command).count("BatchNorm takes the batch's statistics") == 1
 
 
 def test_evaluating_leaves_training_as_it_was(acc, normalised):

@@ -30,6 +30,12 @@ def test_the_example_caps_the_logits_on_any_count_of_ranks(acc, mlp):
     assert run.column("loss") == pytest.approx([wanted], rel=1e-5)
 
 
+def test_a_pass_given_while_specialising_runs_once(acc, mlp):
+    flags = {"load_pass_plugin": PLUGIN, "run_pass": "import=cap-logits"}
+    acc.run_compiler(acc.compile(mlp.path), "-o", "p", specialise=True, dump_passes="ir", **flags)
+    assert len(list(acc.folder.glob("ir/*-cap-logits.mlir"))) == 1
+
+
 def test_acc_opt_takes_it_too(acc, mlp):
     source = acc.folder / "model.mlir"
     source.write_text(acc.run_compiler(mlp.path, emit="import"))

@@ -203,6 +203,21 @@ def test_a_script_without_shapes_gets_a_guess(acc):
         acc.plan(saved(acc, Classifier(), {}, "script"), strict=True)
 
 
+def test_a_list_of_integers_stays_one(acc):
+    class Picking(nn.Linear):
+        def forward(self, x):
+            y = F.linear(x, self.weight, self.bias).index_select(
+                1, torch.tensor([x.size(1) - 1, 0])
+            )
+            return (y * (torch.tensor([16777217, 2]) % 4)).square().mean()
+
+    torch.manual_seed(0)
+    model, x = Picking(4, 4), torch.randn(8, 4)
+    program = acc.compile(saved(acc, model, {}, "script"), input_shape="x=batch,4", batch_size=8)
+    wanted = pytest.approx([model(x).item()], rel=TOLERANCES["no"].loss)
+    assert acc.launch(program, {"x": x}).column("loss") == wanted
+
+
 def test_a_file_of_weights_is_refused(acc):
     path = acc.new_path("weights", ".pt")
     torch.save(nn.Linear(2, 2).state_dict(), path)

@@ -157,5 +157,5 @@ int main(int argc, char **argv) {
     ++(succeeded(simulator::compare(fusion, random)) ? agreed : differed);
   });
   llvm::outs() << agreed << " kernels agree, " << differed << " differ\n";
-  return differed == 0 ? 0 : 1;
+  return agreed > 0 && differed == 0 ? 0 : 1;
 }

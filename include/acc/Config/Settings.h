@@ -8,6 +8,8 @@
 
 namespace acc::config {
 
+inline constexpr int64_t mostDevices = 1 << 16;
+
 struct Setting {
   /// One of acc's flags, or an environment variable.
   std::string name;

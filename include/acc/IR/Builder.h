@@ -48,6 +48,8 @@ public:
   Expr iota(ArrayRef<int64_t> shape, int64_t dim);
   Expr scalar(StringRef name, Type element);
   Expr extent(Value x, int64_t dim);
+  /// The product of the extents.
+  Expr count(Value x, ArrayRef<int64_t> dims);
 
   // Elementwise. Operands broadcast against each other as in NumPy.
   Expr add(Term x, Term y);

@@ -34,8 +34,8 @@ inline constexpr StringLiteral mesh = "step.mesh";
 inline constexpr StringLiteral layouts = "step.layouts";
 /// On an op, once memory is planned: where each result lies in the arena. On an argument likewise.
 inline constexpr StringLiteral offsets = "step.offsets";
-/// On the module, once memory is planned: `bytes`; and `state`, `feed` and `fetch`, as
-/// [offset, bytes].
+/// On the module, once memory is planned: `bytes`; `state`, `feed` and `fetch`, as
+/// [offset, bytes]; and `host`, if state is offloaded.
 inline constexpr StringLiteral arena = "step.arena";
 /// On the module, once memory is planned: the `kind`, `name` and `type` of each temporary that is
 /// alive when they take the most.
@@ -44,7 +44,8 @@ inline constexpr StringLiteral peak = "step.peak";
 inline constexpr StringLiteral usage = "step.usage";
 } // namespace attr
 
-/// The module's one function: `forward` as imported, and then `train`, `evaluate` or `predict`.
+/// The module's first function: `forward` as imported, and then `train`, `evaluate`, `predict` or
+/// `script`.
 func::FuncOp mainFunction(ModuleOp module);
 func::ReturnOp returnOf(func::FuncOp function);
 

@@ -49,6 +49,16 @@ inline bool isCollective(Operation *op) {
 inline bool isHostCopy(Operation *op) { return isa_and_nonnull<UploadOp, DownloadOp>(op); }
 inline bool isFp8(Value value) { return isFloat(value) && byteSize(elementTypeOf(value)) == 1; }
 
+inline bool holdsWeights(StateOp state) {
+  return state.getKind() == StateKind::Parameter || state.getKind() == StateKind::Frozen;
+}
+
+inline Value withoutReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getInput();
+  return value;
+}
+
 /// The value of every element, if `value` is a constant whose elements are all equal.
 std::optional<double> splatOf(Value value);
 

@@ -1,4 +1,4 @@
-// The passes, in the order that acc-compile first runs them.
+// The passes. `acc-compile --dump-passes` shows their order.
 
 include "mlir/Pass/PassBase.td"
 

@@ -19,7 +19,7 @@ public:
       : work(work), options(options), hardware(hardware), mesh(*options.mesh), tp(real(mesh.tp)),
         pp(real(mesh.pp)), turns(real(options.gradAccum)),
         width(options.mixedPrecision == "no" ? 4 : 2),
-        rows(real(ceilDiv(ceilDiv(*options.batchSize, options.gradAccum), mesh.dp * mesh.fsdp)) /
+        rows(real(ceilDiv(ceilDiv(*options.batchSize, options.gradAccum), mesh.dataRanks())) /
              real(*options.batchSize)),
         trained(options.inference ? 0 : work.trained / (tp * pp)),
         weights((work.trained + work.frozen) / (tp * pp)), recomputes(options.recompute != "none") {

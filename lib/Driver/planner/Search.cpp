@@ -58,7 +58,7 @@ std::vector<Mesh> meshesFor(const ProgramOptions &options, const Workload &work,
 SmallVector<int64_t> microBatchesFor(const ProgramOptions &options, const Workload &work) {
   if (options.gradAccumIsGiven || options.inference || work.hasBatchStatistics)
     return {options.gradAccum};
-  int64_t rows = ceilDiv(*options.batchSize, options.mesh->dp * options.mesh->fsdp);
+  int64_t rows = ceilDiv(*options.batchSize, options.mesh->dataRanks());
   SetVector<int64_t> counts(llvm::from_range, divisorsOf(rows));
   for (int64_t count = 1; count < rows; count *= 2)
     counts.insert(ceilDiv(rows, ceilDiv(rows, count)));

@@ -4,10 +4,6 @@ namespace acc::importer::aten {
 
 namespace {
 
-Rule plain(StringRef op) {
-  return [op](Call &c) { return c.onnx(op, c.floats("self")); };
-}
-
 /// Unlike `clamp`, it passes no gradient at the bounds.
 Expr hardtanh(Builder &b, Expr x, double least, double most) {
   return b.select(x <= least, least, b.select(x >= most, most, x));
@@ -91,15 +87,15 @@ void addActivationOps(OpTable &table) {
                 [](Call &c) {
                   return c.onnx("Celu", c.self(), numberAttribute("alpha", c.number("alpha")));
                 }},
-               {"selu", plain("Selu")},
+               {"selu", onnxOnFloats("Selu")},
                {"gelu",
                 [](Call &c) {
                   return c.onnx("Gelu", c.self(),
                                 wordAttribute("approximate", c.word("approximate")));
                 }},
-               {"sigmoid special_expit", plain("Sigmoid")},
+               {"sigmoid special_expit", onnxOnFloats("Sigmoid")},
                {"silu", [](Call &c) { return c.floats("self") * c.b.sigmoid(c.floats("self")); }},
-               {"mish", plain("Mish")},
+               {"mish", onnxOnFloats("Mish")},
                {"softplus", softplus},
                {"log_sigmoid", [](Call &c) { return -c.b.softplus(-c.floats("self")); }},
                {"glu", glu},

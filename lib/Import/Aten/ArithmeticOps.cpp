@@ -8,10 +8,6 @@ namespace acc::importer::aten {
 
 namespace {
 
-Rule onFloats(StringRef op) {
-  return [op](Call &c) { return c.onnx(op, c.floats("self")); };
-}
-
 Rule formula(Expr (*apply)(Builder &, Expr)) {
   return [apply](Call &c) { return apply(c.b, c.floats("self")); };
 }
@@ -156,20 +152,20 @@ void addFunctions(OpTable &table) {
   using namespace std::numbers;
   addRules(table,
            {
-               {"sin", onFloats("Sin")},
-               {"cos", onFloats("Cos")},
-               {"tan", onFloats("Tan")},
-               {"atan arctan", onFloats("Atan")},
-               {"sinh", onFloats("Sinh")},
-               {"cosh", onFloats("Cosh")},
-               {"tanh", onFloats("Tanh")},
-               {"exp", onFloats("Exp")},
-               {"log", onFloats("Log")},
-               {"sqrt", onFloats("Sqrt")},
-               {"erf special_erf", onFloats("Erf")},
-               {"reciprocal", onFloats("Reciprocal")},
-               {"isnan", onFloats("IsNaN")},
-               {"isinf", onFloats("IsInf")},
+               {"sin", onnxOnFloats("Sin")},
+               {"cos", onnxOnFloats("Cos")},
+               {"tan", onnxOnFloats("Tan")},
+               {"atan arctan", onnxOnFloats("Atan")},
+               {"sinh", onnxOnFloats("Sinh")},
+               {"cosh", onnxOnFloats("Cosh")},
+               {"tanh", onnxOnFloats("Tanh")},
+               {"exp", onnxOnFloats("Exp")},
+               {"log", onnxOnFloats("Log")},
+               {"sqrt", onnxOnFloats("Sqrt")},
+               {"erf special_erf", onnxOnFloats("Erf")},
+               {"reciprocal", onnxOnFloats("Reciprocal")},
+               {"isnan", onnxOnFloats("IsNaN")},
+               {"isinf", onnxOnFloats("IsInf")},
                {"isfinite", formula([](Builder &b, Expr x) { return b.abs(x) < HUGE_VAL; })},
                {"isneginf", formula([](Builder &, Expr x) { return equal(x, -HUGE_VAL); })},
                {"isposinf", formula([](Builder &, Expr x) { return equal(x, HUGE_VAL); })},

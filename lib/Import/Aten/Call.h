@@ -86,6 +86,10 @@ private:
 /// Returns the op's result, or `Call::results`.
 using Rule = std::function<Value(Call &)>;
 
+inline Rule onnxOnFloats(StringRef op) {
+  return [op](Call &c) { return c.onnx(op, c.floats("self")); };
+}
+
 /// Enters each rule as "aten.NAME", for each of the names that spaces separate.
 void addRules(OpTable &table, std::initializer_list<std::pair<StringRef, Rule>> rules);
 

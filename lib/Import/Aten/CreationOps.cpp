@@ -64,13 +64,18 @@ Rule toNumber(Type (*type)(Builder &)) {
   return [type](Call &c) { return c.b.convert(c.reshape(c.self(), {}), type(c.b)); };
 }
 
+/// A list of numbers, some of which may be sizes, in their common type.
+Expr listed(Call &c, StringRef name) {
+  SmallVector<Value> entries = c.tensors(name);
+  if (entries.empty())
+    return c.tensor(name);
+  return c.concat(
+      llvm::map_to_vector(c.promote(entries), [&](Expr x) -> Value { return c.reshape(x, {1}); }),
+      0);
+}
+
 Value literal(Call &c) {
-  Expr x = c.has("data") ? c.concat(llvm::map_to_vector(c.numbers("data"),
-                                                        [&](double value) -> Value {
-                                                          return c.b.reshape(c.scalar(value), 1);
-                                                        }),
-                                    0)
-                         : c.tensor(c.has("t") ? "t" : "s");
+  Expr x = c.has("data") ? listed(c, "data") : c.tensor(c.has("t") ? "t" : "s");
   return c.b.convert(x, c.dtype(c.has("s") ? c.b.getF32Type() : elementTypeOf(x)));
 }
 

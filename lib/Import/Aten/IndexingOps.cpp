@@ -24,11 +24,7 @@ Value embedding(Call &c) {
   Expr rows = lookUp(c, c.floats("weight"), indices, 0);
   c.require(!c.flag("scale_grad_by_freq"), "scale_grad_by_freq is not supported");
   double padding = c.number("padding_idx");
-  if (padding < 0)
-    return rows;
-  Expr isPadding =
-      c.b.broadcast(equal(indices, padding), shapeOf(rows), dimRange(0, rankOf(indices)));
-  return c.b.select(isPadding, c.b.stopGradient(rows), rows);
+  return padding < 0 ? rows : withoutGradientAt(c.b, rows, indices, padding);
 }
 
 /// Only bags of one length, which is what a matrix of indices gives, can be rows of a batch.

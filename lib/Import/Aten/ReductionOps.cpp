@@ -7,12 +7,7 @@ namespace acc::importer::aten {
 namespace {
 
 Expr keepingDims(Call &c, Value reduced, Value x, ArrayRef<int64_t> dims) {
-  if (!c.flag("keepdim"))
-    return c.b(reduced);
-  Shape shape(shapeOf(x));
-  for (int64_t dim : dims)
-    shape[dim] = 1;
-  return c.b.reshape(reduced, shape);
+  return c.flag("keepdim") ? withReducedDims(c.b, reduced, x, dims) : c.b(reduced);
 }
 
 using Reducer = Expr (*)(Call &, Expr, ArrayRef<int64_t>);
@@ -35,18 +30,10 @@ Expr logSumExp(Call &c, Expr x, ArrayRef<int64_t> dims) {
 
 Expr variance(Call &c, Expr x, ArrayRef<int64_t> dims) {
   Builder &b = c.b;
-  Expr count = b.integer(1);
-  for (int64_t dim : dims)
-    count = b.extent(x, dim) * count;
+  Expr count = b.count(x, dims);
   double correction = c.number("correction", c.number("unbiased", 1));
   Expr centered = x - b.spread(b.mean(x, dims), x, dims);
   return b.sum(centered * centered, dims) / (b.convert(count, b.getF32Type()) - correction);
-}
-
-/// The square root, with a zero gradient at zero.
-Expr root(Builder &b, Expr x, double order = 2) {
-  Expr isZero = equal(x, 0.0);
-  return b.select(isZero, 0.0, b.power(b.select(isZero, 1.0, x), 1 / order));
 }
 
 Expr deviation(Call &c, Expr x, ArrayRef<int64_t> dims) { return root(c.b, variance(c, x, dims)); }
@@ -71,12 +58,16 @@ Expr summand(Call &c) {
 
 Expr truth(Call &c) { return c.b.convert(c.self(), c.b.getI1Type()); }
 
-Expr locate(Call &c, Reduction extreme, bool keepsDim) {
+Expr locate(Call &c, Reduction extreme) {
   Expr x = c.has("dim") ? c.self() : c.reshape(c.self(), {-1});
   return c.onnx(extreme == Reduction::Max ? "ArgMax" : "ArgMin",
                 elementTypeOf(x).isInteger(1) ? c.b.convert(x, c.b.getI32Type()) : x,
-                {integerAttribute("axis", c.integer("dim", 0)),
-                 integerAttribute("keepdims", keepsDim ? 1 : 0)});
+                {integerAttribute("axis", c.integer("dim", 0)), integerAttribute("keepdims", 0)});
+}
+
+template <Reduction Kind>
+Value placeOfExtreme(Call &c) {
+  return keepingDims(c, locate(c, Kind), c.self(), c.reducedDims(c.self()));
 }
 
 /// `max` and `min` compare two tensors, reduce one, or find entries, whose gradient is not shared.
@@ -90,7 +81,7 @@ Value extreme(Call &c) {
   if (!c.has("dim"))
     return reduce(c, x, plainly<Kind>);
   int64_t dim = c.dim(x);
-  Expr places = locate(c, Kind, /*keepsDim=*/false);
+  Expr places = locate(c, Kind);
   Expr isChosen = equal(c.b.iota(shapeOf(x), dim), c.b.spread(places, x, dim));
   Expr values = c.b.sum(c.b.select(isChosen, x, 0.0), dim);
   return c.results({keepingDims(c, values, x, dim), keepingDims(c, places, x, dim)});
@@ -175,8 +166,8 @@ void addReductionOps(OpTable &table) {
           {"linalg_norm", linalgNorm},
           {"max", extreme<Max>},
           {"min", extreme<Min>},
-          {"argmax", [](Call &c) { return locate(c, Max, c.flag("keepdim")); }},
-          {"argmin", [](Call &c) { return locate(c, Min, c.flag("keepdim")); }},
+          {"argmax", placeOfExtreme<Max>},
+          {"argmin", placeOfExtreme<Min>},
           {"cumsum", [](Call &c) { return c.onnx("CumSum", {summand(c), c.tensor("dim")}); }},
           {"cumprod", cumulativeProduct},
           {"topk", [](Call &c) { return c.results(top(c, c.integer("k"), c.flag("largest"))); }},

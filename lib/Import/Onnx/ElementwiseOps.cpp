@@ -66,14 +66,32 @@ Value modulo(Node &n) {
   return n.b.select(wraps, left + y, left);
 }
 
+/// Exact, by squaring, where a float would lose digits. With any other exponent the result either
+/// overflows or is at most 1 in size, and `rounded` serves.
+Expr integerPower(Builder &b, Expr base, Expr exponent, Expr rounded) {
+  constexpr int bits = 6;
+  Expr isExact = b.logicalAnd(exponent >= 0.0, exponent < static_cast<double>(1 << bits));
+  Expr result = b.fullLike(base, 1);
+  for (int bit = 0; bit < bits; ++bit) {
+    result = b.select(equal(b.remainder(exponent, 2.0), 0.0), result, result * base);
+    exponent = exponent / 2.0;
+    base = base * base;
+  }
+  return b.select(isExact, result, rounded);
+}
+
 Value power(Node &n) {
   Expr base = n.input(0);
   Expr exponent = n.b.convert(n.input(1), n.b.getF32Type());
   n.require(broadcastShape(shapeOf(base), shapeOf(exponent)).has_value(),
             "its shapes do not broadcast");
   Expr result = n.b.power(n.b.convert(base, n.b.getF32Type()), exponent);
-  return isFloat(base) ? result
-                       : n.b.convert(n.b.make<math::RoundEvenOp>(result), elementTypeOf(base));
+  if (isFloat(base))
+    return result;
+  Expr rounded = n.b.convert(n.b.make<math::RoundEvenOp>(result), elementTypeOf(base));
+  return isFloat(n.input(1))
+             ? rounded
+             : integerPower(n.b, base, n.b.convert(n.input(1), n.b.getI64Type()), rounded);
 }
 
 Value where(Node &n) {

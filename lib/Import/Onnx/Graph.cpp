@@ -1,4 +1,5 @@
 #include "Node.h"
+#include "Protos.h"
 
 #include "acc/IR/Module.h"
 #include "acc/IR/Precision.h"
@@ -13,18 +14,15 @@ namespace {
 
 constexpr int64_t oldestOpset = 7;
 
-bool isStandard(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
-
 /// The op's key in the table: "Add", or outside ONNX's own domain, "aten.add".
 std::string opOf(const onnx::NodeProto &node) {
   return isStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
 }
 
-/// "module.path/node". The recorded path is like ": Model/net.fc: Linear/linear: aten.linear".
+/// "module.path/node".
 std::string nameOf(const onnx::NodeProto &node) {
   std::string name = !node.name().empty() || node.output().empty() ? node.name() : node.output(0);
-  StringRef module =
-      metadata(node, key::modulePath).rsplit('/').first.rsplit('/').second.split(':').first;
+  StringRef module = moduleOf(node).first;
   return module.empty() ? name : module.str() + "/" + name;
 }
 
@@ -48,9 +46,7 @@ public:
     for (const onnx::OperatorSetIdProto &opset : model.opset_import())
       if (isStandard(opset.domain()))
         scope.opset = opset.version();
-    scope.isFromPyTorch =
-        model.producer_name() == "pytorch" ||
-        llvm::any_of(model.opset_import(), [](auto &opset) { return opset.domain() == "aten"; });
+    scope.isFromPyTorch = model.producer_name() == "pytorch" || carriesAten(model);
     scope.importBranch = [this](const onnx::GraphProto &branch) { return importBranch(branch); };
     if (scope.opset < oldestOpset)
       throw InputError(

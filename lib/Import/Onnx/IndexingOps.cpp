@@ -41,9 +41,7 @@ Value gather(Node &n) {
   std::optional<int64_t> padding = paddingIndex(n);
   if (!padding || dim != 0)
     return rows;
-  Expr isPadding = b.broadcast(equal(indices, static_cast<double>(*padding)), shapeOf(rows),
-                               dimRange(0, rankOf(indices)));
-  return b.select(isPadding, b.stopGradient(rows), rows);
+  return withoutGradientAt(b, rows, indices, static_cast<double>(*padding));
 }
 
 /// The operands of a `step.gather` or `step.scatter`, whose values have the given shape.
@@ -160,6 +158,12 @@ Value oneHot(Node &n) {
 }
 
 } // namespace
+
+Expr withoutGradientAt(Builder &b, Expr rows, Expr indices, double padding) {
+  Expr isPadding =
+      b.broadcast(equal(indices, padding), shapeOf(rows), dimRange(0, rankOf(indices)));
+  return b.select(isPadding, b.stopGradient(rows), rows);
+}
 
 void addIndexingOps(OpTable &table) {
   table.insert({

@@ -108,6 +108,13 @@ onnx::AttributeProto integersAttribute(StringRef name, ArrayRef<int64_t> values)
 onnx::AttributeProto numberAttribute(StringRef name, double value);
 onnx::AttributeProto wordAttribute(StringRef name, StringRef value);
 
+/// Puts back, with a size of 1, the `dims` that a reduction of `x` took away.
+Expr withReducedDims(Builder &b, Value reduced, Value x, ArrayRef<int64_t> dims);
+/// As in PyTorch's norms, the gradient at zero is zero.
+Expr root(Builder &b, Expr x, double order = 2);
+/// Rows that `indices` took from a table, of which the row `padding` gets no gradient.
+Expr withoutGradientAt(Builder &b, Expr rows, Expr indices, double padding);
+
 /// Returns the first output, or null if it set its outputs itself.
 using Importer = std::function<Value(Node &)>;
 using OpTable = std::map<std::string, Importer>;
@@ -119,8 +126,10 @@ void addElementwiseOps(OpTable &table);
 void addShapeOps(OpTable &table);
 void addIndexingOps(OpTable &table);
 void addReductionOps(OpTable &table);
+void addProductOps(OpTable &table);
 void addLayerOps(OpTable &table);
 void addWindowOps(OpTable &table);
+void addResizeOps(OpTable &table);
 void addRecurrentOps(OpTable &table);
 void addAttentionOps(OpTable &table);
 

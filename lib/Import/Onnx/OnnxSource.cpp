@@ -46,12 +46,6 @@ Role roleOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
   return role;
 }
 
-/// acc's own reading of a TorchScript or .pt2 file, which has lost nothing and never was ONNX.
-bool carriesAten(const onnx::ModelProto &model) {
-  auto isAten = [](const auto &part) { return part.domain() == "aten"; };
-  return llvm::any_of(model.opset_import(), isAten) || llvm::any_of(model.graph().node(), isAten);
-}
-
 onnx::ModelProto parseModel(std::string_view bytes, const std::string &file) {
   checkEncodedSize(bytes, file);
   onnx::ModelProto model;

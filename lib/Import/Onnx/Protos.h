@@ -5,6 +5,21 @@
 
 namespace acc::importer {
 
+inline bool isStandard(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// acc's own reading of a TorchScript or .pt2 file, which has lost nothing and never was ONNX.
+inline bool carriesAten(const onnx::ModelProto &model) {
+  auto isAten = [](const auto &part) { return part.domain() == "aten"; };
+  return llvm::any_of(model.opset_import(), isAten) || llvm::any_of(model.graph().node(), isAten);
+}
+
+/// The path and the class of the innermost module that made the node. The record is like
+/// ": Model/net.fc: Linear/linear: aten.linear".
+inline std::pair<StringRef, StringRef> moduleOf(const onnx::NodeProto &node) {
+  StringRef modules = metadata(node, key::modulePath).rsplit('/').first;
+  return modules.substr(modules.rfind('/') + 1).split(": ");
+}
+
 template <typename Message, typename Predicate>
 void eraseIf(google::protobuf::RepeatedPtrField<Message> &field, Predicate predicate) {
   field.erase(std::remove_if(field.begin(), field.end(), predicate), field.end());

@@ -39,12 +39,7 @@ Value shape(Node &n) {
   return sizes.empty() ? n.b.full(0, n.b.getI64Type(), 0) : n.b.concat(sizes, 0);
 }
 
-Value size(Node &n) {
-  Expr count = n.b.integer(1);
-  for (int64_t dim : dimRange(0, rankOf(n.input(0))))
-    count = n.b.extent(n.input(0), dim) * count;
-  return count;
-}
+Value size(Node &n) { return n.b.count(n.input(0), dimRange(0, rankOf(n.input(0)))); }
 
 /// Broadcasts `x` against the shape in input `index`.
 Value expandBy(Node &n, Expr x, int index) {

@@ -17,7 +17,7 @@ bool wasTraced(const onnx::ModelProto &model) {
 bool canExpand(const onnx::ModelProto &model) {
   constexpr int64_t firstWithExpand = 8;
   return llvm::any_of(model.opset_import(), [](const onnx::OperatorSetIdProto &opset) {
-    return opset.domain().empty() && opset.version() >= firstWithExpand;
+    return isStandard(opset.domain()) && opset.version() >= firstWithExpand;
   });
 }
 

@@ -140,10 +140,4 @@ SmallVector<const Entry *> Record::parametersIn(StringRef name) const {
   return parameters;
 }
 
-/// The path is like ": Model/net.fc: Linear/linear: aten.linear".
-std::pair<StringRef, StringRef> moduleOf(const onnx::NodeProto &node) {
-  StringRef modules = metadata(node, key::modulePath).rsplit('/').first;
-  return modules.substr(modules.rfind('/') + 1).split(": ");
-}
-
 } // namespace acc::importer

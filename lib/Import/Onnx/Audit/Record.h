@@ -62,7 +62,4 @@ namespace key {
 inline constexpr StringLiteral foldedFrom = "pkg.onnxscript.optimizer.folded_from";
 } // namespace key
 
-/// The path and the class of the innermost module that made the node.
-std::pair<StringRef, StringRef> moduleOf(const onnx::NodeProto &node);
-
 } // namespace acc::importer
