@@ -3,6 +3,7 @@
 #include "Serve.h"
 #include "acc/Support/Error.h"
 #include "job/Engine.h"
+#include "job/Signals.h"
 
 namespace fs = std::filesystem;
 
@@ -23,6 +24,7 @@ static int runRank(const std::vector<std::string> &words) {
   if (!serves && !isLaunched())
     if (std::optional<Engine> engine = Engine::find())
       return runUnder(*engine, words);
+  divertSignalsToIdleThread();
   Job job;
   int status = 0;
   job.reportingFailure([&] {

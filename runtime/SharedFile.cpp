@@ -9,6 +9,7 @@
 
 namespace acc::runtime {
 
+/// Never freed, since the handler's thread may still be reading one when its file is done.
 static std::atomic<const char *> unfinished;
 
 static void removeAndDie(int number) {
@@ -18,7 +19,7 @@ static void removeAndDie(int number) {
 }
 
 SharedFile::Remover::Remover(const std::string &path) {
-  unfinished = path.c_str();
+  unfinished = (new std::string(path))->c_str();
   earlierHandler = std::signal(SIGINT, removeAndDie);
 }
 

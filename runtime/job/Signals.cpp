@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <sys/signalfd.h>
+#include <thread>
 
 namespace acc::runtime {
 
@@ -44,6 +45,15 @@ std::vector<Signals::Signal> Signals::take() {
     arrived.push_back({SIGINT});
   }
   return arrived;
+}
+
+void divertSignalsToIdleThread() {
+  std::thread([] {
+    for (;;)
+      ::pause();
+  }).detach();
+  sigset_t held = setOf({SIGINT, SIGTERM});
+  ::pthread_sigmask(SIG_BLOCK, &held, nullptr);
 }
 
 void dieOf(int signal) {

@@ -1,4 +1,4 @@
-// The signals that a launcher waits for, beside its connections.
+// How signals reach a launcher, beside its connections, and how they reach a rank.
 #pragma once
 
 #include "acc/Support/Descriptor.h"
@@ -33,6 +33,11 @@ private:
   pid_t parent = 0;
   bool ignoresTermination = false;
 };
+
+/// Leaves SIGINT and SIGTERM to an idle thread, so that their handlers interrupt no other. Some of
+/// oneDNN's kernels point the stack at the heap, which a handler's frame would then overwrite.
+/// A rank calls it before it starts any thread.
+void divertSignalsToIdleThread();
 
 /// Dying of a signal tells a calling shell to stop its script too. It returns in process 1, as in a
 /// container, which is immune to its own signals.

@@ -1,5 +1,6 @@
 """A run that is stopped or killed goes on as if nothing had happened, and nothing is lost."""
 
+import contextlib
 import json
 import os
 import random
@@ -9,13 +10,14 @@ import time
 import zlib
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from harness.jobs import messages_of
 from harness.parity import assert_same_run
-from harness.tools import BIN, INPUT_ERROR, RUN_ERROR, Run, fails
+from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, RUN_ERROR, Run, fails
 
 STORED = Path(__file__).parents[1] / "checkpoints"
 KILLS = int(os.environ.get("ACC_TEST_KILLS", 6))
@@ -96,14 +98,32 @@ def test_kills_at_random_moments_change_no_bit(acc, background, subject, program
     assert steps_kept(run) == [flags["steps"]]
 
 
-@pytest.mark.parametrize("target", ["launcher", "rank"])
-def test_sigterm_saves_the_step_under_way(acc, background, subject, program, target):
+def terminate_over_and_over(job):
+    """So that some of the signals arrive in the middle of a matrix product."""
+    deadline = time.monotonic() + HANG_SECONDS
+    while job.launcher.poll() is None and time.monotonic() < deadline:
+        for rank in job.ranks:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                rank.terminate()
+
+
+@pytest.mark.parametrize(
+    "terminate",
+    [
+        lambda job: job.launcher.terminate(),
+        lambda job: job.rank(1).terminate(),
+        terminate_over_and_over,
+    ],
+    ids=["launcher", "rank", "repeated"],
+)
+def test_sigterm_saves_the_step_under_way(acc, background, subject, program, terminate):
     run = Run(acc.new_path("out"))
     job = background(acc.launch_command(program, subject.data, run.out, steps=10**6), run.out)
     job.wait_for_step(3)
     job.find_ranks()
-    (job.launcher if target == "launcher" else job.rank(1)).terminate()
-    assert job.end()[0] == 143
+    terminate(job)
+    status, messages = job.end()
+    assert status == 143, messages
     assert steps_kept(run) == [len(run.steps)]
     steps = len(run.steps) + 3
     acc.launch(program, subject.data, steps=steps, out=run.out)

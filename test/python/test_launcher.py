@@ -1,7 +1,9 @@
 """Whatever happens to a job, all its processes end, and the first cause is named."""
 
+import re
 import signal
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
@@ -56,6 +58,20 @@ def test_no_rank_outlives_the_launcher(start_job, ending):
     job.launcher.send_signal(ending)
     status, _ = job.end()
     assert status != 0
+
+
+def test_signal_handlers_run_on_one_idle_thread(start_job):
+    """On a thread that is inside oneDNN, a handler's frame would overwrite the heap."""
+
+    def blocks(thread, number):
+        (mask,) = re.findall(r"SigBlk:\s*(\w+)", (thread / "status").read_text())
+        return int(mask, 16) >> (number - 1) & 1
+
+    for rank in start_job().ranks:
+        threads = list(Path(f"/proc/{rank.pid}/task").iterdir())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            (receiver,) = (thread for thread in threads if not blocks(thread, number))
+            assert receiver.name != str(rank.pid)
 
 
 def test_job_listens_on_loopback_only(start_job):
