@@ -1,6 +1,7 @@
 """Places in the ranks' memory. Functions work at its bottom, and tensors are kept from the top."""
 
 import bisect
+import weakref
 
 from acc.errors import AccError
 
@@ -19,6 +20,8 @@ class Arena:
         self._gaps = [(base, base + self._capacity)]
         self._working = 0
         self._released: list[tuple[int, int]] = []
+        self._lent: dict[weakref.ref[object], tuple[int, int]] = {}
+        self._dead_owners: list[weakref.ref[object]] = []
 
     def allocate(self, size: int) -> int:
         self._collect()
@@ -30,8 +33,14 @@ class Arena:
                 return end - size
         raise self._exhausted(self._working, size)
 
+    def lend(self, owner: object, size: int) -> int:
+        """Allocates for as long as the owner lives. An owner has one place at most."""
+        offset = self.allocate(size)
+        # A built-in as the callback: Python drops a Ctrl-C that arrives in a finaliser's code.
+        self._lent[weakref.ref(owner, self._dead_owners.append)] = offset, size
+        return offset
+
     def release(self, offset: int, size: int) -> None:
-        """Safe in a finaliser, which may run in the middle of any other method."""
         self._released.append((offset, offset + _aligned(size)))
 
     def reserve_for_work(self, size: int) -> None:
@@ -42,6 +51,8 @@ class Arena:
             self._working = size
 
     def _collect(self) -> None:
+        while self._dead_owners:
+            self.release(*self._lent.pop(self._dead_owners.pop()))
         gaps = self._gaps
         while self._released:
             start, end = self._released.pop()

@@ -10,7 +10,7 @@ import torch
 
 from acc.script import check
 from acc.script.adoption import adopt
-from acc.script.cells import Variable
+from acc.script.cells import Cell, Variable
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, where
 from acc.script.nodes import (
@@ -48,7 +48,8 @@ class _EarlyRead:
 
 _habits: dict[tuple[str, int], bool] = {}
 """The early reads that backward() has followed, and whether it followed the last one."""
-_retained: dict[Node, Variable] = {}
+_retained: dict[Node, tuple[Variable, weakref.ref[Cell]]] = {}
+"""An entry goes when its cell does."""
 
 
 def _history(root: Node) -> list[Node]:
@@ -180,8 +181,9 @@ def _wanted(inputs: Tensors) -> list[Node]:
 
 def retain_grad(tensor: torch.Tensor) -> None:
     if isinstance(tensor, StandIn) and not tensor.is_leaf:
-        _retained[node := tensor.cell.current()] = tensor.variable
-        weakref.finalize(tensor.cell, _retained.pop, node, None)
+        node = tensor.cell.current()
+        forget = functools.partial(_retained.pop, node)  # No Python code, as in Arena.lend.
+        _retained[node] = tensor.variable, weakref.ref(tensor.cell, forget)
 
 
 def backward(
@@ -194,7 +196,7 @@ def backward(
     loss = _as_loss(tensors, grad_tensors)
     history = _history(loss)
     owners = {x: x.note() for x in _leaves(history)}
-    retained = {x: _retained[x] for x in history if x in _retained} if _retained else {}
+    retained = {x: _retained[x][0] for x in history if x in _retained} if _retained else {}
     owners |= retained
     if inputs is not None:
         asked = zip(_wanted(inputs), _as_list(inputs), strict=True)

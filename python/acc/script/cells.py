@@ -80,12 +80,12 @@ class Cell:
         if base := self.base:
             source = base.tracked() if self.tracks else base.current()
             if source is not self._source:
-                self._source = source
                 if self.view is DETACH:
                     self.node = detached(source)
                 else:
                     differentiable = self.tracks and source.differentiable
                     self.node = apply(self.view, (source,), differentiable)[self.index]
+                self._source = source
         return self.node
 
     def tracked(self) -> Node:
@@ -94,9 +94,10 @@ class Cell:
         if self.variable is None or not self.variable.requires_grad:
             return node
         if self._leaf is None or self._leaf.inputs[0] is not node:
-            self._leaf = Node(VARIABLE, (node,), node.meta, differentiable=True)
+            leaf = Node(VARIABLE, (node,), node.meta, differentiable=True)
+            leaf.note = weakref.ref(self.variable)
             self.variable.is_weight = self.root.role is Role.PARAMETER
-            self._leaf.note = weakref.ref(self.variable)
+            self._leaf = leaf
         return self._leaf
 
     def laid_out(self) -> torch.Tensor:

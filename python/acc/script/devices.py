@@ -32,19 +32,16 @@ class Resident:
         self.devices, self.meta, self.role, self.layout = devices, shaped, role, state.layout
         self.stored = state.narrow_type or shaped.stored
         self.is_offloaded = state.is_offloaded
-        self._arenas = devices.host_arenas if state.is_offloaded else devices.arenas
         self.is_decided = False
         """Whether functions have to take the layout as it is."""
         self.size = max(math.prod(self.layout.local_shape) * self.stored.itemsize, 1)
         self.offsets: dict[int, int] = {}
         """By stage."""
-        for stage, arena in enumerate(self._arenas):
+        for stage, arena in enumerate(
+            devices.host_arenas if state.is_offloaded else devices.arenas
+        ):
             if self.layout.stage in (None, stage):
-                self.offsets[stage] = arena.allocate(self.size)
-
-    def __del__(self) -> None:
-        for stage, offset in self.offsets.items():
-            self._arenas[stage].release(offset, self.size)
+                self.offsets[stage] = arena.lend(self, self.size)
 
     def serves_as(self, state: State) -> bool:
         wanted = state.layout, state.narrow_type or self.meta.stored, state.is_offloaded
