@@ -153,6 +153,10 @@ static std::string keyOf(int64_t step, int64_t rank) {
   return text("checkpoint ", step, ", rank ", rank);
 }
 
+static std::string publishedKeyOf(int64_t step, int64_t rank) {
+  return keyOf(step, rank) + ", published";
+}
+
 void Saver::write(Manifest manifest, const Writer &writeTensors) {
   Stopwatch stopwatch(writing);
   int64_t step = manifest.step, rank = job.placement().rank;
@@ -166,10 +170,8 @@ void Saver::write(Manifest manifest, const Writer &writeTensors) {
     writeTensors(file);
     Digest digest = manifest.files.emplace_back(file.finish());
     if (job.leads())
-      publish(std::move(manifest), draft);
-    else
-      store->set(keyOf(step, rank),
-                 json::array({digest.bytes, digest.crc, manifest.choices}).dump());
+      return publish(std::move(manifest), draft);
+    store->set(keyOf(step, rank), json::array({digest.bytes, digest.crc, manifest.choices}).dump());
   } catch (const RunError &error) {
     if (std::string_view(error.what()).starts_with(timedOutPrefix))
       throw;
@@ -177,6 +179,8 @@ void Saver::write(Manifest manifest, const Writer &writeTensors) {
     throw RunError(text("the checkpoint of step ", step, " could not be saved: ", error.what(),
                         "; those before it are whole, and the same command resumes from them"));
   }
+  // A rank that went on to the next checkpoint could take the room that this one needs.
+  store->take(publishedKeyOf(step, rank));
 }
 
 void Saver::publish(Manifest manifest, const fs::path &draft) {
@@ -193,6 +197,8 @@ void Saver::publish(Manifest manifest, const fs::path &draft) {
   file.finish();
   syncToDisk(options.out / "metrics.jsonl"); // A resumed run keeps the lines up to here.
   shelf.publish(draft, manifest.step, options.keepCheckpoints);
+  for (int64_t rank = 1; rank < job.placement().ranks; ++rank)
+    store->set(publishedKeyOf(manifest.step, rank), "");
 }
 
 void Saver::checkForFailure() {

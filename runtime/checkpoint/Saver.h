@@ -9,8 +9,8 @@
 namespace acc::runtime {
 
 /// Each rank copies its own shards to the host, and a thread writes them. That of rank 0 then waits
-/// for the others' word, and publishes. All ranks call each member together, and each throws
-/// RunError if a save has failed.
+/// for the others' word, and publishes, and they wait for that. All ranks call each member
+/// together, and each throws RunError if a save has failed.
 class Saver {
 public:
   using Milliseconds = std::chrono::duration<double, std::milli>;

@@ -273,6 +273,20 @@ def test_a_later_format_is_refused_and_left_alone(acc, mlp, mlp_program):
     assert steps_kept(run) == [2]
 
 
+def test_one_checkpoint_is_written_at_a_time(acc, background, mlp, mlp_program):
+    """So the disk needs room for only one more than it keeps."""
+    out = acc.new_path("out")
+    flags = {"steps": 300, "checkpoint_every": 1, "keep_checkpoints": 1}
+    job = background(acc.launch_command(mlp_program, mlp.data, out, **flags), out)
+    counts, deadline = set(), time.monotonic() + HANG_SECONDS
+    while job.launcher.poll() is None and time.monotonic() < deadline:
+        # A listing is not atomic, but what is still there after it was all there at once.
+        listed = list(out.glob("checkpoints/*"))
+        counts.add(sum(path.exists() for path in listed))
+    assert job.end()[0] == 0
+    assert max(counts) == 2
+
+
 def test_a_full_disk_loses_nothing(acc, subject, program):
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("this user cannot make a mount namespace")
