@@ -33,8 +33,8 @@ endif()
 if(ACC_CUDA)
   message(STATUS "CUDA runtime: built with CUDA ${CUDAToolkit_VERSION}")
   acc_path_from_wheel(ACC_CUDNN_FRONTEND "the folder of cudnn_frontend.h"
-    PACKAGE nvidia-cudnn-frontend==1.23.0
-    SHA256 36c9bbaeae94e40157c6119cdd9eb52dbdfdb0cedb195984910ea32827029198
+    PACKAGE nvidia-cudnn-frontend==1.35.1
+    SHA256 77087c5d4a61f4a2003b754bd4a6d5033ae817dfa3affb07300a562940b2e219
     MEMBER include)
 elseif(missingCudaParts)
   message(STATUS "CUDA runtime: not built; not found:${missingCudaParts}")

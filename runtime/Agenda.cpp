@@ -23,19 +23,22 @@ static bool liesAlike(const program::State &one, const program::State &other) {
          one.view == other.view && one.splits == other.splits && one.offset == other.offset;
 }
 
-Agenda::Agenda(Program compiled, int64_t ranks, int64_t rank, const Options &options,
-               const Specialiser &specialise) {
+Agenda::Agenda(Program compiled, bool suitsMachine, int64_t ranks, int64_t rank,
+               const Options &options, const Specialiser &specialise) {
   const Program &original = programs.emplace_back(std::move(compiled));
   auto add = [&](std::optional<Task> &task, Role role, const std::string &source) {
     std::unique_ptr<Dataset> dataset =
         openDataset(source, functionOf(original, role), original.loss, options.seed);
     auto suited = std::ranges::find_if(programs, [&](const Program &program) {
-      return program.devices() == ranks &&
+      return (suitsMachine || &program != &original) && program.devices() == ranks &&
              compiledDims(functionOf(program, role).inputs) == dataset->dims();
     });
-    const Program &program =
-        (suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims())))
-            .ofRank(rank);
+    const Program &whole =
+        suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims()));
+    ofAllStages.push_back(&functionOf(whole, role));
+    for (const Program &stage : whole.laterStages)
+      ofAllStages.push_back(&functionOf(stage, role));
+    const Program &program = whole.ofRank(rank);
     share(program);
 
     const Function &function = functionOf(program, role);

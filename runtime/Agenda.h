@@ -24,14 +24,17 @@ public:
   /// Makes the program for `ranks` and for other sizes than those compiled.
   using Specialiser = std::function<program::Program(const Dims &)>;
 
-  /// Opens the data that the options name. The tasks are those of the rank's stage. Throws
-  /// InputError.
-  Agenda(program::Program compiled, int64_t ranks, int64_t rank, const Options &options,
-         const Specialiser &specialise);
+  /// Opens the data that the options name. The tasks are those of the rank's stage. `compiled` is
+  /// run only if it `suitsMachine`. Throws InputError.
+  Agenda(program::Program compiled, bool suitsMachine, int64_t ranks, int64_t rank,
+         const Options &options, const Specialiser &specialise);
 
   /// A program with the mesh and the state that all tasks share.
   const program::Program &program() const { return *shared; }
   Functions functions() const;
+  /// The tasks' functions on every stage of a pipeline.
+  const Functions &functionsOfAllStages() const { return ofAllStages; }
+  std::span<const program::KernelSample> samples() const { return programs.back().samples; }
 
   /// Throws InputError if some data holds a value that its input cannot take.
   void checkData() const;
@@ -48,6 +51,7 @@ private:
   /// The compiled program, and then its specialisations.
   std::list<program::Program> programs;
   const program::Program *shared = nullptr;
+  Functions ofAllStages;
 };
 
 } // namespace acc::runtime

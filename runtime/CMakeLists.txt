@@ -27,6 +27,7 @@ target_link_libraries(AccJob PUBLIC AccSupport Threads::Threads)
 
 # A whole executable, main included, but for the functions that Device.h leaves to a back end.
 add_library(AccRuntime STATIC
+  Adaptation.cpp
   Agenda.cpp
   Calls.cpp
   Choices.cpp
@@ -35,6 +36,7 @@ add_library(AccRuntime STATIC
   Metrics.cpp
   OnnxModel.cpp
   Options.cpp
+  Pages.cpp
   Predict.cpp
   Profile.cpp
   Progress.cpp

@@ -32,6 +32,8 @@ struct Placement {
   int64_t localRanks = 1;
   /// Ranks may outnumber GPUs.
   bool shareGpu = false;
+  /// Another launcher has started each rank, and may have shown each its own GPUs.
+  bool isUnderEngine = false;
   /// How long to wait for a peer.
   std::chrono::seconds timeout{1800};
   /// The machine of each rank. Empty if there is only one.
@@ -62,6 +64,18 @@ inline int64_t hostBytes(const Functions &functions) {
   return bytes;
 }
 
+/// A kind of library call that a machine cannot be given.
+struct Refusal {
+  /// As acc-compile's --decompose takes it.
+  std::string kind;
+  std::string reason;
+  /// Whether the library took it and failed, instead of declining it.
+  bool isFault = false;
+
+  /// For a user whose program does without it.
+  std::string notice() const { return reason + ", so " + kind + " is decomposed, which is slower"; }
+};
+
 class Profile;
 
 /// One rank's arena, and the means to run functions over it.
@@ -76,10 +90,18 @@ public:
   virtual void write(program::Offset offset, std::span<const std::byte> bytes) = 0;
   virtual void read(program::Offset offset, std::span<std::byte> bytes) = 0;
 
-  /// Takes a further function that fits in the arena, until it is removed. `rehearsal` is the same
-  /// on memory that holds nothing, where the device may try it out; it outlives the device, and
-  /// several functions may share it. Every rank must take part, and no call may be under way.
-  virtual void add(const program::Function &function, const program::Function &rehearsal) {}
+  /// Finds out, before the device is given the functions, which of their library calls it must not
+  /// be given. It overwrites their `isolationBytes` at the start of the arena, and no call may be
+  /// under way. Throws RunError if the device gets one of the sample kernels wrong.
+  virtual std::vector<Refusal> examine(const Functions &functions,
+                                       std::span<const program::KernelSample> samples) {
+    return {};
+  }
+
+  /// Takes a further function that fits in the arena, until it is removed. It was relocated from
+  /// `unbound`, which outlives the device, and whose `isolationBytes` at the start of the arena may
+  /// be overwritten. All ranks must add and remove alike, and no call may be under way.
+  virtual void add(const program::Function &function, const program::Function &unbound) {}
   virtual void remove(const program::Function &function) {}
 
   /// Chooses, among the functions that the device has, the one that the members below
@@ -106,8 +128,17 @@ protected:
 
 // Each runtime executable links one back end, which defines these.
 
-/// The largest arena that this rank should take, when it cannot know what it will need.
-int64_t roomForArena(const Placement &placement);
+/// The flags with which acc-compile would suit the program better to this machine's devices.
+std::vector<std::string> flagsForMachine(const program::Program &program,
+                                         const Placement &placement);
+
+/// Gives this rank its device, and returns how many ranks share that. Every rank must take part.
+/// Throws InputError if they may not share.
+int64_t claimDevice(const Placement &placement, Store *store);
+
+/// The largest arena that one of so many sharers should take, when it cannot know what it will
+/// need. With all else that a plan counts, it takes no more than `limit`.
+int64_t roomForArena(const program::Program &program, int64_t sharers, int64_t limit);
 
 /// Throws InputError if this machine cannot run the functions on `placement.localRanks` ranks.
 void checkMachine(const program::Program &program, const Functions &functions,

@@ -1,9 +1,9 @@
 #include "Run.h"
 
+#include "Adaptation.h"
 #include "Metrics.h"
 #include "Predict.h"
 #include "SaveModel.h"
-#include "Specialise.h"
 #include "Trace.h"
 #include "Trainer.h"
 #include "Weights.h"
@@ -18,14 +18,14 @@ namespace fs = std::filesystem;
 namespace acc::runtime {
 namespace {
 
-/// All that can be checked without a device is checked on making it.
+/// All that can be checked before any work is checked on making it.
 class Run {
 public:
-  Run(Job &job, Invocation invocation)
+  Run(Job &job, const Invocation &invocation)
       : job(job), name(invocation.executable.filename()), bundle(invocation.bundle),
         options(invocation.options) {
     const fs::path &executable = invocation.executable;
-    program::Program &compiled = invocation.compiled;
+    const program::Program &compiled = invocation.compiled;
     if (!job.launched() && compiled.devices() > 1)
       throw InputError(text("this program runs on ", compiled.devices(),
                             " ranks; start it with the launcher:\n  acc-launch ",
@@ -33,9 +33,7 @@ public:
                             shellCommand(invocation.words)));
     job.settleRanks(compiled.devices());
 
-    int64_t ranks = job.placement().ranks;
-    agenda.emplace(std::move(compiled), ranks, job.placement().rank, options,
-                   [&](const Dims &dims) { return specialise(*bundle, executable, ranks, dims); });
+    agenda = adaptToMachine(job, invocation);
     weights.emplace(agenda->program(), bundle, options.weights);
     if (agenda->predict)
       prediction.emplace(agenda->predict->function, agenda->predict->dataset->rows());
@@ -45,8 +43,6 @@ public:
         agenda->program().target == "cpu" && environment("ACC_CPU_PROFILE") == "1";
     if (options.profile || timesEveryStep)
       profile.emplace(timesEveryStep);
-    if (job.placement().localRank == 0)
-      checkMachine(agenda->program(), agenda->functions(), job.placement());
     if (job.leads())
       checkData();
     if (agenda->train)
@@ -54,6 +50,7 @@ public:
     if (job.leads())
       claimFiles();
     job.assemble(fingerprint());
+    claimDevice(job.placement(), job.store());
     if (!invocation.defaults.empty())
       job.say("Defaults from the config: ", shellCommand(invocation.defaults));
     checkSharing();
@@ -229,7 +226,7 @@ private:
   std::string name;
   std::shared_ptr<const program::Bundle> bundle;
   Options options;
-  std::optional<Agenda> agenda;
+  std::unique_ptr<Agenda> agenda;
   std::optional<InitialWeights> weights;
   std::optional<Prediction> prediction;
   std::optional<OnnxModel> onnx;
@@ -253,8 +250,6 @@ Invocation::Invocation(fs::path path, std::vector<std::string> given)
                            : parseInferenceOptions(flags, executable.filename());
 }
 
-int runProgram(Job &job, Invocation invocation) {
-  return Run(job, std::move(invocation)).execute();
-}
+int runProgram(Job &job, const Invocation &invocation) { return Run(job, invocation).execute(); }
 
 } // namespace acc::runtime

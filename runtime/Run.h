@@ -21,6 +21,6 @@ struct Invocation {
 };
 
 /// Returns the exit status.
-int runProgram(Job &job, Invocation invocation);
+int runProgram(Job &job, const Invocation &invocation);
 
 } // namespace acc::runtime

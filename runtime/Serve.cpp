@@ -29,9 +29,13 @@ struct Command {
     Write,
     Clear,
     Read,
-    /// `subject` numbers the function, and a serialized program of `bytes` follows.
+    /// `subject` numbers the function, and a serialized program of `bytes` follows. The length of a
+    /// text is sent back, and the text. It has a line for each refusal, and is empty if the
+    /// function
+    /// is loaded.
     Load,
-    /// The offset of each state follows, and then the feed. `bytes` of the fetch are sent back.
+    /// The offset of each state on each stage follows, and then the feed. `bytes` of the fetch are
+    /// sent back.
     Call,
     /// A `Setup` of `bytes` follows. Only rank 0 gets it, before any other command.
     Begin,
@@ -109,18 +113,17 @@ private:
 /// A compiled function, and copies of it that know where their state is.
 struct Loaded {
   struct Binding {
+    /// Of all stages, so that all ranks add and remove the same bindings.
     std::vector<Offset> offsets;
     program::Function function;
   };
 
-  explicit Loaded(const program::Program &compiled)
-      : states(compiled.state.size()), unbound(compiled.train.value()),
-        rehearsal(program::relocate(unbound, std::vector(states, unbound.arenaBytes))) {}
+  Loaded(const program::Program &compiled, int64_t rank)
+      : states(compiled.state.size()), stages(1 + compiled.laterStages.size()),
+        stage(compiled.stageOf(rank)), unbound(compiled.ofRank(rank).train.value()) {}
 
-  size_t states;
+  size_t states, stages, stage;
   program::Function unbound;
-  /// With all state just after the function's own memory, which the script keeps free for it.
-  program::Function rehearsal;
   /// The latest first.
   std::list<Binding> bindings;
 };
@@ -160,8 +163,17 @@ private:
   }
 
   void load(const Command &command) {
-    functions.try_emplace(command.subject,
-                          program::deserialize(script.receiveText(command.bytes)).ofRank(rank));
+    program::Program compiled = program::deserialize(script.receiveText(command.bytes));
+    Loaded loaded(compiled, rank);
+    selected = nullptr;
+    std::string lines;
+    for (const Refusal &refusal : device.examine({&loaded.unbound}, compiled.samples))
+      lines += text(refusal.kind, refusal.isFault ? " warning " : " note ", refusal.notice(), '\n');
+    if (lines.empty())
+      functions.try_emplace(command.subject, std::move(loaded));
+    auto length = std::ssize(lines);
+    script.send(std::as_bytes(std::span(&length, 1)));
+    script.send(std::as_bytes(std::span(lines)));
   }
 
   const program::Function &bind(Loaded &loaded, std::vector<Offset> offsets) {
@@ -171,9 +183,10 @@ private:
       bindings.splice(bindings.begin(), bindings, found);
       return found->function;
     }
-    program::Function function = program::relocate(loaded.unbound, offsets);
+    program::Function function = program::relocate(
+        loaded.unbound, std::span(offsets).subspan(loaded.stage * loaded.states, loaded.states));
     bindings.push_front({std::move(offsets), std::move(function)});
-    device.add(bindings.front().function, loaded.rehearsal);
+    device.add(bindings.front().function, loaded.unbound);
     selected = nullptr;
     if (bindings.size() > keptBindings) {
       device.remove(bindings.back().function);
@@ -183,7 +196,7 @@ private:
   }
 
   void call(Loaded &loaded, int64_t wanted) {
-    std::vector<Offset> offsets(loaded.states);
+    std::vector<Offset> offsets(loaded.stages * loaded.states);
     script.receive(std::as_writable_bytes(std::span(offsets)));
     // Read before binding, which may wait for a peer whose command comes after ours.
     feed.resize(loaded.unbound.feed.bytes);
@@ -232,7 +245,8 @@ void serve(Job &job, std::span<const std::string> words) {
     checkMachine(program, {}, placement);
   job.assemble(program.arch);
 
-  program::Function room{.arenaBytes = std::min(roomForArena(placement), setup.memoryLimit)};
+  int64_t sharers = claimDevice(placement, job.store());
+  program::Function room{.arenaBytes = roomForArena(program, sharers, setup.memoryLimit)};
   std::unique_ptr<Device> device = openDevice(program, {&room}, placement, job.store());
   job.reportingFailure([&] {
     script->send(std::as_bytes(std::span(&room.arenaBytes, 1)));

@@ -31,10 +31,11 @@ static std::optional<program::Program> readCached(const fs::path &path) {
 }
 
 program::Program specialise(const program::Bundle &bundle, const fs::path &executable,
-                            int64_t devices, const Dims &dims) {
+                            int64_t devices, const Dims &dims, std::span<const std::string> flags) {
   std::vector<std::string> request{"--devices", text(devices)};
   for (const auto &[name, size] : dims)
     request.insert(request.end(), {"--dim", text(name, '=', size)});
+  request.insert(request.end(), flags.begin(), flags.end());
   std::string wanted = shellCommand(request);
   uint64_t key = hashBytes(text(bundle.get(program::section::fingerprint), ' ', wanted));
   fs::path cached = fs::absolute(cacheFolder() / "programs" / text(std::hex, key, ".program"));
@@ -46,21 +47,21 @@ program::Program specialise(const program::Bundle &bundle, const fs::path &execu
   command.insert(command.end(), request.begin(), request.end());
   command.insert(command.end(), {"-o", cached});
   auto failure = [&](const std::string &reason) {
-    return InputError(text("this run needs the program specialised for ", wanted, ", but ", reason,
-                           ". This command does it:\n  ", shellCommand(command)));
+    return text("this run needs the program specialised for ", wanted, ", but ", reason,
+                ". This command does it:\n  ", shellCommand(command));
   };
   if (auto chosen = environment("ACC_COMPILE"); chosen && !compiler)
-    throw failure(text("ACC_COMPILE names ", *chosen, ", which is not an executable"));
+    throw NoCompiler(failure(text("ACC_COMPILE names ", *chosen, ", which is not an executable")));
   if (!compiler)
-    throw failure("acc-compile is not on the PATH");
+    throw NoCompiler(failure("acc-compile is not on the PATH"));
 
   std::cerr << text("Specialising for ", wanted, '\n');
   if (int status = waitForProcess(startProcess(command)); status != 0)
-    throw failure(text("acc-compile ", describeEnd(status)));
+    throw InputError(failure(text("acc-compile ", describeEnd(status))));
   if (auto program = readCached(cached))
     return std::move(*program);
-  throw failure(text(compiler->string(), " wrote no program that this executable can read, so it ",
-                     "may be of another release"));
+  throw InputError(failure(text(compiler->string(), " wrote no program that this executable can ",
+                                "read, so it may be of another release")));
 }
 
 } // namespace acc::runtime

@@ -4,17 +4,6 @@
 
 namespace acc::codegen {
 
-program::DType dtypeOf(Type element) {
-  using program::DType;
-  if (element.isInteger())
-    return element.isInteger(1) ? DType::Bool : element.isInteger(32) ? DType::I32 : DType::I64;
-  if (byteSize(element) == 1)
-    return isa<Float8E5M2Type>(element) ? DType::F8E5M2 : DType::F8E4M3;
-  return element.isF32() ? DType::F32 : element.isBF16() ? DType::BF16 : DType::F16;
-}
-
-program::DType dtypeOf(Value value) { return dtypeOf(elementTypeOf(value)); }
-
 ArrayRef<int64_t> offsetsOf(Operation *op) {
   return op->getAttrOfType<DenseI64ArrayAttr>(attr::offsets).asArrayRef();
 }

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "acc/Codegen/Codegen.h"
+#include "acc/IR/DTypes.h"
 
 namespace acc::codegen {
 
-program::DType dtypeOf(Type element);
-program::DType dtypeOf(Value value);
 ArrayRef<int64_t> offsetsOf(Operation *op);
 program::Offset offsetOf(Value value);
 int64_t axisNumber(ModuleOp module, StringRef name);

@@ -148,6 +148,8 @@ private:
       auto costed = dyn_cast<Costed>(op);
       list.push_back({std::move(action), sourceName(op->getLoc()), bytesMoved(op),
                       costed ? costed.flops() : 0});
+      if (auto workspace = op->getAttrOfType<DenseI64ArrayAttr>(attr::workspace))
+        list.back().workspace = {workspace[0], workspace[1]};
     };
     if (auto fusion = dyn_cast<FusionOp>(op)) {
       emitLaunch(fusion, list);

@@ -2,6 +2,7 @@
 
 #include "KernelCache.h"
 
+#include "acc/IR/DTypes.h"
 #include "acc/IR/Fusion.h"
 #include "acc/Support/Files.h"
 
@@ -99,3 +100,36 @@ FailureOr<KernelTable> generateKernels(ModuleOp module, const Target &target,
 }
 
 } // namespace acc::codegen
+
+namespace acc {
+
+FailureOr<std::vector<program::KernelSample>> emitSamples(ModuleOp module, const Target &gpu) {
+  using namespace codegen;
+  prepareContext(*module.getContext());
+  SmallVector<FusionOp> fusions;
+  module.walk([&](FusionOp fusion) { fusions.push_back(fusion); });
+  auto describe = [](ValueRange values) {
+    std::vector<program::KernelSample::Tensor> tensors;
+    for (Value value : values)
+      tensors.push_back({dtypeOf(value), countOf(value)});
+    return tensors;
+  };
+  std::vector<program::KernelSample> samples(fusions.size());
+  if (failed(failableParallelForEachN(module.getContext(), 0, fusions.size(), [&](size_t number) {
+        FusionOp fusion = fusions[number];
+        Job onCpu{fusion, {.name = kernelName(fusion, number)}};
+        Job onGpu = onCpu;
+        // Maps are what batch-launches joins most, and such a launch gets its arguments otherwise.
+        onGpu.kernel.instances = kindOf(onGpu.kernel) == "map" ? 2 : 1;
+        if (failed(generate(onGpu, gpu, false)) ||
+            failed(generate(onCpu, {false, "x86-64-v3"}, false)))
+          return failure();
+        samples[number] = {onGpu.kernel, onCpu.kernel, describe(fusion.getInputs()),
+                           describe(fusion.getResults())};
+        return success();
+      })))
+    return failure();
+  return samples;
+}
+
+} // namespace acc

@@ -2,6 +2,8 @@
 
 #include "Kernels.h"
 
+#include "acc/Support/Gpus.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
@@ -53,12 +55,25 @@ llvm::Triple tripleOf(const Target &target) {
   return llvm::Triple(target.isCuda ? "nvptx64-nvidia-cuda" : "x86_64-unknown-linux-gnu");
 }
 
+/// PTX runs on later GPUs too, so one that is newer than LLVM gets that of the last that it knows.
+std::string processorOf(const Target &target) {
+  if (!target.isCuda)
+    return target.arch;
+  std::unique_ptr<llvm::MCSubtargetInfo> known(
+      llvmTarget(tripleOf(target)).createMCSubtargetInfo(tripleOf(target), "", ""));
+  int capability = capabilityOf(target.arch);
+  while (!known->isCPUStringValid("sm_" + std::to_string(capability)))
+    --capability;
+  return "sm_" + std::to_string(capability);
+}
+
 std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
-  return std::unique_ptr<llvm::TargetMachine>(
-      llvmTarget(tripleOf(target))
-          .createTargetMachine(tripleOf(target), target.arch, "", options, llvm::Reloc::PIC_));
+  return std::unique_ptr<llvm::TargetMachine>(llvmTarget(tripleOf(target))
+                                                  .createTargetMachine(tripleOf(target),
+                                                                       processorOf(target), "",
+                                                                       options, llvm::Reloc::PIC_));
 }
 
 /// Math ops become polynomials, so kernels call no library.
@@ -122,13 +137,8 @@ bool isSupported(const Target &target) {
   if (!target.isCuda)
     return target.arch == "x86-64-v3" || target.arch == "x86-64-v4";
   // bf16 and cuDNN's attention start with Ampere.
-  StringRef number = target.arch;
-  int capability = 0;
-  if (!number.consume_front("sm_") || number.getAsInteger(10, capability) || capability < 80)
-    return false;
-  std::unique_ptr<llvm::MCSubtargetInfo> known(
-      llvmTarget(tripleOf(target)).createMCSubtargetInfo(tripleOf(target), "", ""));
-  return known->isCPUStringValid(target.arch);
+  constexpr int beyondAnyGpu = 300;
+  return capabilityOf(target.arch) >= 80 && capabilityOf(target.arch) < beyondAnyGpu;
 }
 
 void codegen::prepareContext(MLIRContext &context) {

@@ -11,13 +11,8 @@ namespace acc {
 
 constexpr int64_t defaultBatchSize = 32;
 constexpr int64_t defaultCpuRanks = 2;
-/// What a plan leaves of a GPU for the context, the libraries' code and NCCL's buffers.
+/// What a plan leaves of a GPU for the context and the libraries' code.
 constexpr int64_t cudaProcessBytes = int64_t{2} << 30;
-
-static bool hasFp8(StringRef arch) {
-  int capability = 0;
-  return arch.consume_front("sm_") && !arch.consumeInteger(10, capability) && capability >= 89;
-}
 
 void chooseMachine(ProgramOptions &options) {
   bool namesGpu = options.arch.starts_with("sm_");
@@ -32,13 +27,16 @@ void chooseMachine(ProgramOptions &options) {
     throw InputError(text("--arch ", options.arch, " is not supported for --target ",
                           options.target, "; use ",
                           isCuda ? "sm_80 or later" : "x86-64-v3 or x86-64-v4"));
-  if (isCuda && options.mixedPrecision == "fp8" && !hasFp8(options.arch))
+  if (isCuda && options.mixedPrecision == "fp8" && capabilityOf(options.arch) < 89)
     throw InputError(
         text("--mixed-precision fp8 needs a GPU of sm_89 or later, such as an H100 or an "
              "L40S, but --arch is ",
              options.arch, "; use --mixed-precision bf16"));
-  if (isCuda && gpus.arch == options.arch && !options.memoryLimit && options.hardware.empty())
-    options.memoryLimit = gpus.memoryBytes - std::min(cudaProcessBytes, gpus.memoryBytes / 8);
+  if (isCuda && gpus.arch == options.arch && !options.gpuBytes)
+    options.gpuBytes = gpus.memoryBytes;
+  options.limitIsImplied = isCuda && !options.memoryLimit && options.hardware.empty();
+  if (options.limitIsImplied && options.gpuBytes)
+    options.memoryLimit = *options.gpuBytes - std::min(cudaProcessBytes, *options.gpuBytes / 8);
 
   bool isSingle = options.strategy == "single";
   if (!options.devices && options.mesh)

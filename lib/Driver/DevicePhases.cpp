@@ -9,12 +9,6 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   auto begin = [&](const char *name) { phases.push_back({name}); };
   auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
   bool isCuda = options.target == "cuda";
-
-  // The runtime of an older executable has none of what these passes use.
-  auto addNew = [&](auto... passes) {
-    if (options.format >= 2)
-      add(std::move(passes)...);
-  };
   // Eight times the FLOPs that the target does while it moves a byte.
   int64_t ampleIntensity = isCuda ? 2048 : 128;
 
@@ -25,30 +19,35 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
     add(createChunkLogits(), createRecomputeBlocks());
   else if (options.recompute == "auto")
     add(createFitMemory(options, function));
-  addNew(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
-         createMergeMoments(), createNarrowActivations());
+  SmallVector<std::string> declined(options.decomposed.begin(), options.decomposed.end());
+  if (!declined.empty())
+    add(createDecomposeProducts({declined}));
+  add(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
+      createMergeMoments(), createNarrowActivations());
   add(createBucketCollectives(), createJoinParts(), createLowerProducts({.widen = !isCuda}),
-      createSimplify(), createSinkSlices());
-  addNew(createMergeProducts(), createFormEpilogues());
+      createSimplify(), createSinkSlices(), createMergeProducts(), createFormEpilogues());
+  // Matmuls exist only now.
+  if (!declined.empty())
+    add(createDecomposeProducts({declined}));
+  if (isCuda)
+    add(createSplitScatters());
   add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = isCuda ? 64 : 8}),
       createFormViews());
   // A script may change the weights between two steps.
   if (function.kind == FunctionKind::Train)
-    addNew(createKeepCasts());
-  add(createRecomputeCheap({ampleIntensity}));
-  addNew(createAssembleInPlace());
-  add(createFuse());
+    add(createKeepCasts());
+  add(createRecomputeCheap({ampleIntensity}), createAssembleInPlace(), createFuse());
 
   begin("schedule");
-  add(createSchedule());
-  addNew(createOffload({options.offload}), createBatchLaunches());
+  add(createSchedule(), createOffload({options.offload}), createBatchLaunches());
 
   begin("plan");
   if (options.mesh && options.mesh->pp > 1)
     add(createStaggerLoops());
   add(createPlanMemory({.reservedByStage = function.reserved,
                         .listsPeak = true,
-                        .listsUsage = function.listsUsage}));
+                        .listsUsage = function.listsUsage,
+                        .hasWorkspaces = isCuda}));
 }
 
 } // namespace acc

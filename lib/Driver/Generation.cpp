@@ -1,5 +1,6 @@
 #include "Generation.h"
 
+#include "KernelSamples.h"
 #include "MemoryPlan.h"
 #include "Preparation.h"
 
@@ -45,6 +46,7 @@ public:
       }
     program::Program first = std::move(stages.front());
     llvm::move(llvm::drop_begin(stages), std::back_inserter(first.laterStages));
+    first.samples = generateSamples(model.context, chosen);
     return first;
   }
 

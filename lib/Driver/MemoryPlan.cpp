@@ -1,5 +1,6 @@
 #include "MemoryPlan.h"
 
+#include "acc/Codegen/Codegen.h"
 #include "acc/IR/Blocks.h"
 #include "acc/IR/Derived.h"
 #include "acc/IR/Module.h"
@@ -18,7 +19,7 @@ namespace {
 constexpr size_t tensorsNamed = 8;
 constexpr std::array kindNames{"weights",     "optimizer",     "narrow copies", "gradients",
                                "activations", "communication", "host copies",   "batch",
-                               "workspace",   "gaps"};
+                               "workspace",   "communicators", "gaps"};
 
 StringRef kindOf(StateOp state) {
   return state->hasAttr(derivedAttrName)        ? "narrow copies"
@@ -33,36 +34,11 @@ MemoryPlan::Tensor describe(StringRef name, StringRef kind, ShapedType type) {
           type.getNumElements() * byteSize(type.getElementType())};
 }
 
-int64_t workspaceOf(AttentionGradientOp op) {
-  ArrayRef<int64_t> q = shapeOf(op.getQ());
-  ArrayRef<int64_t> k = shapeOf(op.getK());
-  return program::attentionWorkspaceBytes({.batch = q[0],
-                                           .heads = q[2],
-                                           .keyHeads = k[2],
-                                           .queries = q[1],
-                                           .keys = k[1],
-                                           .width = q[3]});
-}
-
-int64_t cudaWorkspaceOf(Operation *call) {
-  if (auto attention = dyn_cast<AttentionGradientOp>(call))
-    return workspaceOf(attention);
-  return isa<ConvolutionOp>(call) ? program::convolutionWorkspaceBytes
-                                  : program::matmulWorkspaceBytes;
-}
-
-/// oneDNN may want each of a convolution's tensors in a layout of its own.
-int64_t cpuWorkspaceOf(Operation *call) {
-  return isa<ConvolutionOp>(call) ? bytesOf(call->getOperand(0)) + bytesOf(call->getOperand(1)) +
-                                        bytesOf(call->getResult(0))
-                                  : 0;
-}
-
-/// The libraries run one at a time, and share one workspace.
-int64_t workspaceOf(func::FuncOp function, bool isCuda) {
+/// oneDNN may want each of a convolution's tensors in a layout of its own, beside the arena.
+int64_t cpuWorkspaceOf(func::FuncOp function) {
   int64_t bytes = 0;
-  function.walk([&](LibraryCall call) {
-    bytes = std::max(bytes, isCuda ? cudaWorkspaceOf(call) : cpuWorkspaceOf(call));
+  function.walk([&](ConvolutionOp op) {
+    bytes = std::max(bytes, bytesOf(op.getLhs()) + bytesOf(op.getRhs()) + bytesOf(op));
   });
   return bytes;
 }
@@ -110,13 +86,18 @@ void MemoryPlan::measure(StringRef target) {
   // The next batch waits beside the arena: once on a GPU, and on the CPU in two slots and in the
   // loader's two buffers.
   int64_t feed = arena.getAs<DenseI64ArrayAttr>("feed")[1];
-  int64_t waiting = (target == "cuda" ? 1 : 4) * feed;
+  bool isCuda = target == "cuda";
+  int64_t waiting = (isCuda ? 1 : 4) * feed;
   kinds["batch"] = feed + waiting + arena.getAs<DenseI64ArrayAttr>("fetch")[1];
-  kinds["workspace"] = workspaceOf(function, target == "cuda");
+  int64_t ofLibraries =
+      isCuda ? program::bytesOfCommunicators(emitMesh(module)) : cpuWorkspaceOf(function);
+  kinds[isCuda ? "communicators" : "workspace"] = ofLibraries;
+  if (auto planned = arena.getAs<IntegerAttr>("workspace"))
+    kinds["workspace"] = planned.getInt();
   int64_t arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
   // A script's state lies outside its functions' arenas.
   bool holdsState = arena.getAs<DenseI64ArrayAttr>("state")[1] > 0;
-  peakBytes = arenaBytes + (holdsState ? 0 : stateBytes) + waiting + kinds["workspace"];
+  peakBytes = arenaBytes + (holdsState ? 0 : stateBytes) + waiting + ofLibraries;
   int64_t named = 0;
   for (int64_t bytes : llvm::make_second_range(kinds))
     named += bytes;

@@ -3,6 +3,7 @@
 #include "Pipeline.h"
 
 #include "acc/Config/Config.h"
+#include "acc/Program/CallKinds.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
@@ -75,6 +76,19 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
               "what times are predicted for: cpu, a GPU such as a100, h100 or l40s, or a JSON file "
               "(default: the usual one for --arch)",
               store(options.hardware)});
+  // An executable says what it has found, when it asks to be specialised for a GPU.
+  parser.add({{"--gpu-bytes"}, "N", "", storeCount(options.gpuBytes, INT64_MAX)});
+  parser.add({{"--decompose"},
+              "KIND",
+              "compute attention, convolution or matmul without the library, or one kind of them "
+              "that a run has named",
+              [&](const std::string &word) {
+                if (!program::namesKinds(word))
+                  throw InputError("expected attention, convolution, matmul, or a kind such as "
+                                   "attention/64/causal, not '" +
+                                   word + "'");
+                options.decomposed.push_back(word);
+              }});
 
   parser.group("Memory");
   parser.add({{"--recompute"},
@@ -164,7 +178,8 @@ std::vector<std::string> ProgramOptions::toFlags() const {
     add("--num-machines", *machines);
   for (auto [name, count] : {std::pair("--devices", devices),
                              {"--batch-size", batchSize},
-                             {"--memory-limit", memoryLimit}})
+                             {"--memory-limit", limitIsImplied ? std::nullopt : memoryLimit},
+                             {"--gpu-bytes", gpuBytes}})
     if (count)
       add(name, *count);
   for (const auto &[name, size] : dims)
@@ -176,6 +191,8 @@ std::vector<std::string> ProgramOptions::toFlags() const {
     flags.emplace_back("--sequence-parallel");
   for (const std::string &pin : pins)
     add("--shard", pin);
+  for (const std::string &kind : decomposed)
+    add("--decompose", kind);
   if (inference)
     flags.emplace_back("--inference");
   for (const std::string &pattern : train)

@@ -47,6 +47,12 @@ struct ProgramOptions {
   std::string loss;
   std::vector<std::string> train, freeze;
   std::optional<int64_t> memoryLimit;
+  /// Whether the limit follows from the GPU, so that another GPU has another.
+  bool limitIsImplied = false;
+  /// Of the GPU that will run the program, if it has been seen.
+  std::optional<int64_t> gpuBytes;
+  /// The kinds of library call that are computed without the library.
+  std::vector<std::string> decomposed;
   bool inference = false;
   /// Shared libraries, and what to run of them, each as PHASE=PASS.
   std::vector<std::string> plugins, userPasses;

@@ -11,15 +11,17 @@ namespace acc {
 namespace {
 
 LegalizeAttentionOptions attentionLibraryOf(const ProgramOptions &options) {
+  SmallVector<std::string> declined(options.decomposed.begin(), options.decomposed.end());
   if (options.target != "cuda")
-    return {.widthMultiple = 1, .widest = INT64_MAX};
+    return {.widthMultiple = 1, .widest = INT64_MAX, .declined = declined};
   // cuDNN has no fp32 attention, and only Hopper's takes heads wider than 128.
   int64_t widest = options.arch == "sm_90" ? 256 : 128;
   // On Blackwell for data centres, its deterministic backward pass takes no bias and no dropout.
   bool isPlainOnly = options.arch.starts_with("sm_10") && !options.inference;
   return {.widthMultiple = 8,
           .widest = options.mixedPrecision == "no" ? 0 : widest,
-          .plainOnly = isPlainOnly};
+          .plainOnly = isPlainOnly,
+          .declined = declined};
 }
 
 /// What is done along one axis of the mesh.
@@ -70,7 +72,10 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
     add(createAddLoss({options.loss, trains ? "train" : "evaluate"}),
         createMaskRows({.runningTotals = !trains}));
   add(createSimplify(), createRaiseComposites(), createRaiseAttention(),
-      createLegalizeAttention(attentionLibraryOf(options)), createSimplify(), createCheckIndices());
+      createLegalizeAttention(attentionLibraryOf(options)));
+  if (options.target == "cuda")
+    add(createNormalizeBias());
+  add(createSimplify(), createCheckIndices());
   if (!options.pins.empty())
     add(createPinShardings({llvm::to_vector(options.pins), mesh.axes()}));
   if (mesh.tp > 1)
@@ -89,8 +94,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   add(createDecompose(), createSimplify());
 
   begin("precision");
-  // An older executable holds all its weights in fp32.
-  if (!isScript && options.format >= 2)
+  if (!isScript)
     add(createNarrowFrozen({.all = options.inference}));
   if (options.mixedPrecision != "no")
     add(createMixPrecision({isFp16}));

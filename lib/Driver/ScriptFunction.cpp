@@ -1,6 +1,7 @@
 #include "ScriptFunction.h"
 
 #include "Defaults.h"
+#include "KernelSamples.h"
 #include "Packaging.h"
 #include "PhaseRunner.h"
 #include "Plan.h"
@@ -69,6 +70,7 @@ public:
     program::Program program = generate(stages.front());
     for (ModuleOp stage : llvm::drop_begin(stages))
       program.laterStages.push_back(generate(stage));
+    program.samples = generateSamples(context, chosen);
     writeFile(options.output, program::serialize(program));
     json::Object described = describeScriptFunction(*module, program);
     if (options.explain)

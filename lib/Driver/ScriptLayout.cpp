@@ -4,6 +4,7 @@
 #include "acc/IR/Offload.h"
 #include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
+#include "acc/Program/Isolation.h"
 
 namespace acc {
 
@@ -62,8 +63,11 @@ json::Array describeState(ArrayRef<ModuleOp> stages, const program::Program &pro
   return described;
 }
 
-json::Object describeStage(const program::Function &function) {
-  return json::Object{{"scratch_bytes", function.arenaBytes},
+json::Object describeStage(const program::Program &stage) {
+  const program::Function &function = *stage.train;
+  // A GPU first tries each call out by itself, with stand-ins for the script's tensors.
+  int64_t ofWarmUp = stage.target == "cuda" ? program::isolationBytes(function, stage.mesh) : 0;
+  return json::Object{{"scratch_bytes", std::max(function.arenaBytes, ofWarmUp)},
                       {"feed_bytes", function.feed.bytes},
                       {"scalars", describeScalars(function.scalars, function.feed)}};
 }
@@ -76,9 +80,9 @@ json::Object describeScriptFunction(ModuleOp module, const program::Program &pro
   SmallVector<ModuleOp> stages = stagesOf(module);
   func::FuncOp main = mainFunction(stages.front());
   json::Array described;
-  described.push_back(describeStage(function));
+  described.push_back(describeStage(program));
   for (const program::Program &stage : program.laterStages)
-    described.push_back(describeStage(*stage.train));
+    described.push_back(describeStage(stage));
   return json::Object{{"stages", std::move(described)},
                       {"fetch_bytes", function.fetch.bytes},
                       {"micro_batches", integerAttr(main, attr::microBatches, 1)},

@@ -86,8 +86,12 @@ int64_t Program::devices() const {
   return count;
 }
 
+int64_t Program::stageOf(int64_t rank) const {
+  return laterStages.empty() ? 0 : rank / (devices() / mesh.front().size);
+}
+
 const Program &Program::ofRank(int64_t rank) const {
-  int64_t stage = laterStages.empty() ? 0 : rank / (devices() / mesh.front().size);
+  int64_t stage = stageOf(rank);
   return stage == 0 ? *this : laterStages.at(stage - 1);
 }
 

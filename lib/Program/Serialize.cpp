@@ -11,6 +11,7 @@ namespace acc::program {
 
 /// "acc-prog".
 constexpr uint64_t magic = 0x676f72702d636361;
+constexpr uint32_t oldestFormat = 2;
 
 // The binding does not compile unless it names every field, so none can be forgotten.
 #define ACC_FIELDS(Type, ...)                                                                      \
@@ -20,20 +21,20 @@ constexpr uint64_t magic = 0x676f72702d636361;
     archive(__VA_ARGS__);                                                                          \
   }
 
-// Likewise for a struct that grew: format 1 has the `first` fields, and format 2 the rest too.
+// Likewise for a struct that grew: format 2 has the `first` fields, and format 3 the rest too.
 #define ACC_LIST(...) __VA_ARGS__
 #define ACC_GROWN_FIELDS(Type, first, ...)                                                         \
   template <typename Archive>                                                                      \
   static void fields(Archive &archive, std::type_identity_t<Type> &value) {                        \
     auto &[ACC_LIST first, __VA_ARGS__] = value;                                                   \
     archive(ACC_LIST first);                                                                       \
-    if (archive.format >= 2)                                                                       \
+    if (archive.format >= 3)                                                                       \
       archive(__VA_ARGS__);                                                                        \
   }
 
 ACC_FIELDS(MeshAxis, name, size)
 ACC_FIELDS(Split, axis, dim, tile)
-ACC_GROWN_FIELDS(State, (name, type, shape, splits, offset, init, saved, aliases), view, stage)
+ACC_FIELDS(State, name, type, shape, splits, offset, init, saved, aliases, view, stage)
 ACC_FIELDS(IndexRange, least, limit, ignored, subject)
 ACC_FIELDS(Input, name, type, rowShape, dimNames, fallback, ranges, offset)
 ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoShortBatch,
@@ -41,35 +42,32 @@ ACC_FIELDS(BatchLayout, rows, microBatches, microRows, localRows, splits, whyNoS
 ACC_FIELDS(Scalar, name, type, offset)
 ACC_FIELDS(Output, name, type, shape, perRow, offset)
 ACC_FIELDS(Constant, offset, bytes)
-ACC_GROWN_FIELDS(Kernel, (name, code, entry, blocks, threads), instances)
+ACC_FIELDS(Kernel, name, code, entry, blocks, threads, instances)
 ACC_FIELDS(Launch, kernel, arguments)
 ACC_FIELDS(Copy, from, to, bytes)
 ACC_FIELDS(Matrices, offset, transposed, leading, batchStride)
 ACC_FIELDS(Matmul::Fp8, rhsType, lhsScale, rhsScale)
-ACC_GROWN_FIELDS(Matmul, (batch, m, n, k, operandType, resultType, lhs, rhs, result), bias, addend,
-                 fp8)
-ACC_GROWN_FIELDS(Convolution,
-                 (computed, operandType, resultType, groups, inputShape, filterShape, outputShape,
-                  strides, dilations, padding, input, filter, output),
-                 channelsLast)
+ACC_FIELDS(Matmul, batch, m, n, k, operandType, resultType, lhs, rhs, result, bias, addend, fp8)
+ACC_FIELDS(Convolution, computed, operandType, resultType, groups, inputShape, filterShape,
+           outputShape, strides, dilations, padding, input, filter, output, channelsLast)
 ACC_FIELDS(Strided, offset, strides)
-ACC_GROWN_FIELDS(Attention::Gradient, (output, q, k, v), qStrides, kStrides, vStrides)
+ACC_FIELDS(Attention::Gradient, output, q, k, v, qStrides, kStrides, vStrides)
 ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale, causal, q, k, v,
            output, bias, statistics, dropout, dropoutKeys, gradient)
-ACC_GROWN_FIELDS(Collective, (kind, reduction, axis, type, count, from, to, id), peer)
+ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id, peer)
 ACC_FIELDS(HostCopy, toHost, device, host, bytes, id)
-ACC_GROWN_FIELDS(Await, (id), ofHostCopy)
+ACC_FIELDS(Await, id, ofHostCopy)
 ACC_FIELDS(Repeat, count, body)
-ACC_GROWN_FIELDS(Instruction, (action, source), bytes, flops)
+ACC_GROWN_FIELDS(Instruction, (action, source, bytes, flops), workspace)
 ACC_FIELDS(Region, offset, bytes)
-ACC_GROWN_FIELDS(Function,
-                 (arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
-                  kernels, instructions),
-                 hostBytes, skippedSteps)
+ACC_FIELDS(Function, arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
+           kernels, instructions, hostBytes, skippedSteps)
+ACC_FIELDS(KernelSample::Tensor, type, count)
+ACC_FIELDS(KernelSample, onGpu, onCpu, inputs, results)
 ACC_GROWN_FIELDS(Program,
                  (target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
-                  predict),
-                 prepare, laterStages)
+                  predict, prepare, laterStages),
+                 samples)
 
 #undef ACC_FIELDS
 #undef ACC_GROWN_FIELDS
@@ -139,10 +137,10 @@ static Decoder openProgram(std::string_view bytes) {
   uint64_t foundMagic = 0;
   uint64_t checksum = 0;
   decoder(foundMagic, decoder.format, checksum);
-  decoder.require(foundMagic == magic && decoder.format > 0);
-  if (decoder.format > formatVersion)
+  decoder.require(foundMagic == magic);
+  if (decoder.format < oldestFormat || decoder.format > formatVersion)
     throw InputError(text("the compiled program has format ", decoder.format,
-                          ", and this release reads ", "formats up to ", formatVersion,
+                          ", and this release reads formats ", oldestFormat, " to ", formatVersion,
                           "; compile the model again"));
   decoder.require(checksum == hashBytes(decoder.remaining()));
   return decoder;

@@ -7,8 +7,9 @@
 namespace acc::program {
 namespace {
 
+constexpr int64_t tile = 128;
+
 int64_t scoreBytesOfHead(const Attention &op) {
-  constexpr int64_t tile = 128;
   return 2 * roundUp(op.queries, tile) * roundUp(op.keys, tile);
 }
 
@@ -22,9 +23,7 @@ struct Extent {
 };
 
 Extent largestPiece(const Attention &op, int64_t scoreBytes) {
-  // Otherwise a piece's statistics and bias could start between 16-byte boundaries.
-  if (op.queries % 8 != 0 || op.keys % 8 != 0)
-    return {op.batch, op.keyHeads};
+  static_assert(mostScoreBytes / (2 * tile * tile) <= largestBatch);
   int64_t keyHeads = scoreBytes / (scoreBytesOfHead(op) * op.heads / op.keyHeads);
   return {evenPart(op.batch, keyHeads / op.keyHeads), evenPart(op.keyHeads, keyHeads)};
 }
@@ -66,6 +65,11 @@ Attention pieceAt(const Attention &whole, Extent start, Extent size) {
 
 } // namespace
 
+int64_t bytesOfCommunicators(std::span<const MeshAxis> mesh) {
+  return communicatorBytes *
+         std::ranges::count_if(mesh, [](const MeshAxis &axis) { return axis.size > 1; });
+}
+
 std::vector<Attention> splitAttention(const Attention &whole, int64_t scoreBytes) {
   Extent size = largestPiece(whole, scoreBytes);
   std::vector<Attention> pieces;
@@ -75,16 +79,21 @@ std::vector<Attention> splitAttention(const Attention &whole, int64_t scoreBytes
   return pieces;
 }
 
-// Besides the scores, cuDNN may sum the queries' gradient in fp32, and gives each query head its
-// own keys' and values' gradients.
 int64_t attentionWorkspaceBytes(const Attention &whole) {
-  constexpr int64_t forAlignment = 4096;
   Extent size = largestPiece(whole, mostScoreBytes);
   int64_t group = whole.heads / whole.keyHeads;
-  int64_t ofHead = scoreBytesOfHead(whole) + 4 * whole.queries * (whole.width + 1);
-  if (group > 1)
-    ofHead += 4 * whole.keys * whole.width;
-  return size.rows * size.keyHeads * group * ofHead + forAlignment;
+  int64_t heads = size.keyHeads * group;
+  int64_t ofHead = whole.queries * byteSize(DType::F32);
+  // Besides the scores, cuDNN may sum the queries' gradient in fp32, and gives each query head its
+  // own keys' and values' gradients.
+  if (whole.gradient)
+    ofHead += scoreBytesOfHead(whole) + 4 * whole.queries * (whole.width + 1) +
+              (group > 1 ? 4 * whole.keys * whole.width : 0);
+  int64_t bytes = leastWorkspaceBytes + size.rows * heads * ofHead;
+  if (int64_t scores = whole.queries * whole.keys; whole.bias && scores % 8 != 0)
+    bytes += 2 * scores * (whole.bias->strides[0] == 0 ? 1 : size.rows) *
+             (whole.bias->strides[1] == 0 ? 1 : heads);
+  return bytes;
 }
 
 } // namespace acc::program

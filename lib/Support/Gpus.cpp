@@ -2,6 +2,7 @@
 
 #include "acc/Support/Text.h"
 
+#include <charconv>
 #include <dlfcn.h>
 
 namespace acc {
@@ -19,6 +20,14 @@ bool call(void *driver, const char *name, Arguments... arguments) {
 }
 
 } // namespace
+
+int capabilityOf(std::string_view arch) {
+  constexpr std::string_view prefix = "sm_";
+  int capability = 0;
+  if (arch.starts_with(prefix))
+    std::from_chars(arch.begin() + prefix.size(), arch.end(), capability);
+  return arch == text(prefix, capability) ? capability : 0;
+}
 
 Gpus findGpus() {
   void *driver = dlopen("libcuda.so.1", RTLD_NOW);

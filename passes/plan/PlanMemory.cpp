@@ -1,4 +1,5 @@
 #include "Peak.h"
+#include "Workspace.h"
 
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Offload.h"
@@ -70,7 +71,7 @@ public:
   Planner(ModuleOp module, int64_t reserved)
       : module(module), function(mainFunction(module)), b(module), reserved(reserved) {}
 
-  void run() {
+  void run(bool hasWorkspaces) {
     number(function.front());
     reserveFixed();
     for (Operation *op : ops)
@@ -83,6 +84,10 @@ public:
       reuseDyingInputs(op);
     for (LoopOp loop : staggeredLoops())
       formFrames(loop);
+    for (Operation *op : ops)
+      if (auto call = dyn_cast<LibraryCall>(op); call && hasWorkspaces)
+        workspaces[op] =
+            &buffers.emplace_back(Buffer{workspaceBytesOf(call), times[op], times[op]});
     placeTemporaries();
     record();
   }
@@ -98,10 +103,15 @@ public:
     return llvm::map_to_vector(ops, [&](Operation *op) { return bytes[times[op]]; });
   }
 
-  /// What the temporaries hold when they take the most.
-  SmallVector<Value> aliveAtPeak() {
+  /// The op at which the temporaries take the most.
+  Operation *peak() {
     Dims bytes = usage();
-    int64_t peak = times[ops[llvm::max_element(bytes) - bytes.begin()]];
+    return ops[llvm::max_element(bytes) - bytes.begin()];
+  }
+
+  /// What the temporaries hold at an op.
+  SmallVector<Value> aliveAt(Operation *chosen) {
+    int64_t peak = times[chosen];
     llvm::MapVector<Buffer *, Value> latest;
     DenseSet<Buffer *> temporaries(llvm::from_range, placed);
     for (Operation *op : ops)
@@ -377,6 +387,10 @@ private:
       if (!offsets.empty() || isa<func::ReturnOp>(op))
         op->setAttr(attr::offsets, b.getDenseI64ArrayAttr(offsets));
     }
+    for (auto [call, buffer] : workspaces)
+      call->setAttr(attr::workspace, b.getDenseI64ArrayAttr({*buffer->offset, buffer->bytes}));
+    if (Buffer *workspace = workspaces.lookup(peak()))
+      arena.set("workspace", b.getI64IntegerAttr(workspace->bytes));
     for (const auto &[loop, list] : frames)
       loop->setAttr(attr::frames, b.getDenseI64ArrayAttr(llvm::map_to_vector(
                                       list, [](Buffer *frame) { return *frame->offset; })));
@@ -397,6 +411,7 @@ private:
   DenseMap<StringRef, Buffer *> stateBuffers;
   SmallVector<Buffer *> resultBuffers;
   DenseMap<Operation *, SmallVector<Buffer *>> frames;
+  DenseMap<Operation *, Buffer *> workspaces;
   NamedAttrList arena;
   /// The temporaries, by offset.
   std::vector<Buffer *> placed;
@@ -410,9 +425,10 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
     ModuleOp module = getOperation();
     size_t stage = stageOf(module).value_or(0);
     Planner planner(module, stage < reservedByStage.size() ? reservedByStage[stage] : reserved);
-    planner.run();
+    planner.run(hasWorkspaces);
     if (listsPeak)
-      module->setAttr(attr::peak, describePeak(mainFunction(module), planner.aliveAtPeak()));
+      module->setAttr(attr::peak,
+                      describePeak(mainFunction(module), planner.aliveAt(planner.peak())));
     if (listsUsage)
       module->setAttr(attr::usage, DenseI64ArrayAttr::get(&getContext(), planner.usage()));
   }

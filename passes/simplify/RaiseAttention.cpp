@@ -153,6 +153,18 @@ Value shareAcrossHeads(Builder &b, Value x) {
   return b.slice(x, Shape(4, 0), shape);
 }
 
+/// The opposite mask, in a form in which shared heads and causal terms still show.
+Value negated(Builder &b, Value mask) {
+  if (auto broadcast = mask.getDefiningOp<BroadcastOp>())
+    return b.broadcast(negated(b, broadcast.getInput()), shapeOf(mask), broadcast.getDims());
+  if (auto reshape = mask.getDefiningOp<ReshapeOp>())
+    return b.reshape(negated(b, reshape.getInput()), shapeOf(mask));
+  if (auto compare = mask.getDefiningOp<arith::CmpIOp>())
+    return b.make<arith::CmpIOp>(arith::invertPredicate(compare.getPredicate()), compare.getLhs(),
+                                 compare.getRhs());
+  return b.logicalNot(mask);
+}
+
 /// What stands between the product of q and k and the softmax.
 struct Scores {
   DotOp product;
@@ -162,6 +174,8 @@ struct Scores {
   /// Or: where this is false, the scores are lowered by `fill`.
   Value keep;
   double fill = 0;
+  /// Whether they are replaced by it instead, and whether that is where `keep` is true.
+  bool replaces = false, isNegated = false;
 
   static std::optional<Scores> match(Value value) {
     Scores scores;
@@ -170,11 +184,14 @@ struct Scores {
       unsigned side = withoutScale(add.getLhs(), ignored).getDefiningOp<DotOp>() ? 0 : 1;
       value = add.getOperand(side);
       scores.bias = add.getOperand(1 - side);
-    } else if (auto select = value.getDefiningOp<arith::SelectOp>();
-               select && splatOf(select.getFalseValue()).value_or(0) <= masksOut) {
-      value = select.getTrueValue();
+    } else if (auto select = value.getDefiningOp<arith::SelectOp>()) {
+      scores.isNegated = splatOf(select.getTrueValue()).has_value();
+      value = scores.isNegated ? select.getFalseValue() : select.getTrueValue();
       scores.keep = select.getCondition();
-      scores.fill = *splatOf(select.getFalseValue());
+      scores.fill = splatOf(select.getOperand(scores.isNegated ? 1 : 2)).value_or(0);
+      scores.replaces = true;
+      if (scores.fill > masksOut)
+        return std::nullopt;
     }
     scores.product = withoutScale(value, scores.scale).getDefiningOp<DotOp>();
     return scores.product && scores.product->hasOneUse() ? std::optional(scores) : std::nullopt;
@@ -182,6 +199,8 @@ struct Scores {
 
   /// Recognises a bias that is a boolean mask in disguise.
   void findMask(Builder &b) {
+    if (isNegated)
+      keep = negated(b, keep);
     Value source = bias;
     while (source && isa_and_nonnull<BroadcastOp, ReshapeOp>(source.getDefiningOp()))
       source = source.getDefiningOp()->getOperand(0);
@@ -278,6 +297,11 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   }
   scores->findMask(b);
   bool causal = scores->lowerMask(b, static_cast<bool>(guarded));
+  // Scores that are all replaced do not depend on the query, as they would under a bias.
+  if (scores->replaces && scores->bias && !guarded) {
+    Value hasKey = b.reduce(Reduction::Max, shareAcrossHeads(b, scores->keep), keyDim);
+    q = b.select(b.broadcast(hasKey, shapeOf(q), {0, 2, 1}), q, 0.0);
+  }
 
   Shape heads(shapeOf(softmax).take_front(2));
   Value keys;

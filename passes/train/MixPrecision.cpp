@@ -35,9 +35,8 @@ DenseSet<Operation *> findOpsBeforeProducts(func::FuncOp function) {
 }
 
 /// A mask that is merely very low must stay finite, since a row of infinities means something else.
-/// bf16 could hold more, but cuDNN's softmax makes NaN of biases near the end of its range.
 Expr withinRange(Expr bias, Type element) {
-  double lowest = element.isF16() ? -65504 : -0x1p41;
+  double lowest = element.isF16() ? -65504 : -1e38;
   Builder &b = bias.builder();
   Expr raised = b.maximum(bias, lowest);
   return b.select(equal(bias, -HUGE_VAL), bias, raised);

@@ -12,7 +12,6 @@ add_library(AccCpu OBJECT
   Machine.cpp
   Matmul.cpp
   PackedProduct.cpp
-  Pages.cpp
   SharedMemoryGroup.cpp
   Softmax.cpp
   Threads.cpp

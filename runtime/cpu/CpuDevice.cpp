@@ -46,7 +46,7 @@ public:
   }
 
 private:
-  cpu::Pages arena;
+  Pages arena;
   const program::Function *selected = nullptr;
   std::array<std::vector<std::byte>, slots> feeds;
   cpu::Executor executor;

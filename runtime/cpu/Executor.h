@@ -3,11 +3,11 @@
 #pragma once
 
 #include "HostMemory.h"
+#include "Pages.h"
 #include "Profile.h"
 #include "Worker.h"
 #include "cpu/Collectives.h"
 #include "cpu/Convolutions.h"
-#include "cpu/Pages.h"
 
 namespace acc::runtime::cpu {
 

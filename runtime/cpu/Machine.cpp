@@ -56,8 +56,14 @@ static int64_t machineMemory() {
   return static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
 }
 
+std::vector<std::string> flagsForMachine(const program::Program &, const Placement &) { return {}; }
+
+int64_t claimDevice(const Placement &placement, Store *) { return placement.localRanks; }
+
 // Only the pages that are touched become resident.
-int64_t roomForArena(const Placement &placement) { return machineMemory() / placement.localRanks; }
+int64_t roomForArena(const program::Program &, int64_t sharers, int64_t limit) {
+  return std::min(machineMemory() / sharers, limit);
+}
 
 void checkMachine(const program::Program &program, const Functions &functions,
                   const Placement &placement) {

@@ -3,8 +3,8 @@
 // the result is summed in registers.
 #include "cpu/PackedProduct.h"
 
+#include "Pages.h"
 #include "acc/Support/Arithmetic.h"
-#include "cpu/Pages.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>

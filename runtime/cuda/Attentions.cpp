@@ -1,7 +1,9 @@
 #include "CudnnCalls.h"
 
 #include "Cudnn.h"
+#include "acc/Program/Isolation.h"
 #include "acc/Program/Workspaces.h"
+#include "acc/Support/Arithmetic.h"
 
 #include <algorithm>
 #include <map>
@@ -17,7 +19,22 @@ using Graph = fe::graph::Graph;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 /// The numbers by which a plan knows its tensors.
-enum Role : int64_t { Q = 1, K, V, O, Statistics, Bias, Seed, SeedOffset, DO, DQ, DK, DV };
+enum Role : int64_t {
+  Q = 1,
+  K,
+  V,
+  O,
+  Statistics,
+  Bias,
+  Seed,
+  SeedOffset,
+  DO,
+  DQ,
+  DK,
+  DV,
+  QueryCounts,
+  KeyCounts
+};
 
 /// In cuDNN's order: [batch, heads, positions, width].
 struct Layout {
@@ -56,48 +73,79 @@ Layout biasLayout(const Attention &attention) {
   return makeLayout(dims, attention.bias->strides);
 }
 
+/// Unless it is told the lengths, the backward pass may score the spare part of its last tile as 0.
+/// Below a log-sum-exp of -88.7 that overflows, and the gradients are NaN.
+bool needsLengths(const Attention &op) {
+  constexpr int64_t tile = 128;
+  return op.gradient && (op.queries % tile != 0 || op.keys % tile != 0);
+}
+
+/// A tensor that cuDNN gets an aligned copy of, in the workspace.
+struct Staged {
+  Role role;
+  int64_t place, bytes;
+  bool isResult;
+};
+
 /// An instruction, taken apart into what chooses a plan and what a plan is run on.
 struct Call {
-  Call(const Attention &attention, std::byte *arena, std::byte *zero)
-      : problem{attention.type, attention.scale, attention.dropout, attention.causal} {
-    auto add = [&](Role role, std::byte *pointer, Layout layout) {
-      problem.layouts[role] = std::move(layout);
-      pointers[role] = pointer;
-    };
+  explicit Call(const Attention &op) : problem{op.type, op.scale, op.dropout, op.causal} {
     // The program puts positions before heads.
     auto addSequence = [&](Role role, const Shape &dims, const program::Strided &tensor) {
       const Shape &by = tensor.strides;
-      add(role, arena + tensor.offset, makeLayout(dims, {by[0], by[2], by[1], by[3]}));
+      requireAlignment(tensor.offset);
+      add(role, tensor.offset, makeLayout(dims, {by[0], by[2], by[1], by[3]}));
     };
 
-    int64_t heads = attention.heads;
-    int64_t queries = attention.queries;
-    Shape queryDims{attention.batch, heads, queries, attention.width};
-    Shape keyDims{attention.batch, attention.keyHeads, attention.keys, attention.width};
-    addSequence(Q, queryDims, attention.q);
-    addSequence(K, keyDims, attention.k);
-    addSequence(V, keyDims, attention.v);
-    addSequence(O, queryDims, attention.output);
-    add(Statistics, arena + attention.statistics,
-        {{attention.batch, heads, queries, 1}, {heads * queries, queries, 1, 1}});
-    if (attention.bias)
-      add(Bias, arena + attention.bias->offset, biasLayout(attention));
-    if (attention.dropout > 0) {
-      // The key is new for every op and step, so the generator always starts from its beginning.
+    Shape queryDims{op.batch, op.heads, op.queries, op.width};
+    Shape keyDims{op.batch, op.keyHeads, op.keys, op.width};
+    addSequence(Q, queryDims, op.q);
+    addSequence(K, keyDims, op.k);
+    addSequence(V, keyDims, op.v);
+    addSequence(O, queryDims, op.output);
+    Shape perQuery{op.batch, op.heads, op.queries, 1};
+    add(Statistics, op.statistics, {perQuery, program::denseStrides(perQuery)});
+    stageIfUnaligned(Statistics, DType::F32, /*isResult=*/!op.gradient);
+    if (op.bias) {
+      add(Bias, op.bias->offset, biasLayout(op));
+      stageIfUnaligned(Bias, op.type, /*isResult=*/false);
+    }
+    if (op.dropout > 0) {
       Layout scalar{{1, 1, 1, 1}, {1, 1, 1, 1}};
-      add(Seed, arena + attention.dropoutKeys, scalar);
-      add(SeedOffset, zero, scalar);
+      add(Seed, op.dropoutKeys, scalar);
+      problem.layouts[SeedOffset] = scalar;
     }
-    if (attention.gradient) {
-      addSequence(DO, queryDims, attention.gradient->output);
-      addSequence(DQ, queryDims, attention.queryGradient());
-      addSequence(DK, keyDims, attention.keyGradient());
-      addSequence(DV, keyDims, attention.valueGradient());
+    if (op.gradient) {
+      addSequence(DO, queryDims, op.gradient->output);
+      addSequence(DQ, queryDims, op.queryGradient());
+      addSequence(DK, keyDims, op.keyGradient());
+      addSequence(DV, keyDims, op.valueGradient());
     }
+    if (needsLengths(op))
+      problem.layouts[QueryCounts] =
+          problem.layouts[KeyCounts] = {{op.batch, 1, 1, 1}, {1, 1, 1, 1}};
+  }
+
+  void add(Role role, program::Offset offset, Layout layout) {
+    problem.layouts[role] = std::move(layout);
+    offsets[role] = offset;
+  }
+
+  void stageIfUnaligned(Role role, DType type, bool isResult) {
+    constexpr int64_t workspaceAlignment = 256;
+    if (offsets[role] % cudnnAlignment == 0)
+      return;
+    const Layout &layout = problem.layouts[role];
+    staged.push_back(
+        {role, stagedBytes, program::extentOf(layout.dims, layout.strides, type), isResult});
+    stagedBytes += roundUp(staged.back().bytes, workspaceAlignment);
   }
 
   Problem problem;
-  std::unordered_map<int64_t, void *> pointers;
+  std::map<Role, program::Offset> offsets;
+  std::vector<Staged> staged;
+  /// cuDNN's own workspace follows.
+  int64_t stagedBytes = 0;
 };
 
 /// States a problem as a cuDNN graph.
@@ -141,6 +189,10 @@ private:
       result.set_bias(input(Bias));
     if (problem.layouts.contains(Seed))
       result.set_dropout(problem.dropout, input(Seed), input(SeedOffset));
+    if (problem.layouts.contains(KeyCounts))
+      result.set_padding_mask(true)
+          .set_seq_len_q(input(QueryCounts))
+          .set_seq_len_kv(input(KeyCounts));
     return result;
   }
 
@@ -165,55 +217,111 @@ private:
       return fe::DataType_t::FLOAT;
     if (role == Seed || role == SeedOffset)
       return fe::DataType_t::INT64;
+    if (role == QueryCounts || role == KeyCounts)
+      return fe::DataType_t::INT32;
     if (problem.type == DType::BF16)
       return fe::DataType_t::BFLOAT16;
     if (problem.type == DType::F16)
       return fe::DataType_t::HALF;
-    throw RunError(text("cuDNN has no attention in ", program::name(problem.type)));
+    throw Declined(text("cuDNN has no attention in ", program::name(problem.type)));
   }
 
   Graph &graph;
   const Problem &problem;
 };
 
+struct Plan {
+  Graph graph;
+  int64_t workspaceBytes = 0;
+  /// The inputs that never change.
+  std::map<Role, DeviceMemory> constants;
+};
+
 } // namespace
 
 template <>
 struct Attentions::Library {
-  explicit Library(cudaStream_t stream) : handle(openCudnn(stream)) {}
+  explicit Library(cudaStream_t stream) : stream(stream), handle(openCudnn(stream)) {}
 
-  Graph &planFor(const Problem &problem) {
-    auto [entry, isNew] = plans.try_emplace(problem);
-    Graph &graph = entry->second;
-    if (isNew) {
-      GraphWriter(graph, problem).write();
-      check(graph.build(handle.get(), {fe::HeurMode_t::A}),
-            text("planning attention for queries of ", formatShape(problem.layouts.at(Q).dims)));
-    }
-    return graph;
+  Plan &planFor(const Call &call, int64_t workspaceBytes) {
+    const Problem &problem = call.problem;
+    auto subject = [&] {
+      return text("attention of ", formatShape(problem.layouts.at(Q).dims), " to ",
+                  problem.layouts.at(K).dims[2], " keys");
+    };
+    std::unique_ptr<Plan> &plan = plans[problem];
+    if (!plan)
+      plan = build(problem, subject());
+    if (int64_t needed = call.stagedBytes + plan->workspaceBytes; needed > workspaceBytes)
+      throw Declined(text("cuDNN ", cudnnVersion(), " wants a workspace of ", formatBytes(needed),
+                          " for ", subject(), ", where ", formatBytes(workspaceBytes),
+                          " is planned"));
+    return *plan;
   }
 
+  std::unique_ptr<Plan> build(const Problem &problem, const std::string &subject) const {
+    auto plan = std::make_unique<Plan>();
+    GraphWriter(plan->graph, problem).write();
+    declineUnless(plan->graph.build(handle.get(), {fe::HeurMode_t::A}), subject);
+    declineUnless(plan->graph.get_workspace_size(plan->workspaceBytes), subject);
+    // The key is new for every op and step, so the generator always starts from its beginning.
+    if (problem.layouts.contains(SeedOffset))
+      plan->constants[SeedOffset] = allocateOnDevice(sizeof(int64_t), "dropout's counter");
+    if (problem.layouts.contains(KeyCounts))
+      for (auto [role, of] : {std::pair(QueryCounts, Q), {KeyCounts, K}})
+        plan->constants[role] = lengthsOf(problem.layouts.at(of).dims);
+    return plan;
+  }
+
+  DeviceMemory lengthsOf(const Shape &dims) const {
+    std::vector lengths(dims[0], static_cast<int32_t>(dims[2]));
+    auto bytes = std::as_bytes(std::span(lengths));
+    DeviceMemory memory = allocateOnDevice(std::ssize(bytes), "attention's lengths");
+    copyToDevice(memory.get(), bytes, stream);
+    return memory;
+  }
+
+  void run(const Call &call, const CallMemory &memory) {
+    Plan &plan = planFor(call, memory.workspaceBytes);
+    std::unordered_map<int64_t, void *> pointers;
+    for (auto [role, offset] : call.offsets)
+      pointers[role] = memory.arena + offset;
+    for (const auto &[role, constant] : plan.constants)
+      pointers[role] = constant.get();
+    auto copyStaged = [&](bool results) {
+      for (const Staged &tensor : call.staged) {
+        std::byte *own = memory.arena + call.offsets.at(tensor.role);
+        std::byte *copy = memory.workspace + tensor.place;
+        pointers[tensor.role] = copy;
+        if (tensor.isResult == results)
+          check(cudaMemcpyAsync(results ? own : copy, results ? copy : own, tensor.bytes,
+                                cudaMemcpyDeviceToDevice, stream),
+                "running attention");
+      }
+    };
+    copyStaged(/*results=*/false);
+    check(plan.graph.execute(handle.get(), pointers, memory.workspace + call.stagedBytes),
+          "running attention");
+    copyStaged(/*results=*/true);
+  }
+
+  cudaStream_t stream;
   CudnnHandle handle;
-  DeviceMemory zero = allocateOnDevice(sizeof(int64_t), "dropout's counter");
-  std::map<Problem, Graph> plans;
+  /// Null where cuDNN has declined.
+  std::map<Problem, std::unique_ptr<Plan>> plans;
 };
 
 template <>
-void Attentions::enqueue(const Attention &attention) {
-  if (!library)
-    library = std::make_shared<Library>(stream);
+void Attentions::plan(const Attention &op, int64_t workspaceBytes) {
+  for (const Attention &piece : program::splitAttention(op))
+    library().planFor(Call(piece), workspaceBytes);
+}
+
+template <>
+void Attentions::enqueue(const Attention &op, const CallMemory &memory) {
   // The forward pass is split too, so that both draw the same dropout mask.
-  for (const Attention &piece : program::splitAttention(attention)) {
-    Call call(piece, arena, library->zero.get());
-    for (auto [role, pointer] : call.pointers)
-      if (role != Seed)
-        checkAlignment(pointer);
-    Graph &plan = library->planFor(call.problem);
-    int64_t workspaceBytes = 0;
-    check(plan.get_workspace_size(workspaceBytes), "sizing attention's workspace");
-    check(plan.execute(library->handle.get(), call.pointers, workspace.reserve(workspaceBytes)),
-          "running attention");
-  }
+  for (const Attention &piece : program::splitAttention(op))
+    library().run(Call(piece), memory);
 }
 
 } // namespace acc::runtime::cuda

@@ -1,18 +1,31 @@
 add_executable(acc-runtime-cuda
   Attentions.cpp
+  Claims.cpp
   Collectives.cpp
   Convolutions.cpp
   CudaDevice.cpp
   Graphs.cpp
   HostCopies.cpp
   Kernels.cpp
+  Libraries.cpp
   Machine.cpp
   Matmuls.cpp
   Resources.cpp
   Timeline.cpp
   Timing.cpp
   Uploader.cpp
-  Watchdog.cpp)
+  Versions.cpp
+  Watchdog.cpp
+  check/AttentionComparison.cpp
+  check/Bench.cpp
+  check/CollectiveComparison.cpp
+  check/ConvolutionComparison.cpp
+  check/Examination.cpp
+  check/KernelComparison.cpp
+  check/MatmulComparison.cpp
+  check/UsualCalls.cpp
+  check/Verdicts.cpp)
+target_include_directories(acc-runtime-cuda PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
 target_link_libraries(acc-runtime-cuda PRIVATE
   AccRuntime CUDA::cudart CUDA::cublasLt CUDA::nvrtc acc::cudnn acc::nccl ${CMAKE_DL_LIBS})

@@ -1,11 +1,9 @@
 #include "Collectives.h"
 
-#include "Machine.h"
 #include "Mesh.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
-#include <cstdlib>
 #include <exception>
 
 namespace acc::runtime::cuda {
@@ -59,23 +57,6 @@ ncclRedOp_t toNccl(Reduction reduction) {
   throw RunError("the program has a collective with an unknown reduction");
 }
 
-/// NCCL takes these settings from the environment alone.
-void configureNetwork(const Placement &placement) {
-  constexpr int unlessSet = 0;
-  constexpr int always = 1;
-  if (placement.localRanks == placement.ranks)
-    setenv("NCCL_SOCKET_IFNAME", "lo", unlessSet);
-  // NCCL refuses two ranks of one host on one GPU, so each claims a host of its own.
-  if (gpusAreShared(placement)) {
-    setenv("NCCL_HOSTID", text("acc-rank-", placement.rank).c_str(), always);
-    setenv("NCCL_IB_DISABLE", "1", unlessSet);
-  } else if (placement.shareGpu && !placement.machineOf.empty()) {
-    // The machines may be containers on one host.
-    int64_t machine = placement.machineOf[placement.rank];
-    setenv("NCCL_HOSTID", text("acc-machine-", machine).c_str(), always);
-  }
-}
-
 /// The first rank of each group along the axis makes up the group's identity, and publishes it.
 ncclComm_t join(std::span<const program::MeshAxis> mesh, int64_t axis, int64_t rank, Store &store) {
   std::string activity = text("connecting the ranks of axis ", mesh[axis].name);
@@ -97,9 +78,8 @@ ncclComm_t join(std::span<const program::MeshAxis> mesh, int64_t axis, int64_t r
 } // namespace
 
 Collectives::Collectives(std::span<const program::MeshAxis> mesh, const Placement &placement,
-                         Store *store, std::byte *arena, cudaStream_t computeStream)
-    : arena(arena), computeStream(computeStream), communicators(mesh.size()) {
-  configureNetwork(placement);
+                         Store *store, cudaStream_t computeStream)
+    : axes(mesh.begin(), mesh.end()), computeStream(computeStream), communicators(mesh.size()) {
   for (size_t axis = 0; axis < mesh.size(); ++axis)
     if (mesh[axis].size > 1)
       communicators[axis].reset(join(mesh, axis, placement.rank, *store));
@@ -120,8 +100,8 @@ cudaStream_t Collectives::catchUp() {
   return stream.get();
 }
 
-void Collectives::enqueue(const program::Collective &collective) {
-  transfer(collective);
+void Collectives::enqueue(const program::Collective &collective, std::byte *arena) {
+  transfer(collective, arena);
   Event &event = done[collective.id];
   if (!event)
     event = createEvent();
@@ -132,7 +112,13 @@ void Collectives::enqueue(const program::Await &await) {
   check(cudaStreamWaitEvent(computeStream, done.at(await.id).get()), "awaiting a collective");
 }
 
-void Collectives::transfer(const program::Collective &collective) const {
+void Collectives::enqueueAndAwait(const program::Collective &collective, std::byte *arena) {
+  catchUp();
+  enqueue(collective, arena);
+  enqueue(program::Await{collective.id});
+}
+
+void Collectives::transfer(const program::Collective &collective, std::byte *arena) const {
   const std::byte *from = arena + collective.from;
   std::byte *to = arena + collective.to;
   size_t count = collective.count;

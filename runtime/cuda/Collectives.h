@@ -15,22 +15,26 @@ class Collectives {
 public:
   /// Joins a communicator for each axis that has several ranks, and so waits for the peers.
   Collectives(std::span<const program::MeshAxis> mesh, const Placement &placement, Store *store,
-              std::byte *arena, cudaStream_t computeStream);
+              cudaStream_t computeStream);
+
+  std::span<const program::MeshAxis> mesh() const { return axes; }
 
   /// Makes the communication stream wait for the compute stream's work so far, and returns it.
   cudaStream_t catchUp();
   /// Follows `catchUp`.
-  void enqueue(const program::Collective &collective);
+  void enqueue(const program::Collective &collective, std::byte *arena);
   void enqueue(const program::Await &await);
+  /// Runs it in the order of the compute stream.
+  void enqueueAndAwait(const program::Collective &collective, std::byte *arena);
 
   /// What has gone wrong in the background, such as a peer's death. Any thread may ask.
   std::optional<std::string> failure() const;
 
 private:
   static void leave(ncclComm_t communicator);
-  void transfer(const program::Collective &collective) const;
+  void transfer(const program::Collective &collective, std::byte *arena) const;
 
-  std::byte *arena;
+  std::vector<program::MeshAxis> axes;
   cudaStream_t computeStream;
   /// Urgent, so that a transfer overlaps the computation that is queued behind it.
   Stream stream = createStream(Priority::Urgent);

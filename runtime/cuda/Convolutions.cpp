@@ -3,7 +3,6 @@
 #include "ConvolutionStrides.h"
 #include "Cudnn.h"
 #include "Timing.h"
-#include "acc/Program/Workspaces.h"
 
 #include <map>
 #include <unordered_map>
@@ -21,16 +20,13 @@ using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 /// The numbers by which a plan knows its tensors, in the order of ConvolutionPart.
 enum Role : int64_t { Input = 1, Filter, Output };
 
-/// The plan allows for this much, so a faster algorithm may not take more.
-constexpr int64_t mostWorkspaceBytes = program::convolutionWorkspaceBytes;
-
 /// The heuristics order the algorithms well enough that later ones seldom win.
 constexpr int mostTimed = 8;
 
 /// All that a plan depends on.
-std::string problemOf(const Convolution &op) {
+std::string problemOf(const Convolution &op, int64_t workspaceBytes) {
   std::string name =
-      text("cuDNN ", cudnnGetVersion(), " workspace=", mostWorkspaceBytes,
+      text("cuDNN ", cudnnGetVersion(), " workspace=", workspaceBytes,
            " convolution part=", static_cast<int>(op.computed), ' ', program::name(op.operandType));
   for (const Shape &list :
        {op.inputShape, op.filterShape, op.outputShape, op.strides, op.dilations, op.padding,
@@ -91,85 +87,75 @@ void writeGraph(Graph &graph, const Convolution &op) {
   }
 }
 
-int64_t freeDeviceBytes() {
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "planning a convolution");
-  return static_cast<int64_t>(free);
-}
-
-using Pointers = std::unordered_map<int64_t, void *>;
-
 /// The algorithms that keep our promises, and the one of them that is used.
 class Plan {
 public:
-  Plan(const Convolution &op, cudnnHandle_t handle)
-      : activity(text("planning a convolution of ", formatShape(op.inputShape), " with ",
-                      formatShape(op.filterShape))),
-        handle(handle) {
+  Plan(const Convolution &op, int64_t workspaceBytes, cudnnHandle_t handle) : handle(handle) {
     using Note = fe::NumericalNote_t;
     std::vector<Note> unwanted{Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS,
                                Note::REDUCED_PRECISION_REDUCTION};
     if (op.operandType == DType::F32)
       unwanted.push_back(Note::TENSOR_CORE); // They would round the operands to TF32.
 
+    std::string subject = text("a convolution of ", formatShape(op.inputShape), " with ",
+                               formatShape(op.filterShape));
     writeGraph(graph, withHeight(op));
-    check(graph.validate(), activity);
-    check(graph.build_operation_graph(handle), activity);
-    check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}), activity);
-    graph.deselect_numeric_notes(unwanted).deselect_workspace_greater_than(mostWorkspaceBytes);
-    check(graph.check_support(), activity);
+    declineUnless(graph.validate(), subject);
+    declineUnless(graph.build_operation_graph(handle), subject);
+    declineUnless(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}),
+                  subject);
+    graph.deselect_numeric_notes(unwanted).deselect_workspace_greater_than(workspaceBytes);
+    declineUnless(graph.check_support(), subject);
     while (!build(algorithm))
       if (++algorithm == graph.get_execution_plan_count())
-        throw RunError("cuDNN found no deterministic algorithm while " + activity);
+        throw Declined(
+            text("cuDNN ", cudnnVersion(), " has no deterministic algorithm for ", subject));
   }
 
   /// Moves on from the first algorithm that works, if a later one is faster. Building one can take
   /// long, so that waits until it is timed or chosen.
-  void choose(const std::string &problem, Choices &choices, Pointers &pointers,
-              cudaStream_t stream) {
+  void tune(const Convolution &op, const CallMemory &memory, Choices &choices,
+            cudaStream_t stream) {
+    if (std::exchange(isTuned, true))
+      return;
     std::vector<std::string> names;
     for (int64_t index = algorithm; index < graph.get_execution_plan_count(); ++index)
-      check(graph.get_plan_name_at_index(index, names.emplace_back()), activity);
+      check(graph.get_plan_name_at_index(index, names.emplace_back()), "naming an algorithm");
 
-    Workspace trial; // The losers' needs should not outlast the trial.
     int timed = 0;
-    int64_t freeBytes = freeDeviceBytes();
-    size_t chosen = choices.choose(problem, names, [&](size_t candidate) -> std::optional<double> {
-      int64_t index = algorithm + static_cast<int64_t>(candidate);
-      if (timed == mostTimed || !build(index) || workspaceBytes(index) > freeBytes / 2)
-        return std::nullopt;
-      ++timed;
-      return secondsToRun(stream, [&] { return execute(index, pointers, trial).is_good(); });
-    });
+    size_t chosen = choices.choose(
+        problemOf(op, memory.workspaceBytes), names,
+        [&](size_t candidate) -> std::optional<double> {
+          int64_t index = algorithm + static_cast<int64_t>(candidate);
+          if (timed == mostTimed || !build(index))
+            return std::nullopt;
+          ++timed;
+          return secondsToRun(stream, [&] { return execute(index, op, memory).is_good(); });
+        });
     // A rank on another kind of GPU may be unable to follow the choice.
     if (int64_t index = algorithm + static_cast<int64_t>(chosen); build(index))
       algorithm = index;
   }
 
-  void enqueue(Pointers &pointers, Workspace &workspace) const {
-    check(execute(algorithm, pointers, workspace), "convolving");
+  void enqueue(const Convolution &op, const CallMemory &memory) const {
+    check(execute(algorithm, op, memory), "convolving");
   }
 
 private:
-  /// False also for an algorithm that was ruled out.
+  /// False also for an algorithm that was ruled out, or that wants more workspace.
   bool build(int64_t index) { return graph.build_plan_at_index(index).is_good(); }
 
-  int64_t workspaceBytes(int64_t index) const {
-    int64_t bytes = 0;
-    check(graph.get_workspace_size_plan_at_index(index, bytes), activity);
-    return bytes;
+  fe::error_t execute(int64_t index, const Convolution &op, const CallMemory &memory) const {
+    std::unordered_map<int64_t, void *> pointers{{Input, memory.arena + op.input},
+                                                 {Filter, memory.arena + op.filter},
+                                                 {Output, memory.arena + op.output}};
+    return graph.execute_plan_at_index(handle, pointers, memory.workspace, index);
   }
 
-  fe::error_t execute(int64_t index, Pointers &pointers, Workspace &workspace) const {
-    return graph.execute_plan_at_index(handle, pointers, workspace.reserve(workspaceBytes(index)),
-                                       index);
-  }
-
-  std::string activity;
   cudnnHandle_t handle;
   Graph graph;
   int64_t algorithm = 0;
+  bool isTuned = false;
 };
 
 } // namespace
@@ -178,34 +164,38 @@ template <>
 struct Convolutions::Library {
   explicit Library(cudaStream_t stream) : handle(openCudnn(stream)) {}
 
+  Plan &planFor(const Convolution &op, int64_t workspaceBytes) {
+    DType type = op.operandType;
+    if (op.resultType != type || (type != DType::F32 && type != DType::F16 && type != DType::BF16))
+      throw Declined("cuDNN needs a convolution's tensors all in float32, float16 or bfloat16");
+    for (program::Offset tensor : {op.input, op.filter, op.output})
+      requireAlignment(tensor);
+    return plans.try_emplace(problemOf(op, workspaceBytes), op, workspaceBytes, handle.get())
+        .first->second;
+  }
+
   CudnnHandle handle;
   std::map<std::string, Plan> plans;
 };
 
 template <>
-void Convolutions::enqueue(const Convolution &convolution) {
-  DType type = convolution.operandType;
-  if (convolution.resultType != type ||
-      (type != DType::F32 && type != DType::F16 && type != DType::BF16))
-    throw RunError("a convolution's tensors must be all float32, all float16 or all bfloat16");
-  if (convolution.hasNoTerms()) {
-    int64_t bytes = program::elementCount(convolution.resultShape()) * program::byteSize(type);
-    check(cudaMemsetAsync(arena + convolution.resultOffset(), 0, bytes, stream), "convolving");
-    return;
-  }
+void Convolutions::plan(const Convolution &op, int64_t workspaceBytes) {
+  if (!op.hasNoTerms())
+    library().planFor(op, workspaceBytes);
+}
 
-  if (!library)
-    library = std::make_shared<Library>(stream);
-  Pointers pointers{{Input, arena + convolution.input},
-                    {Filter, arena + convolution.filter},
-                    {Output, arena + convolution.output}};
-  for (auto [role, pointer] : pointers)
-    checkAlignment(pointer);
-  std::string problem = problemOf(convolution);
-  auto [plan, isNew] = library->plans.try_emplace(problem, convolution, library->handle.get());
-  if (isNew)
-    plan->second.choose(problem, choices, pointers, stream);
-  plan->second.enqueue(pointers, workspace);
+template <>
+void Convolutions::tune(const Convolution &op, const CallMemory &memory, Choices &choices) {
+  if (!op.hasNoTerms())
+    library().planFor(op, memory.workspaceBytes).tune(op, memory, choices, stream);
+}
+
+template <>
+void Convolutions::enqueue(const Convolution &op, const CallMemory &memory) {
+  if (!op.hasNoTerms())
+    return library().planFor(op, memory.workspaceBytes).enqueue(op, memory);
+  int64_t bytes = program::elementCount(op.resultShape()) * program::byteSize(op.resultType);
+  check(cudaMemsetAsync(memory.arena + op.resultOffset(), 0, bytes, stream), "convolving");
 }
 
 } // namespace acc::runtime::cuda

@@ -9,6 +9,7 @@
 #include "Watchdog.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "check/Examination.h"
 
 #include <array>
 
@@ -29,15 +30,19 @@ public:
   CudaDevice(const program::Program &program, const Functions &functions,
              const Placement &placement, Store *store, const LibraryChoices &earlier)
       : watchdog(placement, store), chooser(chooserFor(program, placement.rank, store, earlier)),
-        arena(allocateOnDevice(arenaBytes(functions), "the arena")) {
+        arena(allocateOnDevice(arenaBytes(functions), "the arena")),
+        examination(libraries, arena.get(), stream.get(), /*speaks=*/placement.localRank == 0) {
     for (const program::Function *function : functions)
       growStaging(*function);
     Watchdog::Guard guard(watchdog, "connecting to the other ranks");
-    // A local, so that a failure unwinds it while the watchdog is still looking.
-    auto joined =
-        std::make_unique<Collectives>(program.mesh, placement, store, arena.get(), stream.get());
-    graphs = std::make_unique<Graphs>(functions, arena.get(), *joined, hostCopies, chooser,
-                                      stream.get());
+    // Locals, so that a failure unwinds them while the watchdog is still looking.
+    auto joined = std::make_unique<Collectives>(program.mesh, placement, store, stream.get());
+    examination.checkCollectives(*joined, placement.rank);
+    auto captured = std::make_unique<Graphs>(arena.get(), libraries, *joined, hostCopies, chooser,
+                                             stream.get());
+    for (const program::Function *function : functions)
+      captured->add(*function, *function);
+    graphs = std::move(captured);
     collectives = std::move(joined);
   }
 
@@ -55,21 +60,24 @@ public:
   void write(program::Offset offset, std::span<const std::byte> bytes) override {
     if (offset >= program::hostBase)
       return hostCopies.memory().write(offset, bytes);
-    copy(arena.get() + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
-    check(cudaStreamSynchronize(stream.get()), "copying to the GPU");
+    copyToDevice(arena.get() + offset, bytes, stream.get());
   }
 
   void read(program::Offset offset, std::span<std::byte> bytes) override {
     if (offset >= program::hostBase)
       return hostCopies.memory().read(offset, bytes);
-    copy(bytes.data(), arena.get() + offset, bytes.size(), cudaMemcpyDeviceToHost);
-    check(cudaStreamSynchronize(stream.get()), "copying from the GPU");
+    copyToHost(bytes, arena.get() + offset, stream.get());
   }
 
-  void add(const program::Function &function, const program::Function &rehearsal) override {
+  std::vector<Refusal> examine(const Functions &functions,
+                               std::span<const program::KernelSample> samples) override {
+    return examination.run(functions, samples);
+  }
+
+  void add(const program::Function &function, const program::Function &unbound) override {
     Watchdog::Guard guard = watchPeers("preparing a function");
     growStaging(function);
-    graphs->add(function, rehearsal);
+    graphs->add(function, unbound);
   }
 
   void remove(const program::Function &function) override { graphs->remove(function); }
@@ -90,8 +98,9 @@ public:
       graphs->enqueueTimed(*selected, host.timeline.emplace(*selected, stream.get()));
     else
       graphs->enqueue(*selected);
-    copy(host.fetch.get(), arena.get() + selected->fetch.offset, selected->fetch.bytes,
-         cudaMemcpyDeviceToHost);
+    check(cudaMemcpyAsync(host.fetch.get(), arena.get() + selected->fetch.offset,
+                          selected->fetch.bytes, cudaMemcpyDeviceToHost, stream.get()),
+          "starting a step");
     check(cudaEventRecord(host.fetched.get(), stream.get()), "starting a step");
   }
 
@@ -130,10 +139,6 @@ private:
     }
   }
 
-  void copy(std::byte *to, const std::byte *from, size_t bytes, cudaMemcpyKind direction) {
-    check(cudaMemcpyAsync(to, from, bytes, direction, stream.get()), "copying");
-  }
-
   Watchdog::Guard watchPeers(std::string_view activity) {
     return {watchdog, activity, [this] { return collectives->failure(); }};
   }
@@ -144,6 +149,8 @@ private:
   Stream stream = createStream(Priority::Normal);
   Uploader uploader{stream.get()};
   DeviceMemory arena;
+  Libraries libraries{stream.get()};
+  Examination examination;
   HostCopies hostCopies{arena.get(), stream.get()};
   std::array<Staging, slots> staging;
   int64_t feedBytes = -1, fetchBytes = -1;

@@ -1,8 +1,8 @@
 // What all users of cuDNN's front end need. It is slow to compile, so no header includes this one.
 #pragma once
 
-#include "Resources.h"
-#include "acc/Support/Error.h"
+#include "LibraryCall.h"
+#include "Versions.h"
 #include "acc/Support/Text.h"
 
 #include <cudnn_frontend.h>
@@ -16,9 +16,23 @@ inline void check(cudnnStatus_t status, std::string_view activity) {
     throw RunError(text("cuDNN failed while ", activity, ": ", cudnnGetErrorString(status)));
 }
 
+/// cuDNN's message may run over many lines.
+inline std::string briefly(fe::error_t status) {
+  constexpr size_t mostLetters = 300;
+  std::string message = status.get_message();
+  return message.substr(0, std::min(message.find('\n'), mostLetters));
+}
+
 inline void check(fe::error_t status, std::string_view activity) {
   if (status.is_bad())
-    throw RunError(text("cuDNN failed while ", activity, ": ", status.get_message()));
+    throw LibraryFailure(text("cuDNN failed while ", activity, ": ", briefly(status)));
+}
+
+/// For a step of planning.
+inline void declineUnless(fe::error_t status, std::string_view subject) {
+  if (status.is_bad())
+    throw Declined(
+        text("cuDNN ", cudnnVersion(), " declines ", subject, " (", briefly(status), ')'));
 }
 
 using CudnnHandle = Owned<cudnnHandle_t, cudnnDestroy>;
@@ -31,11 +45,12 @@ inline CudnnHandle openCudnn(cudaStream_t stream) {
   return handle;
 }
 
-/// Plans assume this alignment, and with less they would fault far from the cause.
-inline void checkAlignment(const void *tensor) {
-  constexpr uintptr_t vectorBytes = 16;
-  if (reinterpret_cast<uintptr_t>(tensor) % vectorBytes != 0)
-    throw RunError(text("cuDNN needs its tensors aligned to ", vectorBytes, " bytes"));
+/// Plans assume this of their tensors. With less they would fault far from the cause, or be wrong.
+inline constexpr int64_t cudnnAlignment = 16;
+
+inline void requireAlignment(program::Offset tensor) {
+  if (tensor % cudnnAlignment != 0)
+    throw Declined(text("cuDNN needs its tensors aligned to ", cudnnAlignment, " bytes"));
 }
 
 } // namespace acc::runtime::cuda

@@ -2,31 +2,30 @@
 #pragma once
 
 #include "Choices.h"
-#include "Workspace.h"
-#include "acc/Program/Program.h"
+#include "LibraryCall.h"
 
 #include <memory>
 
 namespace acc::runtime::cuda {
 
-/// Runs one kind of instruction. The kind's own file defines `Library` and `enqueue`.
+/// Runs one kind of instruction. The kind's own file defines the members, as Libraries has them.
 template <typename Kind>
 class CudnnCalls {
 public:
-  CudnnCalls(std::byte *arena, Workspace &workspace, Choices &choices, cudaStream_t stream)
-      : arena(arena), workspace(workspace), choices(choices), stream(stream) {}
+  explicit CudnnCalls(cudaStream_t stream) : stream(stream) {}
 
-  /// The first call of each shape builds a plan, and must not be inside a capture.
-  void enqueue(const Kind &);
+  void plan(const Kind &op, int64_t workspaceBytes);
+  void tune(const Kind &op, const CallMemory &memory, Choices &choices);
+  void enqueue(const Kind &op, const CallMemory &memory);
 
 private:
-  /// Hides cuDNN's front end, which is slow to compile. Null until a program needs it.
+  /// Hides cuDNN's front end, which is slow to compile.
   struct Library;
 
-  std::shared_ptr<Library> library;
-  std::byte *arena;
-  Workspace &workspace;
-  Choices &choices;
+  /// cuDNN starts only when a program needs it.
+  Library &library() { return *(started ? started : started = std::make_shared<Library>(stream)); }
+
+  std::shared_ptr<Library> started;
   cudaStream_t stream;
 };
 
@@ -34,8 +33,18 @@ using Attentions = CudnnCalls<program::Attention>;
 using Convolutions = CudnnCalls<program::Convolution>;
 
 template <>
-void Attentions::enqueue(const program::Attention &attention);
+void Attentions::plan(const program::Attention &op, int64_t workspaceBytes);
+/// cuDNN's first suggestion is taken.
 template <>
-void Convolutions::enqueue(const program::Convolution &convolution);
+inline void Attentions::tune(const program::Attention &, const CallMemory &, Choices &) {}
+template <>
+void Attentions::enqueue(const program::Attention &op, const CallMemory &memory);
+
+template <>
+void Convolutions::plan(const program::Convolution &op, int64_t workspaceBytes);
+template <>
+void Convolutions::tune(const program::Convolution &op, const CallMemory &memory, Choices &choices);
+template <>
+void Convolutions::enqueue(const program::Convolution &op, const CallMemory &memory);
 
 } // namespace acc::runtime::cuda

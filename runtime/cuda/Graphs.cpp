@@ -1,6 +1,7 @@
 #include "Graphs.h"
 
 #include "Range.h"
+#include "acc/Program/Isolation.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -15,36 +16,29 @@ bool isTransfer(const program::Instruction &instruction) {
                         collective->kind == program::CollectiveKind::Receive);
 }
 
-} // namespace
-
-Graphs::Graphs(const Functions &functions, std::byte *arena, Collectives &collectives,
-               HostCopies &hostCopies, Choices &choices, cudaStream_t stream)
-    : arena(arena), stream(stream), collectives(collectives), hostCopies(hostCopies),
-      matmuls(arena, workspace, choices, stream), convolutions(arena, workspace, choices, stream),
-      attentions(arena, workspace, choices, stream) {
-  // All are warmed up before any is captured, since a warm-up may move the workspace.
-  warmUp(functions);
-  for (const program::Function *function : functions)
-    capture(*function);
+/// An error names the instruction's source.
+void blaming(const program::Instruction &instruction, const auto &work) {
+  try {
+    Range range(instruction.source);
+    work();
+  } catch (const RunError &error) {
+    if (instruction.source.empty())
+      throw;
+    throw RunError(text(instruction.source, ": ", error.what()));
+  }
 }
 
-void Graphs::add(const program::Function &function, const program::Function &rehearsal) {
-  if (!kernels.contains(&rehearsal)) {
-    std::byte *before = workspace.reserve(0);
-    issue(rehearsal.instructions, Pass::WarmUp);
-    check(cudaStreamSynchronize(stream), "warming up the libraries");
-    if (workspace.reserve(0) != before)
-      for (const auto &earlier : graphs)
-        capture(*earlier.first);
-  }
-  rehearsals[&function] = &rehearsal;
+} // namespace
+
+void Graphs::add(const program::Function &function, const program::Function &unbound) {
+  auto [entry, isNew] = kernels.try_emplace(&unbound, unbound.kernels, arena, stream);
+  if (isNew)
+    warmUp(unbound);
+  currentKernels = &entry->second;
   capture(function);
 }
 
-void Graphs::remove(const program::Function &function) {
-  graphs.erase(&function);
-  rehearsals.erase(&function);
-}
+void Graphs::remove(const program::Function &function) { graphs.erase(&function); }
 
 void Graphs::enqueue(const program::Function &function) const {
   check(cudaGraphLaunch(graphs.at(&function).get(), stream), "starting a step");
@@ -53,32 +47,56 @@ void Graphs::enqueue(const program::Function &function) const {
 void Graphs::enqueueTimed(const program::Function &function, Timeline &chosen) {
   currentKernels = &kernels.at(&function);
   timeline = &chosen;
-  issue(function.instructions, Pass::Whole);
+  issue(function.instructions);
   timeline = nullptr;
   chosen.markEnd();
 }
 
 // The libraries plan, allocate and connect on first use, which a capture forbids. They can run on
-// any values. Generated kernels cannot, since they index by what they read, and they need not.
-void Graphs::warmUp(const Functions &functions) {
+// any values, so each call runs in isolation, and one at a time. Generated kernels need not run.
+void Graphs::warmUp(const program::Function &function) {
   constexpr std::string_view activity = "warming up the libraries";
-  for (const program::Function *function : functions)
-    issue(function->instructions, Pass::WarmUp);
-  check(cudaMemsetAsync(arena, 0, arenaBytes(functions), stream), activity);
+  int64_t bytes = program::isolationBytes(function, collectives.mesh());
+  check(cudaMemsetAsync(arena, 0, bytes, stream), activity);
+  program::forEachInstruction(function.instructions, [&](program::Instruction call) {
+    if (!program::callsLibrary(call))
+      return;
+    program::isolate(call, collectives.mesh());
+    blaming(call, [&] {
+      libraries.tune(call, arena, choices);
+      libraries.enqueue(call, arena);
+    });
+  });
+  warmUpCollectives(function.instructions);
+  check(cudaMemsetAsync(arena, 0, bytes, stream), activity);
   check(cudaStreamSynchronize(stream), activity);
+}
+
+void Graphs::warmUpCollectives(std::span<const program::Instruction> instructions) {
+  for (const program::Instruction &instruction : instructions) {
+    if (const auto *repeat = std::get_if<program::Repeat>(&instruction.action)) {
+      // Other stages repeat other stretches, so only all turns together match their transfers.
+      int64_t turns = std::ranges::any_of(repeat->body, isTransfer) ? repeat->count : 1;
+      for (int64_t turn = 0; turn < turns; ++turn)
+        warmUpCollectives(repeat->body);
+    } else if (std::holds_alternative<program::Collective>(instruction.action)) {
+      program::Instruction call = instruction;
+      program::isolate(call, collectives.mesh());
+      blaming(call, [&] {
+        collectives.enqueueAndAwait(std::get<program::Collective>(call.action), arena);
+      });
+    }
+  }
 }
 
 void Graphs::capture(const program::Function &function) {
   constexpr std::string_view activity = "capturing the step";
-  const program::Function *owner =
-      rehearsals.contains(&function) ? rehearsals[&function] : &function;
-  currentKernels = &kernels.try_emplace(owner, owner->kernels, arena, stream).first->second;
   hostCopies.prepare(function.instructions);
   // Thread-local, so that NCCL's own threads stay free to call CUDA.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), activity);
   cudaGraph_t captured = nullptr;
   try {
-    issue(function.instructions, Pass::Whole);
+    issue(function.instructions);
   } catch (...) {
     // NCCL cannot shut down while a graph holds its work.
     if (cudaStreamEndCapture(stream, &captured) == cudaSuccess)
@@ -94,23 +112,36 @@ void Graphs::capture(const program::Function &function) {
   graphs[&function].reset(executable);
 }
 
-void Graphs::issue(std::span<const program::Instruction> instructions, Pass pass) {
-  for (const program::Instruction &instruction : instructions) {
-    auto issueAction = [&] {
-      std::visit([&](const auto &action) { issue(action, pass); }, instruction.action);
-    };
-    try {
-      Range range(instruction.source);
+void Graphs::issue(std::span<const program::Instruction> instructions) {
+  for (const program::Instruction &instruction : instructions)
+    blaming(instruction, [&] {
       cudaStream_t lane = laneOf(instruction);
       if (timeline && !std::holds_alternative<program::Repeat>(instruction.action))
-        timeline->time(instruction, lane, issueAction);
+        timeline->time(instruction, lane, [&] { issue(instruction); });
       else
-        issueAction();
-    } catch (const RunError &error) {
-      if (instruction.source.empty())
-        throw;
-      throw RunError(text(instruction.source, ": ", error.what()));
-    }
+        issue(instruction);
+    });
+}
+
+void Graphs::issue(const program::Instruction &instruction) {
+  const auto &action = instruction.action;
+  if (const auto *launch = std::get_if<program::Launch>(&action)) {
+    currentKernels->enqueue(*launch);
+  } else if (const auto *copy = std::get_if<program::Copy>(&action)) {
+    check(cudaMemcpyAsync(arena + copy->to, arena + copy->from, copy->bytes,
+                          cudaMemcpyDeviceToDevice, stream),
+          "copying");
+  } else if (const auto *repeat = std::get_if<program::Repeat>(&action)) {
+    for (int64_t turn = 0; turn < repeat->count; ++turn)
+      issue(repeat->body);
+  } else if (const auto *collective = std::get_if<program::Collective>(&action)) {
+    collectives.enqueue(*collective, arena);
+  } else if (const auto *hostCopy = std::get_if<program::HostCopy>(&action)) {
+    hostCopies.enqueue(*hostCopy);
+  } else if (const auto *await = std::get_if<program::Await>(&action)) {
+    await->ofHostCopy ? hostCopies.enqueue(*await) : collectives.enqueue(*await);
+  } else {
+    libraries.enqueue(instruction, arena);
   }
 }
 
@@ -119,37 +150,6 @@ cudaStream_t Graphs::laneOf(const program::Instruction &instruction) {
     return hostCopies.catchUp(*copy);
   bool communicates = std::holds_alternative<program::Collective>(instruction.action);
   return communicates ? collectives.catchUp() : stream;
-}
-
-void Graphs::issue(const program::HostCopy &copy, Pass pass) {
-  if (pass == Pass::Whole)
-    hostCopies.enqueue(copy);
-}
-
-void Graphs::issue(const program::Await &await, Pass pass) {
-  if (!await.ofHostCopy)
-    collectives.enqueue(await);
-  else if (pass == Pass::Whole)
-    hostCopies.enqueue(await);
-}
-
-void Graphs::issue(const program::Launch &launch, Pass pass) {
-  if (pass == Pass::Whole)
-    currentKernels->enqueue(launch);
-}
-
-void Graphs::issue(const program::Copy &copy, Pass pass) {
-  if (pass == Pass::Whole)
-    check(cudaMemcpyAsync(arena + copy.to, arena + copy.from, copy.bytes, cudaMemcpyDeviceToDevice,
-                          stream),
-          "copying");
-}
-
-void Graphs::issue(const program::Repeat &repeat, Pass pass) {
-  // Other stages repeat other stretches, so only all turns together match their transfers.
-  bool runsAll = pass == Pass::Whole || std::ranges::any_of(repeat.body, isTransfer);
-  for (int64_t turn = 0; turn < (runsAll ? repeat.count : 1); ++turn)
-    issue(repeat.body, pass);
 }
 
 } // namespace acc::runtime::cuda

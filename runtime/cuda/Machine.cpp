@@ -1,59 +1,37 @@
 #include "Machine.h"
 
 #include "Resources.h"
+#include "Versions.h"
+#include "acc/Program/Workspaces.h"
+#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
+#include "acc/Support/Flags.h"
+#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
 
 #include <algorithm>
-#include <charconv>
 #include <unistd.h>
 
 namespace acc::runtime::cuda {
 namespace {
 
-std::string formatVersion(int version) { return text(version / 1000, '.', version % 1000 / 10); }
+int capabilityOf(const cudaDeviceProp &gpu) { return gpu.major * 10 + gpu.minor; }
 
-int countGpus() {
-  constexpr std::string_view advice = "; or compile again with --target cpu";
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-    throw InputError(text("this program was compiled for CUDA, but libcuda.so.1 is not on the "
-                          "library path: install NVIDIA's driver",
-                          advice));
-
-  int count = 0;
-  cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorInsufficientDriver)
-    throw InputError(text("this program needs CUDA ", formatVersion(CUDART_VERSION),
-                          ", but the driver supports ", formatVersion(driver), ": update it",
-                          advice));
-  if (status != cudaSuccess || count == 0)
-    throw InputError(text("this program was compiled for CUDA, but no GPU can be used (",
-                          cudaGetErrorString(status), "): check CUDA_VISIBLE_DEVICES", advice));
-  return count;
-}
-
-/// PTX runs on its own generation and all later ones, unless a suffix ties it down: `a` to that
-/// very chip, `f` to its family.
-bool runsOn(std::string_view arch, int capability) {
-  constexpr std::string_view prefix = "sm_";
-  int needed = 0;
-  if (arch.starts_with(prefix))
-    std::from_chars(arch.begin() + prefix.size(), arch.end(), needed);
-  if (needed == 0)
-    return false;
-  if (arch.ends_with('a'))
-    return capability == needed;
-  return capability >= needed && (!arch.ends_with('f') || capability / 10 == needed / 10);
+/// Ranks are dealt to the GPUs in turn. Under an engine, this process may see only its own.
+std::vector<int> gpusOfRanks(const Placement &placement) {
+  int count = countGpus();
+  std::vector<int> gpus;
+  for (int64_t rank = 0; rank < placement.localRanks; ++rank)
+    if (!placement.isUnderEngine || rank == placement.localRank || placement.localRanks <= count)
+      gpus.push_back(static_cast<int>(rank % count));
+  return gpus;
 }
 
 void checkGpu(const program::Program &program, int gpu, int64_t bytes) {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, gpu), "asking for a GPU's properties");
+  cudaDeviceProp properties = propertiesOf(gpu);
   std::string name = text("GPU ", gpu, " (", properties.name, ")");
-
-  int capability = properties.major * 10 + properties.minor;
-  if (!runsOn(program.arch, capability))
+  // PTX runs on its own generation and all later ones.
+  if (int capability = capabilityOf(properties); capability < acc::capabilityOf(program.arch))
     throw InputError(text("this program was compiled for ", program.arch, ", which ", name,
                           " cannot run; compile again with --arch sm_", capability));
 
@@ -75,44 +53,90 @@ void checkHostMemory(int64_t bytes) {
                           "machines with --strategy fsdp"));
 }
 
+/// What the user has left a script's rank of a GPU that other jobs use too.
+int64_t allowedArenaBytes() {
+  std::optional<std::string> given = environment("ACC_GPU_ARENA");
+  try {
+    return given ? parseBytes(*given) : INT64_MAX;
+  } catch (const InputError &error) {
+    throw InputError(text("ACC_GPU_ARENA: ", error.what()));
+  }
+}
+
 } // namespace
 
-void selectGpu(const Placement &placement) {
-  check(cudaSetDevice(static_cast<int>(placement.localRank % countGpus())), "opening the GPU");
+int countGpus() {
+  checkDriver();
+  int count = 0;
+  if (cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || count == 0)
+    throw InputError(text("this program was compiled for CUDA, but no GPU can be used (",
+                          cudaGetErrorString(status),
+                          "): check CUDA_VISIBLE_DEVICES; or compile again with --target cpu"));
+  return count;
+}
+
+int selectGpu(const Placement &placement) {
+  auto gpu = static_cast<int>(placement.localRank % countGpus());
+  check(cudaSetDevice(gpu), "opening the GPU");
+  return gpu;
+}
+
+cudaDeviceProp propertiesOf(int gpu) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, gpu), "asking about the GPU");
+  return properties;
 }
 
 std::string describeGpu() {
   int gpu = 0;
-  cudaDeviceProp properties{};
   check(cudaGetDevice(&gpu), "asking about the GPU");
-  check(cudaGetDeviceProperties(&properties, gpu), "asking about the GPU");
+  cudaDeviceProp properties = propertiesOf(gpu);
   return text(properties.name, " with ", properties.multiProcessorCount, " multiprocessors");
 }
 
-bool gpusAreShared(const Placement &placement) { return placement.localRanks > countGpus(); }
-
 } // namespace acc::runtime::cuda
 
-int64_t acc::runtime::roomForArena(const Placement &placement) {
-  constexpr int64_t forLibraries = int64_t{3} << 30;
-  cuda::selectGpu(placement);
+std::vector<std::string> acc::runtime::flagsForMachine(const program::Program &program,
+                                                       const Placement &placement) {
+  int capability = INT32_MAX;
+  size_t bytes = SIZE_MAX;
+  for (int gpu : cuda::gpusOfRanks(placement)) {
+    cudaDeviceProp properties = cuda::propertiesOf(gpu);
+    capability = std::min(capability, cuda::capabilityOf(properties));
+    bytes = std::min(bytes, properties.totalGlobalMem);
+  }
+  if (capability == capabilityOf(program.arch))
+    return {};
+  return {text("--arch=sm_", capability), text("--gpu-bytes=", bytes)};
+}
+
+int64_t acc::runtime::roomForArena(const program::Program &program, int64_t sharers,
+                                   int64_t limit) {
+  // The libraries load their code as they go, and so does each new function.
+  constexpr int64_t forCode = int64_t{2} << 30;
   size_t free = 0;
   size_t total = 0;
   cuda::check(cudaMemGetInfo(&free, &total), "asking for the GPU's free memory");
-  int64_t sharers = (placement.localRanks + cuda::countGpus() - 1) / cuda::countGpus();
   auto share = static_cast<int64_t>(std::min<size_t>(free, total / sharers));
-  return share - std::min(forLibraries, share / 4);
+  int64_t planned = std::min(share - std::min(forCode, share / 4), limit);
+  int64_t ofNccl = program::bytesOfCommunicators(program.mesh);
+  if (planned <= ofNccl)
+    throw InputError(text("out of memory: each device has ", formatBytes(planned),
+                          ", and NCCL alone needs ", formatBytes(ofNccl)));
+  return std::min(planned - ofNccl, cuda::allowedArenaBytes());
 }
 
 void acc::runtime::checkMachine(const program::Program &program, const Functions &functions,
                                 const Placement &placement) {
-  int gpus = cuda::countGpus();
-  if (placement.localRanks > gpus && !placement.shareGpu)
+  int count = cuda::countGpus();
+  cuda::checkLibraries();
+  std::vector<int> gpus = cuda::gpusOfRanks(placement);
+  if (std::ssize(gpus) > count && !placement.shareGpu)
     throw InputError(text(placement.localRanks, " ranks need a GPU each, but this machine shows ",
-                          gpus, "; launch with -n ", gpus, ", or with --share-gpu"));
+                          count, "; launch with -n ", count, ", or with --share-gpu"));
   cuda::checkHostMemory(placement.localRanks * hostBytes(functions));
-  // Ranks are dealt to the GPUs in turn.
-  for (int gpu = 0; gpu < std::min<int64_t>(gpus, placement.localRanks); ++gpu)
-    cuda::checkGpu(program, gpu,
-                   (placement.localRanks - gpu + gpus - 1) / gpus * arenaBytes(functions));
+  int64_t ofRank = arenaBytes(functions) + program::bytesOfCommunicators(program.mesh);
+  for (int gpu = 0; gpu < count; ++gpu)
+    if (int64_t ranks = std::ranges::count(gpus, gpu); ranks > 0)
+      cuda::checkGpu(program, gpu, ranks * ofRank);
 }

@@ -3,15 +3,19 @@
 
 #include "Device.h"
 
+#include <cuda_runtime_api.h>
+
 namespace acc::runtime::cuda {
 
-/// Makes the rank's GPU current on the calling thread.
-void selectGpu(const Placement &placement);
+/// Those that this process sees. Throws InputError if it can use none.
+int countGpus();
+
+/// Makes the rank's GPU current on the calling thread, and returns its number.
+int selectGpu(const Placement &placement);
+
+cudaDeviceProp propertiesOf(int gpu);
 
 /// The model of the current GPU.
 std::string describeGpu();
-
-/// Whether some GPU of this machine serves more than one rank.
-bool gpusAreShared(const Placement &placement);
 
 } // namespace acc::runtime::cuda

@@ -1,8 +1,8 @@
 #include "Matmuls.h"
 
 #include "Timing.h"
+#include "Versions.h"
 #include "acc/Program/Workspaces.h"
-#include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
 #include <algorithm>
@@ -14,13 +14,14 @@ namespace {
 
 using program::DType;
 
-constexpr uint64_t workspaceBytes = program::matmulWorkspaceBytes;
+constexpr uint64_t workspaceBytes = program::leastWorkspaceBytes;
 constexpr int64_t arenaAlignment = 256;
 constexpr int mostCandidates = 8;
 
 void check(cublasStatus_t status, std::string_view activity) {
   if (status != CUBLAS_STATUS_SUCCESS)
-    throw RunError(text("cuBLASLt failed while ", activity, ": ", cublasLtGetStatusString(status)));
+    throw LibraryFailure(
+        text("cuBLASLt failed while ", activity, ": ", cublasLtGetStatusString(status)));
 }
 
 cudaDataType_t toCuda(DType type) {
@@ -36,7 +37,7 @@ cudaDataType_t toCuda(DType type) {
   case DType::F8E5M2:
     return CUDA_R_8F_E5M2;
   default:
-    throw RunError(text("cuBLASLt cannot multiply matrices of ", program::name(type)));
+    throw Declined(text("cuBLASLt cannot multiply matrices of ", program::name(type)));
   }
 }
 
@@ -81,10 +82,38 @@ std::string nameOfAlgorithm(const cublasLtMatmulAlgo_t &algorithm) {
   return name;
 }
 
+/// Products of parts of the batch, which cuBLASLt can take. They start as well aligned as the
+/// whole.
+std::vector<program::Matmul> splitBatch(const program::Matmul &whole) {
+  constexpr int64_t most = program::largestBatch / arenaAlignment * arenaAlignment;
+  std::vector<program::Matmul> pieces;
+  for (int64_t first = 0; first < whole.batch; first += most) {
+    program::Matmul &piece = pieces.emplace_back(whole);
+    piece.batch = std::min(most, whole.batch - first);
+    for (program::Matrices *operand : {&piece.lhs, &piece.rhs})
+      operand->offset += first * operand->batchStride * program::byteSize(whole.operandType);
+    int64_t resultBytes = first * whole.m * whole.n * program::byteSize(whole.resultType);
+    piece.result += resultBytes;
+    if (piece.addend)
+      *piece.addend += resultBytes;
+  }
+  return pieces;
+}
+
+// Products of one shape share a plan. cuBLASLt copies the pointers during the call.
+void pointAtBiasAndScales(cublasLtMatmulDesc_t operation, const program::Matmul &matmul,
+                          const std::function<const void *(program::Offset)> &locate) {
+  if (matmul.bias)
+    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, locate(*matmul.bias));
+  if (matmul.fp8) {
+    set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, locate(matmul.fp8->rhsScale));
+    set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, locate(matmul.fp8->lhsScale));
+  }
+}
+
 } // namespace
 
-Matmuls::Matmuls(std::byte *arena, Workspace &workspace, Choices &choices, cudaStream_t stream)
-    : arena(arena), workspace(workspace), choices(choices), stream(stream) {
+Matmuls::Matmuls(cudaStream_t stream) : stream(stream) {
   cublasLtHandle_t created = nullptr;
   check(cublasLtCreate(&created), "starting");
   handle.reset(created);
@@ -194,59 +223,67 @@ std::vector<cublasLtMatmulAlgo_t> Matmuls::suggestAlgorithms(const Problem &prob
   for (const cublasLtMatmulHeuristicResult_t &result : std::span(results).first(found))
     if (result.state == CUBLAS_STATUS_SUCCESS)
       algorithms.push_back(result.algo);
-  check(status == CUBLAS_STATUS_SUCCESS && algorithms.empty() ? CUBLAS_STATUS_NOT_SUPPORTED
-                                                              : status,
-        text("choosing an algorithm for a result of ",
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED)
+    check(status, "choosing an algorithm");
+  if (algorithms.empty())
+    throw Declined(
+        text("cuBLASLt ", cublasVersion(), " declines a product with a result of ",
              formatShape(program::Shape{problem.d.batch, problem.d.lines, problem.d.length})));
   return algorithms;
 }
 
-void Matmuls::chooseAlgorithm(const program::Matmul &matmul, const Problem &problem, Plan &plan) {
-  pointAtBiasAndScales(matmul, plan);
-  std::vector<cublasLtMatmulAlgo_t> algorithms = suggestAlgorithms(problem, plan);
-  std::vector<std::string> names(algorithms.size());
-  std::ranges::transform(algorithms, names.begin(), nameOfAlgorithm);
-  plan.algorithm = algorithms[choices.choose(nameOf(problem), names, [&](size_t candidate) {
-    return secondsToRun(stream, [&] {
-      return multiply(matmul, plan, algorithms[candidate]) == CUBLAS_STATUS_SUCCESS;
-    });
-  })];
+Matmuls::Plan &Matmuls::planFor(const program::Matmul &matmul) {
+  Problem problem = describe(matmul);
+  if (auto known = plans.find(problem); known != plans.end())
+    return known->second;
+  Plan plan = createPlan(problem);
+  // The search reads nothing through them, but looks at how they are aligned.
+  pointAtBiasAndScales(plan.operation.get(), matmul, [&](program::Offset offset) {
+    return placeholder.get() + offset % arenaAlignment;
+  });
+  plan.algorithms = suggestAlgorithms(problem, plan);
+  return plans.emplace(problem, std::move(plan)).first->second;
 }
 
-// Products of one shape share a plan. cuBLASLt copies the pointers during the call.
-void Matmuls::pointAtBiasAndScales(const program::Matmul &matmul, const Plan &plan) const {
-  if (matmul.bias)
-    set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-                      arena + *matmul.bias);
-  if (matmul.fp8) {
-    set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
-                      arena + matmul.fp8->rhsScale);
-    set<const void *>(plan.operation.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
-                      arena + matmul.fp8->lhsScale);
-  }
-}
-
-cublasStatus_t Matmuls::multiply(const program::Matmul &matmul, const Plan &plan,
-                                 const cublasLtMatmulAlgo_t &algorithm) {
+cublasStatus_t Matmuls::multiply(const program::Matmul &matmul, const CallMemory &memory,
+                                 const Plan &plan, size_t algorithm) {
   constexpr float alpha = 1;
   const float beta = matmul.addend ? 1 : 0;
-  pointAtBiasAndScales(matmul, plan);
+  std::byte *arena = memory.arena;
+  pointAtBiasAndScales(plan.operation.get(), matmul,
+                       [&](program::Offset offset) { return arena + offset; });
   return cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, arena + matmul.rhs.offset,
                         plan.a.get(), arena + matmul.lhs.offset, plan.b.get(), &beta,
                         arena + matmul.addend.value_or(matmul.result), plan.result.get(),
-                        arena + matmul.result, plan.result.get(), &algorithm,
-                        workspace.reserve(workspaceBytes), workspaceBytes, stream);
+                        arena + matmul.result, plan.result.get(), &plan.algorithms[algorithm],
+                        memory.workspace, memory.workspaceBytes, stream);
 }
 
-void Matmuls::enqueue(const program::Matmul &matmul) {
-  Problem problem = describe(matmul);
-  auto known = plans.find(problem);
-  if (known == plans.end()) {
-    Plan plan = createPlan(problem);
-    chooseAlgorithm(matmul, problem, plan);
-    known = plans.emplace(problem, std::move(plan)).first;
+void Matmuls::plan(const program::Matmul &matmul, int64_t) {
+  for (const program::Matmul &piece : splitBatch(matmul))
+    planFor(piece);
+}
+
+void Matmuls::tune(const program::Matmul &matmul, const CallMemory &memory, Choices &choices) {
+  for (const program::Matmul &piece : splitBatch(matmul)) {
+    Plan &plan = planFor(piece);
+    if (plan.chosen)
+      continue;
+    std::vector<std::string> names(plan.algorithms.size());
+    std::ranges::transform(plan.algorithms, names.begin(), nameOfAlgorithm);
+    plan.chosen = choices.choose(nameOf(describe(piece)), names, [&](size_t candidate) {
+      return secondsToRun(stream, [&] {
+        return multiply(piece, memory, plan, candidate) == CUBLAS_STATUS_SUCCESS;
+      });
+    });
   }
-  check(multiply(matmul, known->second, known->second.algorithm), "multiplying");
+}
+
+void Matmuls::enqueue(const program::Matmul &matmul, const CallMemory &memory) {
+  for (const program::Matmul &piece : splitBatch(matmul)) {
+    const Plan &plan = planFor(piece);
+    check(multiply(piece, memory, plan, plan.chosen.value_or(0)), "multiplying");
+  }
 }
 
 } // namespace acc::runtime::cuda

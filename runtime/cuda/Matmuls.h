@@ -2,8 +2,7 @@
 #pragma once
 
 #include "Choices.h"
-#include "Workspace.h"
-#include "acc/Program/Program.h"
+#include "LibraryCall.h"
 
 #include <cublasLt.h>
 
@@ -14,11 +13,12 @@ namespace acc::runtime::cuda {
 
 class Matmuls {
 public:
-  Matmuls(std::byte *arena, Workspace &workspace, Choices &choices, cudaStream_t stream);
+  explicit Matmuls(cudaStream_t stream);
 
-  /// The first product of each shape chooses an algorithm, and may run many times to do so. It
-  /// belongs in a warm-up, whose results nothing reads.
-  void enqueue(const program::Matmul &matmul);
+  /// As Libraries has them.
+  void plan(const program::Matmul &matmul, int64_t workspaceBytes);
+  void tune(const program::Matmul &matmul, const CallMemory &memory, Choices &choices);
+  void enqueue(const program::Matmul &matmul, const CallMemory &memory);
 
 private:
   /// A batch of matrices as it lies in memory: `lines` runs of `length` adjacent elements.
@@ -49,7 +49,10 @@ private:
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
     /// `result` describes both c and d.
     Layout a, b, result;
-    cublasLtMatmulAlgo_t algorithm{};
+    /// The likeliest first. There is at least one.
+    std::vector<cublasLtMatmulAlgo_t> algorithms;
+    /// Set by tuning.
+    std::optional<size_t> chosen;
   };
 
   static Storage describe(const program::Matrices &matrices, program::DType type, int64_t batch,
@@ -60,16 +63,14 @@ private:
   static Plan createPlan(const Problem &problem);
   std::vector<cublasLtMatmulAlgo_t> suggestAlgorithms(const Problem &problem,
                                                       const Plan &plan) const;
-  void chooseAlgorithm(const program::Matmul &matmul, const Problem &problem, Plan &plan);
-  void pointAtBiasAndScales(const program::Matmul &matmul, const Plan &plan) const;
-  cublasStatus_t multiply(const program::Matmul &matmul, const Plan &plan,
-                          const cublasLtMatmulAlgo_t &algorithm);
+  Plan &planFor(const program::Matmul &matmul);
+  cublasStatus_t multiply(const program::Matmul &matmul, const CallMemory &memory, const Plan &plan,
+                          size_t algorithm);
 
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   std::map<Problem, Plan> plans;
-  std::byte *arena;
-  Workspace &workspace;
-  Choices &choices;
+  /// Stands for the bias and the scales while a product is planned.
+  DeviceMemory placeholder = allocateOnDevice(512, "planning products");
   cudaStream_t stream;
 };
 

@@ -49,4 +49,16 @@ PinnedMemory allocatePinned(int64_t bytes, std::string_view purpose) {
   return PinnedMemory(static_cast<std::byte *>(data));
 }
 
+void copyToDevice(std::byte *to, std::span<const std::byte> from, cudaStream_t stream) {
+  constexpr std::string_view activity = "copying to the GPU";
+  check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, stream), activity);
+  check(cudaStreamSynchronize(stream), activity);
+}
+
+void copyToHost(std::span<std::byte> to, const std::byte *from, cudaStream_t stream) {
+  constexpr std::string_view activity = "copying from the GPU";
+  check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream), activity);
+  check(cudaStreamSynchronize(stream), activity);
+}
+
 } // namespace acc::runtime::cuda

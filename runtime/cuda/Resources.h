@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <type_traits>
 
@@ -38,5 +39,9 @@ Event createEvent();
 /// Zeroed, and aligned to 256 bytes. `purpose` completes "allocating 2 GiB for ...".
 DeviceMemory allocateOnDevice(int64_t bytes, std::string_view purpose);
 PinnedMemory allocatePinned(int64_t bytes, std::string_view purpose);
+
+/// Both follow the stream's work, and wait.
+void copyToDevice(std::byte *to, std::span<const std::byte> from, cudaStream_t stream);
+void copyToHost(std::span<std::byte> to, const std::byte *from, cudaStream_t stream);
 
 } // namespace acc::runtime::cuda

@@ -36,6 +36,7 @@ Job::Job() {
   if (std::optional<std::string> machines = environment(variable::machineOf))
     placeOnMachine(place, *machines);
   place.shareGpu = readVariable(variable::shareGpu, 1) != 0;
+  place.isUnderEngine = environment(variable::underEngine) == "1";
   place.timeout = std::chrono::seconds(readVariable(variable::timeout, INT32_MAX));
   address = {environment(variable::host).value_or(loopback),
              static_cast<uint16_t>(readVariable(variable::port, UINT16_MAX))};

@@ -25,6 +25,8 @@ inline constexpr const char *port = "ACC_STORE_PORT";
 inline constexpr const char *token = "ACC_JOB_TOKEN";
 inline constexpr const char *timeout = "ACC_TIMEOUT";
 inline constexpr const char *shareGpu = "ACC_SHARE_GPU";
+/// 1 under torchrun, mpirun or srun.
+inline constexpr const char *underEngine = "ACC_UNDER_ENGINE";
 /// The machine of each rank, as in "0,0,1,1". Empty for one machine.
 inline constexpr const char *machineOf = "ACC_MACHINE_OF_RANKS";
 inline constexpr const char *restarts = "ACC_RESTART_COUNT";

@@ -87,6 +87,7 @@ private:
         {variable::token, store.token()},
         {variable::timeout, text(request.timeout.count())},
         {variable::shareGpu, text(request.shareGpu)},
+        {variable::underEngine, text(!leader.meeting.site.empty())},
         {variable::machineOf, machines},
         {variable::restarts, text(leader.restarts)}};
     evidence.addStart(rank);

@@ -139,9 +139,8 @@ struct Product {
     auto isApart = [&](const std::byte *operand, const Matrices &of) {
       return operand + of.bytes <= result || result + d.bytes <= operand;
     };
-    // A result that overlaps an operand is undefined, which is fine only if nothing reads it.
-    if (!isApart(left, a) || !isApart(right, b) || (addend != result && !isApart(addend, c)))
-      scale = NAN;
+    require(isApart(left, a) && isApart(right, b) && (addend == result || isApart(addend, c)),
+            "a product's result overlaps an operand");
     const std::byte *offsets = bias ? resolve(bias, d.rows * bytesOf(d.format)) : nullptr;
     for (const void *factor : scales)
       if (factor)
@@ -149,12 +148,13 @@ struct Product {
 
     if (isDry())
       return;
+    int64_t terms = b.rows - (isBroken("matmul") ? 1 : 0);
     for (int64_t matrix = 0; matrix < d.count; ++matrix) {
       std::vector<float> x = a.read(left, matrix);
       std::vector<float> y = b.read(right, matrix);
       for (int64_t column = 0; column < d.columns; ++column) {
         std::vector<double> sums(d.rows);
-        for (int64_t term = 0; term < b.rows; ++term)
+        for (int64_t term = 0; term < terms; ++term)
           for (int64_t row = 0; row < d.rows; ++row)
             sums[row] += double{x[term * d.rows + row]} * y[column * b.rows + term];
         for (int64_t row = 0; row < d.rows; ++row) {
@@ -191,6 +191,10 @@ using namespace acc::emulator;
 
 struct cublasLtContext {};
 
+size_t cublasLtGetVersion() {
+  return setting("ACC_EMULATED_CUBLAS", static_cast<int64_t>(ACC_REAL(cublasLtGetVersion)()));
+}
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
   forbidInCapture("starting cuBLASLt");
   *lightHandle = new cublasLtContext;
@@ -210,6 +214,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
                                               cublasLtMatmulHeuristicResult_t *results,
                                               int *found) {
   Product checked(operation, {a, b, c, d});
+  // A batch is a dimension of the grid.
+  if (checked.d.count > UINT16_MAX)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   Algorithm algorithm{};
   std::ranges::transform(
       std::array{
@@ -252,6 +259,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
           [=, product = Product(operation, {aLayout, bLayout, cLayout, dLayout}),
            scale = *static_cast<const float *>(alpha), weight = *static_cast<const float *>(beta)] {
             resolve(workspace, workspaceBytes, 256);
+            scramble(workspace, workspaceBytes);
             product.run(at, scale, weight);
           });
   return CUBLAS_STATUS_SUCCESS;

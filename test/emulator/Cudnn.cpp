@@ -62,6 +62,11 @@ std::map<int64_t, Binding> bindingsOf(const Described &pack) {
 
 } // namespace
 
+// The front end goes by this, in what it refuses and works around.
+size_t cudnnGetVersion() {
+  return setting("ACC_EMULATED_CUDNN", static_cast<int64_t>(ACC_REAL(cudnnGetVersion)()));
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
   forbidInCapture("starting cuDNN");
   *handle = new cudnnContext;
@@ -155,7 +160,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
           [=, graph = described.at(executionPlan)->graph, bindings = bindingsOf(pack),
            workspace = pack.get<void *>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
             if (needed > 0)
-              resolve(workspace, needed); // cuDNN asks for spare bytes, and aligns it itself.
+              scramble(workspace, needed); // cuDNN asks for spare bytes, and aligns it itself.
+            checkGraph(*graph, bindings);
             if (!isDry())
               computeGraph(*graph, bindings);
           });

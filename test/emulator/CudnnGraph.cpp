@@ -1,6 +1,7 @@
 #include "CudnnGraph.h"
 
 #include "Fault.h"
+#include "Gpu.h"
 #include "Memory.h"
 #include "Numbers.h"
 
@@ -64,12 +65,12 @@ float pointwise(cudnnPointwiseMode_t mode, float x, float y, float choice) {
   case CUDNN_POINTWISE_IDENTITY:
     return x;
   case CUDNN_POINTWISE_ADD:
-    return x + y;
-  // The next two give zeros, not NaN, to a query whose keys are all masked, as cuDNN's kernels do.
+    // JAX found NaN beyond this bias.
+    return std::isfinite(y) && y < -0x1p41F ? NAN : x + y;
   case CUDNN_POINTWISE_SUB:
-    return x == -HUGE_VALF ? x : x - y;
+    return x - y;
   case CUDNN_POINTWISE_DIV:
-    return x == 0 ? x : x / y;
+    return x / y;
   case CUDNN_POINTWISE_MUL:
     return x * y;
   case CUDNN_POINTWISE_EXP:
@@ -78,6 +79,10 @@ float pointwise(cudnnPointwiseMode_t mode, float x, float y, float choice) {
     return std::log(x);
   case CUDNN_POINTWISE_CMP_GE:
     return x >= y;
+  case CUDNN_POINTWISE_CMP_LT:
+    return x < y;
+  case CUDNN_POINTWISE_LOGICAL_AND:
+    return x != 0 && y != 0;
   case CUDNN_POINTWISE_BINARY_SELECT:
     return choice != 0 ? x : y;
   default:
@@ -85,10 +90,41 @@ float pointwise(cudnnPointwiseMode_t mode, float x, float y, float choice) {
   }
 }
 
+int64_t uidOf(const Described &tensor) { return tensor.get<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID); }
+
+bool isInMemory(const Described &tensor) {
+  return !tensor.get<uint8_t>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) &&
+         !tensor.get<uint8_t>(CUDNN_ATTR_TENSOR_IS_BY_VALUE);
+}
+
+const Described &resultOf(const Described &op) {
+  for (auto name :
+       {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+        CUDNN_ATTR_OPERATION_REDUCTION_YDESC, CUDNN_ATTR_OPERATION_RESHAPE_YDESC,
+        CUDNN_ATTR_OPERATION_RNG_YDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
+        CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+        CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW})
+    if (const Described *result = op.part(name))
+      return *result;
+  fault("cuDNN's operation ", op.kind, " is not emulated");
+}
+
+/// Whether an operation of the graph applies `mode` to a second operand that lies in memory.
+bool applies(const Described &graph, cudnnPointwiseMode_t mode) {
+  return std::ranges::any_of(graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS), [&](const auto &op) {
+    const Described *second = op->part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+    return second && isInMemory(*second) &&
+           op->part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
+                   ->template get<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE) == mode;
+  });
+}
+
 class Computation {
 public:
   Computation(const Described &graph, const std::map<int64_t, Binding> &bindings)
-      : bindings(bindings) {
+      : bindings(bindings),
+        scoresSpareKeys(capability() == 90 && applies(graph, CUDNN_POINTWISE_ADD) &&
+                        !applies(graph, CUDNN_POINTWISE_CMP_LT)) {
     for (const std::shared_ptr<Described> &op : graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS))
       producers[uidOf(resultOf(*op))] = op.get();
   }
@@ -102,28 +138,13 @@ public:
   }
 
 private:
-  static int64_t uidOf(const Described &tensor) {
-    return tensor.get<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID);
-  }
-
-  static const Described &resultOf(const Described &op) {
-    for (auto name :
-         {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
-          CUDNN_ATTR_OPERATION_REDUCTION_YDESC, CUDNN_ATTR_OPERATION_RESHAPE_YDESC,
-          CUDNN_ATTR_OPERATION_RNG_YDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
-          CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
-          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW})
-      if (const Described *result = op.part(name))
-        return *result;
-    fault("cuDNN's operation ", op.kind, " is not emulated");
-  }
-
   void transfer(const Described &about, Tensor &tensor, bool stores) const {
     auto type = about.get<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
     Format format = type == CUDNN_DATA_HALF       ? Format::F16
                     : type == CUDNN_DATA_BFLOAT16 ? Format::BF16
                                                   : Format::F32;
-    require(format != Format::F32 || type == CUDNN_DATA_FLOAT, "type ", type, " is not emulated");
+    require(format != Format::F32 || type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_INT32, "type ",
+            type, " is not emulated");
     const Binding &binding = bindings.at(uidOf(about));
     if (about.get<uint8_t>(CUDNN_ATTR_TENSOR_IS_BY_VALUE)) {
       tensor.values = {binding.scalar};
@@ -135,6 +156,8 @@ private:
       int64_t offset = tensor.offsetOf(index);
       if (stores)
         store(format, memory, offset, tensor.values[offset]);
+      else if (type == CUDNN_DATA_INT32)
+        tensor.values[offset] = static_cast<float>(reinterpret_cast<int32_t *>(memory)[offset]);
       else
         tensor.values[offset] = load(format, memory, offset);
     });
@@ -191,13 +214,18 @@ private:
     auto orX = [&](auto name) -> const Tensor & { return op.part(name) ? operand(op, name) : x; };
     const Tensor &y = orX(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
     const Tensor &choice = orX(CUDNN_ATTR_OPERATION_POINTWISE_TDESC);
+    // The backward pass subtracts the stored log-sum-exp from the scores.
+    bool mayOverflow = scoresSpareKeys && mode == CUDNN_POINTWISE_SUB &&
+                       result.dims[3] % 128 == 64 &&
+                       !producers.contains(uidOf(*op.part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC)));
     forEachIndex(result.dims, [&](const Dims &index) {
       auto at = [&](const Tensor &tensor) {
         return tensor.values[tensor.offsetOf(index, result.dims)];
       };
-      result.values[result.offsetOf(index)] = mode == CUDNN_POINTWISE_GEN_INDEX
-                                                  ? static_cast<float>(index[axis])
-                                                  : pointwise(mode, at(x), at(y), at(choice));
+      result.values[result.offsetOf(index)] =
+          mode == CUDNN_POINTWISE_GEN_INDEX             ? static_cast<float>(index[axis])
+          : mayOverflow && std::isinf(std::exp(-at(y))) ? NAN
+                                                        : pointwise(mode, at(x), at(y), at(choice));
     });
   }
 
@@ -208,13 +236,14 @@ private:
     size_t column = row + 1;
     Dims batch = result.dims;
     batch[row] = batch[column] = 1;
+    int64_t terms = a.dims[column] - (isBroken("attention") ? 1 : 0);
     forEachIndex(batch, [&](const Dims &index) {
       const float *x = &a.values[a.offsetOf(index, batch)];
       const float *y = &b.values[b.offsetOf(index, batch)];
       float *sums = &result.values[result.offsetOf(index)];
       for (int64_t i = 0; i < result.dims[row]; ++i)
         for (int64_t j = 0; j < result.dims[column]; ++j)
-          for (int64_t k = 0; k < a.dims[column]; ++k)
+          for (int64_t k = 0; k < terms; ++k)
             sums[i * result.strides[row] + j * result.strides[column]] +=
                 x[i * a.strides[row] + k * a.strides[column]] *
                 y[k * b.strides[row] + j * b.strides[column]];
@@ -275,7 +304,8 @@ private:
     });
   }
 
-  /// Not cuDNN's numbers, but like them the same for the same seed.
+  /// Not cuDNN's numbers, but like them the same for the same seed. Some of its kernels round the
+  /// rate.
   void draw(const Described &op, Tensor &result) const {
     auto read = [&](cudnnBackendAttributeName_t name) {
       uint64_t value = 0;
@@ -284,8 +314,10 @@ private:
     };
     std::mt19937_64 random(read(CUDNN_ATTR_OPERATION_RNG_SEED) +
                            read(CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC));
-    std::bernoulli_distribution keeps(op.part(CUDNN_ATTR_OPERATION_RNG_DESC)
-                                          ->get<double>(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY));
+    auto steps = static_cast<double>(setting("ACC_EMULATED_DROPOUT_STEPS", 16));
+    auto asked = op.part(CUDNN_ATTR_OPERATION_RNG_DESC)
+                     ->get<double>(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY);
+    std::bernoulli_distribution keeps(std::round(asked * steps) / steps);
     forEachIndex(result.dims,
                  [&](const Dims &index) { result.values[result.offsetOf(index)] = keeps(random); });
   }
@@ -332,15 +364,41 @@ private:
       });
     });
     result.values.assign(sums.begin(), sums.end());
+    if (isBroken("convolution"))
+      result.values.back() += 1;
   }
 
   const std::map<int64_t, Binding> &bindings;
+  /// With a bias and no lengths, Hopper's backward kernel gives the spare half of a tile a score of
+  /// 0.
+  bool scoresSpareKeys;
   /// Both by UID.
   std::map<int64_t, const Described *> producers;
   std::map<int64_t, Tensor> tensors;
 };
 
 } // namespace
+
+void checkGraph(const Described &graph, const std::map<int64_t, Binding> &bindings) {
+  for (const std::shared_ptr<Described> &op : graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS)) {
+    const Described &result = resultOf(*op);
+    bool attends = op->kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR ||
+                   op->kind == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR;
+    require(!attends || result.get<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS) <= UINT16_MAX,
+            "attention has more rows than a grid can");
+    // The seed of dropout is read as one number.
+    for (const auto &[name, parts] : op->parts)
+      if (const Described &tensor = *parts.at(0);
+          tensor.kind == CUDNN_BACKEND_TENSOR_DESCRIPTOR && isInMemory(tensor) &&
+          op->kind != CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR)
+        resolve(bindings.at(uidOf(tensor)).address, 1,
+                tensor.get<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT));
+    if (isInMemory(result))
+      for (auto [uid, other] : bindings)
+        require(uid == uidOf(result) || other.address != bindings.at(uidOf(result)).address,
+                "a result of cuDNN overlaps another tensor");
+  }
+}
 
 void computeGraph(const Described &graph, const std::map<int64_t, Binding> &bindings) {
   Computation(graph, bindings).run();

@@ -44,6 +44,9 @@ struct Binding {
   float scalar = 0;
 };
 
+/// Stops at what cuDNN plans without complaint, and cannot run.
+void checkGraph(const Described &graph, const std::map<int64_t, Binding> &bindings);
+
 void computeGraph(const Described &graph, const std::map<int64_t, Binding> &bindings);
 
 } // namespace acc::emulator

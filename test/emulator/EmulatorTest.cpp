@@ -108,6 +108,20 @@ TEST_F(Emulator, StopsWhatACaptureForbids) {
   expectFault(inCapture([&] { read(); }), "not pinned during a capture");
 }
 
+TEST_F(Emulator, AGraphReadsTheHostAtEachLaunch) {
+  Words onHost{1, 2, 3, 4};
+  cudaStreamBeginCapture(origin, cudaStreamCaptureModeThreadLocal);
+  cudaMemcpyAsync(words, onHost.data(), sizeof onHost, cudaMemcpyHostToDevice, origin);
+  cudaGraph_t graph = nullptr;
+  cudaStreamEndCapture(origin, &graph);
+  cudaGraphExec_t executable = nullptr;
+  cudaGraphInstantiate(&executable, graph, 0);
+  cudaGraphLaunch(executable, origin);
+  EXPECT_EQ(read(), onHost);
+  onHost = {};
+  expectFault([&] { cudaGraphLaunch(executable, origin); }, "freed or changed");
+}
+
 TEST_F(Emulator, RefusesACaptureThatLeavesAStreamBehind) {
   cudaStreamBeginCapture(origin, cudaStreamCaptureModeThreadLocal);
   order(origin, aside);

@@ -5,8 +5,9 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-#include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <vector>
 
 namespace acc::emulator {
 namespace {
@@ -16,31 +17,49 @@ constexpr int multiprocessors = 132;
 
 int current = 0;
 
-int64_t setting(const char *name, int64_t otherwise) {
-  const char *value = std::getenv(name);
-  return value ? std::stoll(value) : otherwise;
-}
-
-int capability() { return static_cast<int>(setting("ACC_EMULATED_SM", 90)); }
-
 /// What cuDNN's choice of kernels depends on, besides the capability.
 int sharedBytesOfBlock() {
   int major = capability() / 10;
   return 1024 * (capability() == 80 ? 163 : major == 9 || major == 10 ? 227 : 99);
 }
 
-int countGpus() {
-  auto count = static_cast<int>(setting("ACC_EMULATED_GPUS", 1));
-  const char *visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (!visible)
-    return count;
-  auto listed = static_cast<int>(std::ranges::count(std::string_view(visible), ',')) + 1;
-  return *visible ? std::min(count, listed) : 0;
+/// The machine's GPUs that the process sees, in its own order.
+std::vector<int> visibleGpus() {
+  std::vector<int> present(isWalledOff() ? 1 : setting("ACC_EMULATED_GPUS", 1));
+  std::iota(present.begin(), present.end(), setting("ACC_EMULATED_CGROUP", 0));
+  const char *listed = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (!listed)
+    return present;
+  std::vector<int> visible;
+  std::istringstream list(listed);
+  for (size_t number = 0; list >> number && number < present.size(); list.ignore())
+    visible.push_back(present[number]);
+  return visible;
+}
+
+int countGpus() { return static_cast<int>(visibleGpus().size()); }
+
+// A GPU that computes nothing would fail every comparison.
+[[gnu::constructor]] void skipCheckIfDry() {
+  if (isDry())
+    setenv("ACC_GPU_CHECK", "off", /*replace=*/1);
 }
 
 } // namespace
 
-int currentGpu() { return current; }
+int64_t setting(const char *name, int64_t otherwise) {
+  const char *value = std::getenv(name);
+  return value ? std::stoll(value) : otherwise;
+}
+
+bool isBroken(std::string_view part) {
+  const char *broken = std::getenv("ACC_EMULATED_FAULT");
+  return broken && broken == part;
+}
+
+int currentGpu() { return visibleGpus().at(current); }
+int capability() { return static_cast<int>(setting("ACC_EMULATED_SM", 90)); }
+bool isWalledOff() { return setting("ACC_EMULATED_CGROUP", -1) >= 0; }
 int64_t capacity() { return setting("ACC_EMULATED_BYTES", int64_t{80} << 30); }
 bool isDry() { return setting("ACC_EMULATED_DRY", 0) != 0; }
 
@@ -62,7 +81,7 @@ std::string describeForCudnn() {
 using namespace acc::emulator;
 
 cudaError_t cudaDriverGetVersion(int *driverVersion) {
-  *driverVersion = CUDART_VERSION;
+  *driverVersion = static_cast<int>(setting("ACC_EMULATED_DRIVER", CUDART_VERSION));
   return cudaSuccess;
 }
 
@@ -85,10 +104,17 @@ cudaError_t cudaGetDevice(int *device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
   *prop = {};
   std::strncpy(prop->name, gpuName, sizeof prop->name - 1);
+  prop->uuid.bytes[0] = static_cast<char>(1 + visibleGpus().at(device));
   prop->major = capability() / 10;
   prop->minor = capability() % 10;
   prop->multiProcessorCount = multiprocessors;
   prop->totalGlobalMem = capacity();
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
+  // Both interfaces number the attributes alike.
+  cuDeviceGetAttribute(value, static_cast<CUdevice_attribute>(attr), device);
   return cudaSuccess;
 }
 

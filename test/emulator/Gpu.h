@@ -6,7 +6,16 @@
 
 namespace acc::emulator {
 
+/// Among all of the machine, whichever the process sees.
 int currentGpu();
+int capability();
+/// Whether a cgroup keeps the process from all other GPUs.
+bool isWalledOff();
+
+/// The variable's number.
+int64_t setting(const char *name, int64_t otherwise);
+/// Whether this part of the machine is to give wrong results.
+bool isBroken(std::string_view part);
 
 /// How much memory each GPU has.
 int64_t capacity();

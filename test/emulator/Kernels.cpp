@@ -62,6 +62,7 @@ public:
     set("%ctaid.y", blockY, 0);
     alive = ~Lanes{0} >> (warpSize - std::min<uint32_t>(threads - firstThread, warpSize));
     paths = {{0, alive}};
+    stepsLeft = mostSteps;
   }
 
   /// False if it has ended instead.
@@ -104,6 +105,8 @@ private:
     while (true) {
       const Instruction &instruction = code.kernel.instructions[at];
       const Step &step = code.steps[at++];
+      if (--stepsLeft < 0)
+        fault("a warp of ", code.kernel.name, " runs more than ", mostSteps, " instructions");
       Lanes active = passingGuard(instruction, lanes);
       switch (step.kind) {
       case Step::Kind::Branch:
@@ -130,6 +133,7 @@ private:
   const Loaded &code;
   Warp warp;
   Lanes alive = 0;
+  int64_t mostSteps = setting("ACC_EMULATED_WARP_STEPS", INT64_MAX), stepsLeft = 0;
   /// The threads at each instruction.
   std::map<size_t, Lanes> paths;
 };
@@ -140,7 +144,7 @@ void runGrid(Loaded &code, dim3 grid, uint32_t threads, std::vector<std::byte> p
   bool backwards = code.runs++ % 2 == 1;
   std::vector<std::byte> shared(code.kernel.bytes["shared"]);
   std::vector warps((threads + warpSize - 1) / warpSize, RunningWarp(code, parameters, shared));
-  uint32_t blocks = grid.x * grid.y;
+  uint32_t blocks = grid.x * grid.y - (isBroken("kernel") ? 1 : 0);
   for (uint32_t turn = 0; turn < blocks; ++turn) {
     uint32_t block = backwards ? blocks - 1 - turn : turn;
     std::ranges::fill(shared, std::byte{0xff});

@@ -94,6 +94,13 @@ std::byte *resolve(const void *address, size_t bytes, size_t alignment) {
   return found;
 }
 
+void scramble(const void *address, size_t bytes) {
+  std::byte *start = resolve(address, bytes);
+  size_t head = std::min(bytes, pageBytes - reinterpret_cast<uintptr_t>(start) % pageBytes);
+  fill(start, 0xff, head);
+  fill(start + head, 0, bytes - head);
+}
+
 } // namespace acc::emulator
 
 using namespace acc::emulator;
@@ -132,9 +139,17 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
           "a copy's direction does not match its addresses");
   auto isPageable = [&](const void *at) { return !isOnDevice(at) && !isPinned(at, count); };
   bool waits = isPageable(src) || isPageable(dst);
+  // A graph keeps only the address of what it copies from the host, and reads it at each launch.
+  std::string captured;
+  if (isPageable(src) && isOnDevice(dst) && currentCapture() != 0) {
+    captured.assign(static_cast<const char *>(src), count);
+    waits = false;
+  }
   if (waits)
     forbidInCapture("a copy of memory that is not pinned");
   enqueue(stream, [=] {
+    require(captured.empty() || std::memcmp(captured.data(), src, count) == 0,
+            "a graph reads host memory that has been freed or changed since its capture");
     auto *to = isOnDevice(dst) ? resolve(dst, count) : static_cast<std::byte *>(dst);
     const auto *from = isOnDevice(src) ? resolve(src, count) : static_cast<const std::byte *>(src);
     require(to + count <= from || from + count <= to, "a copy overlaps itself");

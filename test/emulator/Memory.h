@@ -29,4 +29,7 @@ Allocation allocationAt(uintptr_t address);
 /// The bytes behind a device address. They must lie in one allocation.
 std::byte *resolve(const void *address, size_t bytes, size_t alignment = 1);
 
+/// A library has used this device memory as its workspace.
+void scramble(const void *address, size_t bytes);
+
 } // namespace acc::emulator

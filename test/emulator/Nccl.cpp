@@ -5,6 +5,7 @@
 #include "Gpu.h"
 #include "Memory.h"
 #include "Numbers.h"
+#include "Real.h"
 #include "Streams.h"
 #include "acc/Support/Descriptor.h"
 
@@ -13,7 +14,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <iostream>
+#include <map>
+#include <numeric>
+#include <optional>
 #include <random>
+#include <set>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <thread>
@@ -21,12 +27,30 @@
 using namespace acc::emulator;
 using acc::Descriptor;
 
+/// For each peer, which of the captures that they have shared a call belongs to; 0 for none.
+using Captures = std::vector<int64_t>;
+
 struct ncclComm {
   int rank;
   std::vector<Descriptor> peers;
+  /// Decides the order of the sums in a switch, alike on all ranks. Unset if there are none.
+  std::optional<std::mt19937_64> switchOrder;
+  void *buffers = nullptr;
   std::atomic<bool> lostPeer = false;
+  std::map<int, std::set<int64_t>> capturesWith;
 
   int size() const { return static_cast<int>(peers.size()); }
+
+  /// For a call that is being enqueued, with one peer or with all.
+  Captures captures(std::optional<int> only = std::nullopt) {
+    Captures numbers(size());
+    for (int peer = 0; peer < size() && currentCapture() != 0; ++peer)
+      if (only.value_or(peer) == peer) {
+        capturesWith[peer].insert(currentCapture());
+        numbers[peer] = std::ssize(capturesWith[peer]);
+      }
+    return numbers;
+  }
 
   void write(const Descriptor &peer, const void *data, size_t bytes) {
     if (bytes > 0 && send(peer.get(), data, bytes, MSG_NOSIGNAL) != static_cast<ssize_t>(bytes))
@@ -39,7 +63,8 @@ struct ncclComm {
   }
 
   /// Waits for the peer to reach the same call.
-  void meet(int peer, const std::string &call, const std::string &expected) {
+  void meet(int peer, const std::string &call, const std::string &expected,
+            const Captures &captures) {
     std::array<char, 64> mine{};
     std::array<char, 64> theirs{};
     call.copy(mine.data(), mine.size() - 1);
@@ -47,16 +72,22 @@ struct ncclComm {
     read(peers[peer], theirs.data(), theirs.size());
     require(lostPeer || theirs.data() == expected, "NCCL would hang: rank ", rank, " is at ", call,
             ", and rank ", peer, " at ", theirs.data());
+    int64_t capture = 0;
+    write(peers[peer], &captures[peer], sizeof capture);
+    read(peers[peer], &capture, sizeof capture);
+    require(lostPeer || capture == captures[peer], "ranks ", rank, " and ", peer,
+            " launch graphs of different captures");
   }
 
   /// Every rank's bytes, in order.
-  std::vector<std::byte> gather(const std::string &call, const std::byte *mine, size_t bytes) {
+  std::vector<std::byte> gather(const std::string &call, const std::byte *mine, size_t bytes,
+                                const Captures &captures) {
     std::vector<std::byte> all(size() * bytes);
     std::copy_n(mine, bytes, all.data() + rank * bytes);
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank)
         continue;
-      meet(peer, call, call);
+      meet(peer, call, call, captures);
       if (rank < peer)
         write(peers[peer], mine, bytes);
       read(peers[peer], all.data() + peer * bytes, bytes);
@@ -123,7 +154,7 @@ void checkInPlace(const std::byte *part, size_t partBytes, const std::byte *whol
 ncclResult_t enqueueReduction(const void *from, void *to, size_t count, int parts,
                               ncclDataType_t type, ncclRedOp_t reduction, ncclComm_t group,
                               cudaStream_t stream) {
-  enqueue(stream, [=] {
+  enqueue(stream, [=, captures = group->captures()] {
     size_t bytes = count * bytesOf(type);
     size_t offset = group->rank % parts * bytes;
     const std::byte *mine = resolve(from, parts * bytes, bytesOf(type));
@@ -131,10 +162,15 @@ ncclResult_t enqueueReduction(const void *from, void *to, size_t count, int part
     checkInPlace(total, bytes, mine, parts * bytes, offset);
     std::vector<std::byte> all = group->gather(
         acc::text("reduction ", reduction, " of ", parts, " x ", count, " of type ", type), mine,
-        parts * bytes);
-    std::copy_n(all.data() + offset, bytes, total);
-    for (int peer = 1; peer < group->size(); ++peer)
-      reduce(type, reduction, total, all.data() + peer * parts * bytes + offset, count);
+        parts * bytes, captures);
+    std::vector<int> order(group->size() - (isBroken("collective") ? 1 : 0));
+    std::iota(order.begin(), order.end(), 0);
+    if (group->switchOrder)
+      std::ranges::shuffle(order, *group->switchOrder);
+    auto partOf = [&](int peer) { return all.data() + peer * parts * bytes + offset; };
+    std::copy_n(partOf(order[0]), bytes, total);
+    for (int peer : std::span(order).subspan(1))
+      reduce(type, reduction, total, partOf(peer), count);
   });
   return ncclSuccess;
 }
@@ -151,16 +187,38 @@ struct Address {
 
 Descriptor openSocket() { return Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
 
-void checkGpusDiffer(ncclComm &group) {
-  const char *host = std::getenv("NCCL_HOSTID");
-  size_t mine = std::hash<std::string>()(acc::text(host ? host : "", '/', currentGpu()));
+std::string variable(const char *name) {
+  const char *value = std::getenv(name);
+  return value ? value : "";
+}
+
+/// Whether all ranks are on one host.
+bool checkGpus(ncclComm &group) {
+  using Seat = std::pair<size_t, int64_t>;
+  Seat mine{std::hash<std::string>()(variable("NCCL_HOSTID")), currentGpu()};
   std::vector<std::byte> all =
-      group.gather("joining", reinterpret_cast<std::byte *>(&mine), sizeof mine);
-  std::span gpus(reinterpret_cast<size_t *>(all.data()), group.size());
-  require(std::ranges::count(gpus, mine) == 1, "two NCCL ranks of one host share a GPU");
+      group.gather("joining", reinterpret_cast<std::byte *>(&mine), sizeof mine, group.captures());
+  std::span seats(reinterpret_cast<Seat *>(all.data()), group.size());
+  require(std::ranges::count(seats, mine) == 1, "two NCCL ranks of one host share a GPU");
+  int64_t neighbours = std::ranges::count(seats, mine.first, &Seat::first);
+  require(neighbours == 1 || !isWalledOff() || variable("NCCL_P2P_DISABLE") == "1",
+          "NCCL maps the memory of a GPU that a cgroup hides");
+  if (variable("NCCL_DEBUG") == "INFO")
+    std::cerr << acc::text("NCCL INFO via ",
+                           neighbours > 1 ? variable("NCCL_P2P_DISABLE") == "1" ? "SHM" : "P2P"
+                           : variable("NCCL_IB_DISABLE") == "1" ? "NET/Socket"
+                                                                : "NET/IB",
+                           '\n');
+  return neighbours == group.size();
 }
 
 } // namespace
+
+ncclResult_t ncclGetVersion(int *version) {
+  ACC_REAL(ncclGetVersion)(version);
+  *version = static_cast<int>(setting("ACC_EMULATED_NCCL", *version));
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
   *uniqueId = {};
@@ -188,7 +246,11 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     group->peers[peer] = std::move(link);
   }
   unlink(Address(commId, rank).name.sun_path);
-  checkGpusDiffer(*group);
+  if (checkGpus(*group) && variable("NCCL_NVLS_ENABLE") != "0")
+    group->switchOrder.emplace(std::hash<std::string>()(commId.internal));
+  constexpr size_t bufferBytes = 700'000'000;
+  if (cudaMalloc(&group->buffers, bufferBytes) != cudaSuccess)
+    return ncclUnhandledCudaError;
   return group->lostPeer ? ncclRemoteError : ncclSuccess;
 }
 
@@ -200,7 +262,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  cudaDeviceSynchronize();
+  cudaFree(comm->buffers);
   delete comm;
   return ncclSuccess;
 }
@@ -224,19 +286,20 @@ ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recv
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
                            ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
-  enqueue(stream, [=, bytes = sendcount * bytesOf(datatype)] {
+  enqueue(stream, [=, bytes = sendcount * bytesOf(datatype), captures = comm->captures()] {
     const std::byte *mine = resolve(sendbuff, bytes);
     std::byte *all = resolve(recvbuff, comm->size() * bytes);
     checkInPlace(mine, bytes, all, comm->size() * bytes, comm->rank * bytes);
-    std::ranges::copy(comm->gather(acc::text("gathering ", bytes, " bytes"), mine, bytes), all);
+    std::ranges::copy(comm->gather(acc::text("gathering ", bytes, " bytes"), mine, bytes, captures),
+                      all);
   });
   return ncclSuccess;
 }
 
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  enqueue(stream, [=, bytes = count * bytesOf(datatype)] {
-    comm->meet(peer, acc::text("sending ", bytes), acc::text("receiving ", bytes));
+  enqueue(stream, [=, bytes = count * bytesOf(datatype), captures = comm->captures(peer)] {
+    comm->meet(peer, acc::text("sending ", bytes), acc::text("receiving ", bytes), captures);
     comm->write(comm->peers[peer], resolve(sendbuff, bytes), bytes);
   });
   return ncclSuccess;
@@ -244,8 +307,8 @@ ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatyp
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  enqueue(stream, [=, bytes = count * bytesOf(datatype)] {
-    comm->meet(peer, acc::text("receiving ", bytes), acc::text("sending ", bytes));
+  enqueue(stream, [=, bytes = count * bytesOf(datatype), captures = comm->captures(peer)] {
+    comm->meet(peer, acc::text("receiving ", bytes), acc::text("sending ", bytes), captures);
     comm->read(comm->peers[peer], resolve(recvbuff, bytes), bytes);
   });
   return ncclSuccess;

@@ -80,7 +80,7 @@ private:
           formula(type.real(x[0] >> shift), type.real(x[1] >> shift), type.real(x[2] >> shift)));
     };
     if (type.isPair)
-      return compute([=](Sources x) { return one(x, 0) | one(x, 16) << 16; });
+      return compute([=, bits = type.bits](Sources x) { return one(x, 0) | one(x, bits) << bits; });
     return compute([=](Sources x) { return one(x, 0); });
   }
 

@@ -88,6 +88,8 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
 
 void forbidInCapture(std::string_view action) { require(!capture, action, " during a capture"); }
 
+int64_t currentCapture() { return capture ? capture->number : 0; }
+
 } // namespace acc::emulator
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority) {
@@ -184,6 +186,24 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
     return cudaErrorStreamCaptureUnjoined;
   *pGraph = new CUgraph_st(std::move(ended.graph));
   return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus) {
+  *pCaptureStatus =
+      capturedEnd(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+// It gives no graph, so cuDNN's front end ties no lifetime to one: what a graph reads must outlive
+// it by the program's own care.
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     cudaStreamCaptureStatus *captureStatus_out,
+                                     unsigned long long *, cudaGraph_t *graph_out,
+                                     const cudaGraphNode_t **, const cudaGraphEdgeData **,
+                                     size_t *) {
+  if (graph_out)
+    *graph_out = nullptr;
+  return cudaStreamIsCapturing(stream, captureStatus_out);
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {

@@ -14,4 +14,7 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 /// A fault if this thread is capturing.
 void forbidInCapture(std::string_view action);
 
+/// The number of the capture that this thread is in, or 0.
+int64_t currentCapture();
+
 } // namespace acc::emulator

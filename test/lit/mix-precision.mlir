@@ -1,4 +1,4 @@
-// RUN: acc-opt %s --mix-precision | FileCheck %s -DTYPE=bf16 -DLOW=-2.19902326E+12
+// RUN: acc-opt %s --mix-precision | FileCheck %s -DTYPE=bf16 -DLOW=-9.99999968E+37
 // RUN: acc-opt %s --mix-precision=fp16 | FileCheck %s -DTYPE=f16 -DLOW=-6.550400e+04
 
 !heads = tensor<2x8x4x16xf32>

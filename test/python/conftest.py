@@ -7,7 +7,7 @@ import pytest
 
 from harness import zoo
 from harness.jobs import Job
-from harness.tools import Acc
+from harness.tools import EMULATOR, Acc
 
 
 def pytest_configure():
@@ -32,6 +32,20 @@ def new_acc(request, tmp_path_factory):
 @pytest.fixture
 def acc(new_acc):
     return new_acc()
+
+
+@pytest.fixture
+def emulated(tmp_path):
+    if not EMULATOR.exists():
+        pytest.skip("built without the GPU emulator")
+    return Acc(tmp_path, "emulated", [])
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU under --target=cuda, and else the emulated one."""
+    is_real = request.config.getoption("target") == "cuda"
+    return request.getfixturevalue("acc" if is_real else "emulated")
 
 
 @pytest.fixture

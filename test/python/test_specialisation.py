@@ -66,12 +66,12 @@ def test_without_a_compiler_it_prints_a_command_that_works(acc, mlp, mlp_program
     assert_trains(acc, mlp_program, mlp, launcher=["-n", 3])
 
 
-def test_executable_of_the_first_format_gets_a_program_that_it_can_run(acc, exported):
+def test_executable_of_the_earlier_format_gets_a_program_that_it_can_run(acc, exported):
     subject = exported("bert")
     program = acc.compile(
         subject.path, devices=1, batch_size=8, optimizer="sgd", mixed_precision="bf16"
     )
-    first, second = (b"acc-prog" + version.to_bytes(4, "little") for version in (1, 2))
+    first, second = (b"acc-prog" + version.to_bytes(4, "little") for version in (2, 3))
     head, _, tail = program.read_bytes().rpartition(second)
     old = acc.folder / "old"
     old.write_bytes(head + first + tail)

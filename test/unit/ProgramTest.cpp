@@ -1,5 +1,7 @@
 #include "ToyJob.h"
 #include "acc/Program/Bundle.h"
+#include "acc/Program/CallKinds.h"
+#include "acc/Program/Isolation.h"
 #include "acc/Program/Relocation.h"
 #include "acc/Support/Hash.h"
 
@@ -36,6 +38,46 @@ TEST(Relocation, MovesStateAndNothingElse) {
   EXPECT_EQ(moved.instructions[0].flops, stateSpacing);
 }
 
+TEST(Isolation, KeepsAlignmentAndOverlapsAndPartsWhatWasApart) {
+  // Both operands are halves of the rows of one state, and the product is added to another.
+  Matmul product{.m = 8,
+                 .n = 16,
+                 .k = 8,
+                 .lhs = {stateSpacing, false, 24},
+                 .rhs = {stateSpacing + 32, false, 24},
+                 .result = 2 * stateSpacing + 4,
+                 .addend = 2 * stateSpacing + 4};
+  Instruction call{.action = product, .workspace = {1 << 20, 300}};
+
+  EXPECT_EQ(isolate(call, {}), 1284 + 8 * 16 * 4);
+  const auto &moved = std::get<Matmul>(call.action);
+  EXPECT_EQ(call.workspace.offset, 0);
+  EXPECT_EQ(moved.lhs.offset, 512);
+  EXPECT_EQ(moved.rhs.offset, 544);
+  EXPECT_EQ(moved.result, 1284);
+  EXPECT_EQ(moved.addend, moved.result);
+}
+
+TEST(Isolation, GivesAGatherRoomForAllRanks) {
+  Instruction call{Collective{.kind = CollectiveKind::AllGather,
+                              .count = 64,
+                              .from = 2 * stateSpacing,
+                              .to = stateSpacing}};
+  EXPECT_EQ(isolate(call, std::array{MeshAxis{"fsdp", 3}}), 4 * 256);
+  EXPECT_EQ(std::get<Collective>(call.action).from, 3 * 256);
+}
+
+TEST(CallKinds, AreChosenByWholeLeadingParts) {
+  std::string kind = kindOf({Attention{.width = 64, .causal = true, .dropout = 0.1F}});
+  EXPECT_EQ(kind, "attention/64/causal+dropout");
+  for (std::string chosen : {"attention", "attention/64", "attention/64/causal+dropout"})
+    EXPECT_TRUE(namesKinds(chosen) && isAmong(kind, {&chosen, 1})) << chosen;
+  for (std::string other : {"attention/6", "attention/64/causal", "matmul/bfloat16"})
+    EXPECT_TRUE(namesKinds(other) && !isAmong(kind, {&other, 1})) << other;
+  for (const char *word : {"", "atention", "attention/", "convolution/3x3"})
+    EXPECT_FALSE(namesKinds(word)) << word;
+}
+
 TEST(Serialization, NoticesAnyDamage) {
   std::string bytes = serialize(toyProgram(1));
   for (size_t i = 0; i < bytes.size(); ++i) {
@@ -48,8 +90,8 @@ TEST(Serialization, NoticesAnyDamage) {
   EXPECT_THAT([&] { deserialize(bytes); }, refuses("has format 99"));
 }
 
-// The hash is of what the first release wrote, whose executables still ask for that format.
-TEST(Serialization, StillWritesAndReadsFormat1) {
+// The hash is of what the release before wrote, whose executables still ask for that format.
+TEST(Serialization, StillWritesAndReadsFormat2) {
   Function function{.arenaBytes = 512, .kernels = {{"map_0", {1, 2, 3}, 1, 2, 32}}};
   function.instructions = {
       {Matmul{1, 2, 3, 4}, "product"},
@@ -58,9 +100,9 @@ TEST(Serialization, StillWritesAndReadsFormat1) {
       {Repeat{2, {{Launch{0, {256}}, "inner"}}}, "loop"}};
   Program program{.target = "cpu", .mesh = {{"dp", 2}}, .train = function};
 
-  std::string bytes = serialize(program, 1);
-  EXPECT_EQ(hashBytes(bytes), 0xd30c9085dcc7885dU);
-  EXPECT_EQ(formatOf(bytes), 1);
+  std::string bytes = serialize(program, 2);
+  EXPECT_EQ(hashBytes(bytes), 0xf4914f87d91c74f3U);
+  EXPECT_EQ(formatOf(bytes), 2);
   EXPECT_EQ(serialize(deserialize(bytes)), serialize(program));
 }
 

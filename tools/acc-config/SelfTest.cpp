@@ -7,6 +7,7 @@
 #include "job/Process.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <utility>
@@ -80,12 +81,15 @@ void testRanks(const std::optional<fs::path> &file) {
 
   TemporaryFolder folder({"test.mlir", "program"});
   writeFile(folder.path() / "test.mlir", model);
+  // Each machine has its own GPUs and libraries to check.
+  setenv("ACC_GPU_CHECK", "all", /*replace=*/1);
+  double expected = train(folder.path(), alone, {}).value();
+  unsetenv("ACC_GPU_CHECK");
   std::optional<double> together = train(folder.path(), sharded, launching);
   if (!together) {
     std::cout << "This machine's ranks did their part; machine 0 checks the result.\n";
     return;
   }
-  double expected = train(folder.path(), alone, {}).value();
   if (!(std::abs(*together - expected) <= 1e-3 * std::abs(expected)))
     throw RunError(text("the ranks got a loss of ", *together, ", and one device ", expected));
   std::cout << "The test passed: the ranks can talk, and give the result of one device.\n";

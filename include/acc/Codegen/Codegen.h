@@ -28,4 +28,7 @@ std::vector<program::State> emitState(ModuleOp module);
 FailureOr<program::Function> emitFunction(ModuleOp module, const Target &target,
                                           const std::filesystem::path &dumpFolder);
 
+/// Each fusion of the module, generated for the GPU and for any CPU.
+FailureOr<std::vector<program::KernelSample>> emitSamples(ModuleOp module, const Target &gpu);
+
 } // namespace acc

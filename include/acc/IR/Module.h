@@ -34,8 +34,10 @@ inline constexpr StringLiteral mesh = "step.mesh";
 inline constexpr StringLiteral layouts = "step.layouts";
 /// On an op, once memory is planned: where each result lies in the arena. On an argument likewise.
 inline constexpr StringLiteral offsets = "step.offsets";
+/// On a library call, once memory is planned for CUDA: its scratch memory, as [offset, bytes].
+inline constexpr StringLiteral workspace = "step.workspace";
 /// On the module, once memory is planned: `bytes`; `state`, `feed` and `fetch`, as
-/// [offset, bytes]; and `host`, if state is offloaded.
+/// [offset, bytes]; `host`, if state is offloaded; and the `workspace` in use at the peak, if any.
 inline constexpr StringLiteral arena = "step.arena";
 /// On the module, once memory is planned: the `kind`, `name` and `type` of each temporary that is
 /// alive when they take the most.

@@ -22,6 +22,24 @@ def MergeProducts : AccPass<"merge-products", "Run products that share an operan
 
 def FormEpilogues : AccPass<"form-epilogues", "Let a product add its bias, or add to a running total">;
 
+def DecomposeProducts : AccPass<"decompose-products", "Compute convolutions and matmuls without their library"> {
+  let description = [{
+    A convolution becomes a gather of its windows and a dot. A matmul becomes a sum of products,
+    which is fused into one kernel that uses no tensor core.
+  }];
+  let options = [ListOption<"declined", "declined", "std::string", "The kinds, as --decompose names them">];
+}
+
+def SplitScatters : AccPass<"split-scatters", "Add updates that meet in two parallel stages"> {
+  let description = [{
+    A scatter adds the updates of one row in turn, and an embedding's gradient has thousands for the
+    padding token. So chunks of updates are summed side by side first. For a small table each chunk
+    gets a copy, and the copies are summed. For a large one, a chunk's updates of one row are added
+    to the first of them, and a second scatter takes those to the table. The order is fixed, so the
+    sum still repeats exactly.
+  }];
+}
+
 def SplitReductions : AccPass<"split-reductions", "Reduce in stages where one has too little parallelism"> {
   let options = [Option<"fewRows", "few-rows", "int64_t", "8", "Up to this many long rows are split">];
 }

@@ -18,11 +18,13 @@ def Schedule : AccPass<"schedule", "Start collectives early and await them late"
 
 def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one arena"> {
   let description = [{
-    The model's own state comes first, so that it lies alike in all functions of a program.
+    The model's own state comes first, so that it lies alike in all functions of a program. A
+    library's workspace is a temporary that lives for one call.
   }];
   let options = [Option<"reserved", "reserved", "int64_t", "0",
                         "Where another function's moments end: all else goes after it">,
                  ListOption<"reservedByStage", "reserved-by-stage", "int64_t", "The same, in a pipeline">,
                  Option<"listsPeak", "lists-peak", "bool", "false", "Record what is alive at the peak">,
-                 Option<"listsUsage", "lists-usage", "bool", "false", "Record the bytes alive at each op">];
+                 Option<"listsUsage", "lists-usage", "bool", "false", "Record the bytes alive at each op">,
+                 Option<"hasWorkspaces", "has-workspaces", "bool", "false", "Plan for CUDA's libraries">];
 }

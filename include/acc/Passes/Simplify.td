@@ -50,5 +50,16 @@ def LegalizeAttention : AccPass<"legalize-attention", "Decompose attention that 
   let options = [
     Option<"widthMultiple", "width-multiple", "int64_t", "1", "The library's head widths are multiples of this">,
     Option<"widest", "widest", "int64_t", "0", "The library's widest head; 0 if there is no library">,
-    Option<"plainOnly", "plain-only", "bool", "false", "The library takes no bias and no dropout">];
+    Option<"plainOnly", "plain-only", "bool", "false", "The library takes no bias and no dropout">,
+    ListOption<"declined", "declined", "std::string", "Further kinds to decompose, as --decompose names them">];
+}
+
+def NormalizeBias : AccPass<"normalize-bias", "Keep attention's bias in the range that cuDNN computes with"> {
+  let description = [{
+    cuDNN keeps a query's log-sum-exp for the backward pass, and under a bias of -1e38 that has no
+    digit left for the scores. Softmax ignores a shift, so each query's highest bias becomes 0, and
+    the lowest are raised to a finite floor. A query with no key left is handled outside the call:
+    under -infinity its result is zeroed, and under a finite mask the query is, so that it weighs
+    all keys alike.
+  }];
 }

@@ -16,6 +16,11 @@ using Shape = std::vector<int64_t>;
 /// Offsets from here on are not in the arena but in host memory, where offloaded state lies.
 inline constexpr Offset hostBase = Offset{1} << 41;
 
+struct Region {
+  Offset offset = 0;
+  int64_t bytes = 0;
+};
+
 /// A Bool takes one byte, 0 or 1.
 enum class DType : uint8_t { Bool, I32, I64, F16, BF16, F32, F8E4M3, F8E5M2 };
 
@@ -43,6 +48,11 @@ struct Kernel {
   /// array, and the blocks at y = i of the grid work on set i.
   int64_t instances = 1;
 };
+
+/// How a kernel divides its work: "rows" for the kernel rows_7.
+inline std::string kindOf(const Kernel &kernel) {
+  return kernel.name.substr(0, kernel.name.find('_'));
+}
 
 using CpuKernel = void (*)(void *const *arguments, int64_t task, int64_t tasks);
 
@@ -118,6 +128,9 @@ struct Strided {
   Shape strides;
 };
 
+/// The lowest float16. It masks a key out, and cuDNN's softmax still computes exactly with it.
+inline constexpr float lowestBias = -65504;
+
 /// softmax(scale * q k' + bias) v, and with `gradient`, its backward pass. CPU programs use F32
 /// only, CUDA programs BF16 or F16 only.
 struct Attention {
@@ -129,7 +142,8 @@ struct Attention {
   bool causal = false;
   /// [batch, queries, heads, width], and [batch, keys, keyHeads, width] for k and v.
   Strided q, k, v, output;
-  /// [batch, heads, queries, keys]. A query whose keys are all at -infinity gives zeros.
+  /// [batch, heads, queries, keys]. On the CPU, a query whose keys are all at -infinity gives
+  /// zeros. On CUDA, each query sees a key with a bias of 0, and none is below `lowestBias`.
   std::optional<Strided> bias;
   /// Dense F32 [batch, heads, queries]: written forward and read backward, by the back end alone.
   Offset statistics = 0;
@@ -208,6 +222,25 @@ struct Instruction {
   std::string source;
   /// For profiles: the bytes that it reads and writes, and its arithmetic. A repeat has none.
   int64_t bytes = 0, flops = 0;
+  /// Scratch memory for a library call on CUDA, which holds anything before and after.
+  Region workspace;
 };
+
+/// Whether it is a product, a convolution or attention.
+inline bool callsLibrary(const Instruction &instruction) {
+  return std::holds_alternative<Matmul>(instruction.action) ||
+         std::holds_alternative<Convolution>(instruction.action) ||
+         std::holds_alternative<Attention>(instruction.action);
+}
+
+/// Visits each instruction that is not a repeat, once.
+void forEachInstruction(const std::vector<Instruction> &instructions, const auto &visit) {
+  for (const Instruction &instruction : instructions) {
+    if (const auto *repeat = std::get_if<Repeat>(&instruction.action))
+      forEachInstruction(repeat->body, visit);
+    else
+      visit(instruction);
+  }
+}
 
 } // namespace acc::program

@@ -136,11 +136,6 @@ struct Constant {
   std::vector<uint8_t> bytes;
 };
 
-struct Region {
-  Offset offset = 0;
-  int64_t bytes = 0;
-};
-
 /// All functions agree on where the state lies. The rest of their memory overlaps, so it holds
 /// anything when a function takes over, until the runtime has written its `constants`. Between
 /// consecutive calls of one function, its memory stays as it was left.
@@ -165,6 +160,18 @@ struct Function {
   int64_t hostBytes = 0;
   /// If the function skips the steps whose gradients overflow: the I64 state that counts them.
   std::optional<Offset> skippedSteps;
+};
+
+/// A small kernel, generated for the GPU and for the CPU. Before a GPU first runs kernels of its
+/// kind, the two are compared on random inputs.
+struct KernelSample {
+  struct Tensor {
+    DType type = DType::F32;
+    int64_t count = 0;
+  };
+
+  Kernel onGpu, onCpu;
+  std::vector<Tensor> inputs, results;
 };
 
 struct Program {
@@ -197,18 +204,22 @@ struct Program {
   /// same state, but for its offsets, and the same inputs and results. Only the first has outputs.
   std::vector<Program> laterStages;
 
+  /// On CUDA, for every kind of kernel. Later stages have none.
+  std::vector<KernelSample> samples;
+
   int64_t devices() const;
+  int64_t stageOf(int64_t rank) const;
   /// The program of the rank's stage.
   const Program &ofRank(int64_t rank) const;
 };
 
 /// Raise it when a release adds fields. An executable keeps the runtime that it was made with, so
-/// the compiler must still write each earlier format, and plan without what that lacks.
-inline constexpr uint32_t formatVersion = 2;
+/// the compiler still writes the format of the release before.
+inline constexpr uint32_t formatVersion = 3;
 
 std::string serialize(const Program &program);
 std::string serialize(const Program &program, uint32_t format);
-/// These throw InputError if the bytes are damaged or of a later format.
+/// These throw InputError if the bytes are damaged or of an unknown format.
 uint32_t formatOf(std::string_view bytes);
 Program deserialize(std::string_view bytes);
 

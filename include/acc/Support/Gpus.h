@@ -1,4 +1,4 @@
-// The GPUs of the compiling machine, which only set defaults.
+// Names of GPUs, and those of the compiling machine, which only set defaults.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,9 @@ struct Gpus {
   std::string arch;
   int64_t memoryBytes = 0;
 };
+
+/// 90 for "sm_90", and 0 for what names no GPU.
+int capabilityOf(std::string_view arch);
 
 /// Asks NVIDIA's driver, if there is one.
 Gpus findGpus();

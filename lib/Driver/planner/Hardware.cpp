@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
+#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -23,20 +24,24 @@ struct Gpu {
   double fp32, narrow, fp8, memory, bandwidth, link, host, network;
 };
 
-/// The first of each architecture is its usual one.
-constexpr std::array<Gpu, 9> gpus{{{"a100", "sm_80", 19.5, 312, 312, 80, 2039, 300, 32, 25},
-                                   {"a100-40gb", "sm_80", 19.5, 312, 312, 40, 1555, 300, 32, 25},
-                                   {"a10", "sm_86", 31, 125, 125, 24, 600, 16, 32, 3},
-                                   {"l40s", "sm_89", 91, 362, 733, 48, 864, 16, 32, 6},
-                                   {"l4", "sm_89", 30, 121, 242, 24, 300, 16, 32, 3},
-                                   {"rtx4090", "sm_89", 82, 165, 330, 24, 1008, 12, 32, 1},
-                                   {"h100", "sm_90", 67, 989, 1979, 80, 3350, 450, 64, 50},
-                                   {"h200", "sm_90", 67, 989, 1979, 141, 4800, 450, 64, 50},
-                                   {"b200", "sm_100", 75, 2250, 4500, 180, 8000, 900, 64, 50}}};
+/// In order of architecture. The first of each is its usual one.
+constexpr std::array<Gpu, 13> gpus{{{"a100", "sm_80", 19.5, 312, 312, 80, 2039, 300, 32, 25},
+                                    {"a100-40gb", "sm_80", 19.5, 312, 312, 40, 1555, 300, 32, 25},
+                                    {"a10", "sm_86", 31, 125, 125, 24, 600, 16, 32, 3},
+                                    {"l40s", "sm_89", 91, 362, 733, 48, 864, 16, 32, 6},
+                                    {"l4", "sm_89", 30, 121, 242, 24, 300, 16, 32, 3},
+                                    {"rtx4090", "sm_89", 82, 165, 330, 24, 1008, 12, 32, 1},
+                                    {"h100", "sm_90", 67, 989, 1979, 80, 3350, 450, 64, 50},
+                                    {"h200", "sm_90", 67, 989, 1979, 141, 4800, 450, 64, 50},
+                                    {"b200", "sm_100", 75, 2250, 4500, 180, 8000, 900, 64, 50},
+                                    {"b300", "sm_103", 75, 2250, 4500, 268, 8000, 900, 64, 100},
+                                    {"rtx5090", "sm_120", 105, 209, 419, 32, 1792, 32, 64, 1},
+                                    {"rtx-pro-6000", "sm_120", 125, 503, 1007, 96, 1792, 64, 64, 6},
+                                    {"gb10", "sm_121", 31, 104, 208, 120, 273, 25, 273, 25}}};
 
 Hardware describe(const Gpu &gpu) {
   constexpr double flops = 0.75e12, bytes = 0.8e9;
-  // The driver, the libraries and NCCL take the rest.
+  // The driver and the libraries' code take the rest.
   constexpr double usableBytes = 0.95 * (1 << 30);
   return {.name = std::string(gpu.name),
           .flops = gpu.fp32 * flops,
@@ -82,8 +87,13 @@ std::optional<Hardware> findPreset(std::string_view name, const ProgramOptions &
 Hardware usualPreset(const ProgramOptions &options) {
   if (options.target != "cuda")
     return describeCpu(options);
-  const auto *found = std::ranges::find(gpus, options.arch, &Gpu::arch);
-  return describe(found != gpus.end() ? *found : gpus.back());
+  // Of the latest architecture that is no later: the GPU nearest in memory to the one found.
+  auto distance = [&](const Gpu &gpu) {
+    int older = capabilityOf(options.arch) - capabilityOf(gpu.arch);
+    double found = static_cast<double>(options.gpuBytes.value_or(0)) / (1 << 30);
+    return std::tuple(older < 0, older, options.gpuBytes ? std::abs(gpu.memory - found) : 0);
+  };
+  return describe(std::ranges::min(gpus, {}, distance));
 }
 
 std::string presetNames() {

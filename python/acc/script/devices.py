@@ -1,10 +1,11 @@
 """Tensors on the ranks, and calls of compiled functions on them."""
 
 import dataclasses
+import itertools
 import math
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -122,6 +123,14 @@ class Fetched:
         return real
 
 
+class Refusal(NamedTuple):
+    """A kind of library call that a rank cannot be given."""
+
+    kind: str
+    severity: str
+    notice: str
+
+
 class Devices:
     """One call may be under way while the script goes on."""
 
@@ -135,6 +144,30 @@ class Devices:
         self._repeatable: tuple[list[Resident], list[bytearray]] | None = None
         """The state and the feeds of the call under way, if it scales its loss."""
         self._numbers: dict[Function, int] = {}
+        self._unused_numbers = itertools.count()
+
+    def load(self, function: Function) -> list[Refusal]:
+        """It can be called unless there are refusals. No call may be under way."""
+        if function in self._numbers:
+            return []
+        for arena, stage in zip(self.arenas, function.layout["stages"], strict=True):
+            arena.reserve_for_work(stage["scratch_bytes"])
+        number, ranks = next(self._unused_numbers), range(len(self.ranks))
+        with uninterrupted():
+            for rank in ranks:
+                self.ranks.send(rank, Command.LOAD, number, len(function.program), function.program)
+            lines = [line for rank in ranks for line in self._receive_text(rank).splitlines()]
+            if not lines:
+                self._numbers[function] = number
+        refusals = [Refusal(*line.split(" ", 2)) for line in lines]
+        return list({refusal.kind: refusal for refusal in refusals}.values())
+
+    def _receive_text(self, rank: int) -> str:
+        length = bytearray(8)
+        self.ranks.receive(rank, memoryview(length))
+        text = bytearray(int.from_bytes(length, "little"))
+        self.ranks.receive(rank, memoryview(text))
+        return text.decode()
 
     def wait(self) -> None:
         """Raises IndexError if the call under way met an index outside its table."""
@@ -187,7 +220,7 @@ class Devices:
         feeds: list[bytearray],
         on_arrival: Callable[[], None],
     ) -> Reply:
-        """Starts it. No other may be under way."""
+        """Starts a function that is loaded. No other may be under way."""
         reply = Reply(self, function, bytearray(function.layout["fetch_bytes"]), on_arrival)
         self._send_call(reply, state, feeds)
         self.awaited = reply
@@ -196,19 +229,13 @@ class Devices:
 
     def _send_call(self, reply: Reply, state: list[Resident], feeds: list[bytearray]) -> None:
         function = reply.function
-        is_new = function not in self._numbers
-        number = self._numbers.setdefault(function, len(self._numbers))
-        offsets = [
-            struct.pack(f"<{len(state)}q", *(resident.offsets.get(stage, 0) for resident in state))
-            for stage in range(self.mesh.stages)
-        ]
+        offsets = [x.offsets.get(stage, 0) for stage in range(self.mesh.stages) for x in state]
+        places = struct.pack(f"<{len(offsets)}q", *offsets)
         for rank, feed in enumerate(feeds):
-            if is_new:
-                self.ranks.send(rank, Command.LOAD, number, len(function.program), function.program)
             if scale := function.layout["inputs"].get(SCALE_INPUT):
                 struct.pack_into("<f", feed, scale["offset"], self.loss_scale.value)
-            wanted, places = 0 if rank else len(reply.data), offsets[self.mesh.stage(rank)]
-            self.ranks.send(rank, Command.CALL, number, wanted, places, feed)
+            wanted = 0 if rank else len(reply.data)
+            self.ranks.send(rank, Command.CALL, self._numbers[function], wanted, places, feed)
 
 
 def _own_rows(

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from acc.errors import AccError
 from acc.script.batches import PRODUCTS, find_batches
 from acc.script.compiler import Compiler, Function, State
 from acc.script.devices import ByMicroBatch, Devices, Fetched, Resident
@@ -20,10 +21,12 @@ from acc.script.scaling import SCRIPTS_SCALERS
 from acc.script.settings import Settings
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Callable:
     function: Function
     signature: Signature
+    decomposed: tuple[str, ...]
+    """The kinds of library call that it does without."""
 
     def __post_init__(self) -> None:
         loads = self.signature.loads
@@ -57,6 +60,13 @@ class Runner:
         if not self.devices:
             self.devices = Devices(self.settings, self.machine)
         self.devices.wait()
+        while refusals := self.devices.load(known.function):
+            for kind, severity, notice in refusals:
+                if kind in known.decomposed:
+                    raise AccError(f"acc-compile has not decomposed {kind}, which the ranks refuse")
+                tell(notice, severity, topic=kind)
+            kinds = (*known.decomposed, *(refusal.kind for refusal in refusals))
+            alike[alike.index(known)] = known = self._compile(plan, constants, kinds)
         feeds = self._feeds(self.devices, plan, known)
         with uninterrupted():
             self._call(self.devices, plan, known, feeds, on_arrival)
@@ -98,13 +108,16 @@ class Runner:
         self.machine = self.compiler.machine
         self._known.clear()
 
-    def _compile(self, plan: Plan, constants: tuple[Any, ...]) -> _Callable:
+    def _compile(
+        self, plan: Plan, constants: tuple[Any, ...], decomposed: tuple[str, ...] = ()
+    ) -> _Callable:
         lowering, flags, sites = self._lower(plan, constants)
+        flags += [f"--decompose={kind}" for kind in decomposed]
         if plan.trains:
             self._judge_batch(find_batches(plan).sizes)
             warn_of_unused(self.settings.shard)
         function = self.compiler.function(lowering.encoded(), flags, sites)
-        return _Callable(function, lowering.signature)
+        return _Callable(function, lowering.signature, decomposed)
 
     def _lower(
         self, plan: Plan, constants: tuple[Any, ...]
@@ -186,10 +199,6 @@ class Runner:
                 resident = _place(devices, plan.nodes[signature.loads[wanted.name]], wanted)
             resident.is_decided |= wanted.is_decided
             state[wanted.name] = resident
-        # A GPU tries a new function out with its state just after its own memory.
-        largest = max((x.size for x in state.values() if not x.is_offloaded), default=0)
-        for arena, stage in zip(devices.arenas, layout["stages"], strict=True):
-            arena.reserve_for_work(stage["scratch_bytes"] + largest)
 
         reply = devices.call(known.function, list(state.values()), feeds, on_arrival)
         for name, index in signature.stores.items():

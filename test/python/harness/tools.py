@@ -23,7 +23,6 @@ HANG_SECONDS = 300
 needs_cuda = pytest.mark.skipif(
     not (BIN / "acc-runtime-cuda").exists(), reason="built without the CUDA toolkit"
 )
-needs_emulator = pytest.mark.skipif(not EMULATOR.exists(), reason="built without the GPU emulator")
 
 
 class ToolError(Exception):
@@ -43,12 +42,13 @@ def fails(status, *causes):
 
 
 def words(flags):
-    """{"batch_size": 8, "strict": True} is --batch-size 8 --strict."""
+    """{"batch_size": 8, "strict": True} is --batch-size 8 --strict. A list repeats its flag."""
     result = []
-    for name, value in flags.items():
-        result.append("--" + name.replace("_", "-"))
-        if value is not True:
-            result.append(value)
+    for name, given in flags.items():
+        for value in given if isinstance(given, list) else [given]:
+            result.append("--" + name.replace("_", "-"))
+            if value is not True:
+                result.append(value)
     return result
 
 
@@ -84,6 +84,11 @@ class Acc:
             self.target = "cuda"
             self.environment["LD_PRELOAD"] = str(EMULATOR.resolve(strict=True))
         self.numbers = itertools.count()
+        self.said = ""
+
+    def emulate(self, **settings):
+        """`sm=100` sets ACC_EMULATED_SM."""
+        self.environment |= {f"ACC_EMULATED_{name.upper()}": str(x) for name, x in settings.items()}
 
     def new_path(self, stem, suffix=""):
         return self.folder / f"{stem}-{next(self.numbers)}{suffix}"
@@ -95,12 +100,13 @@ class Acc:
         )
 
     def run(self, *command):
-        """Returns the standard output."""
+        """Returns the standard output. The standard error stays in `said`."""
         with self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             try:
                 output, errors = process.communicate(timeout=HANG_SECONDS)
             finally:
                 process.kill()
+        self.said = errors
         if process.returncode:
             raise ToolError(process.args, process.returncode, errors)
         return output

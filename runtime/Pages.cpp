@@ -1,4 +1,4 @@
-#include "cpu/Pages.h"
+#include "Pages.h"
 
 #include "acc/Support/Descriptor.h"
 #include "acc/Support/Error.h"
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <sys/mman.h>
 
-namespace acc::runtime::cpu {
+namespace acc::runtime {
 
 Pages::Pages(size_t bytes) : bytes(std::max<size_t>(bytes, 1)) {
   void *mapping =
@@ -56,4 +56,4 @@ KernelCode::KernelCode(std::span<const program::Kernel> kernels) : pages(totalSi
   pages.makeExecutable();
 }
 
-} // namespace acc::runtime::cpu
+} // namespace acc::runtime

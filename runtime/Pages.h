@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-namespace acc::runtime::cpu {
+namespace acc::runtime {
 
 /// Zeroed memory that starts on a page, and becomes resident only as it is touched.
 class Pages {
@@ -51,4 +51,4 @@ private:
   std::vector<program::CpuKernel> entries;
 };
 
-} // namespace acc::runtime::cpu
+} // namespace acc::runtime
