@@ -1,5 +1,7 @@
 """fp16 with its loss scale, fp8, and models that are stored in 16 bits."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from torch import nn
 
 from harness.graphs import Graph, weighted_mean
 from harness.parity import assert_matches_pytorch, launch_epoch
-from harness.subjects import export
+from harness.subjects import export, export_by_tracing
 from harness.tools import INPUT_ERROR, RUN_ERROR, fails
 from harness.zoo import Classify
 
@@ -25,6 +27,98 @@ from harness.zoo import Classify
 )
 def test_model(acc, exported, model, precision, flags):
     assert_matches_pytorch(acc, exported(model), mixed_precision=precision, **flags)
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.body = nn.Sequential(
+            *normed_convolution(inputs, outputs, 3, stride),
+            nn.ReLU(),
+            *normed_convolution(outputs, outputs, 3, 1),
+        )
+        shortcut = normed_convolution(inputs, outputs, 1, stride) if stride > 1 else []
+        self.shortcut, self.relu = nn.Sequential(*shortcut), nn.ReLU()
+
+    def forward(self, x):
+        return self.relu(self.body(x) + self.shortcut(x))
+
+
+def normed_convolution(inputs, outputs, size, stride):
+    norm = nn.BatchNorm2d(outputs)
+    nn.init.normal_(norm.weight, 1, 0.1)
+    nn.init.normal_(norm.bias, 0, 0.1)
+    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), norm]
+
+
+def away_from_ties(net, images, margin):
+    """Moves the images until no ReLU or maximum in `net` is within `margin` of another choice."""
+    net, images, gaps = copy.deepcopy(net).double(), images.double().requires_grad_(), []
+
+    def record(layer, inputs):
+        if isinstance(layer, nn.ReLU):
+            gaps.append(inputs[0].abs().flatten())
+        elif isinstance(layer, nn.MaxPool2d):
+            planes = inputs[0].flatten(0, 1).unsqueeze(1)
+            windows = nn.functional.unfold(
+                planes, layer.kernel_size, 1, layer.padding, layer.stride
+            )
+            first, second = windows.topk(2, dim=1).values.unbind(1)
+            gaps.append((first - second)[first > 0])  # The ReLU before it stops the others.
+
+    for layer in net.modules():
+        layer.register_forward_pre_hook(record)
+    for _ in range(1000):
+        gaps.clear()
+        net(images)
+        distances = torch.cat(gaps)
+        if distances.min() > margin:
+            return images.detach().float()
+        (slope,) = torch.autograd.grad((2 * margin - distances).relu().square().sum(), images)
+        images.data -= 0.5 * slope
+    raise AssertionError("the images are still near a tie")
+
+
+def test_fp16_gradients_of_a_resnet_are_as_exact_as_autocasts(acc, tmp_path):
+    """On random images, any rounding to fp16 flips a few ReLUs and maxima. That moves the gradient
+    by percents, in autocast too, and would hide a fault. So these images leave nothing to flip."""
+    torch.manual_seed(0)
+    net = nn.Sequential(
+        *normed_convolution(3, 8, 7, 2),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+        Residual(8, 8, 1),
+        Residual(8, 16, 2),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(16, 10),
+    )
+    model, scale = Classify(net), 1024
+    images = away_from_ties(net, torch.randn(5, 3, 16, 16), margin=0.02)
+    data = {"x": images, "labels": torch.randint(10, (5,))}
+
+    def gradients(dtype, autocast):
+        twin = copy.deepcopy(model).to(dtype)
+        with torch.autocast("cpu", torch.float16, enabled=autocast):
+            loss = twin(images.to(dtype), data["labels"])
+        (loss * scale).backward()
+        return {name: weight.grad / scale for name, weight in twin.named_parameters()}
+
+    exact = gradients(torch.float64, autocast=False)
+
+    def error(found):
+        """Each tensor counts the same, however small its gradient."""
+        each = [(found[name] - wanted).norm() / wanted.norm() for name, wanted in exact.items()]
+        return torch.stack(each).square().mean().sqrt().item()
+
+    # The batch is short, and uneven over the ranks. A long step keeps the gradient's digits.
+    path, lr = export_by_tracing(model, data, tmp_path).path, 1024
+    program = acc.compile(path, batch_size=8, devices=2, mixed_precision="fp16", optimizer="sgd")
+    after = acc.launch(program, data, steps=1, lr=lr, loss_scale=scale).weights
+    found = {name: (w.detach() - after[name]) / lr for name, w in model.named_parameters()}
+    assert error(found) > 2e-5, "too exact to have been computed in fp16"
+    # Both errors are draws of the same noise: over seeds, their ratio is from 0.8 to 1.05.
+    assert error(found) <= 1.5 * error(gradients(torch.float32, autocast=True))
 
 
 class TestLossScale:
