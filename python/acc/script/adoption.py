@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import Dataset
 
 from acc.script.engine import ENGINE
+from acc.script.eviction import evict_all, is_on_device
 from acc.script.messages import refusal, tell, where
 from acc.script.nodes import Role, given
 from acc.script.standin import StandIn, become, wrap
@@ -33,6 +34,8 @@ def adopt(tensors: Iterable[torch.Tensor], role: Role, with_views: bool = True) 
         fresh = list({id(x): x for x in tensors if type(x) in ORDINARY and not x.is_meta}.values())
         for real in fresh:
             _check_adoptable(real)
+        if any(map(is_on_device, fresh)):  # An extension's C++ may have made it.
+            evict_all()
         shared = {x.untyped_storage()._cdata for x in fresh if with_views and sharers(x) > 0}
         users = _find_users(shared) if shared else {}
         for real in fresh:

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from acc.script import autograd, placement
+from acc.script import autograd
 from acc.script.adoption import NO_HOOKS, ORDINARY, adopt, sharers
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal
 from acc.script.nodes import Role
+from acc.script.placement import IDLE_METHODS, KEYWORDS, METHODS, on_host
 from acc.script.recording import needs_gradient
 from acc.script.standin import StandIn
 
 _NoOverrides: Any = torch._C.DisableTorchFunction
 _NoAutograd = torch._C._AutoDispatchBelowADInplaceOrView
 _any_requires_grad = torch._C._any_requires_grad
-_TO = torch.Tensor.to
 _AUGMENTED = {
     f"__i{x}__"
     for x in ["add", "and", "div", "floordiv", "mod", "mul", "or", "pow", "sub", "truediv", "xor"]
@@ -67,8 +67,8 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if kwargs.get("requires_grad") and func is not torch.Tensor.requires_grad_:
         # A factory would set only PyTorch's own flag, which a stand-in does not read.
         return intercept(func, args, kwargs | {"requires_grad": False}).requires_grad_()
-    if func is _TO or "device" in kwargs:
-        args, kwargs = placement.on_host(func, args, kwargs)
+    if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
+        args, kwargs = on_host(func, args, kwargs)
     with _NoOverrides():
         if _any_requires_grad(*args, **kwargs) and torch.is_grad_enabled():
             _adopt_leaves(args, kwargs)
@@ -87,8 +87,8 @@ class Watch(TorchFunctionMode):
         kwargs = kwargs or {}
         if StandIn in types or func in _SPECIAL:
             return intercept(func, args, kwargs)
-        if func is _TO or "device" in kwargs:
-            args, kwargs = placement.on_host(func, args, kwargs)
+        if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
+            args, kwargs = on_host(func, args, kwargs)
         if not (torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs)):
             return func(*args, **kwargs)
         if any(x.is_meta for x in _tensors(args, kwargs)):
@@ -118,8 +118,10 @@ def _backward(tensor: torch.Tensor, gradient: Any = None, *args: Any, **kwargs: 
 
 def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
     """What a script takes off its GPU is to leave the GPUs."""
-    leaves = type(tensor) is StandIn and ENGINE.runner.machine.target == "cuda"
-    return tensor.copied() if leaves and not needs_gradient([tensor]) else tensor  # type: ignore[attr-defined]
+    if type(tensor) is not StandIn:
+        return tensor.cpu(**options)
+    leaves = ENGINE.runner.machine.target == "cuda" and not needs_gradient([tensor])
+    return tensor.copied() if leaves else tensor
 
 
 def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
@@ -145,8 +147,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.Tensor.retain_grad: autograd.retain_grad,
     torch.Tensor.register_hook: _refuse_hook,
     torch.Tensor.register_post_accumulate_grad_hook: _refuse_hook,
-    torch.Tensor.cuda: _unchanged,
-    torch.Tensor.pin_memory: _unchanged,
+    **dict.fromkeys(IDLE_METHODS, _unchanged),
     torch.Tensor.cpu: _cpu,
     torch.Tensor.grad.__set__: _set_grad,  # type: ignore[union-attr]
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]

@@ -3,6 +3,7 @@
 They then see one process with one device. Each is patched when the script imports it.
 """
 
+import functools
 import importlib.abc
 import importlib.util
 import inspect
@@ -19,6 +20,7 @@ import torch
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell
 from acc.script.patches import Patches
+from acc.script.placement import host_for
 
 Request = Callable[..., None]
 
@@ -85,6 +87,15 @@ def _deepspeed_precision(config: dict[str, Any]) -> str | None:
     return next((x for x in ("bf16", "fp16") if config.get(x, {}).get("enabled") is True), None)
 
 
+def _host_map_for(device_map: Any) -> Any:
+    """Transformers would measure and reserve the GPU's memory, and spread the layers by hooks."""
+    if isinstance(device_map, dict):
+        return {name: _host_map_for(device) for name, device in device_map.items()}
+    if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
+        return "cpu"
+    return device_map if device_map in (None, "disk") else str(host_for(device_map))
+
+
 class _Libraries:
     def __init__(self, patches: Patches, request: Request) -> None:
         self._patches, self._request = patches, request
@@ -104,6 +115,15 @@ class _Libraries:
     def training_arguments(self, module: Any) -> None:
         self._patches.wrap(module.TrainingArguments, "__post_init__", self._make_arguments)
         self._patches.set(module, "is_torch_bf16_gpu_available", lambda: True)
+
+    def pretrained_models(self, module: Any) -> None:
+        original = module.PreTrainedModel.from_pretrained.__func__
+
+        @functools.wraps(original)
+        def load(*args: Any, device_map: Any = None, **kwargs: Any) -> Any:
+            return original(*args, device_map=_host_map_for(device_map), **kwargs)
+
+        self._patches.set(module.PreTrainedModel, "from_pretrained", classmethod(load))
 
     def token_scores(self, module: Any) -> None:
         self._patches.set(module.ChunkedLogProbFunction, "apply", staticmethod(_token_scores))
@@ -268,6 +288,7 @@ def patch_libraries(patches: Patches, request: Request) -> None:
             "accelerate.accelerator": libraries.accelerator,
             "accelerate.launchers": libraries.launchers,
             "accelerate.utils.dataclasses": libraries.plugins,
+            "transformers.modeling_utils": libraries.pretrained_models,
             "transformers.training_args": libraries.training_arguments,
             "trl.kernels.chunked_logprob": libraries.token_scores,
         }

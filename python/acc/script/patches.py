@@ -3,15 +3,17 @@
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
 from torch.nn.utils import clip_grad
+from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from acc.script import models, optimizers, scaling
+from acc.script import models, optimizers, placement, scaling
 from acc.script.adoption import release_data
 from acc.script.engine import ENGINE
 from acc.script.messages import refusal
@@ -112,6 +114,29 @@ def _restore(original: Any, storage: Any, location: str) -> Any:
     return original(storage, str(host_for(location)))
 
 
+def _storage_to(original: Any, storage: Any, device: torch.device, non_blocking: bool) -> Any:
+    return original(storage, host_for(device), non_blocking)
+
+
+def _patch_placement(patches: Patches) -> None:
+    placement.IS_ACTIVE.set()
+    patches.callback(placement.IS_ACTIVE.clear)
+    patches.wrap(threading.Thread, "_bootstrap_inner", placement.run_thread)
+    for method in placement.METHODS | placement.IDLE_METHODS:
+        patches.set(torch.Tensor, method.__name__, placement.PlacingMethod(method))
+    patches.set(torch, "Generator", placement.Generator)
+    patches.wrap(torch._C._nn, "_parse_to", _parse_to)
+    patches.wrap(torch.serialization, "default_restore_location", _restore)
+    patches.wrap(torch.storage, "_to", _storage_to)
+    patches.wrap(DeviceContext, "__init__", lambda init, self, device: init(self, host_for(device)))
+    for mode in _get_current_function_mode_stack():
+        if isinstance(mode, DeviceContext) and mode.device.type == "cuda":
+            patches.set(mode, "device", placement.HOST)
+    for name, kind in list(vars(torch.cuda).items()):
+        if isinstance(kind, type(torch.FloatTensor)):
+            patches.set(torch.cuda, name, getattr(torch, name))
+
+
 def _loader(original: Any, self: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
     if ENGINE.runner.devices:
         release_data(dataset)
@@ -169,6 +194,7 @@ def _apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
 
 def patch_torch(patches: Patches) -> None:
     _patch_optimizers(patches)
+    _patch_placement(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     function = torch.autograd.function._SingleLevelFunction
     patches.set(function, "apply", classmethod(_apply_function))
@@ -184,9 +210,6 @@ def patch_torch(patches: Patches) -> None:
     patches.wrap(torch.utils.data.DataLoader, "__init__", _loader)
     patches.wrap(torch.autocast, "__init__", _autocast)
     patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)
-    patches.wrap(torch._C._nn, "_parse_to", _parse_to)
-    patches.wrap(torch.serialization, "default_restore_location", _restore)
-    patches.wrap(DeviceContext, "__init__", lambda init, self, device: init(self, host_for(device)))
     patches.set(torch.cuda, "set_device", lambda device: None)
     patches.wrap(torch.cuda, "device_count", lambda original: min(original(), 1))
     for backend in (torch.cuda, torch.cpu, torch.accelerator):

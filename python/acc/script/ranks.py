@@ -37,6 +37,8 @@ class Command(enum.IntEnum):
 
 def memory_of(dense: torch.Tensor) -> memoryview:
     """Good for as long as the tensor lives."""
+    if not dense.is_cpu:
+        raise ValueError(f"the memory of a tensor on {dense.device} is not the host's")
     if not dense.nbytes:
         return memoryview(bytearray())
     return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())).cast("B")

@@ -105,7 +105,7 @@ def snapshot(real: torch.Tensor) -> Node:
     """The script may change its tensor before the op runs. Equal uses share one copy."""
     if real.layout is not torch.strided:
         tell("sparse tensors are sent to the ranks as dense ones")
-        return given(real.detach().to_dense())
+        return given(real.detach().cpu().to_dense())
     if real.is_complex():
         raise refusal("the ranks have no complex numbers", "use pairs of real ones")
     real = real.detach().cpu()

@@ -16,6 +16,7 @@ from acc.script import (
     adoption,
     autograd,
     definitions,  # noqa: F401
+    eviction,
     interception,
     libraries,
     models,
@@ -48,6 +49,7 @@ class _Session:
     def __init__(self, settings: Settings) -> None:
         self.given = settings
         self.requests = Requests()
+        eviction.evict_all()  # Before anything measures the free memory.
         ENGINE.use(Runner(settings))
         self._default_devices = ENGINE.runner.machine.devices
         ENGINE.log = StepLog(settings.out) if settings.out else None

@@ -104,7 +104,7 @@ class StandIn(torch.Tensor):
         old = self.cell
         if not isinstance(other, StandIn):
             with torch._C.DisableTorchFunction():
-                other = wrap(given(other.detach().clone()))
+                other = wrap(given(other.detach().to(_CPU, copy=True)))
         if other.cell is old:
             return
         other.take_role(old.root.role)
