@@ -16,10 +16,10 @@ import transformers as hf
 
 import toolchain
 import workloads
-from toolchain import COMPILE, LAUNCH
+from toolchain import COMPILE, LAUNCH, REHEARSING
 from workloads import WORKLOADS, Workload
 
-STEPS, WINDOW = 200, 20
+STEPS, WINDOW = 40 if REHEARSING else 200, 20
 SMALL = hf.LlamaConfig(
     vocab_size=256,
     hidden_size=128,
@@ -42,9 +42,9 @@ def train(target: str, precision: str, rows: int, folder: Path) -> tuple[float, 
     toolchain.run(
         LAUNCH, folder / "train", "--data", folder / "text.bin", "--steps", STEPS, "--drop-last",
         "--lr", 3e-4, "--warmup-steps", 20, "--clip-grad-norm", 1, "--no-save",
-        "--out", folder / "out",
+        "--out", folder / precision,
     )  # fmt: skip
-    steps = toolchain.read_steps(folder / "out")
+    steps = toolchain.read_steps(folder / precision)
     curve = np.reshape([step["loss"] for step in steps], (-1, WINDOW)).mean(1).round(3).tolist()
     step_ms = statistics.median(step["step_ms"] for step in steps)
     toolchain.report(precision=precision, step_ms=step_ms, first_loss=curve[0], last_loss=curve[-1])

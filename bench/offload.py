@@ -14,11 +14,14 @@ import torch
 
 import toolchain
 import workloads
-from toolchain import COMPILE, LAUNCH
+from toolchain import COMPILE, LAUNCH, REHEARSING
 
 
 def llama_5b() -> workloads.Subject:
-    model, batch = workloads.llama(4, 2048, width=4096, layers=19, inner=14336)
+    if REHEARSING:
+        model, batch = workloads.small_llama(2, 32)
+    else:
+        model, batch = workloads.llama(4, 2048, width=4096, layers=19, inner=14336)
     for parameter in model.parameters():  # Not the buffers: rotary frequencies need their bits.
         parameter.data = parameter.data.bfloat16()
     return model, batch
@@ -58,7 +61,7 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         plan(Path(scratch, "graph.onnx"))
-        if not torch.cuda.is_available():
+        if not (torch.cuda.is_available() or REHEARSING):
             print("Not trained, for want of a GPU")
         elif not train(Path(scratch)):
             sys.exit("the loss did not fall")

@@ -48,7 +48,9 @@ def make_step(workload: Workload, mode: str) -> Callable[[], None]:
     backward: Callable[[torch.Tensor], None] = torch.Tensor.backward
     if mode == "accelerate":
         precision = "bf16" if workload.on_gpu else "no"
-        accelerator = accelerate.Accelerator(cpu=not workload.on_gpu, mixed_precision=precision)
+        accelerator = accelerate.Accelerator(
+            cpu=workload.device == "cpu", mixed_precision=precision
+        )
         model, optimizer = accelerator.prepare(model, optimizer)
         backward = accelerator.backward
     else:
@@ -74,7 +76,7 @@ def measure(workload: Workload, step: Callable[[], None]) -> dict[str, float]:
         start = time.perf_counter()
         for _ in range(count):
             step()
-        if workload.on_gpu:
+        if workload.device == "cuda":
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / count
 
@@ -82,7 +84,7 @@ def measure(workload: Workload, step: Callable[[], None]) -> dict[str, float]:
     group = 5 if workload.on_gpu else 1  # A GPU is fastest when the host may run ahead of it.
     seconds_per_step(group)
     result["step_ms"] = round(1e3 * statistics.median(seconds_per_step(group) for _ in range(5)), 2)
-    if workload.on_gpu:
+    if workload.device == "cuda":
         result["allocated_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
     return result
 

@@ -64,12 +64,13 @@ def run_peer_rank(rank: int, name: str, strategy: str, folder: Path) -> None:
 def compare(name: str, strategy: str) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        ours = versus.measure_acc(WORKLOADS[name], folder, strategy, RANKS)
-        toolchain.report(workload=name, mode=f"acc {strategy}", step_ms=ours["step_ms"])
+        versus.compile_step(WORKLOADS[name], folder, strategy, RANKS)
+        ours = versus.time_step(WORKLOADS[name], folder, WORKLOADS[name].build())
+        toolchain.report(workload=name, mode=f"acc {strategy}", step_ms=ours)
         spawn(run_peer_rank, (name, strategy, folder), RANKS)
         step_ms = float(json.loads((folder / "peer.json").read_text())["step_ms"])
     toolchain.report(workload=name, mode=PEERS[strategy], step_ms=step_ms)
-    return step_ms / ours["step_ms"]
+    return step_ms / ours
 
 
 def main() -> None:

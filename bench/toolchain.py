@@ -1,5 +1,7 @@
 """Takes a PyTorch model through acc: export, compile, launch. The tools come from $ACC_BIN."""
 
+import contextlib
+import fcntl
 import json
 import os
 import shlex
@@ -7,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +21,37 @@ Batch = dict[str, torch.Tensor]
 
 BIN = Path(os.environ.get("ACC_BIN", Path(__file__).resolve().parents[1] / "build" / "bin"))
 COMPILE, LAUNCH = BIN / "acc-compile", BIN / "acc-launch"
+REHEARSING = os.environ.get("ACC_REHEARSAL") == "1"
+"""On the emulated GPU: the models are small, and the times mean nothing."""
+
+
+@contextlib.contextmanager
+def turn_on_the_gpu() -> Iterator[None]:
+    """Several benchmarks may export and compile at once, but they measure one at a time."""
+    with Path(tempfile.gettempdir(), f"acc-bench-{os.getuid()}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def run(*words: object) -> str:
     """Returns a command's output, or exits with its errors."""
+    return _finish(words).stdout
+
+
+def messages_of(*words: object) -> str:
+    return _finish(words).stderr
+
+
+def _finish(words: Sequence[object]) -> subprocess.CompletedProcess[str]:
     command = [str(word) for word in words]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"$ {shlex.join(command)}\n{done.stderr}\nexited with {done.returncode}")
-    return done.stdout
+    # A time is of little use without knowing that cuDNN had no part in it.
+    for line in done.stderr.splitlines():
+        if "is decomposed" in line:
+            print(line, flush=True)
+    return done
 
 
 def export(model: torch.nn.Module, batch: Batch, path: Path, *, any_length: bool = False) -> None:

@@ -6,8 +6,10 @@ acc's.
 """
 
 import argparse
+import gc
 import json
 import math
+import shutil
 import statistics
 import sys
 import tempfile
@@ -20,7 +22,7 @@ import torch
 import peers
 import toolchain
 from toolchain import COMPILE, LAUNCH, Batch
-from workloads import WORKLOADS, Loss, Workload
+from workloads import WORKLOADS, Subject, Workload
 
 
 def first_gradient_norm(workload: Workload, model: Any, batch: Batch) -> float:
@@ -41,36 +43,52 @@ def check_training(steps: list[dict[str, float]], wanted_norm: float, workload: 
         sys.exit(f"the first gradient norm is {first['grad_norm']}, and PyTorch's {wanted_norm}")
 
 
-def measure_acc(
+def compile_step(
     workload: Workload, folder: Path, strategy: str = "ddp", ranks: int = 1
 ) -> dict[str, float]:
-    model, batch = workload.build()
-    source, data, program, plan = (
-        folder / name for name in ("model.onnx", "data.npz", "train", "plan.json")
-    )
-    toolchain.export(Loss(model, list(batch)), batch, source)
-    toolchain.save_data(batch, data)
-
+    rows = workload.export(folder)
     start = time.perf_counter()
     toolchain.run(
-        COMPILE, source, "-o", program, "--explain-json", plan,
-        "--strategy", strategy, "--devices", ranks, "--batch-size", len(batch["labels"]),
-        "--target", workload.device, "--mixed-precision", "bf16" if workload.on_gpu else "no",
+        COMPILE, folder / "model.onnx", "-o", folder / "train",
+        "--explain-json", folder / "plan.json", "--strategy", strategy, "--devices", ranks,
+        "--batch-size", rows, "--target", workload.target,
+        "--mixed-precision", "bf16" if workload.on_gpu else "no",
     )  # fmt: skip
-    compile_seconds = time.perf_counter() - start
-    toolchain.run(
-        LAUNCH, program, "--data", data, "--steps", 40 if workload.on_gpu else 8,
-        "--lr", 1e-4, "--clip-grad-norm", 1, "--no-shuffle", "--no-save", "--out", folder / "out",
+    return {
+        "compile_s": round(time.perf_counter() - start, 1),
+        "planned_gib": round(toolchain.planned_bytes(folder / "plan.json") / 2**30, 2),
+    }
+
+
+def launch(folder: Path, out: Path, *flags: object) -> str:
+    return toolchain.messages_of(
+        LAUNCH, folder / "train", "--data", folder / "data.npz", "--lr", 1e-4,
+        "--clip-grad-norm", 1, "--no-shuffle", "--no-save", "--out", out, *flags,
     )  # fmt: skip
 
+
+def time_step(workload: Workload, folder: Path, subject: Subject) -> float:
+    """The median, in milliseconds."""
+    launch(folder, folder / "out", "--steps", 40 if workload.on_gpu else 8)
     steps = toolchain.read_steps(folder / "out")
-    check_training(steps, first_gradient_norm(workload, model, batch), workload)
-    warm = steps[len(steps) // 4 :]
-    return {
-        "compile_s": round(compile_seconds, 1),
-        "step_ms": round(statistics.median(step["step_ms"] for step in warm), 2),
-        "planned_gib": round(toolchain.planned_bytes(plan) / 2**30, 2),
-    }
+    check_training(steps, first_gradient_norm(workload, *subject), workload)
+    return round(statistics.median(step["step_ms"] for step in steps[len(steps) // 4 :]), 2)
+
+
+def keep_profile(folder: Path, stem: Path) -> None:
+    stem.with_suffix(".txt").write_text(
+        launch(folder, folder / "profiled", "--steps", 10, "--profile")
+    )
+    shutil.copy(folder / "profiled" / "trace.json", stem.with_suffix(".json"))
+
+
+def time_peers(name: str, modes: list[str]) -> dict[str, float]:
+    step_ms = {}
+    for mode in modes:  # Each in its own process, with no cache warmed by another.
+        line = toolchain.run(sys.executable, peers.__file__, name, mode).splitlines()[-1]
+        print(line, flush=True)
+        step_ms[mode] = json.loads(line)["step_ms"]
+    return step_ms
 
 
 def main() -> None:
@@ -78,21 +96,25 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=peers.MODES, default=["accelerate"])
     parser.add_argument("--need", type=float, default=0, help="fail below this ratio")
+    parser.add_argument("--profiles", type=Path, metavar="DIR", help="keep acc's profile there")
     args = parser.parse_args()
+    workload = WORKLOADS[args.workload]
 
-    with tempfile.TemporaryDirectory() as folder:
-        ours = measure_acc(WORKLOADS[args.workload], Path(folder))
-    toolchain.report(workload=args.workload, mode="acc", **ours)
-    torch.cuda.empty_cache()
-
-    step_ms = {}
-    for mode in args.peers:  # Each in its own process, with no cache warmed by another.
-        line = toolchain.run(sys.executable, peers.__file__, args.workload, mode).splitlines()[-1]
-        print(line, flush=True)
-        step_ms[mode] = json.loads(line)["step_ms"]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        figures, subject = compile_step(workload, folder), workload.build()
+        with toolchain.turn_on_the_gpu():
+            ours = time_step(workload, folder, subject)
+            toolchain.report(workload=args.workload, mode="acc", step_ms=ours, **figures)
+            del subject
+            gc.collect()
+            torch.cuda.empty_cache()
+            if args.profiles:
+                keep_profile(folder, args.profiles / args.workload)
+            step_ms = time_peers(args.workload, args.peers)
     if step_ms:
         fastest = min(step_ms, key=step_ms.__getitem__)
-        ratio = step_ms[fastest] / ours["step_ms"]
+        ratio = step_ms[fastest] / ours
         print(f"{args.workload}: {ratio:.2f}x the speed of {fastest}")
         sys.exit(ratio < args.need)
 

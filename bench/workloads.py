@@ -1,4 +1,4 @@
-"""The benchmarks' models, unedited, each with a batch of random data."""
+"""The benchmarks' models, unedited, each with a batch as padded and skewed as real ones."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,9 +9,12 @@ import torch
 import transformers as hf
 
 import toolchain
-from toolchain import Batch
+from toolchain import REHEARSING, Batch
 
 Subject = tuple[Any, Batch]
+
+SMALL = {"vocab_size": 257, "hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
+"""What an emulated GPU gets through."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Workload:
     """On a GPU it runs in bf16 with fp32 weights, and on the CPU in fp32."""
 
     make: Callable[[], Subject]
-    device: str
+    target: str
     has_dropout: bool = False
     can_be_tuned: bool = False
 
@@ -43,7 +46,12 @@ class Workload:
 
     @property
     def on_gpu(self) -> bool:
-        return self.device == "cuda"
+        return self.target == "cuda"
+
+    @property
+    def device(self) -> str:
+        """Where PyTorch runs it, which cannot use the emulated GPU."""
+        return "cpu" if REHEARSING else self.target
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.on_gpu)
@@ -56,8 +64,8 @@ class Loss(torch.nn.Module):
         super().__init__()
         self.net, self.names = net, names
 
-    def forward(self, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None = None) -> Any:
-        return self.net(**dict(zip(self.names, (a, b, c), strict=False)))["loss"]
+    def forward(self, a: Any, b: Any, c: Any = None, d: Any = None) -> Any:
+        return self.net(**dict(zip(self.names, (a, b, c, d), strict=False)))["loss"]
 
 
 class Classifier(torch.nn.Module):
@@ -69,14 +77,28 @@ class Classifier(torch.nn.Module):
         return {"loss": torch.nn.functional.cross_entropy(self.net(images), labels)}
 
 
+def padded_text(rows: int, length: int, vocabulary: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Ids by Zipf's law, in rows that end in up to half of padding with id 0; and their mask."""
+    ids = (vocabulary ** torch.rand(rows, length)).long()
+    is_real = torch.arange(length) < torch.randint(length // 2, length + 1, (rows, 1))
+    return ids * is_real, is_real
+
+
 def causal_lm(config: Any, rows: int, length: int) -> Subject:
+    """No token sees the padding after it, so there is no mask."""
     config.use_cache = False
-    ids = torch.randint(config.vocab_size, (rows, length))
-    return hf.AutoModelForCausalLM.from_config(config), {"input_ids": ids, "labels": ids.clone()}
+    ids, is_real = padded_text(rows, length, config.vocab_size)
+    batch = {"input_ids": ids, "labels": ids.masked_fill(~is_real, -100)}
+    return hf.AutoModelForCausalLM.from_config(config), batch
 
 
-def gpt2(rows: int, length: int, layers: int) -> Subject:
-    config = hf.GPT2Config(n_layer=layers, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
+def gpt2(rows: int, length: int, layers: int, **sizes: int) -> Subject:
+    config = hf.GPT2Config(n_layer=layers, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0, **sizes)
+    return causal_lm(config, rows, length)
+
+
+def small_llama(rows: int, length: int) -> Subject:
+    config = hf.LlamaConfig(**SMALL, intermediate_size=64, num_key_value_heads=1)
     return causal_lm(config, rows, length)
 
 
@@ -106,13 +128,15 @@ def llama(rows: int, length: int, width: int, layers: int, inner: int) -> Subjec
     return causal_lm(config, rows, length)
 
 
-def bert(rows: int, length: int) -> Subject:
-    config = hf.BertConfig()
-    model = hf.BertForSequenceClassification(config)
-    kept = torch.randint(length // 2, length + 1, (rows, 1))
-    return model, {
-        "input_ids": torch.randint(config.vocab_size, (rows, length)),
-        "attention_mask": (torch.arange(length) < kept).long(),
+def bert(rows: int, length: int, **sizes: int) -> Subject:
+    """Each row is a pair of sentences."""
+    config = hf.BertConfig(**sizes)
+    ids, is_real = padded_text(rows, length, config.vocab_size)
+    is_second = torch.arange(length) >= is_real.sum(1, keepdim=True) // 2
+    return hf.BertForSequenceClassification(config), {
+        "input_ids": ids,
+        "attention_mask": is_real.long(),
+        "token_type_ids": (is_real & is_second).long(),
         "labels": torch.randint(2, (rows,)),
     }
 
@@ -124,6 +148,14 @@ def resnet(name: str, rows: int, side: int) -> Subject:
     net = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
     images = torch.randn(rows, 3, side, side).contiguous(memory_format=torch.channels_last)
     return Classifier(net), {"images": images, "labels": torch.randint(1000, (rows,))}
+
+
+def small_convolutions(rows: int, side: int) -> Subject:
+    nn = torch.nn
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    net = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 10))
+    images = torch.randn(rows, 3, side, side)
+    return Classifier(net), {"images": images, "labels": torch.randint(10, (rows,))}
 
 
 class Residual(torch.nn.Linear):
@@ -148,3 +180,13 @@ WORKLOADS = {
     "cpu-bert": Workload(lambda: bert(4, 128), "cpu", has_dropout=True),
     "cpu-resnet18": Workload(lambda: resnet("resnet18", 16, 128), "cpu"),
 }
+if REHEARSING:
+    WORKLOADS |= {
+        name: dataclasses.replace(WORKLOADS[name], make=make)
+        for name, make in {
+            "gpt2": lambda: gpt2(4, 40, layers=1, **SMALL),
+            "llama-1b": lambda: small_llama(2, 32),
+            "bert": lambda: bert(8, 24, intermediate_size=64, **SMALL),
+            "resnet50": lambda: small_convolutions(4, 9),
+        }.items()
+    }

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from prepare import LENGTH, load_pretrained
+from prepare import LENGTH, NAME, load_pretrained
 
 TOLERANCE = 1e-3
 
@@ -42,11 +42,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--lr", type=float, required=True)
+    parser.add_argument("--model", default=NAME)
     args = parser.parse_args()
 
     run = args.folder / "run"
     batches = read_batches(args.folder / "tokens.bin", args.batch_size)
-    reference = load_pretrained()
+    reference = load_pretrained(args.model)
     optimizer = torch.optim.AdamW(reference.parameters(), lr=args.lr)
     differences = []
     print("step       acc   PyTorch")
@@ -56,7 +57,7 @@ def main() -> None:
         print(f"{step['step']:4} {step['loss']:9.5f} {wanted:9.5f}", flush=True)
 
     unseen = next(batches)
-    model = load_pretrained()
+    model = load_pretrained(args.model)
     before = evaluate(model, unseen)
     model.load_state_dict(load_file(run / "model.safetensors"))
     after, wanted = evaluate(model, unseen), evaluate(reference, unseen)

@@ -15,17 +15,17 @@ NAME = "distilbert/distilgpt2"
 LENGTH = 128
 
 
-def load_pretrained() -> Any:
+def load_pretrained(name: str) -> Any:
     """Without dropout, so that a run can be compared with PyTorch's step by step."""
     return hf.AutoModelForCausalLM.from_pretrained(
-        NAME, use_cache=False, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
+        name, use_cache=False, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
     ).train()
 
 
-def export(path: Path) -> None:
+def export(name: str, path: Path) -> None:
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            load_pretrained(),
+            load_pretrained(name),
             (torch.zeros(2, LENGTH, dtype=torch.int64),),
             path,
             input_names=["input_ids"],
@@ -36,8 +36,8 @@ def export(path: Path) -> None:
         )
 
 
-def tokenise(text: str, path: Path) -> None:
-    ids = hf.AutoTokenizer.from_pretrained(NAME)(text, verbose=False).input_ids
+def tokenise(name: str, text: str, path: Path) -> None:
+    ids = hf.AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids
     np.array(ids, dtype="<u2").tofile(path)
     print(f"{path}: {len(ids)} tokens")
 
@@ -46,12 +46,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--text", type=Path, help="by default, Python's language reference")
+    parser.add_argument("--model", default=NAME, help="another GPT-2, by name or folder")
     args = parser.parse_args()
 
     text = args.text.read_text() if args.text else "\n".join(topics.values())
     args.folder.mkdir(parents=True, exist_ok=True)
-    tokenise(text, args.folder / "tokens.bin")
-    export(args.folder / "model.onnx")
+    tokenise(args.model, text, args.folder / "tokens.bin")
+    export(args.model, args.folder / "model.onnx")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,8 @@ from pydoc_data.topics import topics
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-NAME = "distilbert/distilgpt2"
-
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--model", default="distilbert/distilgpt2")
 parser.add_argument("--steps", type=int, default=20)
 parser.add_argument("--batch-size", type=int, default=4)
 parser.add_argument("--lengths", type=int, nargs="+", default=[128], help="taken in turn")
@@ -18,9 +17,13 @@ parser.add_argument("--save", metavar="DIR")
 args = parser.parse_args()
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
-tokens = AutoTokenizer.from_pretrained(NAME)("\n".join(topics.values()), verbose=False).input_ids
+tokens = AutoTokenizer.from_pretrained(args.model)(
+    "\n".join(topics.values()), verbose=False
+).input_ids
 # Without dropout, every way of running it prints the same losses.
-model = AutoModelForCausalLM.from_pretrained(NAME, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)
+model = AutoModelForCausalLM.from_pretrained(
+    args.model, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
+)
 model.to(device).train()
 optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
 

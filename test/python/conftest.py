@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from harness import zoo
-from harness.jobs import Job
 from harness.tools import EMULATOR, Acc
 
 
@@ -35,7 +34,9 @@ def acc(new_acc):
 
 
 @pytest.fixture
-def emulated(tmp_path):
+def emulated(request, tmp_path):
+    if request.config.getoption("target") == "cuda":
+        pytest.skip("a real GPU's time is for other tests")
     if not EMULATOR.exists():
         pytest.skip("built without the GPU emulator")
     return Acc(tmp_path, "emulated", [])
@@ -51,6 +52,8 @@ def gpu(request):
 @pytest.fixture
 def background(acc):
     """Starts a job, which is ended after the test."""
+    from harness.jobs import Job  # Here, so that the other tests run without psutil.
+
     with contextlib.ExitStack() as jobs:
         yield lambda command, out: jobs.enter_context(contextlib.closing(Job(acc, command, out)))
 

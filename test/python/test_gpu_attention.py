@@ -32,7 +32,6 @@ def lowered(lowest):
 MASKS = {"boolean": masked, "filled": filled, "-1e4": lowered(-1e4), "-3e38": lowered(-3e38)}
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("mask", MASKS)
 def test_a_query_whose_keys_are_all_masked(gpu, mask):
     assert_right_in_cudnn(gpu, subject_of(gpu.folder, MASKS[mask], length=24))
@@ -43,7 +42,6 @@ def test_the_same_on_any_target(acc):
     assert_matches_pytorch(acc, subject, devices=1)
 
 
-@pytest.mark.gpu
 def test_very_low_scores_in_half_a_tile(gpu):
     def attend(q, k, v, keep):
         q, k = (F.pad(x[..., 1:], (1, 0), value=first) for x, first in ((q, 18), (k, -18)))
@@ -52,7 +50,6 @@ def test_very_low_scores_in_half_a_tile(gpu):
     assert_right_in_cudnn(gpu, subject_of(gpu.folder, attend, length=64))
 
 
-@pytest.mark.gpu
 def test_more_rows_than_a_grid_has(gpu):
     """At this length a piece's statistics and bias start between 16-byte boundaries."""
     rows = 65539
@@ -75,7 +72,6 @@ def share_that_dropout_keeps(acc):
     return 0.9 * run.column("loss")[0] ** 0.5
 
 
-@pytest.mark.gpu
 def test_dropout_has_its_rate(gpu):
     assert share_that_dropout_keeps(gpu) == pytest.approx(0.9, abs=0.008)
 

@@ -153,7 +153,6 @@ def test_the_planner_knows_the_gpu(acc, mlp, capability, gib, name):
     assert acc.plan(mlp.path)["predicted"]["hardware"] == name
 
 
-@pytest.mark.gpu
 def test_acc_config_runs_the_whole_set(gpu):
     assert "The test passed" in gpu.run(BIN / "acc-config", "test")
     for kind in ("kernel scatter", "matmul/float16", "convolution/filter", "attention/128"):

@@ -8,8 +8,6 @@ from harness.parity import assert_matches_pytorch
 from harness.subjects import Formula, export, export_by_tracing
 from harness.zoo import Classify
 
-pytestmark = pytest.mark.gpu
-
 
 def embedding(folder, ids, size, width=8):
     torch.manual_seed(0)

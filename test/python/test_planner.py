@@ -39,8 +39,9 @@ def test_the_fastest_that_fits_wins_and_its_flags_repeat_it(acc, exported):
 def test_a_limit_changes_the_plan(acc, exported):
     path = exported("llama").path
     free = acc.plan(path, **EIGHT_GPUS)
-    tight = acc.plan(path, **EIGHT_GPUS, memory_limit=free["peak_bytes"] // 2)
-    assert tight["peak_bytes"] <= free["peak_bytes"] // 2
+    limit = (free["peak_bytes"] + free["memory"]["communicators"]) // 2
+    tight = acc.plan(path, **EIGHT_GPUS, memory_limit=limit)
+    assert tight["peak_bytes"] <= limit
     assert tight["predicted"]["step_seconds"] > free["predicted"]["step_seconds"]
     with fails(INPUT_ERROR, "no plan fits in 1.00 KiB", "over the limit"):
         acc.plan(path, **EIGHT_GPUS, memory_limit=1024)

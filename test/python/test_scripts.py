@@ -1,6 +1,7 @@
 """A script prints under acc what it prints under python."""
 
 import functools
+import importlib.util
 
 import pytest
 
@@ -24,6 +25,7 @@ RUNS = [
     ("tensors", {"devices": 1, "strategy": "single"}),
     ("trainer", {"devices": 3, "strategy": "fsdp", "check": True}),
 ]
+NEEDS = {"accelerated": ["peft"], "preferences": ["datasets", "trl"]}
 
 
 @pytest.fixture(scope="module")
@@ -36,4 +38,7 @@ def under_python(tmp_path_factory):
     ("name", "flags"), RUNS, ids=[f"{x}-{y.get('strategy', 'mesh')}" for x, y in RUNS]
 )
 def test_prints_the_same(acc, under_python, name, flags):
+    for package in NEEDS.get(name, []):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
     assert_same_output(printed_under(acc, SCRIPTS / f"{name}.py", **flags), under_python(name))

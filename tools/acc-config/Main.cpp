@@ -15,7 +15,7 @@ static void run(std::span<const std::string> words) {
       "acc-config [env | test] [flags]",
       "Asks a few questions, and writes the file that acc-compile and acc-launch read "
       "by default.\n  env   prints what a bug report needs\n"
-      "  test  checks that the ranks can talk, and give the one-device result");
+      "  test  checks the GPU, and that the ranks can talk and give the one-device result");
   parser.add({{"--default"}, "", "ask nothing", [&](Word) { asks = false; }});
   parser.add({{"--mixed-precision"}, "TYPE", "no bf16 fp16 fp8 (default no)", [&](Word word) {
                 precision = parseChoice(word, {"no", "bf16", "fp16", "fp8"});

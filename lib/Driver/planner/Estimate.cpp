@@ -1,6 +1,7 @@
 #include "Estimate.h"
 
 #include "acc/IR/Module.h"
+#include "acc/Program/Workspaces.h"
 
 namespace acc {
 
@@ -156,7 +157,9 @@ Workload::Workload(ModuleOp module) {
 
 Estimate estimate(const Workload &work, const ProgramOptions &options, const Hardware &hardware) {
   Share share(work, options, hardware);
-  return {share.seconds(), share.stateBytes(), share.activationBytes()};
+  int64_t communicators = options.target == "cuda" ? std::ssize(options.mesh->layout()) : 0;
+  return {share.seconds(), share.stateBytes() + real(communicators * program::communicatorBytes),
+          share.activationBytes()};
 }
 
 } // namespace acc

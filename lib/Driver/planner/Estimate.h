@@ -27,7 +27,7 @@ struct Workload {
 
 struct Estimate {
   double seconds = 0;
-  /// With the gradients.
+  /// With the gradients, and NCCL's buffers.
   double stateBytes = 0;
   double activationBytes = 0;
 };

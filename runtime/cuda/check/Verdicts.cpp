@@ -11,9 +11,16 @@ namespace acc::runtime::cuda {
 constexpr std::string_view passed = "passed";
 constexpr std::string_view failed = "failed: ";
 
-Verdicts::Verdicts(const std::string &machine)
-    : machine(machine),
-      path(cacheFolder() / "verdicts" / text(std::hex, hashBytes(machine), ".txt")) {
+/// Empty, and so neither read nor written, for a user who has no cache.
+static std::filesystem::path fileFor(const std::string &machine) {
+  try {
+    return cacheFolder() / "verdicts" / text(std::hex, hashBytes(machine), ".txt");
+  } catch (const InputError &) {
+    return {};
+  }
+}
+
+Verdicts::Verdicts(const std::string &machine) : machine(machine), path(fileFor(machine)) {
   std::ifstream file(path);
   // A later line replaces an earlier one, and a damaged one says nothing.
   for (std::string line; std::getline(file, line);) {
