@@ -19,7 +19,7 @@ from toolchain import COMPILE, LAUNCH, REHEARSING
 
 def llama_5b() -> workloads.Subject:
     if REHEARSING:
-        model, batch = workloads.small_llama(2, 32)
+        model, batch = workloads.small_llama(2, 32, head_dim=128)
     else:
         model, batch = workloads.llama(4, 2048, width=4096, layers=19, inner=14336)
     for parameter in model.parameters():  # Not the buffers: rotary frequencies need their bits.

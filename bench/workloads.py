@@ -97,8 +97,8 @@ def gpt2(rows: int, length: int, layers: int, **sizes: int) -> Subject:
     return causal_lm(config, rows, length)
 
 
-def small_llama(rows: int, length: int) -> Subject:
-    config = hf.LlamaConfig(**SMALL, intermediate_size=64, num_key_value_heads=1)
+def small_llama(rows: int, length: int, **sizes: int) -> Subject:
+    config = hf.LlamaConfig(**SMALL, **sizes, intermediate_size=64, num_key_value_heads=1)
     return causal_lm(config, rows, length)
 
 

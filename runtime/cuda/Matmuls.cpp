@@ -223,12 +223,13 @@ std::vector<cublasLtMatmulAlgo_t> Matmuls::suggestAlgorithms(const Problem &prob
   for (const cublasLtMatmulHeuristicResult_t &result : std::span(results).first(found))
     if (result.state == CUBLAS_STATUS_SUCCESS)
       algorithms.push_back(result.algo);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED)
-    check(status, "choosing an algorithm");
-  if (algorithms.empty())
+  if (status != CUBLAS_STATUS_SUCCESS || algorithms.empty())
     throw Declined(
         text("cuBLASLt ", cublasVersion(), " declines a product with a result of ",
-             formatShape(program::Shape{problem.d.batch, problem.d.lines, problem.d.length})));
+             formatShape(program::Shape{problem.d.batch, problem.d.lines, problem.d.length}), " (",
+             cublasLtGetStatusString(status == CUBLAS_STATUS_SUCCESS ? CUBLAS_STATUS_NOT_SUPPORTED
+                                                                     : status),
+             ')'));
   return algorithms;
 }
 

@@ -99,7 +99,8 @@ def test_offloaded_state_leaves_the_device(acc, deep):
 
 def test_a_refusal_offers_flags_that_fit(acc, deep):
     flags = {"devices": 2, "batch_size": 64}
-    flags["memory_limit"] = int(0.7 * acc.plan(deep.path, **flags)["peak_bytes"])
+    plan = acc.plan(deep.path, **flags)
+    flags["memory_limit"] = int(0.7 * plan["peak_bytes"] + 0.3 * plan["memory"]["communicators"])
     with fails(INPUT_ERROR, "--memory-limit", "it fits with") as refusal:
         acc.compile(deep.path, **flags)
     offers = re.findall(r"^  (--.*)  \(", refusal.value.message, re.M)

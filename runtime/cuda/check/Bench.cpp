@@ -102,6 +102,8 @@ Numbers Bench::read(program::Offset tensor, int64_t count, DType type) const {
 void Bench::run(const std::function<void(std::byte *)> &enqueue, int64_t spareBytes) {
   DeviceMemory arena = allocateOnDevice(std::ssize(image) + spareBytes, "checking the GPU");
   copyToDevice(arena.get(), image, stream);
+  // In a step, a workspace holds what other tensors have left.
+  check(cudaMemsetAsync(arena.get() + image.size(), 0xff, spareBytes, stream), "checking the GPU");
   enqueue(arena.get());
   copyToHost(image, arena.get(), stream);
 }

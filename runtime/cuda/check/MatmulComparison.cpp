@@ -13,19 +13,16 @@ static void layOut(program::Matrices &matrices, int64_t rows, int64_t columns, i
 }
 
 std::vector<Matmul> smallVersionsOf(const Matmul &op) {
-  auto sized = [&](int64_t m, int64_t n, int64_t k, int64_t gap) {
-    Matmul small = op;
-    small.batch = op.batch > 1 ? 3 : 1;
-    std::tie(small.m, small.n, small.k) = std::tuple(m, n, k);
-    layOut(small.lhs, m, k, gap);
-    layOut(small.rhs, k, n, gap);
-    return small;
-  };
-  // Aligned sizes reach the tensor cores' kernels, and fp8 has no others.
-  std::vector versions{sized(80, 48, 144, 16)};
-  if (!op.fp8)
-    versions.push_back(sized(67, 37, 131, 3));
-  return versions;
+  // Aligned lines reach other kernels than odd ones. A fault in those that the program does not use
+  // must not cost it its tensor cores.
+  bool isAligned = op.fp8 || (op.lhs.leading % 8 == 0 && op.rhs.leading % 8 == 0 && op.n % 8 == 0);
+  Matmul small = op;
+  small.batch = op.batch > 1 ? 3 : 1;
+  std::tie(small.m, small.n, small.k) =
+      isAligned ? std::tuple(80, 48, 144) : std::tuple(67, 37, 131);
+  layOut(small.lhs, small.m, small.k, isAligned ? 16 : 3);
+  layOut(small.rhs, small.k, small.n, isAligned ? 16 : 3);
+  return {small};
 }
 
 Finding compare(Matmul op, Bench &bench) {

@@ -79,7 +79,10 @@ private:
   void add(program::Matmul op) {
     op.rhs.offset = apart;
     op.result = 2 * apart;
-    add(smallVersionsOf(op).front(), program::leastWorkspaceBytes);
+    for (int64_t columns : {8, 7}) {
+      op.n = columns;
+      add(smallVersionsOf(op).front(), program::leastWorkspaceBytes);
+    }
   }
 
   void add(auto op, int64_t workspaceBytes) {
