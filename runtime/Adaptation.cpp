@@ -53,7 +53,7 @@ private:
                                    return specialise(*invocation.bundle, invocation.executable,
                                                      placement.ranks, dims, flags);
                                  });
-    if (placement.localRank == 0)
+    if (placement.checksMachine())
       checkMachine(agenda->program(), agenda->functions(), placement);
     return agenda;
   }

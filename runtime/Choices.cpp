@@ -80,19 +80,21 @@ Choices::Choices(std::string hardware, int64_t rank, Store *store, LibraryChoice
     : hardware(std::move(hardware)), team(std::move(team)), rank(rank), store(store),
       earlier(std::move(earlier)) {}
 
-size_t Choices::choose(const std::string &problem, Names candidates, const Timer &time) {
+size_t Choices::choose(const std::string &library, const std::string &problem, Names candidates,
+                       const Timer &time) {
   std::string key = text("choice/", team, problem);
   if (rank == 0) {
-    std::string subject = text(hardware, ": ", team, problem);
+    std::string question = text(team, library, ' ', problem);
+    std::string subject = text(hardware, ": ", question);
     size_t index = std::ranges::find(candidates, earlier[subject]) - candidates.begin();
     if (index == candidates.size())
-      index = candidates.size() == 1 ? 0 : decide(team + problem, candidates, time);
+      index = candidates.size() == 1 ? 0 : decide(question, candidates, time);
     decided[subject] = candidates[index];
     if (store)
       store->set(key, candidates[index]);
     return index;
   }
-  // A rank on another kind of device may lack rank 0's choice.
+  // A rank with another device or library may lack rank 0's choice.
   auto found = std::ranges::find(candidates, store->get(key));
   return found == candidates.end() ? 0 : found - candidates.begin();
 }

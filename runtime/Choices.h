@@ -22,11 +22,12 @@ public:
   Choices(std::string hardware, int64_t rank, Store *store, LibraryChoices earlier = {},
           std::string team = "");
 
-  /// The index of the candidate to use. `problem` is one line that holds all else that the choice
-  /// depends on, such as the library's version. `candidates` names at least one, the likeliest
-  /// first. Rank 0 must ask about every problem that another rank does.
-  size_t choose(const std::string &problem, std::span<const std::string> candidates,
-                const Timer &time);
+  /// The index of the candidate to use. `library` has its version, which may differ between the
+  /// ranks, and `problem` is one line that holds all else that the choice depends on. `candidates`
+  /// names at least one, the likeliest first. Rank 0 must ask about every problem that another
+  /// does.
+  size_t choose(const std::string &library, const std::string &problem,
+                std::span<const std::string> candidates, const Timer &time);
 
   const LibraryChoices &made() const { return decided; }
 

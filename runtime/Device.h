@@ -40,6 +40,9 @@ struct Placement {
   std::vector<int64_t> machineOf;
   /// The numeric address at which the other ranks reach this one.
   std::string address = "127.0.0.1";
+
+  /// One rank does it for its machine, if it can see all the devices.
+  bool checksMachine() const { return localRank == 0 || isUnderEngine; }
 };
 
 /// The algorithm that a library runs for each problem, where timing has chosen it.
@@ -127,6 +130,9 @@ protected:
 };
 
 // Each runtime executable links one back end, which defines these.
+
+/// With their versions. Throws InputError if no program could run here.
+std::string describeLibraries();
 
 /// The flags with which acc-compile would suit the program better to this machine's devices.
 std::vector<std::string> flagsForMachine(const program::Program &program,

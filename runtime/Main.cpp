@@ -2,8 +2,11 @@
 #include "Run.h"
 #include "Serve.h"
 #include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
 #include "job/Engine.h"
 #include "job/Signals.h"
+
+#include <iostream>
 
 namespace fs = std::filesystem;
 
@@ -20,6 +23,10 @@ static int runUnder(const Engine &engine, const std::vector<std::string> &words)
 }
 
 static int runRank(const std::vector<std::string> &words) {
+  if (words == std::vector<std::string>{"--libraries"}) { // For acc-config env.
+    std::cout << text("ready, with ", describeLibraries(), '\n');
+    return 0;
+  }
   bool serves = !words.empty() && words.front() == serveFlag;
   if (!serves && !isLaunched())
     if (std::optional<Engine> engine = Engine::find())

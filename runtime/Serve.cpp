@@ -241,7 +241,7 @@ void serve(Job &job, std::span<const std::string> words) {
     script->send(std::as_bytes(std::span(&placement.rank, 1)));
   }
   program::Program program{.arch = setup.arch, .mesh = setup.mesh};
-  if (placement.localRank == 0)
+  if (placement.checksMachine())
     checkMachine(program, {}, placement);
   job.assemble(program.arch);
 

@@ -3,10 +3,12 @@
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Hash.h"
+#include "acc/Support/TemporaryFolder.h"
 #include "acc/Support/Text.h"
 #include "job/Process.h"
 
 #include <iostream>
+#include <unistd.h>
 
 namespace fs = std::filesystem;
 
@@ -30,6 +32,12 @@ static std::optional<program::Program> readCached(const fs::path &path) {
   }
 }
 
+static bool canWriteIn(const fs::path &folder) {
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  return !failure && ::access(folder.c_str(), W_OK) == 0;
+}
+
 program::Program specialise(const program::Bundle &bundle, const fs::path &executable,
                             int64_t devices, const Dims &dims, std::span<const std::string> flags) {
   std::vector<std::string> request{"--devices", text(devices)};
@@ -42,13 +50,21 @@ program::Program specialise(const program::Bundle &bundle, const fs::path &execu
   if (auto program = readCached(cached))
     return std::move(*program);
 
+  std::optional<TemporaryFolder> forThisRun;
+  if (!canWriteIn(cached.parent_path())) {
+    std::cerr << text("warning: ", cached.parent_path().string(),
+                      " cannot be written, so each run specialises again; set ACC_CACHE_DIR to a "
+                      "writable folder\n");
+    cached = forThisRun.emplace({"program"}).path() / "program";
+  }
   std::optional<fs::path> compiler = findCompiler(bundle);
   std::vector<std::string> command{compiler.value_or("acc-compile"), executable, "--specialise"};
   command.insert(command.end(), request.begin(), request.end());
   command.insert(command.end(), {"-o", cached});
   auto failure = [&](const std::string &reason) {
-    return text("this run needs the program specialised for ", wanted, ", but ", reason,
-                ". This command does it:\n  ", shellCommand(command));
+    std::string advice =
+        compiler || forThisRun ? "" : ". This command does it:\n  " + shellCommand(command);
+    return text("this run needs the program specialised for ", wanted, ", but ", reason, advice);
   };
   if (auto chosen = environment("ACC_COMPILE"); chosen && !compiler)
     throw NoCompiler(failure(text("ACC_COMPILE names ", *chosen, ", which is not an executable")));

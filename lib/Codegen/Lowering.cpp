@@ -136,9 +136,8 @@ std::string hostArch() {
 bool isSupported(const Target &target) {
   if (!target.isCuda)
     return target.arch == "x86-64-v3" || target.arch == "x86-64-v4";
-  // bf16 and cuDNN's attention start with Ampere.
   constexpr int beyondAnyGpu = 300;
-  return capabilityOf(target.arch) >= 80 && capabilityOf(target.arch) < beyondAnyGpu;
+  return capabilityOf(target.arch) >= oldestCapability && capabilityOf(target.arch) < beyondAnyGpu;
 }
 
 void codegen::prepareContext(MLIRContext &context) {

@@ -21,6 +21,8 @@ void chooseMachine(ProgramOptions &options) {
   if (options.target.empty())
     options.target = namesGpu || gpus.count > 0 ? "cuda" : "cpu";
   bool isCuda = options.target == "cuda";
+  if (isCuda && options.arch.empty() && gpus.count > 0)
+    requireSupported(gpus.arch);
   if (options.arch.empty())
     options.arch = !isCuda ? hostArch() : gpus.count > 0 ? gpus.arch : "sm_90";
   if (!isSupported({isCuda, options.arch}))
@@ -30,7 +32,7 @@ void chooseMachine(ProgramOptions &options) {
   if (isCuda && options.mixedPrecision == "fp8" && capabilityOf(options.arch) < 89)
     throw InputError(
         text("--mixed-precision fp8 needs a GPU of sm_89 or later, such as an H100 or an "
-             "L40S, but --arch is ",
+             "L40S, and not ",
              options.arch, "; use --mixed-precision bf16"));
   if (isCuda && gpus.arch == options.arch && !options.gpuBytes)
     options.gpuBytes = gpus.memoryBytes;

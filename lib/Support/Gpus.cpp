@@ -1,5 +1,6 @@
 #include "acc/Support/Gpus.h"
 
+#include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
 #include <charconv>
@@ -27,6 +28,12 @@ int capabilityOf(std::string_view arch) {
   if (arch.starts_with(prefix))
     std::from_chars(arch.begin() + prefix.size(), arch.end(), capability);
   return arch == text(prefix, capability) ? capability : 0;
+}
+
+void requireSupported(std::string_view arch) {
+  if (capabilityOf(arch) < oldestCapability)
+    throw InputError(text("this machine's GPU is ", arch, ", and acc needs sm_", oldestCapability,
+                          " or later; use --target cpu"));
 }
 
 Gpus findGpus() {

@@ -6,6 +6,8 @@
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
 
+#include <oneapi/dnnl/dnnl.h>
+
 #include <algorithm>
 #include <fstream>
 #include <sched.h>
@@ -54,6 +56,11 @@ static int64_t machineMemory() {
   struct sysinfo system{};
   ::sysinfo(&system);
   return static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
+}
+
+std::string describeLibraries() {
+  const dnnl_version_t &version = *dnnl_version();
+  return text("oneDNN ", version.major, '.', version.minor, '.', version.patch);
 }
 
 std::vector<std::string> flagsForMachine(const program::Program &, const Placement &) { return {}; }

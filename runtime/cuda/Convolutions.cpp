@@ -26,8 +26,8 @@ constexpr int mostTimed = 8;
 /// All that a plan depends on.
 std::string problemOf(const Convolution &op, int64_t workspaceBytes) {
   std::string name =
-      text("cuDNN ", cudnnGetVersion(), " workspace=", workspaceBytes,
-           " convolution part=", static_cast<int>(op.computed), ' ', program::name(op.operandType));
+      text("workspace=", workspaceBytes, " convolution part=", static_cast<int>(op.computed), ' ',
+           program::name(op.operandType));
   for (const Shape &list :
        {op.inputShape, op.filterShape, op.outputShape, op.strides, op.dilations, op.padding,
         stridesOf(op, ConvolutionPart::Input), stridesOf(op, ConvolutionPart::Filter),
@@ -124,7 +124,7 @@ public:
 
     int timed = 0;
     size_t chosen = choices.choose(
-        problemOf(op, memory.workspaceBytes), names,
+        text("cuDNN ", cudnnGetVersion()), problemOf(op, memory.workspaceBytes), names,
         [&](size_t candidate) -> std::optional<double> {
           int64_t index = algorithm + static_cast<int64_t>(candidate);
           if (timed == mostTimed || !build(index))

@@ -71,7 +71,7 @@ int countGpus() {
   if (cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || count == 0)
     throw InputError(text("this program was compiled for CUDA, but no GPU can be used (",
                           cudaGetErrorString(status),
-                          "): check CUDA_VISIBLE_DEVICES; or compile again with --target cpu"));
+                          "): check CUDA_VISIBLE_DEVICES; or use --target cpu"));
   return count;
 }
 
@@ -96,12 +96,19 @@ std::string describeGpu() {
 
 } // namespace acc::runtime::cuda
 
+std::string acc::runtime::describeLibraries() {
+  requireSupported(text("sm_", cuda::capabilityOf(cuda::propertiesOf(cuda::selectGpu({})))));
+  cuda::checkLibraries();
+  return cuda::describeVersions();
+}
+
 std::vector<std::string> acc::runtime::flagsForMachine(const program::Program &program,
                                                        const Placement &placement) {
   int capability = INT32_MAX;
   size_t bytes = SIZE_MAX;
   for (int gpu : cuda::gpusOfRanks(placement)) {
     cudaDeviceProp properties = cuda::propertiesOf(gpu);
+    requireSupported(text("sm_", cuda::capabilityOf(properties)));
     capability = std::min(capability, cuda::capabilityOf(properties));
     bytes = std::min(bytes, properties.totalGlobalMem);
   }

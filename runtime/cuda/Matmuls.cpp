@@ -169,9 +169,8 @@ Matmuls::Problem Matmuls::describe(const program::Matmul &matmul) {
 }
 
 std::string Matmuls::nameOf(const Problem &problem) {
-  std::string name = text("cuBLASLt ", cublasLtGetVersion(), " workspace=", workspaceBytes,
-                          " bias=", problem.biasAlignment, " addend=", problem.hasAddend,
-                          " in-place=", problem.inPlace);
+  std::string name = text("workspace=", workspaceBytes, " bias=", problem.biasAlignment,
+                          " addend=", problem.hasAddend, " in-place=", problem.inPlace);
   for (const Storage &of : {problem.a, problem.b, problem.c, problem.d})
     name += text(of.transposed ? " T" : " N",
                  formatShape(program::Shape{of.type, of.length, of.lines, of.leading, of.batch,
@@ -266,13 +265,14 @@ void Matmuls::plan(const program::Matmul &matmul, int64_t) {
 }
 
 void Matmuls::tune(const program::Matmul &matmul, const CallMemory &memory, Choices &choices) {
+  std::string library = text("cuBLASLt ", cublasLtGetVersion());
   for (const program::Matmul &piece : splitBatch(matmul)) {
     Plan &plan = planFor(piece);
     if (plan.chosen)
       continue;
     std::vector<std::string> names(plan.algorithms.size());
     std::ranges::transform(plan.algorithms, names.begin(), nameOfAlgorithm);
-    plan.chosen = choices.choose(nameOf(describe(piece)), names, [&](size_t candidate) {
+    plan.chosen = choices.choose(library, nameOf(describe(piece)), names, [&](size_t candidate) {
       return secondsToRun(stream, [&] {
         return multiply(piece, memory, plan, candidate) == CUBLAS_STATUS_SUCCESS;
       });

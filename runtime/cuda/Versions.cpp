@@ -62,7 +62,7 @@ std::string describeVersions() {
 }
 
 void checkDriver() {
-  constexpr std::string_view advice = "; or compile again with --target cpu";
+  constexpr std::string_view advice = "; or use --target cpu";
   // Any driver of the same major release will do.
   constexpr int oldest = CUDART_VERSION / 1000 * 1000;
   int driver = driverVersion();

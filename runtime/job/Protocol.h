@@ -35,8 +35,9 @@ inline constexpr const char *mainAddress = "ACC_MAIN_ADDRESS";
 inline constexpr const char *innerJob = "ACC_INNER_JOB";
 
 /// What one machine may set on another.
-inline constexpr std::array<std::string_view, 11> all{
-    rank, ranks, host, port, token, timeout, shareGpu, machineOf, restarts, mainAddress, innerJob};
+inline constexpr std::array<std::string_view, 12> all{rank,      ranks,    host,        port,
+                                                      token,     timeout,  shareGpu,    underEngine,
+                                                      machineOf, restarts, mainAddress, innerJob};
 } // namespace variable
 
 inline constexpr const char *ranksKey = "job/ranks";

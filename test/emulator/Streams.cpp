@@ -196,6 +196,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *
 
 // It gives no graph, so cuDNN's front end ties no lifetime to one: what a graph reads must outlive
 // it by the program's own care.
+// NOLINTBEGIN(readability-identifier-naming): as CUDA declares them.
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      cudaStreamCaptureStatus *captureStatus_out,
                                      unsigned long long *, cudaGraph_t *graph_out,
@@ -205,6 +206,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
     *graph_out = nullptr;
   return cudaStreamIsCapturing(stream, captureStatus_out);
 }
+// NOLINTEND(readability-identifier-naming)
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   delete graph;

@@ -28,14 +28,16 @@ def compile_mlp(acc, mlp, **flags):
         ({"driver": 11080}, ["the driver supports 11.8"]),
         ({"cudnn": 90800, "nccl": 21403}, ["cuDNN 9.8.0 in /", "9.10.2 or later", "NCCL 2.14.3"]),
         ({"cublas": 120405}, ["cuBLASLt 12.4.5", "12.8.0 or later"]),
+        ({"sm": 75}, ["GPU is sm_75, and acc needs sm_80"]),
     ],
-    ids=["driver", "two", "cublas"],
+    ids=["driver", "two", "cublas", "gpu"],
 )
 def test_what_is_too_old_is_named(acc, mlp, versions, causes):
     program = compile_mlp(acc, mlp)
     acc.emulate(**versions)
     with fails(INPUT_ERROR, *causes):
         acc.launch(program, mlp.data)
+    assert causes[0] in acc.run(BIN / "acc-config", "env")
 
 
 def test_the_verdict_is_kept_until_the_machine_changes(acc, mlp):
@@ -94,6 +96,22 @@ def test_a_script_does_without_it_too(acc):
     script.write_text(SCRIPT)
     assert_same_output(acc.run(BIN / "acc-launch", script), printed(script, acc.folder / "python"))
     assert "acc: warning: cuBLASLt" in acc.said
+    assert "acc: note: Checking Emulated GPU" in acc.said
+
+
+def test_a_known_fault_counts_when_the_check_is_off(acc, mlp):
+    acc.emulate(fault="matmul")
+    program = compile_mlp(acc, mlp)
+    checked = launch_epoch(acc, program, mlp.data)
+    acc.environment["ACC_GPU_CHECK"] = "off"
+    assert launch_epoch(acc, program, mlp.data).outcome == checked.outcome
+
+
+def test_it_decomposes_without_a_cache(acc, mlp):
+    acc.emulate(fault="matmul")
+    acc.environment["ACC_CACHE_DIR"] = str(mlp.path / "under a file")
+    assert_matches_pytorch(acc, mlp, devices=1)
+    assert "specialises again; set ACC_CACHE_DIR" in acc.said
 
 
 @pytest.mark.parametrize(
@@ -157,3 +175,4 @@ def test_acc_config_runs_the_whole_set(gpu):
     assert "The test passed" in gpu.run(BIN / "acc-config", "test")
     for kind in ("kernel scatter", "matmul/float16", "convolution/filter", "attention/128"):
         assert f"  passed  {kind}" in gpu.said
+    assert f" checks, {gpu.said.count('  FAILED  ')} failed" in gpu.said

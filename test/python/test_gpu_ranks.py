@@ -49,6 +49,18 @@ def test_tasks_on_one_gpu_are_refused(acc, mlp):
     assert "ranks 0 and 1 have the same GPU" in said
 
 
+def test_ranks_may_have_different_libraries(acc, mlp):
+    statuses, said = srun(acc, mlp, acc.new_path("out"), {}, {"ACC_EMULATED_CUBLAS": "120900"})
+    assert statuses == [0, 0], said
+
+
+def test_each_task_checks_the_gpu_that_it_sees(acc, mlp):
+    older = {"CUDA_VISIBLE_DEVICES": "1", "ACC_EMULATED_SM": "80"}
+    statuses, said = srun(acc, mlp, acc.new_path("out"), {"CUDA_VISIBLE_DEVICES": "0"}, older)
+    assert statuses[1] == INPUT_ERROR
+    assert "compile again with --arch sm_80" in said
+
+
 def test_sums_over_a_switch_repeat(acc, mlp):
     program = acc.compile(mlp.path, devices=3, batch_size=8, optimizer="sgd")
     first, second = (launch_epoch(acc, program, mlp.data).outcome for _ in range(2))

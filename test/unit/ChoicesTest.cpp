@@ -19,7 +19,7 @@ protected:
   /// A run of one rank.
   size_t choose(const Times &times, const std::string &problem = "p",
                 const std::string &hardware = "gpu") const {
-    return Choices(hardware, 0, nullptr).choose(problem, names, [&](size_t candidate) {
+    return Choices(hardware, 0, nullptr).choose("library 1", problem, names, [&](size_t candidate) {
       return times.at(candidate);
     });
   }
@@ -62,7 +62,7 @@ TEST_F(Choosing, AgreesWithAJobThatFinishedTimingFirst) {
     EXPECT_EQ(choose({3, 2, 1}), 2);
     return static_cast<double>(candidate);
   };
-  EXPECT_EQ(Choices("gpu", 0, nullptr).choose("p", names, whileAnotherJobChooses), 2);
+  EXPECT_EQ(Choices("gpu", 0, nullptr).choose("library 1", "p", names, whileAnotherJobChooses), 2);
 }
 
 TEST_F(Choosing, KeepsToTheFirstWithoutACache) {
@@ -72,15 +72,15 @@ TEST_F(Choosing, KeepsToTheFirstWithoutACache) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("set ACC_CACHE_DIR"));
 }
 
-TEST_F(Choosing, OtherRanksFollowRankZero) {
+TEST_F(Choosing, OtherRanksFollowRankZeroWhateverTheirVersion) {
   ServedStore store;
   std::jthread follower([&] {
     runtime::StoreClient client = store.connect(1);
-    EXPECT_EQ(Choices("gpu", 1, &client).choose("p", names, nullptr), 2);
+    EXPECT_EQ(Choices("gpu", 1, &client).choose("library 2", "p", names, nullptr), 2);
   });
   runtime::StoreClient client = store.connect(0);
   auto time = [](size_t candidate) { return 9 - static_cast<double>(candidate); };
-  EXPECT_EQ(Choices("gpu", 0, &client).choose("p", names, time), 2);
+  EXPECT_EQ(Choices("gpu", 0, &client).choose("library 1", "p", names, time), 2);
   follower.join();
 }
 

@@ -44,7 +44,7 @@ std::string outputOf(const std::vector<std::string> &command) {
   return output.substr(0, output.find_last_not_of('\n') + 1);
 }
 
-/// Whether the loader finds the runtime's libraries.
+/// Whether the runtime finds what it needs.
 std::string describeRuntime(const std::string &target) {
   fs::path runtime = currentExecutable().parent_path() / ("acc-runtime-" + target);
   if (!fs::exists(runtime))
@@ -54,7 +54,7 @@ std::string describeRuntime(const std::string &target) {
   for (std::string line; std::getline(lines, line);)
     if (line.ends_with("=> not found"))
       std::istringstream(line) >> missing.emplace_back();
-  return missing.empty() ? "ready" : "lacks " + join(missing, ", ");
+  return missing.empty() ? outputOf({runtime, "--libraries"}) : "lacks " + join(missing, ", ");
 }
 
 /// Importing the packages would take seconds.
@@ -94,7 +94,7 @@ void printEnvironment(const std::optional<fs::path> &file) {
   if (Gpus gpus = findGpus(); gpus.count == 0)
     row("GPUs", "none");
   else
-    row("GPUs", gpus.count, " x ", gpus.arch, " with ", formatBytes(gpus.memoryBytes), "; ",
+    row("GPUs", gpus.count, " x ", gpus.arch, " with ", formatBytes(gpus.memoryBytes), "; driver ",
         lookUp("/proc/driver/nvidia/version", "NVRM", ": "));
   row("CPU runtime", describeRuntime("cpu"));
   row("CUDA runtime", describeRuntime("cuda"));

@@ -159,6 +159,7 @@ class Devices:
             lines = [line for rank in ranks for line in self._receive_text(rank).splitlines()]
             if not lines:
                 self._numbers[function] = number
+        self.ranks.relay_notices()
         refusals = [Refusal(*line.split(" ", 2)) for line in lines]
         return list({refusal.kind: refusal for refusal in refusals}.values())
 

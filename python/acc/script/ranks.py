@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import enum
 import errno
+import os
+import re
 import select
 import signal
 import socket
@@ -19,10 +21,12 @@ import torch
 from acc.errors import AccError, RankError
 from acc.script.admission import Admission
 from acc.script.compiler import Machine
+from acc.script.messages import tell
 from acc.script.settings import Settings
 
 _SECONDS_TO_END = 10
 _PATIENCE_MS = 500
+_NOTICE = re.compile(r"^(?:(note|warning): |(?=Checking ))(.*)\n", re.M)
 _LINK_FAILURES = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 
 
@@ -70,6 +74,8 @@ class Ranks:
         """This machine's ranks come first."""
         theirs = [other.fileno() for _, other in pairs]
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._relayed = 0
+        """How many bytes of the log have been searched for notices."""
         self.loss: str | None = None
         """Why they can no longer be used."""
         launch = [str(settings.tools / "acc-launch"), f"--num_processes={machine.devices}"]
@@ -104,6 +110,15 @@ class Ranks:
         for rank, room in enumerate(rooms):
             self.receive(rank, memoryview(room))
         self.arena_bytes = min(int.from_bytes(room, "little") for room in rooms)
+        self.relay_notices()
+
+    def relay_notices(self) -> None:
+        """All else that the ranks say is kept for the error that follows it."""
+        new = os.pread(self._log.fileno(), 1 << 16, self._relayed)
+        whole_lines = new[: new.rfind(b"\n") + 1]
+        self._relayed += len(whole_lines)
+        for kind, notice in _NOTICE.findall(whole_lines.decode(errors="replace")):
+            tell(notice, kind or "note")
 
     def _send_setup(self, machine: Machine, port: int, secret: str) -> None:
         axes = (word for axis in machine.mesh.axes for word in axis)
@@ -148,7 +163,7 @@ class Ranks:
         poller.register(self._sockets[rank], event)
         # A signal that another thread takes is only handled once the wait ends.
         while not (ready := dict(poller.poll(_PATIENCE_MS))):
-            pass
+            self.relay_notices()
         if self._sockets[rank].fileno() not in ready:
             raise ConnectionResetError
 
@@ -185,7 +200,8 @@ class Ranks:
         except subprocess.TimeoutExpired:
             self.disown(f"lost the connection to rank {rank}")
             return RankError(self.loss)
+        self.relay_notices()
         self._log.seek(0)
-        said = self._log.read().strip().replace("acc-launch: error: ", "")
+        said = _NOTICE.sub("", self._log.read()).strip().replace("acc-launch: error: ", "")
         self.disown(said or f"the ranks' supervisor ended with status {status}")
         return (AccError if status == 2 else RankError)(self.loss)

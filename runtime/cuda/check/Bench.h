@@ -25,6 +25,7 @@ Finding compareNumbers(const Numbers &got, const Numbers &wanted, double toleran
 
 class Bench {
 public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a verdict must repeat.
   Bench(Libraries &libraries, cudaStream_t stream) : libraries(libraries), stream(stream) {}
 
   /// The same in every run.
@@ -46,7 +47,7 @@ private:
   Libraries &libraries;
   cudaStream_t stream;
   std::vector<std::byte> image;
-  std::mt19937_64 generator; // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
+  std::mt19937_64 generator;
 };
 
 } // namespace acc::runtime::cuda

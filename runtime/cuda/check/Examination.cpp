@@ -93,7 +93,16 @@ std::vector<Refusal> Examination::run(const Functions &functions,
       if (std::optional<Refusal> refusal = checkCall(call, arena))
         refusals.push_back(std::move(*refusal));
     });
+  if (scope == Scope::All && speaks)
+    std::cerr << summarize();
   return refusals;
+}
+
+std::string Examination::summarize() const {
+  auto failures = std::ranges::count_if(
+      askedAnew, [&](const std::string &question) { return verdicts.find(question)->has_value(); });
+  return text("Of ", askedAnew.size(), " checks, ", failures, " failed",
+              failures > 0 ? "; runs here decompose those kinds of call" : "", ".\n");
 }
 
 void Examination::checkKernels(const Functions &functions,
@@ -108,7 +117,7 @@ void Examination::checkKernels(const Functions &functions,
     });
   for (const program::KernelSample &sample : samples) {
     std::string kind = kindOf(sample.onGpu);
-    if (scope == Scope::Off || (scope == Scope::Used && !users.contains(kind)))
+    if (scope != Scope::All && !users.contains(kind))
       continue;
     std::string code(sample.onGpu.code.begin(), sample.onGpu.code.end());
     if (Finding finding =
@@ -145,8 +154,6 @@ std::optional<Refusal> Examination::checkCall(const Instruction &call, std::byte
   } catch (const Declined &error) {
     return Refusal{kindOf(call), error.what()};
   }
-  if (scope == Scope::Off)
-    return std::nullopt;
   Finding finding = compareSmallVersions(call);
   const auto *attention = std::get_if<program::Attention>(&call.action);
   if (!finding && attention && attention->dropout > 0 && !attention->gradient)
@@ -181,7 +188,10 @@ Finding Examination::ask(const std::string &question, const std::function<Findin
   const Finding *known = verdicts.find(question);
   if (known && (scope != Scope::All || askedAnew.contains(question)))
     return *known;
-  if (speaks && !std::exchange(hasSpoken, true))
+  if (scope == Scope::Off)
+    return std::nullopt;
+  // A decomposition is examined on a new device.
+  if (static bool hasSpoken = false; speaks && !std::exchange(hasSpoken, true))
     std::cerr << text("Checking ", machine, '\n');
   Finding finding;
   try {

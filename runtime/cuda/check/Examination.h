@@ -1,7 +1,7 @@
 // The check of a machine, the first time that a program asks something new of it.
 //
 // ACC_GPU_CHECK=all checks every kind of call and kernel, anew, and lists the verdicts. With `off`
-// nothing is compared, and the libraries are only asked whether they take the calls.
+// nothing new is compared, and the libraries are only asked whether they take the calls.
 #pragma once
 
 #include "Collectives.h"
@@ -29,6 +29,7 @@ private:
 
   void checkKernels(const Functions &functions, std::span<const program::KernelSample> samples);
   void checkUsualCalls();
+  std::string summarize() const;
   /// `room` has the call's bytes in isolation.
   std::optional<Refusal> checkCall(const program::Instruction &call, std::byte *room);
   Finding compareSmallVersions(const program::Instruction &call);
@@ -39,7 +40,7 @@ private:
   std::byte *arena;
   cudaStream_t stream;
   Scope scope = Scope::Used;
-  bool speaks, hasSpoken = false;
+  bool speaks;
   std::string machine;
   Verdicts verdicts;
   std::set<std::string> askedAnew;
