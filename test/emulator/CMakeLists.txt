@@ -23,6 +23,7 @@ add_library(acc-gpu-emulator SHARED
   Numbers.cpp
   Operations.cpp
   Ptx.cpp
+  PyTorch.cpp
   Schedule.cpp
   Streams.cpp)
 set_target_properties(acc-gpu-emulator PROPERTIES
