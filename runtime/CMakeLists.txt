@@ -56,6 +56,7 @@ add_library(AccRuntime STATIC
   checkpoint/Disk.cpp
   checkpoint/Manifest.cpp
   checkpoint/Recipe.cpp
+  checkpoint/Replacement.cpp
   checkpoint/Saver.cpp
   checkpoint/Shelf.cpp
   checkpoint/Start.cpp

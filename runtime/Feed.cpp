@@ -15,8 +15,10 @@ Feed::Feed(const program::Function &function, const Dataset &dataset, const Batc
       rank(rank), rows({function.batch.microRows}, function.batch.splits, mesh, rank) {}
 
 void Feed::fill(int64_t step, std::span<std::byte> region) const {
+  dataset.requireUnchanged(); // To read past the end of a file that has shrunk would be fatal.
   for (const program::Input &input : function.inputs)
     writeRows(input, step, region.data() + (input.offset - function.feed.offset));
+  dataset.requireUnchanged();
   writeScalars(step, /*knownSkips=*/0, region);
 }
 

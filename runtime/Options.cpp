@@ -190,7 +190,7 @@ static std::vector<Flag> checkpointFlags(Options &options) {
        [&](Word) { options.resumeAnyway = true; }},
       {{"--overwrite"},
        "",
-       "remove the model and checkpoints in --out, and start again",
+       "start again, and replace the model and checkpoints in --out once the new model is whole",
        [&](Word) { options.overwrite = true; }}};
 }
 

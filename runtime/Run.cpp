@@ -9,6 +9,7 @@
 #include "Weights.h"
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
+#include "checkpoint/Replacement.h"
 #include "checkpoint/Start.h"
 #include "job/SharedFolder.h"
 #include "job/Stop.h"
@@ -158,6 +159,8 @@ private:
          {std::pair{saves(), safetensorsPath()}, {onnx.has_value(), onnxPath()}})
       if (std::error_code missing; written && fs::is_directory(path, missing))
         throw InputError(text("cannot write ", path.string(), ": it is a folder"));
+    if (saves())
+      refuseToReplaceInputs(options, *bundle);
     if (options.predict)
       prepareForPrediction(*options.predict);
     if (agenda->train || agenda->evaluate)
@@ -192,6 +195,8 @@ private:
     if (saves()) {
       saveSafetensors(agenda->program(), device, job, safetensorsPath(),
                       stampOf(recipe, agenda->train->batches.steps()));
+      if (job.leads())
+        finishReplacement(options.out);
       if (onnx)
         saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
       job.say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");

@@ -2,6 +2,7 @@
 
 #include "Defaults.h"
 #include "Generation.h"
+#include "Outputs.h"
 #include "Packaging.h"
 #include "Plan.h"
 #include "Remedies.h"
@@ -26,6 +27,7 @@ public:
         model(options, original) {}
 
   void run() {
+    chooseOutputs(options, *model.source);
     completeOptions();
     if (chosen.strategy == "auto")
       search();
@@ -168,11 +170,6 @@ void runCompiler(std::span<const std::string> words) {
     options.parse(original->words(program::section::flags));
     options.parse(words);
   }
-  if (options.output.empty())
-    options.output = options.model.stem();
-  std::error_code missing;
-  if (fs::equivalent(options.output, options.model, missing))
-    throw InputError(text("-o ", options.output.string(), " would overwrite the model"));
   Compilation(std::move(options), original ? &*original : nullptr).run();
 }
 

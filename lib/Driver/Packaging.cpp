@@ -66,18 +66,6 @@ static std::string relocatedRuntime(const fs::path &runtime) {
   return bytes.replace(start, path.size(), path);
 }
 
-static uint32_t checksumOf(const fs::path &path) {
-  constexpr size_t pieceBytes = 4 << 20;
-  MappedFile file(path);
-  uint32_t checksum = 0;
-  for (size_t done = 0; done < file.bytes().size(); done += pieceBytes) {
-    std::string_view piece = file.bytes().substr(done, pieceBytes);
-    checksum = extendChecksum(checksum, piece);
-    file.release(piece);
-  }
-  return checksum;
-}
-
 void writeExecutable(const Options &options, const Source &source, ArrayRef<StateOp> weights,
                      const program::Program &program) {
   std::string graph = source.graphBytes();
@@ -110,8 +98,7 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
       });
       weightsChecksum += holdsWeights(state) ? checksum : 0;
     });
-  bundle.add(section::model, text("a file with the checksums ", std::hex, checksumOf(options.model),
-                                  " and ", weightsChecksum));
+  bundle.add(section::model, text(program::describeModelFile(checksumOfFile(options.model)), std::hex, weightsChecksum));
   bundle.commit();
 }
 

@@ -13,6 +13,10 @@ constexpr uint64_t magic = 0x6c646e622d636361;
 constexpr size_t footerBytes = 3 * sizeof(uint64_t);
 constexpr int64_t sectionAlignment = 64;
 
+std::string describeModelFile(uint32_t checksum) {
+  return text("a file with the checksums ", std::hex, checksum, " and ");
+}
+
 BundleWriter::BundleWriter(const std::filesystem::path &output,
                            const std::filesystem::path &runtime)
     : BundleWriter(output, [&](AtomicFile &file) { file.append(MappedFile(runtime).bytes()); }) {}

@@ -8,35 +8,41 @@
 #include <fcntl.h>
 #include <random>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 namespace fs = std::filesystem;
 
 namespace acc {
 
-MappedFile::MappedFile(const fs::path &path) {
+MappedFile::MappedFile(const fs::path &path) : path(path) {
   auto refuse = [&](std::string_view reason) {
     return InputError(text("cannot read ", path.string(), ": ", reason));
   };
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
-  if (!file || ::fstat(file.get(), &status) != 0)
+  if (!file || ::fstat(file.get(), &mapped) != 0)
     throw refuse(systemError());
-  if (!S_ISREG(status.st_mode))
-    throw refuse(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
-  if (status.st_size == 0)
+  if (!S_ISREG(mapped.st_mode))
+    throw refuse(S_ISDIR(mapped.st_mode) ? "it is a folder" : "it is not a regular file");
+  if (mapped.st_size == 0)
     return;
-  void *mapping = ::mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  void *mapping = ::mmap(nullptr, mapped.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (mapping == MAP_FAILED)
     throw refuse(systemError());
   data = static_cast<const char *>(mapping);
-  size = status.st_size;
+  size = mapped.st_size;
 }
 
 MappedFile::~MappedFile() {
   if (data)
     ::munmap(const_cast<char *>(data), size);
+}
+
+bool MappedFile::hasChanged() const {
+  struct stat now{};
+  return ::stat(path.c_str(), &now) == 0 && now.st_dev == mapped.st_dev &&
+         now.st_ino == mapped.st_ino &&
+         (now.st_size != mapped.st_size || now.st_mtim.tv_sec != mapped.st_mtim.tv_sec ||
+          now.st_mtim.tv_nsec != mapped.st_mtim.tv_nsec);
 }
 
 void MappedFile::release(std::string_view range) const {

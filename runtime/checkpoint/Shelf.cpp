@@ -14,6 +14,7 @@ namespace acc::runtime {
 
 constexpr std::string_view stepPrefix = "step-";
 constexpr std::string_view draftPrefix = ".partial-";
+constexpr std::string_view supersededPrefix = "superseded-step-";
 
 static std::vector<fs::path> entriesOf(const fs::path &folder) {
   std::error_code error;
@@ -69,10 +70,17 @@ void Shelf::remove(int64_t step) const {
   fs::remove_all(doomed, leftForTheNextStart);
 }
 
-void Shelf::removeDrafts() const {
+void Shelf::supersede(int64_t step) const {
+  renameFolder(placeOf(step), numberedName(folder / text(supersededPrefix, step)));
+}
+
+void Shelf::removeSuperseded() const { removeNamed(supersededPrefix); }
+void Shelf::removeDrafts() const { removeNamed(draftPrefix); }
+
+void Shelf::removeNamed(std::string_view prefix) const {
   std::error_code leftForTheNextStart;
   for (const fs::path &path : entriesOf(folder))
-    if (path.filename().string().starts_with(draftPrefix))
+    if (path.filename().string().starts_with(prefix))
       fs::remove_all(path, leftForTheNextStart);
 }
 

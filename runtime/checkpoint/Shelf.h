@@ -25,10 +25,15 @@ public:
 
   /// Frees a damaged checkpoint's name, and keeps its files.
   void setAside(int64_t step) const;
+  /// The same for one of a run that is being replaced, until `removeSuperseded`.
+  void supersede(int64_t step) const;
+  void removeSuperseded() const;
   void remove(int64_t step) const;
   void removeDrafts() const;
 
 private:
+  void removeNamed(std::string_view prefix) const;
+
   std::filesystem::path folder;
 };
 

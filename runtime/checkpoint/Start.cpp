@@ -1,5 +1,6 @@
 #include "checkpoint/Start.h"
 
+#include "checkpoint/Replacement.h"
 #include "checkpoint/Shelf.h"
 #include "data/Safetensors.h"
 #include "job/SharedFolder.h"
@@ -11,7 +12,7 @@ namespace {
 
 bool holdsModel(const fs::path &out) {
   std::error_code missing;
-  return fs::exists(out / "model.safetensors", missing);
+  return fs::exists(out / "model.safetensors", missing) && !isBeingReplaced(out);
 }
 
 class Chooser {
@@ -140,10 +141,7 @@ void prepareFolder(const Start &start, const Options &options, const Recipe &rec
   for (int64_t step : start.damaged)
     shelf.setAside(step);
   if (options.overwrite) {
-    for (const auto &[step, path] : shelf.list())
-      shelf.remove(step);
-    for (const char *name : {"model.safetensors", "model.onnx", "model.onnx.data"})
-      fs::remove(options.out / name);
+    beginReplacement(options.out);
   } else if (start.checkpoint) {
     std::cerr << text("Resuming from ", start.checkpoint->folder.string(), '\n');
     Differences differences(start.checkpoint->manifest.recipe, recipe);

@@ -38,6 +38,8 @@ public:
       file->release(range);
   }
 
+  bool hasChanged() const { return file && file->hasChanged(); }
+
 private:
   std::shared_ptr<const MappedFile> file;
   std::shared_ptr<const std::string> buffer;

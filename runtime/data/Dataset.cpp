@@ -88,6 +88,12 @@ public:
       checkIndices<int64_t>(array, input, row, destination);
   }
 
+  void requireUnchanged() const override {
+    for (const auto &[name, array] : arrays)
+      if (array.bytes.hasChanged())
+        throw InputError(text(array.label, " was written to while the run was reading it"));
+  }
+
 private:
   /// "int64 [rows, sequence]".
   std::string describe(const Input &input) const {

@@ -23,6 +23,9 @@ public:
   /// Writes one sample in the input's type. Throws InputError on a value that the input cannot
   /// take, which `check` leaves to be found here only in very large arrays.
   virtual void readRow(const program::Input &input, int64_t row, std::byte *destination) const = 0;
+
+  /// Throws InputError if a file has been written to since it was opened.
+  virtual void requireUnchanged() const {}
 };
 
 /// `source` is the value of --data, or "" if there is none. `loss` is the program's.

@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstring>
+#include <dlfcn.h>
 #include <numeric>
 #include <vector>
 
@@ -86,7 +87,10 @@ cudaError_t cudaDriverGetVersion(int *driverVersion) {
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
-  *count = countGpus();
+  // PyTorch's kernels cannot run here, and it has to compute the tests' references.
+  bool isHidden = setting("ACC_EMULATED_PYTORCH", 0) == 0 &&
+                  dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  *count = isHidden ? 0 : countGpus();
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 

@@ -45,6 +45,9 @@ public:
   /// Further sections of the executable, by name: what the run needs to write the model back.
   virtual std::map<std::string, std::string> exportSections() const { return {}; }
 
+  /// Those beside the model's own that hold its weights.
+  virtual std::vector<std::filesystem::path> externalFiles() const { return {}; }
+
   /// Whether the file gives a state's first value. Throws InputError if it should, and cannot.
   virtual bool hasWeight(StateOp state) const = 0;
   /// Passes that value to `sink` piece by piece: in the state's type, or else in its

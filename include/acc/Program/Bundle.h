@@ -39,6 +39,9 @@ inline constexpr std::string_view onnxModel = "onnx";
 inline constexpr std::string_view onnxTensorPrefix = "onnx-tensor:";
 } // namespace section
 
+/// How `section::model` starts.
+std::string describeModelFile(uint32_t checksum);
+
 class BundleWriter {
 public:
   BundleWriter(const std::filesystem::path &output, const std::filesystem::path &runtime);

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <sys/stat.h>
 
 namespace acc {
 
@@ -24,7 +25,13 @@ public:
   /// Drops a range's pages from this process's resident memory. They can still be read.
   void release(std::string_view range) const;
 
+  /// Whether the file has been written to since it was mapped, so that the bytes may be others.
+  /// One that was removed or replaced by another keeps its bytes.
+  bool hasChanged() const;
+
 private:
+  std::filesystem::path path;
+  struct stat mapped{};
   const char *data = nullptr;
   size_t size = 0;
 };

@@ -64,6 +64,9 @@ public:
       : file(path.string()), context(context), tensors(path, context),
         model(parseModel(bytes, file)) {
     inlineFunctions(model, file);
+    for (const onnx::TensorProto &tensor : model.graph().initializer())
+      if (std::optional<std::filesystem::path> holder = tensors.fileOf(tensor))
+        external.insert(*holder);
     checkOps(model.graph(), file);
     checkTensors();
     if (origin == Origin::File && !carriesAten(model))
@@ -118,6 +121,10 @@ public:
     if (carriesAten(model))
       return {};
     return sectionsForWritingBack(model, roles);
+  }
+
+  std::vector<std::filesystem::path> externalFiles() const override {
+    return {external.begin(), external.end()};
   }
 
   bool hasWeight(StateOp state) const override {
@@ -184,6 +191,7 @@ private:
   MLIRContext &context;
   TensorReader tensors;
   onnx::ModelProto model;
+  std::set<std::filesystem::path> external;
   Findings findings;
   Roles roles;
   std::map<std::string, onnx::TensorProto> weights;

@@ -228,6 +228,13 @@ TensorReader::resolve(const std::filesystem::path &location) const {
   return std::nullopt;
 }
 
+std::optional<std::filesystem::path> TensorReader::fileOf(const Tensor &tensor) const {
+  for (const onnx::StringStringEntryProto &entry : tensor.external_data())
+    if (entry.key() == "location")
+      return resolve(entry.value());
+  return std::nullopt;
+}
+
 void TensorReader::check(const Tensor &tensor) const { bytesOf(tensor); }
 
 bool TensorReader::has(const Tensor &tensor) const {

@@ -38,6 +38,8 @@ public:
   /// A run of the elements, in the type that the file stores; or, for floats, as float.
   std::string stored(const onnx::TensorProto &tensor, size_t first, size_t count) const;
   SmallVector<float> floats(const onnx::TensorProto &tensor, size_t first, size_t count) const;
+  /// The file that holds its data, if that is external.
+  std::optional<std::filesystem::path> fileOf(const onnx::TensorProto &tensor) const;
   /// Moves the data into the tensor, where any reader of ONNX finds it.
   void embed(onnx::TensorProto &tensor) const;
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import math
 import time
@@ -31,7 +32,7 @@ class StepLog:
         self._path = folder.absolute() / "metrics.jsonl"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._path.write_text("")
+            self._path.open("a").close()
         except OSError as error:
             raise AccError(f"--out: cannot write {self._path}: {error.strerror}") from None
         self.losses: list[Node] = []
@@ -50,10 +51,17 @@ class StepLog:
         self._steps = collections.deque(step for step in self._steps if step.has_started)
         self.losses, self.norm = [], None
 
+    def _keep_earlier_log(self) -> None:
+        if self._path.exists() and self._path.stat().st_size:
+            names = (self._path.with_stem(f"metrics.{number}") for number in itertools.count(1))
+            self._path.rename(next(name for name in names if not name.exists()))
+
     def write_finished(self) -> None:
         """No call may be under way."""
         while self._steps and self._steps[0].has_started:
             step = self._steps.popleft()
+            if self._count == 0:
+                self._keep_earlier_log()
             self._count += 1
             start, self._last_end = self._last_end, time.perf_counter()
             loss = sum(node.value().item() for node in step.losses) if step.losses else None

@@ -1,0 +1,76 @@
+#include "checkpoint/Replacement.h"
+
+#include "acc/Support/Checksum.h"
+#include "acc/Support/Error.h"
+#include "acc/Support/Text.h"
+#include "checkpoint/Shelf.h"
+#include "data/Safetensors.h"
+
+#include <array>
+
+namespace fs = std::filesystem;
+
+namespace acc::runtime {
+
+constexpr std::array onnxFiles{"model.onnx", "model.onnx.data"};
+
+/// It also marks the folder as being replaced.
+static fs::path oldLogOf(const fs::path &out) { return out / "superseded-metrics.jsonl"; }
+
+static bool isFile(const fs::path &path) {
+  std::error_code missing;
+  return fs::is_regular_file(path, missing);
+}
+
+static bool isSource(const fs::path &path, const program::Bundle &bundle) {
+  return isFile(path) && bundle.find(program::section::model)
+                             .value_or("")
+                             .starts_with(program::describeModelFile(checksumOfFile(path)));
+}
+
+void refuseToReplaceInputs(const Options &options, const program::Bundle &bundle) {
+  const fs::path &out = options.out;
+  auto refuse = [&](const char *name, std::string_view what) {
+    throw InputError(text("the trained model would replace ", (out / name).string(), ", ", what,
+                          "; choose another --out"));
+  };
+  if (isSource(out / "model.onnx", bundle))
+    refuse("model.onnx", "which this program was compiled from");
+  // A run saves this file before the others.
+  bool isStamped = !readStamp(out / "model.safetensors").empty();
+  if (std::error_code missing; !isStamped && options.weights &&
+                               fs::equivalent(*options.weights, out / "model.safetensors", missing))
+    refuse("model.safetensors", "which holds the first weights");
+  if (isStamped || isBeingReplaced(out))
+    return;
+  for (const char *name : onnxFiles)
+    if (isFile(out / name) && Shelf::ofRun(out).list().empty())
+      refuse(name, "which no run there has saved");
+}
+
+void beginReplacement(const fs::path &out) {
+  Shelf shelf = Shelf::ofRun(out);
+  auto checkpoints = shelf.list();
+  if (isBeingReplaced(out)) {
+    // They are those of an earlier attempt.
+    for (const auto &[step, path] : checkpoints)
+      shelf.remove(step);
+  } else if (!checkpoints.empty() || isFile(out / "model.safetensors")) {
+    fs::copy_file(out / "metrics.jsonl", oldLogOf(out));
+    for (const auto &[step, path] : checkpoints)
+      shelf.supersede(step);
+  }
+}
+
+bool isBeingReplaced(const fs::path &out) { return isFile(oldLogOf(out)); }
+
+void finishReplacement(const fs::path &out) {
+  if (!isBeingReplaced(out))
+    return;
+  for (const char *name : onnxFiles)
+    fs::remove(out / name);
+  Shelf::ofRun(out).removeSuperseded();
+  fs::remove(oldLogOf(out));
+}
+
+} // namespace acc::runtime
