@@ -98,7 +98,8 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
       });
       weightsChecksum += holdsWeights(state) ? checksum : 0;
     });
-  bundle.add(section::model, text(program::describeModelFile(checksumOfFile(options.model)), std::hex, weightsChecksum));
+  bundle.add(section::model, text(program::describeModelFile(checksumOfFile(options.model)),
+                                  std::hex, weightsChecksum));
   bundle.commit();
 }
 
