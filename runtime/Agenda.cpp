@@ -89,9 +89,11 @@ Functions Agenda::functions() const {
   return functions;
 }
 
-void Agenda::checkData() const {
-  for (const Task *task : tasks())
+void Agenda::checkData(bool lossWasChosen) const {
+  for (const Task *task : tasks()) {
     task->dataset->check(task->function.inputs);
+    checkTokenLabels(*task->dataset, task->function.inputs, shared->loss, lossWasChosen);
+  }
 }
 
 std::string Agenda::fingerprint() const {

@@ -37,7 +37,7 @@ public:
   std::span<const program::KernelSample> samples() const { return programs.back().samples; }
 
   /// Throws InputError if some data holds a value that its input cannot take.
-  void checkData() const;
+  void checkData(bool lossWasChosen) const;
   /// Equal on ranks that are about to do the same.
   std::string fingerprint() const;
 

@@ -15,6 +15,7 @@ add_library(AccJob STATIC
   job/Meeting.cpp
   job/Process.cpp
   job/Protocol.cpp
+  job/Secret.cpp
   job/SharedFolder.cpp
   job/Signals.cpp
   job/Socket.cpp
@@ -54,6 +55,8 @@ add_library(AccRuntime STATIC
   Worker.cpp
   checkpoint/Checkpoint.cpp
   checkpoint/Disk.cpp
+  checkpoint/Identity.cpp
+  checkpoint/InputScan.cpp
   checkpoint/Manifest.cpp
   checkpoint/Recipe.cpp
   checkpoint/Replacement.cpp
@@ -69,6 +72,7 @@ add_library(AccRuntime STATIC
   data/NpzLayout.cpp
   data/Safetensors.cpp
   data/Synthetic.cpp
+  data/TokenLabels.cpp
   data/Tokens.cpp)
 target_link_libraries(AccRuntime
   PUBLIC AccJob AccProgram Threads::Threads

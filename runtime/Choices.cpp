@@ -1,5 +1,6 @@
 #include "Choices.h"
 
+#include "acc/Support/Cache.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 #include "acc/Support/Hash.h"
@@ -8,6 +9,7 @@
 #include <cmath>
 #include <fstream>
 #include <iostream>
+#include <mutex>
 #include <random>
 #include <utility>
 
@@ -27,6 +29,7 @@ public:
 
   /// Nothing, if the file is missing or damaged, or names what is no longer a candidate.
   std::optional<size_t> read() const {
+    markUsed(path);
     std::string found = text(std::ifstream(path).rdbuf());
     for (size_t index = 0; index < candidates.size(); ++index)
       if (found == contents(index))
@@ -36,6 +39,8 @@ public:
 
   /// Returns the choice that the file then holds: of two jobs at once, the earlier one's.
   size_t write(size_t index) const {
+    static std::once_flag trimmed;
+    std::call_once(trimmed, trimCache, "algorithms");
     fs::create_directories(path.parent_path());
     fs::path draft = text(path.string(), '-', std::hex, std::random_device()());
     writeFile(draft, contents(index));

@@ -45,7 +45,7 @@ void Feed::writeScalars(int64_t step, int64_t knownSkips, std::span<std::byte> r
   auto rateAfter = [&](int64_t skips) {
     return learningRate(options, std::max<int64_t>(step - skips, 1), batches.steps());
   };
-  const std::map<std::string_view, float> reals{
+  const std::map<std::string_view, double> reals{
       {"lr", rateAfter(knownSkips)},
       {"lr_after_skip", rateAfter(knownSkips + 1)},
       {"loss_scale", options.lossScale.value_or(usualLossScale)},
@@ -65,10 +65,13 @@ void Feed::writeScalars(int64_t step, int64_t knownSkips, std::span<std::byte> r
 
   for (const program::Scalar &scalar : function.scalars) {
     std::byte *destination = region.data() + scalar.offset - function.feed.offset;
+    auto write = [&](auto value) { std::memcpy(destination, &value, sizeof value); };
     if (scalar.type == program::DType::F32 && reals.contains(scalar.name))
-      std::memcpy(destination, &reals.at(scalar.name), sizeof(float));
+      write(static_cast<float>(reals.at(scalar.name)));
+    else if (scalar.type == program::DType::F64 && reals.contains(scalar.name))
+      write(reals.at(scalar.name));
     else if (scalar.type == program::DType::I64 && integers.contains(scalar.name))
-      std::memcpy(destination, &integers.at(scalar.name), sizeof(int64_t));
+      write(integers.at(scalar.name));
     else
       throw RunError(text("the program asks for the ", program::name(scalar.type), " scalar '",
                           scalar.name, "', which the runtime does not have"));

@@ -59,19 +59,10 @@ void MetricsLog::keepUpTo(int64_t step) {
     std::from_chars(line.data() + opening.size(), line.data() + line.size(), number);
     if (number > step)
       break;
-    if (line.find("eval_loss") != std::string::npos)
-      keptEvaluation = number;
+    lastLine = line + '\n';
   }
   if (::ftruncate(file.get(), kept) != 0)
     throw InputError(text("cannot write ", path.string(), ": ", systemError()));
-}
-
-bool MetricsLog::endsWithEvaluation() const {
-  std::ifstream lines(path);
-  bool isEvaluation = false;
-  for (std::string line; std::getline(lines, line);)
-    isEvaluation = line.find("eval_loss") != std::string::npos;
-  return isEvaluation;
 }
 
 void MetricsLog::add(const StepResult &result, double learningRate) {
@@ -86,8 +77,9 @@ void MetricsLog::add(const StepResult &result, double learningRate) {
 }
 
 void MetricsLog::addEvaluation(int64_t step, float loss) {
-  if (step != keptEvaluation)
-    append(text(R"({"step": )", step, R"(, "eval_loss": )", jsonNumber(loss), "}\n"));
+  std::string line = text(R"({"step": )", step, R"(, "eval_loss": )", jsonNumber(loss), "}\n");
+  if (line != lastLine)
+    append(line);
 }
 
 void MetricsLog::append(std::string_view line) {

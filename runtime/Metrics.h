@@ -15,8 +15,6 @@ public:
   /// Drops the lines of the later steps, which a run that starts there will take again.
   void keepUpTo(int64_t step);
 
-  bool endsWithEvaluation() const;
-
   /// The trackers get each line from now on.
   void reportTo(const std::vector<std::string> &services, const RunDescription &run) {
     trackers.emplace(services, run);
@@ -30,8 +28,8 @@ private:
 
   std::filesystem::path path;
   Descriptor file;
-  /// The step of a kept evaluation that the run may repeat.
-  std::optional<int64_t> keptEvaluation;
+  /// Of those that were kept: the run may repeat that evaluation.
+  std::string lastLine;
   std::optional<Trackers> trackers;
 };
 

@@ -55,26 +55,27 @@ public:
     if (!invocation.defaults.empty())
       job.say("Defaults from the config: ", shellCommand(invocation.defaults));
     checkSharing();
-    if (agenda->train) {
-      start = chooseStart(job, *agenda, options, recipe);
-      isFinished =
-          job.broadcast(start.hasOwnModel && hasAllOutputs() ? "finished" : "") == "finished";
-    }
-    if (!log || isFinished)
+    bundle->verifyWeights(job.placement().localRank, job.placement().localRanks);
+    inputs.emplace(job, inputsOf(*bundle, *agenda, weights->inFile()));
+    if (agenda->train)
+      start = chooseStart(job, *agenda, options, recipe, *inputs);
+    if (start.hasOwnModel)
+      takeFinishedModel();
+    if (!log || !hasWork)
       return;
-    if (agenda->train) {
-      prepareFolder(start, options, recipe);
-      log->keepUpTo(start.stepsDone());
-    }
+    if (trains())
+      prepareFolder(start, options);
+    if (agenda->train)
+      log->keepUpTo(trains() ? start.stepsDone() : agenda->train->batches.steps());
     log->reportTo(options.reportTo, describe(invocation));
   }
 
   int execute() {
-    if (isFinished) {
+    if (isFinished)
       job.say("This run has finished already: see ", safetensorsPath().string(),
               ". --overwrite runs it again.");
+    if (!hasWork)
       return 0;
-    }
     std::unique_ptr<Device> device =
         openDevice(agenda->program(), agenda->functions(), job.placement(), job.store(),
                    start.checkpoint ? start.checkpoint->manifest.choices : LibraryChoices());
@@ -83,13 +84,13 @@ public:
     int status = 0;
     // A failure is reported while the device is open. Closing it first would fail the peers too.
     job.reportingFailure([&] {
-      if (start.checkpoint)
+      if (start.checkpoint && trains())
         start.checkpoint->load(agenda->program(), job.placement().rank, *device);
       else
         std::move(*weights).load(*device, job.placement().rank);
       weights.reset();
-      if (agenda->train)
-        trainer.emplace(job, *device, *agenda, options, recipe, start.stepsDone());
+      if (trains())
+        trainer.emplace(job, *device, *agenda, options, recipe, *inputs, start.stepsDone());
       job.barrier();
       try {
         workOn(*device);
@@ -105,6 +106,7 @@ public:
   }
 
 private:
+  bool trains() const { return agenda->train && !isFinished; }
   bool saves() const { return agenda->train && options.save; }
   fs::path safetensorsPath() const { return options.out / "model.safetensors"; }
   fs::path onnxPath() const { return options.out / "model.onnx"; }
@@ -131,20 +133,32 @@ private:
   }
 
   void checkData() const {
-    agenda->checkData();
+    agenda->checkData(
+        std::ranges::any_of(bundle->words(program::section::flags),
+                            [](const std::string &flag) { return flag.starts_with("--loss="); }));
     weights->checkTies();
     if (!weights->notInFile().empty())
       job.say(name, ": warning: ", options.weights->string(), " lacks ",
               listSome(weights->notInFile()), "; the executable's own values are used");
   }
 
-  /// A run may have ended between saving its model and the rest.
-  bool hasAllOutputs() const {
-    std::error_code missing;
-    return (!onnx || fs::exists(onnxPath(), missing)) &&
-           (!options.predict || fs::exists(*options.predict, missing)) &&
-           (!options.profile || fs::exists(tracePath(), missing)) &&
-           (!agenda->evaluate || log->endsWithEvaluation());
+  /// Evaluation and prediction are done again, since their data may be new. A run may also have
+  /// ended between saving its model and the rest. Only a missing trace takes the training again.
+  void takeFinishedModel() {
+    auto exists = [&](const fs::path &path) {
+      std::error_code missing;
+      return job.broadcast(text(fs::exists(path, missing))) == "1";
+    };
+    if (options.profile && !exists(tracePath()))
+      return;
+    isFinished = true;
+    options.profile = false;
+    profile.reset();
+    if (exists(onnxPath()))
+      onnx.reset();
+    hasWork = onnx || agenda->evaluate || prediction;
+    if (hasWork)
+      weights.emplace(agenda->program(), bundle, safetensorsPath());
   }
 
   void checkSharing() {
@@ -192,15 +206,18 @@ private:
   void workOn(Device &device) {
     if (trainer)
       trainer->run(log ? &*log : nullptr, [&](int64_t step) { evaluateOn(device, step); });
-    if (saves()) {
-      saveSafetensors(agenda->program(), device, job, safetensorsPath(),
-                      stampOf(recipe, agenda->train->batches.steps()));
+    inputs->verify();
+    if (saves() && trains()) {
+      Stamp stamp =
+          Stamp::of(recipe, agenda->train->batches.steps(), ofTraining(inputs->identify()));
+      saveSafetensors(agenda->program(), device, job, safetensorsPath(), stamp.metadata());
       if (job.leads())
         finishReplacement(options.out);
-      if (onnx)
-        saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
-      job.say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");
     }
+    if (onnx)
+      saveOnnx(*onnx, agenda->program(), device, job, onnxPath());
+    if (saves() && trains())
+      job.say("Saved ", safetensorsPath().string(), onnx ? " and " + onnxPath().string() : "");
     if (agenda->evaluate)
       evaluateOn(device, agenda->train ? agenda->train->batches.steps() : 0);
     if (prediction) {
@@ -238,8 +255,9 @@ private:
   std::optional<MetricsLog> log;
   std::optional<Profile> profile;
   Recipe recipe;
+  std::optional<InputScan> inputs;
   Start start;
-  bool isFinished = false;
+  bool isFinished = false, hasWork = true;
   std::optional<Trainer> trainer;
 };
 

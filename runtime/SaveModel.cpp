@@ -71,12 +71,13 @@ private:
 } // namespace
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
-                     const fs::path &path, const std::string &stamp) {
+                     const fs::path &path, const Metadata &metadata) {
   std::vector<State> tensors = modelTensors(program.state);
-  Bytes header(safetensorsHeader(tensors, stamp));
+  Bytes header(safetensorsHeader(tensors, metadata));
   TensorWriter writer(program, device, job, path);
   writer.write(header, 0);
-  int64_t position = std::ssize(header.view());
+  // The metadata is that of rank 0.
+  int64_t position = std::stoll(job.broadcast(text(header.view().size())));
   for (const State &state : tensors) {
     writer.write(state, elementOf(state.type), position);
     position += program::elementCount(state.shape) * program::byteSize(state.type);

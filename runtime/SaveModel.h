@@ -3,12 +3,13 @@
 #pragma once
 
 #include "OnnxModel.h"
+#include "data/Safetensors.h"
 #include "job/Job.h"
 
 namespace acc::runtime {
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
-                     const std::filesystem::path &path, const std::string &stamp = "");
+                     const std::filesystem::path &path, const Metadata &metadata);
 
 void saveOnnx(const OnnxModel &model, const program::Program &program, Device &device, Job &job,
               const std::filesystem::path &path);

@@ -1,5 +1,6 @@
 #include "Specialise.h"
 
+#include "acc/Support/Cache.h"
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Hash.h"
@@ -26,6 +27,7 @@ static std::optional<fs::path> findCompiler(const program::Bundle &bundle) {
 /// Nothing if the file is missing or damaged: either way it has to be made.
 static std::optional<program::Program> readCached(const fs::path &path) {
   try {
+    markUsed(path);
     return program::deserialize(MappedFile(path).bytes());
   } catch (const InputError &) {
     return std::nullopt;

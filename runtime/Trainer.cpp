@@ -17,8 +17,9 @@ static int64_t stepsUntilDue(std::optional<int64_t> every, int64_t done) {
 }
 
 Trainer::Trainer(Job &job, Device &device, const Agenda &agenda, const Options &options,
-                 const Recipe &recipe, int64_t done)
-    : job(job), device(device), agenda(agenda), options(options), done(done), saved(done) {
+                 const Recipe &recipe, InputScan &inputs, int64_t done)
+    : job(job), device(device), agenda(agenda), options(options), inputs(inputs), done(done),
+      saved(done) {
   if (options.save || options.checkpointEvery)
     saver.emplace(job, agenda, options, recipe);
   stopOnTermination(job);
@@ -38,6 +39,7 @@ void Trainer::run(MetricsLog *log, const std::function<void(int64_t)> &evaluate)
       log->add(result, learningRate(options, result.step - result.skippedBefore, steps));
       progress.add(result);
     }
+    inputs.checkForDamage();
     if (saver)
       saver->checkForFailure();
   };
@@ -66,7 +68,7 @@ void Trainer::run(MetricsLog *log, const std::function<void(int64_t)> &evaluate)
 
 void Trainer::save() {
   if (std::exchange(saved, done) != done)
-    saver->save(device, done);
+    saver->save(device, done, ofTraining(inputs.identify()));
 }
 
 void Trainer::saveAndStop() {

@@ -12,7 +12,7 @@ public:
   /// The device holds the state after `done` steps. From the next barrier on, SIGTERM makes calls
   /// throw Stopped. The arguments outlive the trainer.
   Trainer(Job &job, Device &device, const Agenda &agenda, const Options &options,
-          const Recipe &recipe, int64_t done);
+          const Recipe &recipe, InputScan &inputs, int64_t done);
 
   /// `log` is null but on rank 0. The evaluation after the last step is left to the caller.
   void run(MetricsLog *log, const std::function<void(int64_t step)> &evaluate);
@@ -27,6 +27,7 @@ private:
   Device &device;
   const Agenda &agenda;
   const Options &options;
+  InputScan &inputs;
   int64_t done, saved;
   std::optional<Saver> saver;
 };

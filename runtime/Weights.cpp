@@ -3,6 +3,7 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
+#include <ranges>
 #include <utility>
 
 namespace acc::runtime {
@@ -34,21 +35,20 @@ InitialWeights::InitialWeights(const program::Program &program,
                                const std::optional<std::filesystem::path> &file)
     : program(program) {
   Bytes executable(std::shared_ptr<const MappedFile>(bundle, &bundle->mapping()));
-  ArrayFile given = file ? openArrays(*file) : ArrayFile();
-  bool fileServes = false;
+  ArrayFile arrays = file ? openArrays(*file) : ArrayFile();
   std::vector<std::string> nowhere;
   for (const State &state : program.state) {
     if (state.init != program::Init::Weights)
       continue;
     std::vector<Array> found;
     for (const std::string &name : state.names())
-      if (given.contains(name))
-        found.push_back(checked(given.at(name)(), state));
+      if (arrays.contains(name))
+        found.push_back(checked(arrays.at(name)(), state));
     if (!found.empty()) {
       sources.emplace_back(&state, found[0]);
       for (const Array &other : std::span(found).subspan(1))
         ties.emplace_back(found[0], other);
-      fileServes = true;
+      given.emplace(state.name, found[0]);
     } else if (std::optional<Array> own = findInBundle(*bundle, executable, state)) {
       sources.emplace_back(&state, *own);
       if (file && state.saved)
@@ -64,9 +64,14 @@ InitialWeights::InitialWeights(const program::Program &program,
   if (!nowhere.empty())
     throw InputError(text("the executable holds no initial value for ", listSome(nowhere),
                           "; pass a file that does with --weights"));
-  if (file && !fileServes)
+  if (file && given.empty())
     throw InputError(text(file->string(), " holds none of the model's tensors: it has ",
-                          listSome(namesIn(given)), ", and the model has ", listSome(missing)));
+                          listSome(namesIn(arrays)), ", and the model has ", listSome(missing)));
+}
+
+std::vector<Array> InitialWeights::inFile() const {
+  auto arrays = std::views::values(given);
+  return {arrays.begin(), arrays.end()};
 }
 
 void InitialWeights::checkTies() const {
@@ -113,6 +118,7 @@ static void loadShard(const State &state, const Array &source, const Shard &shar
 
 void InitialWeights::load(Device &device, int64_t rank) && {
   ties.clear();
+  given.clear();
   for (const auto &[state, source] : std::exchange(sources, {}))
     loadShard(*state, source, Shard(*state, program.mesh, rank), device);
 }

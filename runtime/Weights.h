@@ -26,6 +26,9 @@ public:
   /// The model's tensors that `file` was given for and lacks.
   const std::vector<std::string> &notInFile() const { return missing; }
 
+  /// What is taken from `file`, in the order of the names.
+  std::vector<Array> inFile() const;
+
   /// Throws InputError if `file` gives a tied tensor different values under two of its names.
   void checkTies() const;
 
@@ -37,6 +40,7 @@ private:
   std::vector<std::pair<const program::State *, Array>> sources;
   /// Arrays of `file` that stand for the same tensor.
   std::vector<std::pair<Array, Array>> ties;
+  std::map<std::string, Array> given;
   std::vector<std::string> missing;
 };
 

@@ -49,6 +49,23 @@ install_python_environment() {
   cp requirements.txt .venv/requirements.txt
 }
 
+# Creates .venv-newest. PyPI's newer builds take gigabytes, so conda-forge's newest serves if it can.
+install_newest_environment() {
+  cmp --silent requirements-newest.txt .venv-newest/requirements.txt && return
+  heading "Installing the newest PyTorch"
+  if [[ ! -x .venv-newest/bin/python ]]; then
+    if command -v micromamba >/dev/null; then
+      micromamba create --quiet --yes --prefix "$PWD/.venv-newest" --channel conda-forge \
+        python=3.13 pytorch-cpu=2.14 pip
+    else
+      python3 -m venv .venv-newest
+    fi
+  fi
+  .venv-newest/bin/python -m pip install --quiet --root-user-action ignore torch \
+    --requirement requirements-newest.txt
+  cp requirements-newest.txt .venv-newest/requirements.txt
+}
+
 # Debian 12 fixes the version of each.
 install_build_packages() {
   install_packages ca-certificates ccache clang-22 cmake libcurl4-openssl-dev libdeflate-dev \

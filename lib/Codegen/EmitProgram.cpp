@@ -153,7 +153,7 @@ std::vector<program::State> emitState(ModuleOp module) {
     state.stage = stageOf(op);
     state.offset = offsetsOf(op)[0];
     state.init = isMoment ? program::Init::Zeros : program::Init::Weights;
-    state.saved = !isMoment && op.getKind() != StateKind::Constant;
+    state.saved = !isMoment && op.getKind() != StateKind::Constant && !op->hasAttr(attr::unsaved);
   }
   return all;
 }

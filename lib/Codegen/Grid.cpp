@@ -217,6 +217,10 @@ private:
 
   /// The value of the thread whose lane differs by the bit `distance`.
   Value exchange(Value value, int64_t distance) {
+    if (value.getType().isF64())
+      return arith::BitcastOp::create(
+          b, value.getType(),
+          exchange(arith::BitcastOp::create(b, b.getI64Type(), value), distance));
     if (value.getType().isInteger(64)) {
       auto half = [&](int64_t shift) -> Value {
         Value by = integerLike(b, value, shift);

@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 
+#include "acc/Support/Cache.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 #include "acc/Support/Hash.h"

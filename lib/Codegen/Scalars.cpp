@@ -4,8 +4,6 @@
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
-#include <numbers>
-
 namespace acc::codegen {
 
 namespace {
@@ -13,10 +11,6 @@ namespace {
 using Emit = ImplicitLocOpBuilder;
 
 bool isNarrow(Type element) { return isa<FloatType>(element) && byteSize(element) < 4; }
-
-Value compareFloats(Emit &b, arith::CmpFPredicate predicate, Value x, double y) {
-  return arith::CmpFOp::create(b, predicate, x, floatLike(b, x, y));
-}
 
 /// program::uniform.
 Value uniform(Emit &b, Value key, Value counter) {
@@ -36,30 +30,6 @@ Value uniform(Emit &b, Value key, Value counter) {
   Value whole = arith::SIToFPOp::create(b, typeLike(bits, b.getF32Type()),
                                         withInteger<arith::ShRUIOp>(b, bits, 8));
   return arith::MulFOp::create(b, whole, floatLike(b, whole, 0x1p-24));
-}
-
-/// The angle less whole turns, found in f64: rotary embeddings reach thousands of radians.
-Value withinOneTurn(Emit &b, Value angle) {
-  Value wide = arith::ExtFOp::create(b, typeLike(angle, b.getF64Type()), angle);
-  Value turns = math::RoundEvenOp::create(
-      b, arith::MulFOp::create(b, wide, floatLike(b, wide, std::numbers::inv_pi / 2)));
-  Value left = math::FmaOp::create(b, turns, floatLike(b, wide, -2 * std::numbers::pi), wide);
-  return arith::TruncFOp::create(b, angle.getType(), left);
-}
-
-Value power(Emit &b, Value x, Value y) {
-  using P = arith::CmpFPredicate;
-  auto isWhole = [&](Value value) {
-    return arith::CmpFOp::create(b, P::OEQ, math::TruncOp::create(b, value), value);
-  };
-  Value size = math::ExpOp::create(
-      b, arith::MulFOp::create(b, y, math::LogOp::create(b, math::AbsFOp::create(b, x))));
-  Value isEven = isWhole(arith::MulFOp::create(b, y, floatLike(b, y, 0.5)));
-  Value ofNegative = arith::SelectOp::create(
-      b, isWhole(y), arith::SelectOp::create(b, isEven, size, arith::NegFOp::create(b, size)),
-      floatLike(b, x, NAN));
-  Value result = arith::SelectOp::create(b, compareFloats(b, P::OLT, x, 0), ofNegative, size);
-  return arith::SelectOp::create(b, compareFloats(b, P::OEQ, y, 0), floatLike(b, x, 1), result);
 }
 
 /// Padding may hold any divisor, and x86 traps on zero and on the lowest integer over -1.
@@ -203,20 +173,20 @@ Value Scalars::compute(Operation *op, ValueRange operands) {
 }
 
 Value Scalars::computeWide(Operation *op, ArrayRef<Value> operands, Type result) {
-  if (isa<arith::ExtFOp, arith::TruncFOp>(op))
+  if (isa<arith::ExtFOp, arith::TruncFOp>(op) && elementTypeOf(operands[0]) == result)
     return operands[0];
-  if (Value quick = arithmetic.approximates ? approximate(b, op, operands) : Value())
+  bool approximates = arithmetic.approximates && result.isF32();
+  if (Value quick = approximates ? approximate(b, op, operands) : Value())
     return quick;
-  if (isa<math::PowFOp>(op))
-    return power(b, operands[0], operands[1]);
+  if (Value exact = computeFunction(b, op, operands))
+    return exact;
   if (isa<arith::DivSIOp, arith::RemSIOp>(op))
     return divideIntegers(b, isa<arith::RemSIOp>(op), operands[0], operands[1]);
-  SmallVector<Value> arguments(operands);
-  if (isa<math::SinOp, math::CosOp>(op))
-    arguments[0] = withinOneTurn(b, arguments[0]);
+  if (isa<arith::DivUIOp>(op))
+    return arith::DivUIOp::create(b, operands[0], withInteger<arith::MaxUIOp>(b, operands[1], 1));
   Operation *copy = b.insert(op->clone());
-  copy->setOperands(arguments);
-  copy->getResult(0).setType(typeLike(arguments[0], result));
+  copy->setOperands(operands);
+  copy->getResult(0).setType(typeLike(operands[0], result));
   return copy->getResult(0);
 }
 

@@ -41,6 +41,9 @@ Value widenFp8(ImplicitLocOpBuilder &b, Value stored, Type element);
 /// The op's result by the hardware's quick instructions, or null if they do not help it.
 Value approximate(ImplicitLocOpBuilder &b, Operation *op, ArrayRef<Value> operands);
 
+/// The result of an op that upstream's polynomials lack, or get wrong for some operands. Else null.
+Value computeFunction(ImplicitLocOpBuilder &b, Operation *op, ArrayRef<Value> operands);
+
 /// What a kernel may leave to the hardware.
 struct Arithmetic {
   bool hasBF16Conversion = false;

@@ -29,13 +29,21 @@ std::string below(const std::string &path, const std::string &key) {
   return path.empty() ? trimmed(key) : path + '.' + trimmed(key);
 }
 
+/// JSON has no comments, so people write them as keys.
+bool isComment(const std::string &key) {
+  std::string word = trimmed(key);
+  return word.find_first_of("_#$/") == 0 || word.starts_with("comment") || word == "note" ||
+         word == "notes" || word == "description";
+}
+
 class Flattener {
 public:
   void add(const YAML::Node &node, const std::string &path, int depth = 0) {
     count(depth);
     if (node.IsMap() && node.size() > 0) {
       for (const auto &member : node)
-        add(member.second, below(path, member.first.Scalar()), depth + 1);
+        if (!isComment(member.first.Scalar()))
+          add(member.second, below(path, member.first.Scalar()), depth + 1);
       return;
     }
     std::vector<std::string> items;
@@ -52,7 +60,8 @@ public:
   void add(const Json &node, const std::string &path) {
     if (node.is_object() && !node.empty()) {
       for (const auto &[key, value] : node.items())
-        add(value, below(path, key));
+        if (!isComment(key))
+          add(value, below(path, key));
       return;
     }
     // Iterating over a scalar gives itself.
@@ -82,7 +91,8 @@ Json parseJson(const std::string &content) {
       keysAt.emplace_back();
     else if (event == Json::parse_event_t::object_end)
       keysAt.pop_back();
-    else if (event == Json::parse_event_t::key && !keysAt.back().insert(parsed).second)
+    else if (event == Json::parse_event_t::key && !isComment(parsed) &&
+             !keysAt.back().insert(parsed).second)
       throw InputError(text("the key ", parsed.dump(), " stands twice"));
     return true;
   };

@@ -55,6 +55,7 @@ void addAccelerateSections(Table &table) {
                 "ignored_modules")
       .unneeded(planned, "backward_prefetch backward_prefetch_policy forward_prefetch "
                          "limit_all_gathers")
+      .unneeded("--recompute keeps only what enters each block", "activation_checkpointing_offload")
       .unneeded(wholeWeights, "state_dict_type")
       .unneeded(loadsShards, "cpu_ram_efficient_loading sync_module_states");
 
@@ -138,20 +139,25 @@ void addZeroKeys(Table &table) {
                          "stage3_use_all_reduce_for_fetch_params prefetch_bucket_size "
                          "param_persistence_threshold max_live_parameters max_reuse_distance "
                          "memory_efficient_linear cpu_offload_use_pin_memory legacy_stage1 "
-                         "mics_hierarchical_params_gather override_module_apply leaf_module.*")
+                         "mics_hierarchical_params_gather override_module_apply leaf_module.* "
+                         "allgather_size allgather_sequential stage3_allgather_sequential "
+                         "model_persistence_threshold module_granularity_threshold "
+                         "use_all_reduce_for_fetch_params save_muon_momentum_buffer_in_memory")
       .unneeded(wholeWeights, "stage3_gather_16bit_weights_on_model_save "
                               "stage3_gather_fp16_weights_on_model_save "
                               "gather_16bit_weights_on_model_save elastic_checkpoint "
                               "load_from_fp32_weights pipeline_loading_checkpoint")
       .unneeded("unused parameters need no flag", "ignore_unused_parameters find_unused_parameters")
-      .unneeded(compiles, "log_trace_cache_warnings")
+      .unneeded(compiles, "log_trace_cache_warnings enable_sanity_checks")
       .refused("acc does not quantise what it sends",
                "zero_quantized_weights zero_quantized_gradients "
-               "zero_quantized_nontrainable_weights");
+               "zero_quantized_nontrainable_weights zeropp_loco_param.*")
+      .refused("acc updates every parameter in every step", "zenflow.*");
   for (const char *part : {"offload_optimizer.", "offload_param."})
     table.under("", std::string("zero_optimization.") + part)
-        .unneeded(planned, "pin_memory buffer_count buffer_size max_in_cpu pipeline_read "
-                           "pipeline_write fast_init ratio")
+        .unneeded(planned,
+                  "pin_memory buffer_count buffer_size max_in_cpu pipeline_read "
+                  "pipeline_write pipeline fast_init ratio super_offload cpuadam_cores_perc")
         .unneeded(noNvme, "nvme_path");
 }
 
@@ -162,24 +168,30 @@ std::vector<Key> makeDeepSpeedKeys() {
             "gradient_clipping fp16.enabled fp16.loss_scale fp16.initial_scale_power bf16.enabled "
             "fp16.loss_scale_window bfloat16.enabled optimizer.type scheduler.type "
             "tensor_parallel.autotp_size "
-            "sequence_parallel_size tensorboard.enabled wandb.enabled comet.enabled")
+            "gradient_allreduce_op sequence_parallel_size tensorboard.enabled wandb.enabled "
+            "comet.enabled")
       .unneeded("acc adjusts the loss scale as GradScaler does",
                 "fp16.hysteresis fp16.consecutive_hysteresis "
-                "fp16.min_loss_scale")
+                "fp16.min_loss_scale fp16.check_overflow")
       .unneeded("weights, gradients and their sums stay fp32",
                 "fp16.auto_cast fp16.fp16_master_weights_and_grads bf16.immediate_grad_update "
                 "bf16.check_grad_overflow bf16.bf16_master_weights_and_grads "
                 "bf16.bf16_optimizer_states communication_data_type data_types.* fp32_allreduce "
                 "seq_parallel_communication_data_type prescale_gradients "
-                "gradient_predivide_factor")
-      .unneeded(planned, "sparse_gradients disable_allgather graph_harvesting pipeline.* "
-                         "use_data_before_expert_parallel_ tensor_parallel.*")
+                "gradient_predivide_factor bf16.check_overflow bf16.auto_cast bf16.loss_scale "
+                "bf16.loss_scale_window bf16.initial_scale_power bf16.hysteresis "
+                "bf16.min_loss_scale fp16.opt_level bfloat16.*")
+      .unneeded(planned,
+                "sparse_gradients disable_allgather graph_harvesting pipeline.* "
+                "use_data_before_expert_parallel_ use_data_before_expert_parallelism "
+                "tensor_parallel.* allgather_size vocabulary_size managed_gradient_accumulation")
       .unneeded(compiles, "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer compile.* "
                           "optimizer.legacy_fusion hybrid_engine.*")
       .unneeded("--recompute chooses what is recomputed", "activation_checkpointing.*")
       .unneeded("the log has every step, and --profile and --explain tell the rest",
                 "steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler.* "
-                "comms_logger.* csv_monitor.* timers.*")
+                "comms_logger.* csv_monitor.* timers.* log_level")
+      .unneeded("experts are sharded like other layers", "expert_parallel.*")
       .unneeded("trackers write under --out, and read their own environment variables",
                 "tensorboard.* wandb.* comet.*")
       .unneeded(wholeWeights, "checkpoint.* nebula.*")
@@ -189,14 +201,16 @@ std::vector<Key> makeDeepSpeedKeys() {
       .refused("acc does not have it",
                "autotuning.enabled elasticity.enabled curriculum_learning.enabled "
                "data_efficiency.enabled progressive_layer_drop.enabled eigenvalue.enabled "
-               "quantize_training.enabled compression_training.* sparse_attention.*")
+               "quantize_training.enabled compression_training.* sparse_attention.* "
+               "weight_quantization.*")
       .unneeded("that feature is off",
                 "amp.* torch_autocast.* autotuning.* elasticity.* curriculum_learning.* "
                 "data_efficiency.* progressive_layer_drop.* eigenvalue.* quantize_training.*");
   table.under("", "optimizer.params.")
       .read("lr betas eps weight_decay momentum adam_w_mode torch_adam bias_correction")
       .unneeded(compiles, "fused foreach")
-      .refused("acc's optimizers do not have it", "amsgrad nesterov dampening maximize");
+      .refused("acc's optimizers do not have it", "amsgrad nesterov dampening maximize")
+      .refused("DeepSpeed refuses it too; use gradient_clipping", "max_grad_norm");
   table.under("", "scheduler.params.")
       .read("warmup_min_lr warmup_max_lr warmup_num_steps warmup_type total_num_steps "
             "warmup_min_ratio cos_min_ratio")

@@ -19,6 +19,10 @@ public:
     translatePrecision();
     translateBatch();
     translateClipping();
+    if (Entry *reduction = entries.take("gradient_allreduce_op");
+        reduction && reduction->word() != "mean")
+      reduction->refuse(
+          "acc's gradient is that of the whole batch's loss, so only mean is supported");
     if (isScript)
       return leaveToScript();
     translateLossScale();
@@ -156,21 +160,50 @@ private:
     return entry.name.starts_with(text(section, '.'));
   }
 
+  /// A script makes its own optimizer and scheduler. As under Accelerate, a file may not say
+  /// otherwise: python/acc/script/configured.py compares the optimizer at its first step.
   void leaveToScript() {
-    for (const char *section : {"optimizer", "scheduler"}) {
-      std::vector<std::string> values;
-      entries.dismiss(
-          [&](const Entry &entry) {
-            if (isBelow(entry, section) && !entry.isAuto() && !entry.isOn() &&
-                !entry.name.ends_with(".type"))
-              values.push_back(entry.origin());
-            return isBelow(entry, section);
-          },
-          text("the script makes its own ", section));
-      if (!values.empty())
-        translation.settings.warnings.push_back(
-            text(join(values, ", "), ": not applied, since the script makes its own ", section));
-    }
+    entries.dismiss(
+        [](const Entry &entry) {
+          if (isBelow(entry, "scheduler.params") && !entry.isAuto() &&
+              entry.key->fate == Fate::Read)
+            entry.refuse("acc does not give a script a schedule; make it in the script, and set "
+                         "this to \"auto\"");
+          return isBelow(entry, "scheduler");
+        },
+        "the file leaves the schedule's values to the script");
+
+    Entry *type = entries.take("optimizer.type");
+    Entry *decay = entries.take("optimizer.params.weight_decay");
+    if (!type)
+      return;
+    requireBiasCorrection();
+    std::string words = "type=" + optimizerOf(*type, decay);
+    Translation::Sources sources{type};
+    for (const char *name : {"lr", "betas", "eps", "weight_decay", "momentum"})
+      if (Entry *entry = entries.take(text("optimizer.params.", name))) {
+        words +=
+            text(' ', name, '=',
+                 name == std::string("betas") ? betasOf(*entry) : formatExact(entry->number()));
+        sources.push_back(entry);
+      }
+    translation.setVariable("ACC_CONFIG_OPTIMIZER", words, sources);
+  }
+
+  void requireBiasCorrection() {
+    if (Entry *corrects = entries.take("optimizer.params.bias_correction");
+        corrects && !corrects->boolean())
+      corrects->refuse("acc's Adam always corrects the bias");
+  }
+
+  static std::string betasOf(const Entry &betas) {
+    size_t comma = betas.value.find(',');
+    std::array both{betas, betas};
+    both[0].value.resize(std::min(comma, betas.value.size()));
+    both[1].value.erase(0, comma + 1);
+    if (comma == std::string::npos || both[0].number() >= 1 || both[1].number() >= 1)
+      betas.refuse(text("expected two numbers below 1, not '", betas.value, "'"));
+    return text(formatExact(both[0].number()), ',', formatExact(both[1].number()));
   }
 
   void passOn(const std::string &name, const std::string &flag) {
@@ -197,9 +230,7 @@ private:
   void translateOptimizer() {
     Entry *type = entries.take("optimizer.type");
     Entry *decay = entries.take("optimizer.params.weight_decay");
-    if (Entry *corrects = entries.take("optimizer.params.bias_correction");
-        corrects && !corrects->boolean())
-      corrects->refuse("acc's Adam always corrects the bias");
+    requireBiasCorrection();
     Entry *torch = entries.takeIfOn("optimizer.params.torch_adam");
     Translation::dismiss({torch}, "acc's optimizers are those of torch.optim");
     if (type)
@@ -214,17 +245,8 @@ private:
     if (translation.valueOf("--optimizer") == "sgd")
       return passOn("optimizer.params.momentum", "--momentum");
     passOn("optimizer.params.eps", "--eps");
-    if (Entry *betas = entries.take("optimizer.params.betas")) {
-      size_t comma = betas->value.find(',');
-      std::array both{*betas, *betas};
-      both[0].value.resize(std::min(comma, betas->value.size()));
-      both[1].value.erase(0, comma + 1);
-      if (comma == std::string::npos || both[0].number() >= 1 || both[1].number() >= 1)
-        betas->refuse(text("expected two numbers below 1, not '", betas->value, "'"));
-      translation.runWith("--betas",
-                          text(formatExact(both[0].number()), ',', formatExact(both[1].number())),
-                          {betas});
-    }
+    if (Entry *betas = entries.take("optimizer.params.betas"))
+      translation.runWith("--betas", betasOf(*betas), {betas});
   }
 
   void translateSchedule() {

@@ -20,15 +20,13 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   else if (options.recompute == "auto")
     add(createFitMemory(options, function));
   SmallVector<std::string> declined(options.decomposed.begin(), options.decomposed.end());
-  if (!declined.empty())
-    add(createDecomposeProducts({declined}));
+  add(createDecomposeProducts({declined}));
   add(createInvertScatters(), createChannelsLast({.tensorCores = isCuda}), createSimplify(),
       createMergeMoments(), createNarrowActivations());
   add(createBucketCollectives(), createJoinParts(), createLowerProducts({.widen = !isCuda}),
       createSimplify(), createSinkSlices(), createMergeProducts(), createFormEpilogues());
   // Matmuls exist only now.
-  if (!declined.empty())
-    add(createDecomposeProducts({declined}));
+  add(createDecomposeProducts({declined}));
   if (isCuda)
     add(createSplitScatters());
   add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = isCuda ? 64 : 8}),

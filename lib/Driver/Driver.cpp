@@ -10,6 +10,7 @@
 #include "report/Report.h"
 
 #include "acc/IR/Stages.h"
+#include "acc/Support/Cache.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -29,6 +30,9 @@ public:
   void run() {
     chooseOutputs(options, *model.source);
     completeOptions();
+    // Nothing is known to be wrong, so --strict lets it pass.
+    if (std::string hidden = model.source->blindSpots(); !hidden.empty() && !chosen.inference)
+      llvm::errs() << "acc-compile: warning: " << hidden << "\n";
     if (chosen.strategy == "auto")
       search();
     if (!module)
@@ -41,6 +45,7 @@ public:
     if (options.planOnly)
       return;
     if (isSpecialising) {
+      trimCache("programs");
       fs::create_directories(fs::absolute(options.output).parent_path());
       writeFile(options.output,
                 program::serialize(generateProgram(model, *module, options), chosen.format));

@@ -21,7 +21,8 @@ Model::Model(const Options &options, const program::Bundle *original)
   context.loadAllAvailableDialects();
   try {
     source = original ? Source::restore(original->get(program::section::source), context)
-                      : Source::open(options.model, context, options.inputShapes);
+                      : Source::open(options.model, context,
+                                     {options.inputShapes, !options.program.inference});
   } catch (const InputError &error) {
     std::string details = diagnostics.takeErrors();
     throw InputError(error.what() + (details.empty() ? "" : ":\n" + details));
@@ -50,7 +51,8 @@ static FunctionOptions describeFunction(const ProgramOptions &options,
 OwningOpRef<ModuleOp> Model::tryToCompile(const ProgramOptions &options, const Request &request) {
   FunctionOptions function = describeFunction(options, request, *source);
   OwningOpRef<ModuleOp> module =
-      source->import({*function.rows, options.dims, function.kind == FunctionKind::Train});
+      source->import({*function.rows, options.dims, function.kind == FunctionKind::Train,
+                      function.kind == FunctionKind::Predict});
   if (!module)
     return nullptr;
   if (request.training) {

@@ -139,7 +139,7 @@ void declareProgramFlags(FlagParser &parser, ProgramOptions &options) {
   parser.add({{"--loss"},
               "LOSS",
               "output:NAME; or cross-entropy causal-lm mse bce, of the first output and `labels` "
-              "(default: the scalar output, else cross-entropy)",
+              "(default: the output `loss` or the scalar one, else cross-entropy)",
               [&](const std::string &word) {
                 options.loss = word.starts_with("output:")
                                    ? word
@@ -224,7 +224,8 @@ void Options::parse(std::span<const std::string> words) {
   parser.add(toggle("--specialise",
                     "MODEL is an executable: write only its program, for other --devices or --dim",
                     specialise));
-  // MODEL is a stretch of a running script. Only acc-launch has use for this.
+  // With a MODEL, standard input has a stretch of a running script. Only acc-launch has use for
+  // this.
   parser.add(toggle("--script-function", "", script));
   // Micro-batches that the planner chose for another stretch, and that this one may do without.
   parser.add({{"--script-micro-batches"}, "K", "", storeCount(program.gradAccum, largestSize)});

@@ -12,6 +12,8 @@ static bool isCompiled(const fs::path &path) {
   try {
     program::Bundle bundle(path);
     return true;
+  } catch (const program::DamagedBundle &) {
+    return true;
   } catch (const InputError &) {
     return false;
   }

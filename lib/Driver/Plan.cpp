@@ -61,6 +61,8 @@ Plan::Stage describeStage(ModuleOp stage, StringRef target) {
 
 Plan::Plan(ModuleOp module, const ProgramOptions &options)
     : options(options), memory(module, options.target) {
+  if (auto words = module->getAttrOfType<StringAttr>(attr::lossInWords))
+    loss = words.str();
   for (AxisAttr axis : meshOf(memory.stage))
     mesh.emplace_back(axis.getName().str(), axis.getSize());
   if (memory.stage != module)
@@ -131,7 +133,8 @@ std::string Plan::summary() const {
       options.inference ? "for inference"
                         : text(formatCount(trainedParameters), " trained by ", options.optimizer),
       " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
-      "  strategy  ", options.strategy, " on ", *options.devices, " x ", options.target,
+      loss.empty() ? "" : text("  loss      ", loss, "\n"), "  strategy  ", options.strategy,
+      " on ", *options.devices, " x ", options.target,
       mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch, "\n",
       "  a device  holds ", formatBytes(memory.peakBytes), " (", formatBytes(memory.stateBytes),
       " of state); a step is ", formatCount(flops), " FLOP and sends ", formatBytes(trafficBytes()),

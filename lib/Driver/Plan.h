@@ -27,6 +27,8 @@ struct Plan {
   };
 
   ProgramOptions options;
+  /// In words. Empty for a function that has none.
+  std::string loss;
   /// Of a pipeline. The figures below are then those of its fullest stage.
   std::vector<Stage> stages;
   std::vector<std::pair<std::string, int64_t>> mesh;

@@ -13,8 +13,17 @@
 #include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
 #include "acc/Passes/Passes.h"
+#include "acc/Support/Cache.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <csignal>
+#include <iostream>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 namespace acc {
 
@@ -55,10 +64,10 @@ class ScriptCompilation {
 public:
   ScriptCompilation(Options &options, MLIRContext &context, Diagnostics &diagnostics)
       : options(options), chosen(options.program), context(context), diagnostics(diagnostics),
-        source(Source::open(options.model, context)) {}
+        source(Source::ofScript(text(std::cin.rdbuf()), context)) {}
 
-  /// The function's layout.
-  json::Object compile() {
+  /// The function's layout in a line of JSON, and then its program.
+  std::string compile() {
     if (!chosen.gradAccumIsGiven && chosen.gradAccum == 1 && chosen.batchSize)
       chosen.gradAccum = usualMicroBatches(*chosen.mesh, *chosen.batchSize);
     OwningOpRef<ModuleOp> module = withFeasibleMicroBatches(
@@ -71,11 +80,12 @@ public:
     for (ModuleOp stage : llvm::drop_begin(stages))
       program.laterStages.push_back(generate(stage));
     program.samples = generateSamples(context, chosen);
-    writeFile(options.output, program::serialize(program));
     json::Object described = describeScriptFunction(*module, program);
     if (options.explain)
       described["explanation"] = explain(Plan(*module, chosen));
-    return described;
+    trimCache("scripts");
+    return llvm::formatv("{0}\n", json::Value(std::move(described))).str() +
+           program::serialize(program);
   }
 
   /// The options that are best for this function, which the rest of the script will have too.
@@ -156,9 +166,17 @@ void checkPins(const ProgramOptions &options, MLIRContext &context, Diagnostics 
     throw InputError(diagnostics.takeErrors());
 }
 
+/// The script may be gone already, and then nobody reads the answer.
+void endWithScript() {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (pollfd answer{STDOUT_FILENO, 0}; ::poll(&answer, 1, 0) > 0)
+    throw RunError("the script has ended");
+}
+
 } // namespace
 
 void compileScriptFunction(Options options) {
+  endWithScript();
   ProgramOptions &chosen = options.program;
   std::optional<int64_t> givenLimit = chosen.memoryLimit;
   chooseMachine(chosen);
@@ -181,9 +199,10 @@ void compileScriptFunction(Options options) {
   }
   try {
     ScriptCompilation compilation(options, context, diagnostics);
-    llvm::outs() << json::Value(chosen.strategy == "auto" ? compilation.search()
-                                                          : compilation.compile())
-                 << "\n";
+    if (chosen.strategy == "auto")
+      llvm::outs() << json::Value(compilation.search()) << "\n";
+    else
+      llvm::outs() << compilation.compile();
   } catch (const RunError &error) {
     throw RunError(text(error.what(), ":\n", diagnostics.takeErrors()));
   }

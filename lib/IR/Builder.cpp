@@ -42,6 +42,11 @@ Expr Builder::constant(DenseElementsAttr elements) {
   return {*this, arith::ConstantOp::create(*this, elements)};
 }
 
+Expr Builder::floats(ArrayRef<int64_t> shape, Type element, ArrayRef<double> values) {
+  return constant(roundFloats(
+      DenseElementsAttr::get(RankedTensorType::get(shape, getF64Type()), values), element));
+}
+
 Expr Builder::full(ArrayRef<int64_t> shape, Type element, double value) {
   auto type = RankedTensorType::get(shape, element);
   if (isa<FloatType>(element))
@@ -108,12 +113,7 @@ Expr Builder::logicalAnd(Value x, Value y) { return binary<arith::AndIOp, arith:
 Expr Builder::logicalOr(Value x, Value y) { return binary<arith::OrIOp, arith::OrIOp>(x, y); }
 Expr Builder::logicalXor(Value x, Term y) { return binary<arith::XOrIOp, arith::XOrIOp>(x, y); }
 
-Expr Builder::remainder(Term x, Term y) {
-  auto [first, second] = align(x, y);
-  if (!isFloat(first))
-    return make<arith::RemSIOp>(first, second);
-  return subtract(first, make<math::TruncOp>(divide(first, second)) * second);
-}
+Expr Builder::remainder(Term x, Term y) { return binary<arith::RemFOp, arith::RemSIOp>(x, y); }
 
 Expr Builder::power(Value x, Term y) {
   auto [base, exponent] = align(x, y);
@@ -188,7 +188,9 @@ Expr Builder::sign(Value x) {
 }
 
 // The lower bound keeps exp finite, and with it the gradient.
-Expr Builder::sigmoid(Value x) { return 1.0 / (1.0 + exp(-maximum(x, -80.0))); }
+Expr Builder::sigmoid(Value x) {
+  return 1.0 / (1.0 + exp(-maximum(x, elementTypeOf(x).isF64() ? -700.0 : -80.0)));
+}
 
 Expr Builder::softplus(Value x) {
   Expr positive = maximum(x, 0.0);
@@ -209,13 +211,37 @@ Expr Builder::convert(Value x, Type element) {
       return make<arith::ExtUIOp>(type, x);
     return fromWidth < toWidth ? make<arith::ExtSIOp>(type, x) : make<arith::TruncIOp>(type, x);
   }
-  if (!from.isF32() && !element.isF32())
+  if (DenseElementsAttr known;
+      from.isF64() && element.isF32() && matchPattern(x, m_Constant(&known)))
+    return constant(roundFloats(known, element));
+  bool isDirect = (from.isF64() && element.isInteger()) || (from.isInteger() && element.isF64());
+  if (!from.isF32() && !element.isF32() && !isDirect)
     return convert(convert(x, getF32Type()), element);
   if (from.isInteger())
     return fromWidth == 1 ? make<arith::UIToFPOp>(type, x) : make<arith::SIToFPOp>(type, x);
   if (element.isInteger())
     return make<arith::FPToSIOp>(type, x);
   return fromWidth < toWidth ? make<arith::ExtFOp>(type, x) : make<arith::TruncFOp>(type, x);
+}
+
+Expr Builder::roundTo(Value x, Type element) {
+  if (DenseElementsAttr known; matchPattern(x, m_Constant(&known)))
+    return constant(roundFloats(roundFloats(known, element), elementTypeOf(x)));
+  return withGradientOf(convert(convert(x, element), elementTypeOf(x)), x);
+}
+
+Expr Builder::withGradientOf(Value value, Value proxy) {
+  Expr stopped = stopGradient(value);
+  return stopped + make<VariationOp>(proxy);
+}
+
+Value beforeRounding(Value value) {
+  auto inputOf = []<typename Op>(Op op) { return op ? op->getOperand(0) : Value(); };
+  auto sum = value.getDefiningOp<arith::AddFOp>();
+  Value proxy = sum ? inputOf(sum.getRhs().getDefiningOp<VariationOp>()) : Value();
+  Value wide = proxy ? inputOf(sum.getLhs().getDefiningOp<StopGradientOp>()) : Value();
+  Value narrow = wide ? inputOf(wide.getDefiningOp<arith::ExtFOp>()) : Value();
+  return narrow && inputOf(narrow.getDefiningOp<arith::TruncFOp>()) == proxy ? proxy : value;
 }
 
 //===--- Movement -----------------------------------------------------------------------------===//
@@ -317,7 +343,7 @@ Expr Builder::reduce(Reduction kind, Value x, ArrayRef<int64_t> dims) {
   if (element.isInteger(1))
     x = convert(x, getI32Type());
   else if (isFloat(x))
-    x = convert(x, getF32Type());
+    x = convert(x, wideFloatOf(x));
   Value result =
       make<ReduceOp>(tensorLike(x, pick(shapeOf(x), kept)), kind, x, otherDims(kept, rankOf(x)));
   return convert(result, element);

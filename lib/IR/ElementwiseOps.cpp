@@ -56,6 +56,12 @@ Value erf(const Site &s) {
   return s.g * (2 * std::numbers::inv_sqrtpi * s.b.exp(-(s.x() * s.x())));
 }
 
+Value erfc(const Site &s) { return s.b.negate(erf(s)); }
+
+Value remainder(const Site &s) {
+  return s.ofFirst ? s.g : -(s.g * s.b.make<math::TruncOp>(s.x() / s.y()));
+}
+
 Value select(const Site &s) {
   return s.ofFirst ? s.b.select(s.x(), s.g, 0.0) : s.b.select(s.x(), 0.0, s.g);
 }
@@ -81,6 +87,7 @@ void attachElementwiseGradients(MLIRContext &context) {
   attach<negate, arith::NegFOp>(context);
   attach<multiply, arith::MulFOp>(context);
   attach<divide, arith::DivFOp>(context);
+  attach<remainder, arith::RemFOp>(context);
   attach<extremum, arith::MaximumFOp, arith::MinimumFOp>(context);
   attach<select, arith::SelectOp>(context);
   attach<convert, arith::ExtFOp, arith::TruncFOp>(context);
@@ -93,6 +100,7 @@ void attachElementwiseGradients(MLIRContext &context) {
   attach<power, math::PowFOp>(context);
   attach<tanh, math::TanhOp>(context);
   attach<erf, math::ErfOp>(context);
+  attach<erfc, math::ErfcOp>(context);
   attach<sin, math::SinOp>(context);
   attach<cos, math::CosOp>(context);
   attach<atan, math::AtanOp>(context);

@@ -116,6 +116,10 @@ DenseElementsAttr Evaluator::compute(Operation *op) {
     return makeIntegers(extent.getType(), shapeOf(extent.getInput())[extent.getDim()]);
   if (isa<BoundOp, StopGradientOp>(op))
     return operands.front();
+  if (isa<arith::TruncFOp>(op))
+    return roundFloats(operands.front(), elementTypeOf(op->getResult(0)));
+  if (isa<VariationOp>(op))
+    return cast<DenseElementsAttr>(OpBuilder(op).getZeroAttr(op->getResult(0).getType()));
   if (auto evaluable = dyn_cast<Evaluable>(op))
     return evaluable.evaluate(operands);
 
@@ -141,6 +145,15 @@ DenseElementsAttr makeIntegers(ShapedType type, ArrayRef<int64_t> values) {
   return DenseElementsAttr::get(type, llvm::map_to_vector(values, [&](int64_t value) {
                                   return APInt(64, value, /*isSigned=*/true).sextOrTrunc(width);
                                 }));
+}
+
+DenseElementsAttr roundFloats(DenseElementsAttr elements, Type element) {
+  return cast<DenseFPElementsAttr>(elements).mapValues(element, [&](APFloat value) {
+    bool isInexact = false;
+    value.convert(cast<FloatType>(element).getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                  &isInexact);
+    return value.bitcastToAPInt();
+  });
 }
 
 std::string rawBytesOf(DenseElementsAttr elements) {

@@ -29,8 +29,8 @@ LogicalResult StateOp::verify() {
   for (SplitAttr split : splitsIn(getSplitsAttr()))
     if (failed(verifyDims(*this, split.getDim(), type.getRank())))
       return failure();
-  if (getKind() == StateKind::Parameter && !type.getElementType().isF32())
-    return emitOpError() << "needs f32 to be a trainable parameter";
+  if (getKind() == StateKind::Parameter && !isa<Float32Type, Float64Type>(type.getElementType()))
+    return emitOpError() << "needs f32 or f64 to be a trainable parameter";
   if (isa_and_nonnull<NormalAttr>(getInitAttr()) && !type.getElementType().isF32())
     return emitOpError() << "needs f32 to start from a normal distribution";
   if (isa_and_nonnull<ElementsAttr>(getInitAttr())) {

@@ -42,10 +42,11 @@ void Adam::update(Expr &weight, Expr gradient, Expr &first, Expr &second, Expr &
 
 Expr totalNorm(Builder &b, ArrayRef<Value> tensors) {
   Location own = b.getLoc();
-  Expr squares = b.full({}, b.getF32Type(), 0);
+  bool isDouble = llvm::any_of(tensors, [](Value x) { return elementTypeOf(x).isF64(); });
+  Expr squares = b.full({}, isDouble ? b.getF64Type() : b.getF32Type(), 0);
   for (Value tensor : tensors) {
     b.setLoc(tensor.getLoc());
-    squares = squares + b.sumAll(b.multiply(tensor, tensor));
+    squares = squares + b.convert(b.sumAll(b.multiply(tensor, tensor)), elementTypeOf(squares));
   }
   b.setLoc(own);
   return b.sqrt(squares);

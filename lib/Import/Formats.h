@@ -11,7 +11,7 @@ inline constexpr std::string_view mlirTag = "mlir\n";
 
 /// `path` names the file in messages, and its folder holds any external weights.
 std::unique_ptr<Source> readOnnx(std::string_view bytes, const std::filesystem::path &path,
-                                 MLIRContext &context);
+                                 MLIRContext &context, bool trains = true);
 /// Reads a graph that an executable carries, which was audited when its file was read.
 std::unique_ptr<Source> restoreOnnx(std::string_view bytes, MLIRContext &context);
 std::unique_ptr<Source> readMlir(std::string_view text, const std::filesystem::path &path,

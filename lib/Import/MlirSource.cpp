@@ -22,8 +22,9 @@ bool isSupportedType(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   Type element = tensor ? tensor.getElementType() : type;
   return tensor && tensor.hasStaticShape() &&
-         (isa<Float32Type, Float16Type, BFloat16Type>(element) || element.isSignlessInteger(1) ||
-          element.isSignlessInteger(32) || element.isSignlessInteger(64));
+         (isa<Float64Type, Float32Type, Float16Type, BFloat16Type>(element) ||
+          element.isSignlessInteger(1) || element.isSignlessInteger(32) ||
+          element.isSignlessInteger(64));
 }
 
 /// Only the ops of a forward pass, on one device.
@@ -73,10 +74,35 @@ std::vector<float> drawNormal(StateOp state, double deviation) {
   return values;
 }
 
+/// BatchNorm averages a sum into a buffer, and divides a micro-batch's part of that sum for itself.
+/// This gives it the buffer in the place of that quotient.
+void useRunningStatistic(WriteOp write) {
+  SetVector<Value> terms(llvm::from_range, ArrayRef(write.getValue()));
+  for (size_t next = 0; next < terms.size(); ++next) {
+    Operation *op = terms[next].getDefiningOp();
+    if (op && isElementwise(op))
+      terms.insert_range(op->getOperands());
+    if (!isa_and_nonnull<ReduceOp>(op))
+      continue;
+    for (Operation *local :
+         llvm::make_filter_range(op->getUsers(), llvm::IsaPred<PerMicroBatchOp>)) {
+      for (Operation *mean :
+           llvm::make_filter_range(local->getUsers(), llvm::IsaPred<arith::DivFOp>)) {
+        Builder b(mean);
+        mean->replaceAllUsesWith(
+            ReadOp::create(b, write.getValue().getType(), write.getStateAttr()));
+      }
+    }
+  }
+}
+
 /// The text has one mode only, so this undoes what can be undone of training's.
 void switchToEvaluation(func::FuncOp function) {
+  llvm::for_each(function.getOps<WriteOp>(), useRunningStatistic);
   function.walk([](Operation *op) {
-    if (auto attention = dyn_cast<AttentionOp>(op)) {
+    if (auto variation = dyn_cast<VariationOp>(op)) {
+      variation.replaceAllUsesWith(Value(Builder(op).fullLike(variation, 0)));
+    } else if (auto attention = dyn_cast<AttentionOp>(op)) {
       attention.setDropout(APFloat(0.0F));
       attention.getDropoutKeysMutable().clear();
     } else if (isa<DropoutOp, WriteOp>(op)) {
@@ -107,10 +133,6 @@ public:
     // Likewise each weight is stored in its state's type.
     for (StateOp state : copy.getOps<StateOp>())
       state->removeAttr(attr::stored);
-    if (!function.getOps<PerMicroBatchOp>().empty())
-      emitRemark(copy.getLoc()) << "in a .mlir model, BatchNorm takes the batch's statistics in "
-                                   "evaluation and prediction too; for the running ones, compile "
-                                   "the file that it came from";
     if (!wanted.training)
       switchToEvaluation(function);
     return copy;

@@ -7,19 +7,23 @@
 namespace acc {
 
 std::unique_ptr<Source> Source::open(const std::filesystem::path &path, MLIRContext &context,
-                                     ArrayRef<std::string> inputShapes) {
+                                     const Reading &reading) {
   MappedFile file(path);
   if (llvm::is_contained({".pt", ".pt2", ".pth", ".ts"}, path.extension()))
-    return readTorch(path, inputShapes, context);
-  if (!inputShapes.empty())
+    return readTorch(path, reading.inputShapes, context);
+  if (!reading.inputShapes.empty())
     throw InputError("--input-shape is for TorchScript; for this file, use --batch-size and --dim");
   if (path.extension() == ".onnx")
-    return readOnnx(file.bytes(), path, context);
+    return readOnnx(file.bytes(), path, context, reading.trains);
   if (path.extension() == ".mlir")
     return readMlir(file.bytes(), path, context);
   throw InputError(text(path.string(),
                         ": expected a .onnx, .pt, .pt2 or .mlir file; from PyTorch, write one with "
                         "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"));
+}
+
+std::unique_ptr<Source> Source::ofScript(std::string_view graph, MLIRContext &context) {
+  return restoreOnnx(graph, context);
 }
 
 std::unique_ptr<Source> Source::restore(std::string_view bytes, MLIRContext &context) {

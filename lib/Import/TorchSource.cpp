@@ -54,6 +54,7 @@ public:
       : context(context) {
     capture(path, inputShapes, folder.path());
     warnings = contentsOf(folder.path() / "warnings.txt");
+    hidden = contentsOf(folder.path() / "blind-spots.txt");
     try {
       graph = readOnnx(MappedFile(folder.path() / "model.onnx").bytes(),
                        folder.path() / path.filename(), context);
@@ -67,6 +68,7 @@ public:
   std::string whyNoBatch() const override { return graph->whyNoBatch(); }
   std::optional<int64_t> fixedBatch() const override { return graph->fixedBatch(); }
   std::vector<std::string> symbolicDims() const override { return graph->symbolicDims(); }
+  std::string blindSpots() const override { return hidden; }
   std::string graphBytes() const override { return graph->graphBytes(); }
   bool hasWeight(StateOp state) const override { return graph->hasWeight(state); }
   void readWeight(StateOp state, Sink sink) const override { graph->readWeight(state, sink); }
@@ -80,8 +82,9 @@ public:
 
 private:
   MLIRContext &context;
-  TemporaryFolder folder{"log.txt", "error.txt", "warnings.txt", "model.onnx", "weights.bin"};
-  std::string warnings;
+  TemporaryFolder folder{"log.txt",         "error.txt",  "warnings.txt",
+                         "blind-spots.txt", "model.onnx", "weights.bin"};
+  std::string warnings, hidden;
   std::unique_ptr<Source> graph;
 };
 

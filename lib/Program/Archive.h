@@ -3,6 +3,7 @@
 // A struct takes part through an overload of `fields`, which serves both directions.
 #pragma once
 
+#include "acc/Program/Instructions.h"
 #include "acc/Support/Error.h"
 
 #include <cstdint>
@@ -38,6 +39,11 @@ private:
       encoded.append(reinterpret_cast<const char *>(&value), sizeof value);
     else
       fields(*this, const_cast<T &>(value)); // An encoder only reads them.
+  }
+  void put(DType type) {
+    if (type == DType::F64 && format < 3)
+      throw InputError("the executable's runtime has no float64; compile the model again");
+    put(static_cast<uint8_t>(type));
   }
   template <typename Container>
   void putAll(const Container &values) {

@@ -13,6 +13,12 @@ constexpr uint64_t magic = 0x6c646e622d636361;
 constexpr size_t footerBytes = 3 * sizeof(uint64_t);
 constexpr int64_t sectionAlignment = 64;
 
+static bool isWeight(std::string_view name) {
+  return name.starts_with(section::weightPrefix) ||
+         name.starts_with(section::float16WeightPrefix) ||
+         name.starts_with(section::bfloat16WeightPrefix);
+}
+
 std::string describeModelFile(uint32_t checksum) {
   return text("a file with the checksums ", std::hex, checksum, " and ");
 }
@@ -23,8 +29,10 @@ BundleWriter::BundleWriter(const std::filesystem::path &output,
 
 BundleWriter::BundleWriter(const std::filesystem::path &output,
                            const std::function<void(AtomicFile &)> &writeRuntime)
-    : file(output, /*executable=*/true) {
+    : file(output, 0777) {
   writeRuntime(file);
+  index[""] = {0, file.size()};
+  checksums[""] = file.takeChecksum();
 }
 
 void BundleWriter::add(std::string_view name, std::string_view bytes) {
@@ -35,11 +43,16 @@ void BundleWriter::add(std::string_view name, const std::function<void(AtomicFil
   file.append(
       std::string((sectionAlignment - file.size() % sectionAlignment) % sectionAlignment, 0));
   int64_t start = file.size();
+  file.takeChecksum();
   produce(file);
+  checksums[std::string(name)] = file.takeChecksum();
   index[std::string(name)] = {start, file.size() - start};
 }
 
 void BundleWriter::commit() {
+  Encoder list;
+  list(checksums);
+  add(section::checksums, list.bytes());
   Encoder tail;
   tail(index);
   tail(uint64_t{tail.bytes().size()}, hashBytes(tail.bytes()), magic);
@@ -68,6 +81,27 @@ Bundle::Bundle(const std::filesystem::path &path) : path(path), file(path) {
     decoder.require(start <= bytes.size() && size <= bytes.size() - start);
     sections[name] = bytes.substr(start, size);
   }
+  if (std::optional<std::string_view> list = find(section::checksums)) {
+    Decoder(*list, complaint)(checksums);
+    decoder.require(checksums.size() + 1 == sections.size());
+  }
+  for (const auto &[name, contents] : sections)
+    if (!isWeight(name))
+      verify(name, contents);
+}
+
+void Bundle::verify(const std::string &name, std::string_view bytes) const {
+  if (auto stated = checksums.find(name);
+      stated != checksums.end() && stated->second != file.checksumOf(bytes))
+    throw DamagedBundle(text(path.string(), " is damaged: its '", name.empty() ? "runtime" : name,
+                             "' does not match its checksum; copy or compile it again"));
+}
+
+void Bundle::verifyWeights(int64_t first, int64_t stride) const {
+  int64_t number = 0;
+  for (const auto &[name, contents] : sections)
+    if (isWeight(name) && number++ % stride == first)
+      verify(name, contents);
 }
 
 std::optional<std::string_view> Bundle::find(std::string_view name) const {

@@ -18,6 +18,7 @@ int64_t byteSize(DType type) {
   case DType::F32:
     return 4;
   case DType::I64:
+  case DType::F64:
     return 8;
   }
   __builtin_unreachable();
@@ -37,6 +38,8 @@ std::string_view name(DType type) {
     return "bfloat16";
   case DType::F32:
     return "float32";
+  case DType::F64:
+    return "float64";
   case DType::F8E4M3:
     return "float8_e4m3fn";
   case DType::F8E5M2:

@@ -1,6 +1,6 @@
 add_library(AccSupport STATIC
-  Checksum.cpp Error.cpp Files.cpp Flags.cpp Gpus.cpp Python.cpp TemporaryFolder.cpp Text.cpp
-  Version.cpp)
+  Cache.cpp Checksum.cpp Error.cpp Files.cpp Flags.cpp Gpus.cpp Python.cpp TemporaryFolder.cpp
+  Text.cpp Version.cpp)
 find_library(ACC_LIBDEFLATE libdeflate.a REQUIRED)
 target_link_libraries(AccSupport PRIVATE ${ACC_LIBDEFLATE})
 set_source_files_properties(Python.cpp PROPERTIES

@@ -1,7 +1,7 @@
 #include "acc/Support/Files.h"
 
+#include "acc/Support/Checksum.h"
 #include "acc/Support/Descriptor.h"
-#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -45,6 +45,21 @@ bool MappedFile::hasChanged() const {
           now.st_mtim.tv_nsec != mapped.st_mtim.tv_nsec);
 }
 
+std::string MappedFile::signature() const {
+  return text(mapped.st_ino, ' ', mapped.st_size, ' ', mapped.st_mtim.tv_sec, '.',
+              mapped.st_mtim.tv_nsec, ' ', mapped.st_ctim.tv_sec, '.', mapped.st_ctim.tv_nsec);
+}
+
+uint32_t MappedFile::checksumOf(std::string_view range, uint32_t earlier) const {
+  constexpr size_t pieceBytes = 4 << 20;
+  for (size_t done = 0; done < range.size(); done += pieceBytes) {
+    std::string_view piece = range.substr(done, pieceBytes);
+    earlier = extendChecksum(earlier, piece);
+    release(piece);
+  }
+  return earlier;
+}
+
 void MappedFile::release(std::string_view range) const {
   if (range.empty())
     return;
@@ -65,14 +80,13 @@ static fs::path temporaryBeside(const fs::path &path) {
   return path.parent_path() / text(".acc-", std::hex, std::random_device()(), ".partial");
 }
 
-AtomicFile::AtomicFile(fs::path path, bool executable) : path(path) {
+AtomicFile::AtomicFile(fs::path path, mode_t mode) : path(path) {
   std::error_code missing;
   if (fs::file_status old = fs::status(path, missing); fs::exists(old) && !fs::is_regular_file(old))
     throw InputError(text("cannot write ", path.string(), ": it is ",
                           fs::is_directory(old) ? "a folder" : "not a regular file"));
 
   // A file without a name leaves nothing even if we are killed. Not every file system has them.
-  mode_t mode = executable ? 0777 : 0666;
   fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   descriptor = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   if (descriptor < 0) {
@@ -91,6 +105,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::append(std::string_view bytes) {
+  checksum = extendChecksum(checksum, bytes);
   while (!bytes.empty()) {
     ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR)
@@ -123,15 +138,5 @@ void writeFile(const fs::path &path, std::string_view bytes) {
 }
 
 fs::path currentExecutable() { return fs::read_symlink("/proc/self/exe"); }
-
-fs::path cacheFolder() {
-  if (auto folder = environment("ACC_CACHE_DIR"))
-    return *folder;
-  if (auto folder = environment("XDG_CACHE_HOME"))
-    return fs::path(*folder) / "acc";
-  if (auto home = environment("HOME"))
-    return fs::path(*home) / ".cache" / "acc";
-  throw InputError("there is no folder for the cache: set ACC_CACHE_DIR or HOME");
-}
 
 } // namespace acc

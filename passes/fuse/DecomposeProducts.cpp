@@ -101,7 +101,7 @@ private:
 Value sumOfProducts(Builder &b, MatmulOp op) {
   Shape terms(shapeOf(op));
   terms.push_back(shapeOf(op.getLhs())[2]);
-  auto wide = [&](Value x) { return b.convert(x, b.getF32Type()); };
+  auto wide = [&](Value x) { return b.convert(x, wideFloatOf(x)); };
   Expr lhs = b.broadcast(wide(op.getLhs()), terms, {0, 1, 3});
   Expr sum = b.sum(lhs * b.broadcast(wide(op.getRhs()), terms, {0, 3, 2}), 3);
   for (Value scale : op.getScales())
@@ -136,7 +136,7 @@ struct DecomposeProducts : impl::DecomposeProductsBase<DecomposeProducts> {
   void replace(function_ref<Value(Builder &, Op)> define) {
     std::vector<std::string> kinds(declined.begin(), declined.end());
     for (Op op : collect<Op>(getOperation())) {
-      if (!program::isAmong(kindOf(op), kinds))
+      if (!elementTypeOf(op).isF64() && !program::isAmong(kindOf(op), kinds))
         continue;
       Builder b(op);
       op.replaceAllUsesWith(define(b, op));

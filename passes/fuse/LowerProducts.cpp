@@ -14,6 +14,8 @@ int64_t paddedSize(int64_t size) {
   return size >= smallestPadded && size % 8 != 0 ? roundUp(size, 64) : size;
 }
 
+bool isWide(Value x) { return elementTypeOf(x) == wideFloatOf(x); }
+
 struct Operand {
   Value value;
   std::string letters;
@@ -97,7 +99,7 @@ Value lowerDot(Builder &b, DotOp op, bool widen) {
     return operand.getDefiningOp<DequantizeOp>();
   });
   for (Operand *operand : {&lhs, &rhs}) {
-    if (readsFp8 || elementTypeOf(operand->value).isF32())
+    if (readsFp8 || isWide(operand->value))
       continue;
     for (auto [dim, letter] : llvm::enumerate(operand->letters))
       if (StringRef(innermost).contains(letter))
@@ -111,7 +113,7 @@ Value lowerDot(Builder &b, DotOp op, bool widen) {
   std::string m = lettersIn(formula.result, rhs.letters, /*present=*/false);
   std::string n = lettersIn(formula.result, lhs.letters, /*present=*/false);
   std::string k = lettersIn(lhs.letters, formula.result, /*present=*/false);
-  Type element = elementTypeOf(lhs.value).isF32() ? b.getF32Type() : elementTypeOf(op);
+  Type element = isWide(lhs.value) ? elementTypeOf(lhs.value) : elementTypeOf(op);
   Value result;
   if (readsFp8) {
     result = multiplyFp8(b, lhs, rhs, {m, n, k}, element);

@@ -104,7 +104,7 @@ void merge(Moments moments) {
   }
   Expr first = b.sum(distances, dims);
   Expr second = b.sum(distances * distances, dims);
-  Expr count = b.sumAll(b.convert(isReal, b.getF32Type())) *
+  Expr count = b.sumAll(b.convert(isReal, elementTypeOf(x))) *
                static_cast<double>(product(pick(shapeOf(x), dims.drop_front())));
   Expr pivot = b.select(count > 0.0, pivotOf(b, x, total, [](Value one) { return one; }), 0.0);
   total.replaceAllUsesWith(Value(first + pivot * count));

@@ -133,7 +133,7 @@ private:
     SmallVector<Type> types;
     for (auto [result, dim] : llvm::zip(step.op->getResults(), step.resultDims))
       types.push_back(dim || !isFloat(result) ? chunkType(result, dim)
-                                              : chunkType(result, dim).clone(b.getF32Type()));
+                                              : chunkType(result, dim).clone(wideFloatOf(result)));
     Operation *made = b.remake(step.op, operands, types);
     copies.map(step.op->getResults(), made->getResults());
     for (auto [result, part, dim] :

@@ -39,7 +39,7 @@ void gatherAsTotal(AllGatherOp gather, int64_t count, SymbolTable &symbols) {
   Shape shape{count};
   llvm::append_range(shape, shapeOf(part));
   Expr isOwn = equal(b.iota(count, 0), b.scalar(positionName(microAxis), b.getI64Type()));
-  part = b.convert(part, isFloat(part) ? Type(b.getF32Type()) : b.getI64Type());
+  part = b.convert(part, isFloat(part) ? wideFloatOf(part) : b.getI64Type());
   Value placed = b.select(b.broadcast(isOwn, shape, 0), b.broadcastTo(part, shape), 0.0);
   Value total = AllReduceOp::create(b, placed.getType(), Reduction::Sum, placed, microAxis);
   total = b.convert(total, element);

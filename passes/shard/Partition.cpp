@@ -176,7 +176,7 @@ private:
   Value reduce(Value x, Reduction kind, SplitAttr split) {
     Type element = elementTypeOf(x);
     if (isFloat(x))
-      x = b.convert(x, b.getF32Type());
+      x = b.convert(x, wideFloatOf(x));
     if (!split)
       return b.convert(AllReduceOp::create(b, x.getType(), kind, x, axis), element);
     x = b.resizeDim(b.moveDim(x, split.getDim(), 0), 0, devices * split.getTile());

@@ -27,6 +27,29 @@ SmallVector<double, 2> levelsOf(Value bias) {
   return {*splatOf(select.getTrueValue()), *splatOf(select.getFalseValue())};
 }
 
+/// A function of k alone, with the gradient that the `absorbed` queries give it. Each of those
+/// weighs its keys alike, so to first order its result is linear in its scores. It is exact if they
+/// all weigh the same keys, and under dropout it is the mean over the masks.
+Expr linearisedInKeys(Builder &b, AttentionOp op, Value absorbed, Value isWeighed) {
+  Shape shape = withSize(shapeOf(op.getK()), 2, shapeOf(op.getQ())[2]);
+  auto perQueryHead = [&](Value x) {
+    ArrayRef<int64_t> own = shapeOf(x);
+    Shape grouped{own[0], own[1], own[2], shape[2] / own[2], own[3]};
+    return b.reshape(b.broadcast(x, grouped, {0, 1, 2, 4}), shape);
+  };
+  Expr counts =
+      b.convert(b.logicalAnd(isWeighed, b.spread(absorbed, isWeighed, keyDim)), b.getF32Type());
+  counts = b.sum(counts, queryDim);
+  Expr shares = counts / b.spread(b.maximum(b.sum(counts, 2), 1.0), counts, 2);
+  shares = b.broadcast(shares, shape, {0, 2, 1});
+  Expr v = perQueryHead(b.stopGradient(op.getV()));
+  Expr deviations = shares * (v - b.spread(b.sum(shares * v, 1), v, 1));
+  Expr covariance = b.dot({"bjhw", "bjhu", "bhwu"}, perQueryHead(op.getK()), deviations);
+  Expr q = b.select(b.broadcast(absorbed, shapeOf(op.getQ()), {0, 2, 1}), b.stopGradient(op.getQ()),
+                    0.0);
+  return b.dot({"bihw", "bhwu", "bihu"}, q, covariance * op.getScale().convertToDouble());
+}
+
 void normalize(AttentionOp op) {
   Builder b(op);
   SmallVector<double, 2> levels = levelsOf(op.getBias());
@@ -45,14 +68,22 @@ void normalize(AttentionOp op) {
   auto zeroWhere = [&](Value queries, Value x) {
     return b.select(b.broadcast(queries, shapeOf(x), {0, 2, 1}), 0.0, x);
   };
-  if (mayBe([](double level) { return std::isfinite(level) && level <= absorbsScores; }))
-    op.getQMutable().assign(zeroWhere(highest <= absorbsScores, op.getQ()));
-  if (mayBe([](double level) { return std::isinf(level); })) {
-    b.setInsertionPointAfter(op);
-    Value result = zeroWhere(hasNoKey, op.getResult());
-    if (result != op.getResult())
-      op.getResult().replaceAllUsesExcept(result, result.getDefiningOp());
+  auto uses = llvm::to_vector(llvm::make_pointer_range(op.getResult().getUses()));
+  Value linearised;
+  if (mayBe([](double level) { return std::isfinite(level) && level <= absorbsScores; })) {
+    // PyTorch differentiates such scores all the same.
+    Expr absorbed = highest <= absorbsScores;
+    linearised = linearisedInKeys(b, op, absorbed, equal(shifted, 0.0));
+    op.getQMutable().assign(b.withGradientOf(zeroWhere(absorbed, op.getQ()), op.getQ()));
   }
+  b.setInsertionPointAfter(op);
+  Value result = op.getResult();
+  if (linearised)
+    result = b.add(result, b.make<VariationOp>(linearised));
+  if (mayBe([](double level) { return std::isinf(level); }))
+    result = zeroWhere(hasNoKey, result);
+  for (OpOperand *use : uses)
+    use->set(result);
 }
 
 struct NormalizeBias : impl::NormalizeBiasBase<NormalizeBias> {

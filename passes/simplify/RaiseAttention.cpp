@@ -253,11 +253,12 @@ Value beforeNanGuard(Value value) {
 }
 
 LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
-  Value weights = op.getLhs();
+  Value weights = beforeRounding(op.getLhs());
   auto dropout = weights.getDefiningOp<DropoutOp>();
-  weights = dropout ? dropout.getInput() : weights;
+  // 16-bit models cast the weights back, which a fused attention may skip.
+  weights = beforeRounding(dropout ? dropout.getInput() : weights);
   Value guarded = beforeNanGuard(weights);
-  auto softmax = (guarded ? guarded : weights).getDefiningOp<SoftmaxOp>();
+  auto softmax = beforeRounding(guarded ? guarded : weights).getDefiningOp<SoftmaxOp>();
   if (!softmax || rankOf(softmax) != 4 || softmax.getDim() != keyDim || rankOf(op) != 4 ||
       !elementTypeOf(softmax).isF32() || !op.getLhs().hasOneUse() || countOf(op) == 0)
     return failure();

@@ -38,7 +38,8 @@ LogicalResult raiseNorm(Operation *op, Value x, Value radicand, PatternRewriter 
   auto shifted = radicand ? withConstant<arith::AddFOp>(withoutReshapes(radicand)) : std::nullopt;
   Value squares = shifted ? meanOf(shifted->first) : Value();
   auto square = squares ? squares.getDefiningOp<arith::MulFOp>() : nullptr;
-  if (!square || square.getLhs() != x || square.getRhs() != x)
+  // The op's epsilon is a float.
+  if (!square || square.getLhs() != x || square.getRhs() != x || elementTypeOf(x).isF64())
     return failure();
   auto subtract = x.getDefiningOp<arith::SubFOp>();
   bool centered = subtract && meanOf(perRow(subtract.getRhs())) == subtract.getLhs();

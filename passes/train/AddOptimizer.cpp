@@ -24,25 +24,26 @@ public:
     b.setLoc(NameLoc::get(b.getStringAttr("grad_norm")));
     Expr norm = totalNorm(b, llvm::to_vector_of<Value>(llvm::map_range(
                                  gradients, [](GradientOp op) { return op.getResult(); })));
+    Type element = elementTypeOf(norm);
     Expr scale = symbols.lookup(lossScaleState) ? lossScale(b, module) : Expr();
     if (scale)
-      norm = norm / scale;
-    Expr limit = scalar("max_grad_norm");
+      norm = norm / b.convert(scale, element);
+    Expr limit = b.scalar("max_grad_norm", element);
     clipScale = b.minimum(limit / (norm + 1e-6), 1.0);
     if (scale) {
-      clipScale = clipScale / scale;
+      clipScale = clipScale / b.convert(scale, element);
       keepBuffersFinite();
       Expr loss = b(returnOf(mainFunction(module)).getOperand(0));
       skipUnless(b.logicalAnd(norm < HUGE_VAL, b.abs(loss) < HUGE_VAL), scale);
     }
-    return norm;
+    return b.convert(norm, b.getF32Type());
   }
 
   void update(GradientOp gradient, StringRef optimizer) {
     b.setLoc(gradient.getLoc());
     auto parameter = symbols.lookup<StateOp>(gradient.getState());
     Expr weight = read(parameter);
-    Expr g = b(gradient) * clipScale;
+    Expr g = b(gradient) * b.convert(clipScale, elementTypeOf(weight));
     if (optimizer == "sgd")
       applySgd(parameter, weight, g);
     else
@@ -68,7 +69,7 @@ private:
     b.setLoc(NameLoc::get(b.getStringAttr("loss_scale")));
     Expr skipped = readScalarState(b, module, skippedStepsState, b.getI64Type());
     Expr clean = readScalarState(b, module, cleanStepsState, b.getI64Type()) + 1.0;
-    Expr grows = b.convert(clean, b.getF32Type()) >= scalar("loss_scale_window");
+    Expr grows = b.convert(clean, b.getF32Type()) >= b.scalar("loss_scale_window", b.getF32Type());
     Expr grown = b.select(grows, b.minimum(scale * 2.0, largestLossScale), scale);
     Expr skips = b.logicalNot(isFinite);
     WriteOp::create(b, lossScaleState, b.select(skips, scale * 0.5, grown));
@@ -79,8 +80,7 @@ private:
 
     // The host starts a step before it knows how the last one ended, and sends a rate for each
     // case.
-    Expr missedSkip = skipped > b.scalar("known_skips", b.getI64Type());
-    lr = b.select(missedSkip, scalar("lr_after_skip"), lr);
+    missedSkip = skipped > b.scalar("known_skips", b.getI64Type());
     step = step - skipped;
     applies = isFinite;
   }
@@ -88,17 +88,13 @@ private:
   void applySgd(StateOp parameter, Expr &weight, Expr g) {
     StateOp buffer = addMoment(parameter, "momentum_buffer");
     Expr velocity = read(buffer);
-    Sgd{lr, weightDecay, scalar("momentum")}.update(weight, g, velocity);
+    Sgd{rateFor(g), scalar("weight_decay", g), scalar("momentum", g)}.update(weight, g, velocity);
     write(buffer, velocity);
   }
 
   void applyAdam(StateOp parameter, Expr &weight, Expr g, bool decoupled) {
-    Adam adam{lr,
-              weightDecay,
-              scalar("beta1"),
-              scalar("beta2"),
-              scalar("eps"),
-              b.convert(step, b.getF32Type()),
+    Adam adam{rateFor(g),         scalar("weight_decay", g), scalar("beta1", g),
+              scalar("beta2", g), scalar("eps", g),          b.convert(step, elementTypeOf(g)),
               decoupled};
     StateOp squares = addMoment(parameter, "exp_avg_sq");
     StateOp averages = addMoment(parameter, "exp_avg");
@@ -121,7 +117,12 @@ private:
     return moment;
   }
 
-  Expr scalar(StringRef name) { return b.scalar(name, b.getF32Type()); }
+  Expr rateFor(Value like) {
+    Expr rate = scalar("lr", like);
+    return missedSkip ? b.select(missedSkip, scalar("lr_after_skip", like), rate) : rate;
+  }
+
+  Expr scalar(StringRef name, Value like) { return b.scalar(name, elementTypeOf(like)); }
   Expr read(StateOp state) { return b.make<ReadOp>(state.getType(), state.getSymName()); }
   void write(StateOp state, Value value) {
     WriteOp::create(b, state.getSymName(), applies ? b.select(applies, value, read(state)) : value);
@@ -130,13 +131,11 @@ private:
   Builder &b;
   ModuleOp module;
   SymbolTable symbols;
-  Expr lr = scalar("lr");
-  Expr weightDecay = scalar("weight_decay");
   /// Counts the steps that are applied.
   Expr step = b.scalar("step", b.getI64Type());
   Expr clipScale;
   /// Null if every step is.
-  Expr applies;
+  Expr applies, missedSkip;
 };
 
 struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {

@@ -28,10 +28,10 @@ def enable(
 
     Calling it again moves what is there to the new ranks.
     """
-    from acc.script import session
+    from acc.script import start
     from acc.script.settings import Settings
 
-    session.enable(
+    start(
         Settings(
             devices=devices,
             strategy=strategy,

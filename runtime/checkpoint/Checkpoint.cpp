@@ -102,13 +102,7 @@ void Checkpoint::verify(int64_t first, int64_t stride) const {
     if (std::ssize(file.bytes()) != manifest.files[rank].bytes)
       throw Damaged(text(path, " has ", file.bytes().size(), " bytes, and should have ",
                          manifest.files[rank].bytes));
-    Digest digest;
-    while (digest.bytes < std::ssize(file.bytes())) {
-      std::string_view piece = file.bytes().substr(digest.bytes, weightPieceBytes);
-      digest.add(piece);
-      file.release(piece);
-    }
-    if (digest != manifest.files[rank])
+    if (file.checksumOf(file.bytes()) != manifest.files[rank].crc)
       throw Damaged(path + " does not match its checksum");
   }
 }
@@ -127,7 +121,8 @@ std::string Checkpoint::mismatchWith(const program::Program &program) const {
     if (!found)
       return text("it lacks '", state.name, '\'');
     const State &other = *found.mapped();
-    if (other.shape != state.shape || other.type != state.type)
+    bool widens = other.type == program::DType::F32 && state.type == program::DType::F64;
+    if (other.shape != state.shape || (other.type != state.type && !widens))
       return text("its '", state.name, "' is ", program::name(other.type), ' ',
                   formatShape(other.shape), ", and not ", program::name(state.type), ' ',
                   formatShape(state.shape));
@@ -139,11 +134,13 @@ void Checkpoint::load(const program::Program &program, int64_t rank, Device &dev
   std::map<std::string_view, const State *> saved = byName(manifest.tensors);
   for (const State &state : program.state) {
     Tensor source(*this, *saved.at(state.name));
+    Element from = elementOf(saved.at(state.name)->type);
     fillShard(
         state, Shard(state, program.mesh, rank), device,
         [&](const Shard::Run &run, std::byte *destination) {
           source.read(run.whole, run.count, [&](std::string_view piece) {
-            destination = std::ranges::copy(std::as_bytes(std::span(piece)), destination).out;
+            convert(from, piece, elementOf(state.type), destination);
+            destination += std::ssize(piece) / traits(from).bytes * program::byteSize(state.type);
           });
         },
         [&] { source.release(); });
@@ -158,7 +155,8 @@ void Checkpoint::merge(const std::filesystem::path &output) {
       tiedTo[name] = &state;
   std::vector<State> tensors = modelTensors(manifest.tensors);
   AtomicFile file(output);
-  file.append(safetensorsHeader(tensors, stampOf(manifest.recipe, manifest.step)));
+  file.append(safetensorsHeader(
+      tensors, Stamp::of(manifest.recipe, manifest.step, manifest.inputs).metadata()));
   for (const State &state : tensors) {
     Tensor source(*this, *tiedTo.at(state.name));
     int64_t count = program::elementCount(state.shape);

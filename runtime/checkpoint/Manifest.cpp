@@ -42,15 +42,14 @@ std::string Manifest::serialize() const {
   for (const Digest &file : files)
     listed.push_back(
         {{"name", fileOfRank(std::ssize(listed))}, {"bytes", file.bytes}, {"crc32", file.crc}});
-  Json all{{"format", formatName},
-           {"version", version},
-           {"step", step},
-           {"data_position", {{"epochs", epochs}, {"rows", rows}}},
-           {"recipe", recipe},
-           {"mesh", axes},
-           {"files", listed},
-           {"tensors", described},
-           {"library_choices", choices}};
+  Json identified = Json::object();
+  for (const auto &[flag, identity] : inputs)
+    identified[flag] = {{"checksum", identity.checksum}, {"files", identity.files}};
+  Json all{{"format", formatName}, {"version", version},
+           {"step", step},         {"data_position", {{"epochs", epochs}, {"rows", rows}}},
+           {"recipe", recipe},     {"inputs", identified},
+           {"mesh", axes},         {"files", listed},
+           {"tensors", described}, {"library_choices", choices}};
   std::string body = all.dump(1, ' ', false, Json::error_handler_t::replace);
   body.replace(body.size() - 2, 2, ",\n");
   return body + sealOf(body);
@@ -63,8 +62,8 @@ static void require(bool holds, std::string_view what) {
 
 static program::State readTensor(const Json &entry, const std::vector<program::MeshAxis> &mesh) {
   using program::DType;
-  constexpr std::array types{DType::Bool, DType::I32,  DType::I64,
-                             DType::F16,  DType::BF16, DType::F32};
+  constexpr std::array types{DType::Bool, DType::I32, DType::I64, DType::F16,
+                             DType::BF16, DType::F32, DType::F64};
   const auto *type = std::ranges::find(types, entry.at("dtype").get<std::string>(), program::name);
   require(type != types.end(), "dtype");
   program::State tensor{.name = entry.at("name"),
@@ -98,6 +97,9 @@ static Manifest readVersion1(const Json &all) {
                     .recipe = all.at("recipe").get<Recipe>(),
                     .choices = all.at("library_choices").get<LibraryChoices>()};
   require(manifest.step >= 0, "step");
+  Json identified = all.value("inputs", Json::object());
+  for (const auto &[flag, identity] : identified.items())
+    manifest.inputs[flag] = {identity.at("checksum"), identity.at("files")};
   for (const Json &file : all.at("files"))
     manifest.files.push_back({file.at("bytes"), file.at("crc32")});
   int64_t ranks = 1;

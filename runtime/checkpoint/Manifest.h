@@ -21,6 +21,7 @@ struct Manifest {
   /// The steps that are done; the epochs that are; and the rows of the next epoch that are.
   int64_t step = 0, epochs = 0, rows = 0;
   Recipe recipe;
+  Identities inputs;
   std::vector<program::MeshAxis> mesh;
   /// Without their offsets.
   std::vector<program::State> tensors;

@@ -7,7 +7,12 @@
 
 namespace acc::runtime {
 
-/// Reading all the data at each start would take too long, so this many places stand for it.
+constexpr const char *runKey = "acc_run";
+constexpr std::string_view inputKey = "acc_input ";
+constexpr const char *evaluated = "--eval-data";
+constexpr const char *predicted = "the data of --predict";
+
+/// A recipe has only samples of the data and the weights. InputScan covers the rest.
 constexpr int64_t samples = 64;
 
 static std::string describeData(const Task &task) {
@@ -81,11 +86,57 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
   return recipe;
 }
 
-std::string stampOf(const Recipe &recipe, int64_t steps) {
+/// The names of the state tell what is trained, and the user's passes may change anything.
+static Array describeProgram(const program::Bundle &bundle, const program::Program &program) {
+  std::set<std::string> names;
+  for (const program::State &state : program.state)
+    names.insert(state.name);
+  std::string words = join(std::vector(names.begin(), names.end()), " ");
+  for (const std::string &flag : bundle.words(program::section::flags))
+    words += flag.starts_with("--run-pass=") ? flag : "";
+  return {"", Element::U8, {std::ssize(words)}, Bytes(words)};
+}
+
+InputScan::Inputs inputsOf(const program::Bundle &bundle, const Agenda &agenda,
+                           std::vector<Array> weights) {
+  InputScan::Inputs inputs{{"what is trained", {describeProgram(bundle, agenda.program())}}};
+  if (!weights.empty())
+    inputs["--weights"] = std::move(weights);
+  for (const auto &[flag, task] : {std::pair("--data", &agenda.train),
+                                   {evaluated, &agenda.evaluate},
+                                   {predicted, &agenda.predict}})
+    if (*task)
+      inputs[flag] = (*task)->dataset->sources();
+  return inputs;
+}
+
+Identities ofTraining(Identities all) {
+  all.erase(evaluated);
+  all.erase(predicted);
+  return all;
+}
+
+Stamp Stamp::of(const Recipe &recipe, int64_t steps, Identities inputs) {
   Digest digest;
   for (const auto &[name, value] : recipe)
     digest.add(text(name, '=', value, '\n'));
-  return text(steps, ' ', std::hex, digest.crc);
+  return {text(steps, ' ', std::hex, digest.crc), std::move(inputs)};
+}
+
+Stamp Stamp::read(const std::filesystem::path &model) {
+  Metadata found = readMetadata(model);
+  Stamp stamp{found[runKey]};
+  for (const auto &[key, value] : found)
+    if (key.starts_with(inputKey))
+      stamp.inputs[key.substr(inputKey.size())] = Identity::parse(value);
+  return stamp;
+}
+
+Metadata Stamp::metadata() const {
+  Metadata all{{runKey, run}};
+  for (const auto &[flag, identity] : inputs)
+    all[text(inputKey, flag)] = identity.str();
+  return all;
 }
 
 Differences::Differences(const Recipe &earlier, const Recipe &current) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "Agenda.h"
+#include "checkpoint/InputScan.h"
+#include "data/Safetensors.h"
 
 namespace acc::runtime {
 
@@ -11,9 +13,22 @@ using Recipe = std::map<std::string, std::string>;
 /// The agenda has a training task.
 Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Options &options);
 
-/// What a model's file says of the run that made it: the steps, a space, and a checksum of the
-/// rest.
-std::string stampOf(const Recipe &recipe, int64_t steps);
+/// All that the run reads, but for the executable. `weights` are those of --weights.
+InputScan::Inputs inputsOf(const program::Bundle &bundle, const Agenda &agenda,
+                           std::vector<Array> weights);
+/// Without the inputs that training does not depend on.
+Identities ofTraining(Identities all);
+
+/// What a model's file says of the run that made it.
+struct Stamp {
+  /// The steps, a space, and a checksum of the recipe. Empty if no run saved the file.
+  std::string run;
+  Identities inputs;
+
+  static Stamp of(const Recipe &recipe, int64_t steps, Identities inputs);
+  static Stamp read(const std::filesystem::path &model);
+  Metadata metadata() const;
+};
 
 /// Each reads "--lr was 0.1, and is 0.2".
 struct Differences {

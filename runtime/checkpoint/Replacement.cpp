@@ -3,8 +3,8 @@
 #include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "checkpoint/Recipe.h"
 #include "checkpoint/Shelf.h"
-#include "data/Safetensors.h"
 
 #include <array>
 
@@ -37,7 +37,7 @@ void refuseToReplaceInputs(const Options &options, const program::Bundle &bundle
   if (isSource(out / "model.onnx", bundle))
     refuse("model.onnx", "which this program was compiled from");
   // A run saves this file before the others.
-  bool isStamped = !readStamp(out / "model.safetensors").empty();
+  bool isStamped = !Stamp::read(out / "model.safetensors").run.empty();
   if (std::error_code missing; !isStamped && options.weights &&
                                fs::equivalent(*options.weights, out / "model.safetensors", missing))
     refuse("model.safetensors", "which holds the first weights");

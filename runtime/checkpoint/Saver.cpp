@@ -120,12 +120,16 @@ void Saver::choosePieces() {
   });
 }
 
-void Saver::save(Device &device, int64_t step) {
+void Saver::save(Device &device, int64_t step, Identities inputs) {
   Stopwatch stopwatch(stalled);
   wait();
   ++saves;
   auto [epochs, rows] = agenda.train->batches.positionAfter(step);
-  Manifest manifest{.step = step, .epochs = epochs, .rows = rows, .choices = device.choices()};
+  Manifest manifest{.step = step,
+                    .epochs = epochs,
+                    .rows = rows,
+                    .inputs = std::move(inputs),
+                    .choices = device.choices()};
   if (!copies) {
     write(std::move(manifest), [&](DurableFile &file) {
       std::string part;
@@ -166,7 +170,7 @@ void Saver::write(Manifest manifest, const Writer &writeTensors) {
     appears(draft);
     fs::create_directories(draft, reportedBelow);
     DurableFile file(draft / Manifest::fileOfRank(rank));
-    file.append(safetensorsHeader(pieces, "", DurableFile::blockBytes));
+    file.append(safetensorsHeader(pieces, {}, DurableFile::blockBytes));
     writeTensors(file);
     Digest digest = manifest.files.emplace_back(file.finish());
     if (job.leads())

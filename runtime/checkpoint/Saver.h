@@ -19,7 +19,7 @@ public:
   Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe);
 
   /// No call may be under way. It first waits for the save before.
-  void save(Device &device, int64_t step);
+  void save(Device &device, int64_t step, Identities inputs);
   /// Does not wait.
   void checkForFailure();
   void wait();

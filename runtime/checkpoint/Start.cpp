@@ -2,7 +2,6 @@
 
 #include "checkpoint/Replacement.h"
 #include "checkpoint/Shelf.h"
-#include "data/Safetensors.h"
 #include "job/SharedFolder.h"
 
 namespace fs = std::filesystem;
@@ -21,12 +20,20 @@ public:
       : job(job), agenda(agenda), options(options), recipe(recipe),
         shelf(Shelf::ofRun(options.out)), out(options.out) {}
 
-  Start run() && {
+  Start run(InputScan &scan) && {
     if (options.overwrite)
       return {};
     findWholeCheckpoint();
+    // Without --out the user has chosen no folder, and the default one serves run after run.
+    bool isScratch = !options.outIsGiven && !start.checkpoint && start.damaged.empty();
+    if (job.leads() && holdsModel(out) && !isScratch)
+      finished = Stamp::read(options.out / "model.safetensors");
+    inputs = scan.identify(
+        std::array{start.checkpoint ? start.checkpoint->manifest.inputs : Identities(),
+                   finished ? finished->inputs : Identities()});
     if (job.leads())
       judgeFolder();
+    start.hasOwnModel = !job.broadcast(start.hasOwnModel ? "own" : "").empty();
     return std::move(start);
   }
 
@@ -72,31 +79,34 @@ private:
   void judgeFolder() {
     if (start.checkpoint)
       checkResumable(*start.checkpoint);
-    // Without --out the user has chosen no folder, and the default one serves run after run.
-    bool isScratch = !options.outIsGiven && !start.checkpoint && start.damaged.empty();
-    if (holdsModel(out) && !isScratch) {
+    if (finished) {
       int64_t steps = agenda.train->batches.steps();
-      std::string stamp = readStamp(options.out / "model.safetensors");
-      start.hasOwnModel = stamp == stampOf(recipe, steps);
+      std::vector<std::string> changes = changedInputs(finished->inputs, inputs);
+      start.hasOwnModel = finished->run == Stamp::of(recipe, steps, {}).run && changes.empty();
       int64_t finishedAt = 0;
       bool goesFurther =
-          start.checkpoint && std::istringstream(stamp) >> finishedAt && steps > finishedAt;
+          start.checkpoint && std::istringstream(finished->run) >> finishedAt && steps > finishedAt;
       if (!start.hasOwnModel && !goesFurther)
-        refuse(text(out, " holds the model of another finished run"),
+        refuse(text(out, " holds the model of another finished run", changes.empty() ? "" : ": ",
+                    join(changes, "; ")),
                text(" (--weights ", out, "/model.safetensors goes on from it)"));
     }
     if (!start.checkpoint && !start.damaged.empty() && !start.hasOwnModel)
       refuse(text("no checkpoint in ", out, " is whole"));
   }
 
-  void checkResumable(const Checkpoint &checkpoint) const {
+  void checkResumable(const Checkpoint &checkpoint) {
     std::string name = checkpoint.folder;
     if (std::string mismatch = checkpoint.mismatchWith(agenda.program()); !mismatch.empty())
       refuse(text(name, " is a checkpoint of another model or optimizer: ", mismatch));
-    if (Differences differences(checkpoint.manifest.recipe, recipe);
-        !differences.essential.empty() && !options.resumeAnyway)
-      refuse(text(name, " is a checkpoint of another run: ", join(differences.essential, "; ")),
+    Differences differences(checkpoint.manifest.recipe, recipe);
+    start.changes = differences.essential.empty()
+                        ? changedInputs(checkpoint.manifest.inputs, inputs)
+                        : differences.essential;
+    if (!start.changes.empty() && !options.resumeAnyway)
+      refuse(text(name, " is a checkpoint of another run: ", join(start.changes, "; ")),
              ", go on from it with --resume-anyway");
+    std::ranges::copy(differences.minor, std::back_inserter(start.changes));
     if (checkpoint.manifest.step > agenda.train->batches.steps())
       refuse(text(name, " lies past this run's last step, ", agenda.train->batches.steps()),
              ", ask for more --steps or --epochs");
@@ -108,24 +118,32 @@ private:
   const Recipe &recipe;
   Shelf shelf;
   std::string out;
+  std::optional<Stamp> finished;
+  Identities inputs;
   Start start;
 };
 
 } // namespace
 
-Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const Recipe &recipe) {
-  return Chooser(job, agenda, options, recipe).run();
+Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const Recipe &recipe,
+                  InputScan &inputs) {
+  return Chooser(job, agenda, options, recipe).run(inputs);
 }
 
 /// Links cost nothing, and leave the old model in place until the new one is whole.
 static void keepPrevious(const fs::path &out) {
   fs::path previous = out.string() + ".previous";
+  if (fs::exists(previous)) {
+    int64_t number = 1;
+    while (fs::exists(text(previous.string(), '.', number)))
+      ++number;
+    fs::rename(previous, text(previous.string(), '.', number));
+  }
   fs::create_directories(previous);
   for (const fs::directory_entry &entry : fs::directory_iterator(out)) {
     std::string name = entry.path().filename();
     if (!entry.is_regular_file() || !(name.starts_with("model.") || name == "metrics.jsonl"))
       continue;
-    fs::remove(previous / name);
     std::error_code noLinks;
     if (name != "metrics.jsonl")
       fs::create_hard_link(entry, previous / name, noLinks);
@@ -135,7 +153,7 @@ static void keepPrevious(const fs::path &out) {
   std::cerr << text("The run before this one is kept in ", previous.string(), '\n');
 }
 
-void prepareFolder(const Start &start, const Options &options, const Recipe &recipe) {
+void prepareFolder(const Start &start, const Options &options) {
   Shelf shelf = Shelf::ofRun(options.out);
   shelf.removeDrafts();
   for (int64_t step : start.damaged)
@@ -144,10 +162,8 @@ void prepareFolder(const Start &start, const Options &options, const Recipe &rec
     beginReplacement(options.out);
   } else if (start.checkpoint) {
     std::cerr << text("Resuming from ", start.checkpoint->folder.string(), '\n');
-    Differences differences(start.checkpoint->manifest.recipe, recipe);
-    for (const auto &changes : {differences.essential, differences.minor})
-      for (const std::string &change : changes)
-        std::cerr << text("warning: ", change, '\n');
+    for (const std::string &change : start.changes)
+      std::cerr << text("warning: ", change, '\n');
   } else if (holdsModel(options.out) && !start.hasOwnModel) {
     keepPrevious(options.out);
   }

@@ -53,6 +53,8 @@ void combineAs(Reduction reduction, std::span<const Source> sources, Target targ
 void combine(const Collective &op, std::span<const Source> sources, Target target) {
   if (op.type == DType::F32)
     combineAs<float, float>(op.reduction, sources, target);
+  else if (op.type == DType::F64)
+    combineAs<double, double>(op.reduction, sources, target);
   else if (op.type == DType::I32)
     combineAs<int32_t, uint32_t>(op.reduction, sources, target);
   else if (op.type == DType::I64)

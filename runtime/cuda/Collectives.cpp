@@ -39,6 +39,8 @@ ncclDataType_t toNccl(DType type) {
     return ncclBfloat16;
   case DType::F32:
     return ncclFloat32;
+  case DType::F64:
+    return ncclFloat64;
   }
   throw RunError("the program has a collective of an unknown type");
 }

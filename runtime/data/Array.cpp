@@ -1,5 +1,6 @@
 #include "data/Array.h"
 
+#include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -8,6 +9,15 @@
 namespace fs = std::filesystem;
 
 namespace acc::runtime {
+
+uint32_t Bytes::checksumOf(std::string_view range, uint32_t earlier) const {
+  return file ? file->checksumOf(range, earlier) : extendChecksum(earlier, range);
+}
+
+std::string Bytes::signature() const {
+  return file ? text(file->signature(), ' ', bytes.data() - file->bytes().data(), ' ', bytes.size())
+              : text(checksumOf(bytes));
+}
 
 Array::Array(std::string label, Element element, program::Shape shape, Bytes bytes)
     : label(std::move(label)), element(element), shape(std::move(shape)), bytes(std::move(bytes)) {

@@ -40,6 +40,11 @@ public:
 
   bool hasChanged() const { return file && file->hasChanged(); }
 
+  /// The CRC-32 of a range, going on from `earlier`.
+  uint32_t checksumOf(std::string_view range, uint32_t earlier = 0) const;
+  /// Equal only for equal bytes, and known without reading a file.
+  std::string signature() const;
+
 private:
   std::shared_ptr<const MappedFile> file;
   std::shared_ptr<const std::string> buffer;
@@ -71,6 +76,8 @@ public:
   Element element;
   program::Shape shape;
   Bytes bytes;
+  /// The CRC-32 that its file states for `bytes`, if that is still to be checked.
+  std::optional<uint32_t> statedChecksum;
 };
 
 /// A file's arrays by name. Each is read only when called for, so those that no one wants cost

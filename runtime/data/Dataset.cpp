@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <ranges>
 
 namespace acc::runtime {
 
@@ -94,6 +96,11 @@ public:
         throw InputError(text(array.label, " was written to while the run was reading it"));
   }
 
+  std::vector<Array> sources() const override {
+    auto all = std::views::values(arrays);
+    return {all.begin(), all.end()};
+  }
+
 private:
   /// "int64 [rows, sequence]".
   std::string describe(const Input &input) const {
@@ -113,9 +120,32 @@ private:
     return std::span(array.shape).subspan(batched ? 1 : 0);
   }
 
-  void add(const Input &input, const Array &array) {
-    if (array.shape.size() != input.rowShape.size() + (batched ? 1 : 0))
+  /// Sizes of 1 may be added or dropped, as in a column of labels.
+  Array withRankOf(const Input &input, const Array &array) const {
+    if (array.shape.size() == input.rowShape.size() + (batched ? 1 : 0))
+      return array;
+    if (!batched || array.shape.empty())
       throw mismatch(array, input);
+    Array fitted = array;
+    fitted.shape.resize(1);
+    auto given = std::views::filter(rowShape(array), [](int64_t size) { return size != 1; });
+    auto next = given.begin();
+    for (size_t dim = 0; dim < input.rowShape.size(); ++dim) {
+      bool isFixed = dimName(input, dim).empty();
+      if (isFixed && input.rowShape[dim] == 1)
+        fitted.shape.push_back(1);
+      else if (next != given.end() && (!isFixed || *next == input.rowShape[dim]))
+        fitted.shape.push_back(*next++);
+      else
+        throw mismatch(array, input);
+    }
+    if (next != given.end())
+      throw mismatch(array, input);
+    return fitted;
+  }
+
+  void add(const Input &input, const Array &given) {
+    Array array = withRankOf(input, given);
     if (batched && arrays.empty())
       rowCount = array.shape[0];
     if (batched && array.shape[0] != rowCount)
@@ -172,6 +202,24 @@ void nameSoleArray(ArrayFile &file, std::span<const Input> inputs, const std::st
     file[wanted[0]] = file.extract(offered[0]).mapped();
 }
 
+/// As Transformers does, where the data has none: each row counts from 0.
+void addPositions(ArrayFile &file, std::span<const Input> inputs) {
+  if (inputs.empty() || !file.contains(inputs[0].name))
+    return;
+  file.try_emplace("position_ids", [readTokens = file.at(inputs[0].name)] {
+    Array tokens = readTokens();
+    std::vector<int64_t> places(tokens.shape.size() == 2 && tokens.shape[0] > 0 ? tokens.shape[1]
+                                                                                : 0);
+    if (places.empty())
+      throw InputError(
+          text("the data has no 'position_ids', and ", tokens.label, " holds no rows of tokens"));
+    std::iota(places.begin(), places.end(), 0);
+    std::string row(reinterpret_cast<const char *>(places.data()), places.size() * sizeof(int64_t));
+    return Array::repeating("the positions of " + tokens.label, Element::I64, tokens.shape,
+                            Bytes(row));
+  });
+}
+
 ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
                      const std::string &loss) {
   if (source.empty())
@@ -194,7 +242,10 @@ std::unique_ptr<Dataset> openDataset(const std::string &source, const program::F
                                      const std::string &loss, uint64_t seed) {
   if (source == "synthetic")
     return syntheticDataset(function, seed);
-  return std::make_unique<FileDataset>(source, openSource(source, function.inputs, loss), function);
+  ArrayFile file = openSource(source, function.inputs, loss);
+  if (std::ranges::count(function.inputs, "position_ids", &Input::name) > 0)
+    addPositions(file, function.inputs);
+  return std::make_unique<FileDataset>(source, file, function);
 }
 
 Dims compiledDims(std::span<const Input> inputs) {

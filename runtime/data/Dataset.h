@@ -26,6 +26,9 @@ public:
 
   /// Throws InputError if a file has been written to since it was opened.
   virtual void requireUnchanged() const {}
+
+  /// All that it reads.
+  virtual std::vector<Array> sources() const { return {}; }
 };
 
 /// `source` is the value of --data, or "" if there is none. `loss` is the program's.
@@ -36,6 +39,11 @@ std::unique_ptr<Dataset> syntheticDataset(const program::Function &function, uin
 
 /// A flat file of uint16 tokens, cut into rows for a language model's inputs.
 ArrayFile openTokens(const std::filesystem::path &path, std::span<const program::Input> inputs);
+
+/// Throws InputError if the labels would teach a language model to copy its tokens, or to skip one.
+/// `loss` is the program's.
+void checkTokenLabels(const Dataset &dataset, std::span<const program::Input> inputs,
+                      const std::string &loss, bool lossWasChosen);
 
 /// The sizes that the inputs' symbolic dimensions were compiled for.
 Dims compiledDims(std::span<const program::Input> inputs);

@@ -125,6 +125,23 @@ Bytes readMember(const Bytes &file, const Member &member, const std::string &lab
                                       : Bytes(inflateMember(bytes, member, archive));
 }
 
+/// A stored array may be too large to check at once, so it is left with its part of the checksum.
+Array readArray(const Bytes &file, const Member &member, const std::string &label) {
+  Bytes contents = readMember(file, member, label);
+  Array array = readNpy(label, contents);
+  if (member.method != zip::stored)
+    return array;
+  std::string_view all = contents.view();
+  std::string_view elements = array.bytes.view();
+  if (elements.data() + elements.size() == all.data() + all.size()) {
+    uint32_t ofHeader = contents.checksumOf(all.substr(0, all.size() - elements.size()));
+    array.statedChecksum = member.checksum ^ crc32_combine(ofHeader, 0, std::ssize(elements));
+  } else if (contents.checksumOf(all) != member.checksum) {
+    throw InputError(text(label, " is damaged: it does not match its CRC"));
+  }
+  return array;
+}
+
 } // namespace
 
 ArrayFile readNpz(const std::filesystem::path &path, const Bytes &file) {
@@ -137,7 +154,7 @@ ArrayFile readNpz(const std::filesystem::path &path, const Bytes &file) {
       continue;
     std::string name(member.name.substr(0, member.name.size() - suffix.size()));
     arrays[name] = [file, member, label = arrayLabel(name, path)] {
-      return readNpy(label, readMember(file, member, label));
+      return readArray(file, member, label);
     };
   }
   return arrays;

@@ -12,7 +12,6 @@ namespace acc::runtime {
 using nlohmann::json;
 
 constexpr const char *metadataKey = "__metadata__";
-constexpr const char *stampKey = "acc_run";
 
 static std::vector<int64_t> readSizes(const json &entry, const char *key, const Cursor &cursor) {
   auto list = entry.find(key);
@@ -69,15 +68,15 @@ static json readHeader(Cursor &cursor) {
   return header;
 }
 
-std::string readStamp(const std::filesystem::path &path) {
+Metadata readMetadata(const std::filesystem::path &path) {
   try {
     MappedFile file(path);
     Cursor cursor(file.bytes(), "");
-    return readHeader(cursor).at(metadataKey).at(stampKey);
+    return readHeader(cursor).at(metadataKey);
   } catch (const InputError &) {
-    return "";
+    return {};
   } catch (const json::exception &) {
-    return "";
+    return {};
   }
 }
 
@@ -104,12 +103,12 @@ std::vector<program::State> modelTensors(std::span<const program::State> state) 
   return tensors;
 }
 
-std::string safetensorsHeader(std::span<const program::State> tensors, const std::string &stamp,
+std::string safetensorsHeader(std::span<const program::State> tensors, const Metadata &metadata,
                               size_t alignment) {
   // Transformers looks for this format.
   json header = {{metadataKey, {{"format", "pt"}}}};
-  if (!stamp.empty())
-    header[metadataKey][stampKey] = stamp;
+  for (const auto &[key, value] : metadata)
+    header[metadataKey][key] = value;
   int64_t end = 0;
   for (const program::State &tensor : tensors) {
     int64_t start = end;

@@ -12,12 +12,13 @@ namespace acc::runtime {
 /// which leaves every tensor aligned.
 std::vector<program::State> modelTensors(std::span<const program::State> state);
 
-/// What precedes the bytes of these whole tensors, which follow in this order with no gaps. A
-/// `stamp` goes into its metadata.
-std::string safetensorsHeader(std::span<const program::State> tensors,
-                              const std::string &stamp = "", size_t alignment = 8);
+using Metadata = std::map<std::string, std::string>;
 
-/// "" if the file has none, or cannot be read.
-std::string readStamp(const std::filesystem::path &path);
+/// What precedes the bytes of these whole tensors, which follow in this order with no gaps.
+std::string safetensorsHeader(std::span<const program::State> tensors,
+                              const Metadata &metadata = {}, size_t alignment = 8);
+
+/// Empty if the file cannot be read.
+Metadata readMetadata(const std::filesystem::path &path);
 
 } // namespace acc::runtime

@@ -16,12 +16,14 @@ Crew::Crew(const JobRequest &request, const Meeting &meeting) : request(request)
   Invitation invitation = meeting.invitation;
   if (request.machines == 1 && invitation.endpoint.port == 0)
     return;
-  invitation.endpoint.port = door.emplace(invitation.endpoint).port();
+  invitation.endpoint.port = door.emplace(invitation.endpoint).endpoint().port;
+  leaveSecret(meeting.secretFiles, invitation.token);
   if (meeting.publish)
     meeting.publish(invitation);
 }
 
 Crew::~Crew() {
+  withdrawSecret(meeting.secretFiles);
   if (meeting.publish)
     meeting.publish(std::nullopt);
   door.reset();
@@ -57,8 +59,12 @@ std::vector<std::pair<int64_t, Note>> Crew::listen() {
 }
 
 std::string Crew::objectionTo(const Note &hello) const {
+  if (hello.verb.empty())
+    return text("it does not have the job's secret; start every machine in a folder that they "
+                "share, or set ",
+                variable::token, " to the same secret on each");
   if (!isSameToken(hello.verb, meeting.invitation.token))
-    return text("it has another ", variable::token, ", so it belongs to another job");
+    return wrongToken;
   if (hello.words.size() != 6 || hello.words[0] != meetingVersion)
     return "it runs another release of acc";
   if (hello.words[1] != meeting.fingerprint)
@@ -115,6 +121,8 @@ void Crew::tellAll(const Note &note) {
     follower.link.send(note.message());
 }
 
+bool Crew::isOnLoopback() const { return door && isLoopback(door->endpoint().host); }
+
 std::vector<int64_t> Crew::absent() const {
   std::vector<int64_t> numbers;
   for (int64_t number = 1; number < request.machines; ++number)
@@ -143,7 +151,7 @@ std::string Crew::address() const {
   std::string found = loopback;
   for (const auto &[number, follower] : followers) {
     bool isElsewhere = meeting.site.empty() || follower.site != meeting.site;
-    if (isElsewhere && (found.starts_with("127.") || found == "::1"))
+    if (isElsewhere && isLoopback(found))
       found = follower.ownHost;
   }
   return found;

@@ -22,6 +22,7 @@ public:
   void tell(int64_t launcher, const Note &note);
   void tellAll(const Note &note);
 
+  bool isOnLoopback() const;
   std::vector<int64_t> absent() const;
   /// Why the first follower to be lost since the last call is gone.
   std::optional<std::string> takeLoss() { return std::exchange(loss, std::nullopt); }

@@ -2,7 +2,6 @@
 
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
-#include "acc/Support/Files.h"
 #include "acc/Support/Flags.h"
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
@@ -12,7 +11,6 @@
 #include <array>
 #include <climits>
 #include <fstream>
-#include <sys/stat.h>
 
 namespace fs = std::filesystem;
 
@@ -78,11 +76,8 @@ void publish(const fs::path &path, const std::optional<Invitation> &invitation) 
     fs::remove(path, ignored);
     return;
   }
-  fs::create_directories(path.parent_path(), ignored);
-  mode_t usual = ::umask(S_IRWXG | S_IRWXO); // The token is for this user's eyes.
-  writeFile(path, text(invitation->endpoint.host, ' ', invitation->endpoint.port, ' ',
-                       invitation->token, '\n'));
-  ::umask(usual);
+  writePrivately(path, text(invitation->endpoint.host, ' ', invitation->endpoint.port, ' ',
+                            invitation->token, '\n'));
 }
 
 Invitation lookUp(const fs::path &path) {
@@ -119,7 +114,8 @@ int Engine::run(std::vector<std::string> command, const std::string &fingerprint
                      .ranks = ranks,
                      .shareGpu = readNumber(variable::shareGpu, 0, 1) == 1,
                      .machines = ranks,
-                     .machine = rank};
+                     .machine = rank,
+                     .out = folder};
   if (std::optional<int64_t> seconds = readNumber(variable::timeout, 1, longestTimeout))
     request.timeout = std::chrono::seconds(*seconds);
 
@@ -142,6 +138,11 @@ int Engine::run(std::vector<std::string> command, const std::string &fingerprint
     meeting.lookUp = [word] { return lookUp(word); };
     // An engine starts its processes together, so only a slow file system is left to wait for.
     meeting.patience = std::min(request.timeout, std::chrono::seconds(120));
+  } else if (auto key = environment("OMPI_MCA_orte_precondition_transports");
+             key && !meeting.secretFiles.empty()) {
+    // Open MPI draws it for each job.
+    meeting.invitation.token = *key;
+    meeting.secretFiles.clear();
   }
 
   Signals signals;

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <set>
 
 namespace acc::runtime {
 namespace {
@@ -37,12 +38,19 @@ private:
   /// Returns nothing once the leader has let us in.
   std::optional<Outcome> join() {
     bool announced = false;
+    firstMiss.reset();
     std::string obstacle;
     for (Clock::time_point start = Clock::now();;) {
       try {
         if (!leader)
           knock();
-        if (std::optional<Note> answer = awaitAnswer())
+        std::optional<Note> answer = awaitAnswer();
+        if (answer && !meeting.secretFiles.empty() &&
+            answer->words == std::vector<std::string>{wrongToken}) {
+          staleSecrets.insert(invitation.token);
+          throw RunError("the secret that was found is another job's");
+        }
+        if (answer)
           return answer->verb == verb::welcome ? std::nullopt : std::optional(refusal(*answer));
         obstacle = text(invitation.endpoint.describe(), " does not answer");
       } catch (const RunError &error) {
@@ -71,9 +79,22 @@ private:
     } catch (const RunError &error) {
       throw RunError(text("cannot reach ", invitation.endpoint.describe(), ": ", error.what()));
     }
+    if (!meeting.secretFiles.empty())
+      invitation.token = findSecret();
     Note hello(invitation.token, {meetingVersion, meeting.fingerprint, text(request.machines),
                                   text(request.ranks), text(request.machine), meeting.site});
     leader->send(hello.message(MessageKind::Hello));
+  }
+
+  /// Once the leader listens. "" if none shows in time, which the leader then refuses.
+  std::string findSecret() {
+    for (const std::string &token : findSecrets(meeting.secretFiles))
+      if (!staleSecrets.contains(token))
+        return token;
+    firstMiss = firstMiss.value_or(Clock::now());
+    if (Clock::now() - *firstMiss < std::min<Clock::duration>(5s, meeting.patience / 2))
+      throw RunError("its secret has not shown in any folder yet");
+    return "";
   }
 
   std::optional<Note> awaitAnswer() {
@@ -156,6 +177,8 @@ private:
   Signals &signals;
   const CommandMaker &commandFor;
   Invitation invitation;
+  std::set<std::string> staleSecrets;
+  std::optional<Clock::time_point> firstMiss;
   std::optional<Link> leader;
   Children children;
   bool wasSignalled = false;

@@ -23,6 +23,8 @@ struct JobRequest {
   std::string mainHost;
   /// 0 lets the kernel choose.
   std::optional<uint16_t> mainPort;
+  /// The program's --out, if it has one.
+  std::string out;
 
   /// Whether the ranks are the bare runtime, which takes commands from a script.
   bool isServing() const { return command.size() > 1 && command[1] == serveFlag; }

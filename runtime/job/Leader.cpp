@@ -39,8 +39,15 @@ std::optional<Outcome> Leader::gather() {
       outcome.mayRestart = false;
       return outcome;
     }
-    if (waited > 2s && !std::exchange(announced, true))
-      std::cerr << text(meeting.tool, ": waiting for ", join(names, ", "), " to join\n");
+    if (waited <= 2s || std::exchange(announced, true))
+      continue;
+    std::cerr << text(meeting.tool, ": waiting for ", join(names, ", "), " to join\n");
+    if (const std::string &host = meeting.invitation.endpoint.host;
+        crew.isOnLoopback() && !isLoopback(host))
+      std::cerr << text(meeting.tool, ": warning: here ", host,
+                        " is a loopback address, which no other machine can reach; give this "
+                        "machine's address as ",
+                        meeting.site.empty() ? "--main_process_ip" : "MASTER_ADDR", '\n');
   }
 }
 

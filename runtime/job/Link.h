@@ -55,7 +55,7 @@ public:
 
   explicit Door(const Endpoint &endpoint) : listener(listenOn(endpoint)) {}
 
-  uint16_t port() const { return localEnd(listener).port; }
+  Endpoint endpoint() const { return localEnd(listener); }
   void addTo(Watchlist &watched) const;
   /// Those whose hello has come since the last call.
   std::vector<Caller> callers();

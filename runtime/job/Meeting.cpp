@@ -33,10 +33,14 @@ Meeting meetingFor(const JobRequest &request, std::string fingerprint) {
   std::string token = environment(variable::token).value_or("");
   if (token.size() > longestToken)
     throw InputError(text(variable::token, " is longer than ", longestToken, " bytes"));
+  bool makesSecret = token.empty() && request.machines > 1 && request.mainPort;
+  if (token.empty() && request.machine == 0)
+    token = newToken();
   return {.fingerprint = std::move(fingerprint),
           .invitation = {{request.machines > 1 ? request.mainHost : loopback,
                           request.mainPort.value_or(0)},
                          token},
+          .secretFiles = makesSecret ? secretFilesOf(request) : SecretFiles(),
           .patience = request.timeout};
 }
 

@@ -4,6 +4,7 @@
 
 #include "job/JobRequest.h"
 #include "job/Link.h"
+#include "job/Secret.h"
 
 #include <functional>
 
@@ -40,6 +41,8 @@ struct Meeting {
   /// Set where each launcher has one rank. Those with the same site share a machine.
   std::string site;
   Invitation invitation;
+  /// Where the leader leaves the token, if the followers have none.
+  SecretFiles secretFiles;
   /// How long the launchers wait for each other to arrive.
   std::chrono::seconds patience{};
   /// For a follower whose user hears of the outcome from another launcher.
@@ -55,8 +58,12 @@ struct Meeting {
   std::string nameOf(int64_t launcher) const;
 };
 
-/// The meeting that the request's flags describe, with $ACC_JOB_TOKEN as its token.
+/// The meeting that the request's flags describe. Without $ACC_JOB_TOKEN, the leader makes a token.
 Meeting meetingFor(const JobRequest &request, std::string fingerprint);
+
+/// The reason for which a leader refuses a wrong token.
+inline constexpr const char *wrongToken =
+    "it has another ACC_JOB_TOKEN, so it belongs to another job";
 
 /// Launchers refuse each other unless this is equal.
 inline constexpr const char *meetingVersion = "1";

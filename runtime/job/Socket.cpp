@@ -17,24 +17,15 @@ namespace {
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
 
-/// A null host with AI_PASSIVE is every address. Throws RunError.
-Addresses resolve(const char *host, uint16_t port, int flags = 0, int family = AF_UNSPEC) {
-  addrinfo hints{.ai_flags = flags, .ai_family = family, .ai_socktype = SOCK_STREAM};
+/// Throws RunError.
+Addresses resolve(const Endpoint &endpoint) {
+  addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   addrinfo *found = nullptr;
-  if (int status = ::getaddrinfo(host, text(port).c_str(), &hints, &found); status != 0)
+  if (int status =
+          ::getaddrinfo(endpoint.host.c_str(), text(endpoint.port).c_str(), &hints, &found);
+      status != 0)
     throw RunError(::gai_strerror(status));
   return {found, ::freeaddrinfo};
-}
-
-Addresses addressToBind(const Endpoint &endpoint) {
-  try {
-    return resolve(endpoint.host == "localhost" ? loopback : endpoint.host.c_str(), endpoint.port,
-                   AI_NUMERICHOST);
-  } catch (const RunError &) {
-    // The listener for every address of IPv6 takes those of IPv4 too.
-    bool hasIpv6 = static_cast<bool>(Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
-    return resolve(nullptr, endpoint.port, AI_PASSIVE, hasIpv6 ? AF_INET6 : AF_INET);
-  }
 }
 
 Descriptor openSocket(const addrinfo &address) {
@@ -81,25 +72,35 @@ Endpoint endOf(const Descriptor &socket, decltype(&::getsockname) ask) {
 
 std::string Endpoint::describe() const { return text("port ", port, " of ", host); }
 
-Descriptor listenOn(const Endpoint &endpoint) {
-  Addresses address = addressToBind(endpoint);
-  Descriptor socket = openSocket(*address);
-  // The closed connections of the job before must not hold the port.
-  setOption(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  if (address->ai_family == AF_INET6)
-    setOption(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (socket && ::bind(socket.get(), address->ai_addr, address->ai_addrlen) == 0 &&
-      ::listen(socket.get(), SOMAXCONN) == 0)
-    return socket;
-  std::string reason = errno == EADDRINUSE      ? "it is already in use; choose another port"
-                       : errno == EADDRNOTAVAIL ? "that is not an address of this machine"
-                                                : systemError();
-  throw InputError(text("cannot listen on ", endpoint.describe(), ": ", reason));
+Descriptor listenOn(const Endpoint &endpoint) try {
+  Addresses addresses = resolve(endpoint);
+  Descriptor chosen;
+  int error = EADDRNOTAVAIL;
+  for (const addrinfo *address = addresses.get(); address && error != EADDRINUSE;
+       address = address->ai_next) {
+    Descriptor socket = openSocket(*address);
+    // The closed connections of the job before must not hold the port.
+    setOption(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (!socket || ::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0)
+      error = errno;
+    else if (!chosen || isLoopback(localEnd(chosen).host))
+      chosen = std::move(socket);
+  }
+  if (chosen && error != EADDRINUSE) {
+    if (::listen(chosen.get(), SOMAXCONN) == 0)
+      return chosen;
+    error = errno;
+  }
+  throw RunError(error == EADDRINUSE      ? "it is already in use; choose another port"
+                 : error == EADDRNOTAVAIL ? "that is not an address of this machine"
+                                          : std::generic_category().message(error));
+} catch (const RunError &error) {
+  throw InputError(text("cannot listen on ", endpoint.describe(), ": ", error.what()));
 }
 
 Descriptor connectTo(const Endpoint &endpoint, std::chrono::milliseconds patience) {
-  Addresses addresses = resolve(endpoint.host.c_str(), endpoint.port);
+  Addresses addresses = resolve(endpoint);
   int error = 0;
   for (const addrinfo *address = addresses.get(); address; address = address->ai_next) {
     Descriptor socket = openSocket(*address);

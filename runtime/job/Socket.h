@@ -20,9 +20,13 @@ struct Endpoint {
   std::string describe() const;
 };
 
-/// A non-blocking listener. A numeric address, or "localhost", is listened on alone. Any other name
-/// may mean another address to the callers, so it stands for all of this machine's. Port 0 lets the
-/// kernel choose. Throws InputError.
+/// Of a numeric address.
+inline bool isLoopback(const std::string &host) {
+  return host.starts_with("127.") || host == "::1";
+}
+
+/// A non-blocking listener on one address: the first of the host's that this machine has, and a
+/// loopback one last. Port 0 lets the kernel choose. Throws InputError.
 Descriptor listenOn(const Endpoint &endpoint);
 
 /// A blocking socket that sends without delay. Throws RunError, with the bare reason.

@@ -43,7 +43,7 @@ private:
   void handle(Connection &connection, Message message);
 
   Door door;
-  uint16_t boundPort = door.port();
+  uint16_t boundPort = door.endpoint().port;
   std::string secret = newToken();
   std::list<Connection> connections;
   std::map<std::string, std::string> table;

@@ -103,7 +103,7 @@ namespace {
 size_t bytesOf(ncclDataType_t type) {
   return type == ncclUint8                             ? 1
          : type == ncclFloat16 || type == ncclBfloat16 ? 2
-         : type == ncclInt64                           ? 8
+         : type == ncclInt64 || type == ncclFloat64    ? 8
                                                        : 4;
 }
 
@@ -135,6 +135,8 @@ void reduce(ncclDataType_t type, ncclRedOp_t reduction, std::byte *total, const 
     return reduceAs<int64_t>(reduction, total, part, count);
   case ncclFloat32:
     return reduceAs<float>(reduction, total, part, count);
+  case ncclFloat64:
+    return reduceAs<double>(reduction, total, part, count);
   default:
     Format format = type == ncclFloat16 ? Format::F16 : Format::BF16;
     for (int64_t index = 0; index < static_cast<int64_t>(count); ++index)

@@ -7,8 +7,13 @@
 // CHECK: %[[RESULT:.*]], %{{.*}} = step.attention %arg0, %arg0, %arg0 bias
 // CHECK: %[[ZEROED:.*]] = arith.select {{.*}}, %[[RESULT]]
 // A finite mask does the opposite.
-// CHECK: %[[QUERY:.*]] = arith.select {{.*}}, %arg0
-// CHECK: %[[FINITE:.*]], %{{.*}} = step.attention %[[QUERY]], %arg0, %arg0 bias
+// CHECK: %[[LINEARISED:.*]] = step.dot "abcd,acde->abce"
+// CHECK: arith.select {{.*}}, %arg0
+// CHECK: %[[OWN:.*]] = step.variation %arg0
+// CHECK: %[[QUERY:.*]] = arith.addf {{.*}}, %[[OWN]]
+// CHECK: %[[ATTENDED:.*]], %{{.*}} = step.attention %[[QUERY]], %arg0, %arg0 bias
+// CHECK: %[[OF_KEYS:.*]] = step.variation %[[LINEARISED]]
+// CHECK: %[[FINITE:.*]] = arith.addf %[[ATTENDED]], %[[OF_KEYS]]
 // CHECK: return %[[ZEROED]], %[[FINITE]]
 !x = tensor<2x8x4x16xf32>
 !bias = tensor<2x1x8x8xf32>

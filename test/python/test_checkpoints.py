@@ -253,19 +253,21 @@ def test_other_initial_weights_make_another_run(acc, mlp, mlp_program):
     acc.launch(mlp_program, mlp.data, steps=4, weights=weights_file(1.0), out=run.out)
 
 
-def test_the_default_folder_keeps_the_run_before(acc, mlp, mlp_program):
+def test_the_default_folder_keeps_the_runs_before(acc, mlp, mlp_program):
     command = [BIN / "acc-launch", "--share-gpu", mlp_program, "--data", acc.save(mlp.data)]
     acc.run(*command)
     first = Run(acc.folder / f"{mlp_program.name}-out").outcome
     acc.run(*command, "--lr", 0.5)
     assert Run(acc.folder / f"{mlp_program.name}-out").outcome != first
     assert Run(acc.folder / f"{mlp_program.name}-out.previous").outcome == first
+    acc.run(*command, "--lr", 0.25)
+    assert Run(acc.folder / f"{mlp_program.name}-out.previous.1").outcome == first
 
 
 def test_a_later_format_is_refused_and_left_alone(acc, mlp, mlp_program):
     run = acc.launch(mlp_program, mlp.data, steps=2, checkpoint_every=2)
     path = run.out / "checkpoints/step-2/manifest.json"
-    body = path.read_text().replace('"version": 1', '"version": 99').split(' "checksum"')[0]
+    body = path.read_text().replace('"version": 1', '"version": 99').rpartition(' "checksum"')[0]
     path.write_text(f'{body} "checksum": "{zlib.crc32(body.encode()):08x}"\n}}\n')
     assert json.loads(path.read_text())["version"] == 99
     with fails(INPUT_ERROR, "version 99", "later acc"):

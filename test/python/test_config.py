@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness.tools import BIN, INPUT_ERROR, fails
+from harness.tools import BIN, INPUT_ERROR, RUN_ERROR, fails
 
 FSDP = """\
 compute_environment: LOCAL_MACHINE
@@ -247,3 +247,54 @@ def test_the_ranks_can_talk(acc, write):
     output = said(acc, "acc-config", "test", "--config_file", config)
     assert "fsdp on 3 x cpu" in output
     assert "passed" in output
+
+
+def test_comments_and_rare_keys_are_accepted(acc, mlp, write):
+    zero = {"stage": 3, "_comment": ["a", "b"], "allgather_size": 5e8, "enable_sanity_checks": True}
+    config = {
+        "_comment": "x",
+        "//": "y",
+        "zero_optimization": zero,
+        "bf16": {"check_overflow": False},
+    }
+    assert_has(acc.plan(mlp.path, config_file=write(config)), strategy="fsdp")
+
+
+PLAIN = """
+import sys, torch
+layer = torch.nn.Linear(4, 2, bias=False)
+optimizer, before = torch.optim.SGD(layer.parameters(), lr=1), layer.weight.detach().clone()
+
+def closure():
+    loss = (100 * layer(torch.ones(8, 4)) + 1000).square().mean()
+    loss.backward()
+    return loss
+
+optimizer.step(closure) if sys.argv[1:] else (closure(), optimizer.step())
+print(f"{(layer.weight - before).norm():.4f}")
+"""
+
+
+@pytest.fixture
+def plain(acc, write):
+    (acc.folder / "plain.py").write_text(PLAIN)
+    launch = [BIN / "acc-launch", "-n", 1, "--config_file"]
+    return lambda config, *words: acc.run(*launch, write(config), "plain.py", *words)
+
+
+@pytest.mark.parametrize("words", [(), ("closure",)])
+def test_a_plain_script_is_clipped(plain, words):
+    assert (
+        plain({"gradient_clipping": 0.5, "zero_optimization": {"stage": 2}}, *words) == "0.5000\n"
+    )
+
+
+def test_a_file_may_not_contradict_a_scripts_optimizer(acc, plain):
+    plain({"optimizer": {"type": "SGD", "params": {"lr": 1, "momentum": "auto"}}})
+    assert "not needed" not in acc.said
+    with fails(RUN_ERROR, "has lr 0.1, but the script's has 1"):
+        plain({"optimizer": {"type": "SGD", "params": {"lr": 0.1}}})
+    with fails(RUN_ERROR, "has type adamw, but the script's has sgd"):
+        plain({"optimizer": {"type": "AdamW", "params": {"lr": "auto"}}})
+    with fails(INPUT_ERROR, "warmup_num_steps", "make it in the script"):
+        plain({"scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 10}}})

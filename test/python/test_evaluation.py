@@ -10,10 +10,9 @@ from torch import nn
 
 from harness import zoo
 from harness.graphs import weighted_mean
-from harness.jobs import messages_of
 from harness.parity import TOLERANCES
 from harness.subjects import Formula, export, export_by_tracing
-from harness.tools import BIN, INPUT_ERROR, fails
+from harness.tools import INPUT_ERROR, fails
 
 
 def evaluations(run):
@@ -62,13 +61,6 @@ def test_dropout_is_off_in_a_model_in_accs_ir(acc, tmp_path):
     save_file(subject.model.state_dict(), weights)
     run = acc.launch(acc.compile(source), data, weights=weights, eval_data=acc.save(data))
     assert evaluations(run) == {1: loss_in_pytorch(subject.model, run.weights, data)}
-
-
-def test_a_model_in_accs_ir_says_that_it_has_no_running_statistics(acc, normalised):
-    source = acc.folder / "model.mlir"
-    source.write_text(acc.run_compiler(normalised.path, emit="import", batch_size=8))
-    command = [BIN / "acc-compile", source, "--target", acc.target, "-o", "train"]
-    assert messages_of(acc, command).count("BatchNorm takes the batch's statistics") == 1
 
 
 def test_evaluating_leaves_training_as_it_was(acc, normalised):

@@ -37,6 +37,17 @@ def test_a_query_whose_keys_are_all_masked(gpu, mask):
     assert_right_in_cudnn(gpu, subject_of(gpu.folder, MASKS[mask], length=24))
 
 
+@pytest.mark.parametrize("key_heads", [1, 2])
+def test_such_a_query_has_its_gradient_and_gives_the_keys_theirs(gpu, key_heads):
+    def attend(q, k, v, keep):
+        k, v = (x.repeat_interleave(2 // key_heads, 1) for x in (k, v))
+        return lowered(-3e38)(4 * q, 4 * k, v.detach(), keep) * q.detach()
+
+    subject = subject_of(gpu.folder, attend, length=24, rows=4, key_heads=key_heads)
+    subject.data["x"][..., 0] = -1
+    assert_right_in_cudnn(gpu, subject)
+
+
 def test_the_same_on_any_target(acc):
     subject = subject_of(acc.folder, filled, length=24)
     assert_matches_pytorch(acc, subject, devices=1)

@@ -90,6 +90,41 @@ def test_strangers_are_refused_and_the_job_goes_on(acc, start_on, mlp):
     assert [job.end()[0] for job in (start_on(1), leader)] == [0, 0]
 
 
+def test_a_shared_folder_passes_on_a_secret(acc, start_on):
+    del acc.environment["ACC_JOB_TOKEN"]
+    leader = start_on(0)
+    leader.wait_for(lambda: "waiting for" in leader.errors.read_text())
+    secrets = list(acc.folder.rglob(".acc-secret-*"))
+    assert {path.stat().st_mode & 0o777 for path in secrets} == {0o600}
+
+    (elsewhere := acc.folder / "elsewhere").mkdir()
+    (elsewhere / secrets[0].name).write_text("stale")
+    apart = ["env", "-C", elsewhere, f"ACC_CACHE_DIR={elsewhere}"]
+    status, messages = start_on(1, launcher=["--timeout", 2], out=elsewhere, under=apart).end()
+    assert status == INPUT_ERROR
+    assert "set ACC_JOB_TOKEN" in messages
+    assert [job.end()[0] for job in (start_on(1, under=apart), leader)] == [0, 0]
+    assert not any(path.exists() for path in secrets)
+
+
+def test_a_name_is_listened_on_alone(acc, background, machines, mlp_program):
+    (hosts := acc.folder / "hosts").write_text(f"127.0.1.1 node0\n{ADDRESSES[0]} node0\n")
+    with_hosts = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount --bind {hosts} /etc/hosts && exec "$@"',
+        "sh",
+    ]
+    launcher = ["--num_machines", 2, "--main_process_ip", "node0"]
+    command = acc.launch_command(mlp_program, "synthetic", "out", launcher)
+    job = background([*machines.on(0), *with_hosts, *command], acc.folder)
+    job.wait_for(lambda: "waiting for" in job.errors.read_text())
+    listeners = acc.run(*machines.on(0), "ss", "--listening", "--tcp", "--numeric", "--no-header")
+    assert [line.split()[3] for line in listeners.splitlines()] == [f"{ADDRESSES[0]}:29500"]
+
+
 def test_a_folder_that_is_not_shared_is_found_at_the_start(acc, start_on):
     jobs = [start_on(0), start_on(1, out=acc.folder / "elsewhere")]
     for job in jobs:

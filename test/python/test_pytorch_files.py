@@ -4,7 +4,6 @@ Each compilation starts PyTorch, which takes seconds, so each model here tests m
 """
 
 import copy
-import warnings
 
 import pytest
 import torch
@@ -13,29 +12,11 @@ from torch import nn
 
 from harness import aten_table, op_table
 from harness.parity import TOLERANCES, assert_agrees, launch_epoch, train_in_pytorch
+from harness.pytorch_files import AllOps, saved
 from harness.subjects import Formula, Subject
 from harness.tools import INPUT_ERROR, fails
 
 ROWS = 5
-
-
-def save(model, data, path, how):
-    example = tuple(column[:3].clone() for column in data.values())
-    with warnings.catch_warnings(action="ignore"):
-        if how == "export":
-            any_batch = tuple({0: torch.export.Dim.DYNAMIC} for _ in data)
-            torch.export.save(torch.export.export(model, example, dynamic_shapes=any_batch), path)
-        elif how == "trace":
-            traced = torch.jit.trace(copy.deepcopy(model), example, check_trace=False)
-            traced.load_state_dict(model.state_dict())  # Tracing has moved the buffers.
-            traced.save(path)
-        else:
-            torch.jit.script(model).save(path)
-    return path
-
-
-def saved(acc, model, data, how):
-    return save(model, data, acc.new_path("model", ".pt2" if how == "export" else ".pt"), how)
 
 
 def assert_trains_alike(acc, model, data, program):
@@ -47,25 +28,6 @@ def assert_trains_alike(acc, model, data, program):
     for name, buffer in trained.named_buffers():
         if name in state:
             torch.testing.assert_close(buffer, state[name], msg=name)
-
-
-class AllOps(nn.Module):
-    """Each op has a weight to itself, so that a wrong gradient names its op."""
-
-    def __init__(self, families):
-        super().__init__()
-        self.ops = {
-            f"{family}_{name}": op for family, ops in families.items() for name, op in ops.items()
-        }
-        self.weights = nn.ParameterDict({name: 1 + torch.randn(4, 6) / 4 for name in self.ops})
-        self.phases = torch.arange(1024)
-
-    def forward(self, x):
-        losses = []
-        for name, op in self.ops.items():
-            y = op(x * self.weights[name]).reshape(x.shape[0], -1)
-            losses.append((y + self.phases[: y.shape[1]]).sin().mean())
-        return torch.stack(losses).sum()
 
 
 @pytest.mark.parametrize("table", [op_table, aten_table], ids=["common", "aten"])

@@ -135,6 +135,7 @@ def test_options_set_in_code_yield_to_flags(enable, tmp_path):
     trainee = Trainee()
     accelerator.prepare(trainee.model)
     accelerator.backward(trainee.loss())
+    trainee.optimizer.step()
     norm = nn.utils.get_total_norm([x.grad for x in trainee.model.parameters()])
     assert norm.item() == pytest.approx(0.01, rel=1e-3)
 

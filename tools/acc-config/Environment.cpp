@@ -1,6 +1,7 @@
 #include "acc/Support/Environment.h"
 #include "Commands.h"
 #include "acc/Config/Config.h"
+#include "acc/Support/Cache.h"
 #include "acc/Support/Gpus.h"
 #include "acc/Support/Python.h"
 #include "acc/Support/Text.h"

@@ -26,11 +26,23 @@ static JobRequest parseRequest(std::span<const std::string> words, ScriptRequest
   return request;
 }
 
+static std::string findOut(std::span<const std::string> words) {
+  std::string out;
+  for (size_t index = 0; index < words.size(); ++index)
+    if (words[index].starts_with("--out="))
+      out = words[index].substr(words[index].find('=') + 1);
+    else if (words[index] == "--out" && index + 1 < words.size())
+      out = words[index + 1];
+  return out;
+}
+
 static int launch(std::span<const std::string> words) {
   ScriptRequest script;
   JobRequest request = parseRequest(words, script);
   settleJobFlags(request);
-  if (script.isModule || isScript(request.command[0]))
+  bool runsScript = script.isModule || isScript(request.command[0]);
+  request.out = findOut(runsScript ? script.flags : request.command);
+  if (runsScript)
     runScript(request, script);
   if (!script.flags.empty())
     throw InputError(text(script.flags.front(), " is for a Python script. For an executable, give ",

@@ -1,10 +1,7 @@
 #include "Options.h"
 
-#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
-
-#include <iostream>
 
 namespace acc::launch {
 
@@ -70,10 +67,6 @@ void settleJobFlags(JobRequest &request) {
     throw InputError("--main_process_port 0 picks a port that the other machines cannot know");
   request.mainPort = request.mainPort.value_or(defaultPort);
   requireEvenShares(request);
-  if (request.machine == 0 && !environment(runtime::variable::token))
-    std::cerr << text("acc-launch: warning: anyone who can reach port ", *request.mainPort,
-                      " could join this job; set ", runtime::variable::token,
-                      " to the same secret on every machine\n");
 }
 
 void requireEvenShares(const JobRequest &request) {

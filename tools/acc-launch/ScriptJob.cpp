@@ -143,6 +143,7 @@ Meeting joinScript(JobRequest &request) {
   std::optional<std::string> inner = environment(variable::innerJob);
   if (!outer && !inner)
     return meeting;
+  meeting.secretFiles.clear();
   invitation.endpoint.host = environment(variable::mainAddress).value_or(loopback);
 
   if (inner) {

@@ -24,12 +24,12 @@ def Step_Dialect : Dialect {
   let useDefaultAttributePrinterParser = 1;
 }
 
-def Step_Tensor : StaticShapeTensorOf<[I1, I32, I64, F16, BF16, F32, F8E4M3FN, F8E5M2]>;
-def Step_Floats : StaticShapeTensorOf<[F16, BF16, F32]>;
+def Step_Tensor : StaticShapeTensorOf<[I1, I32, I64, F16, BF16, F32, F64, F8E4M3FN, F8E5M2]>;
+def Step_Floats : StaticShapeTensorOf<[F16, BF16, F32, F64]>;
 def Step_Fp8 : StaticShapeTensorOf<[F8E4M3FN, F8E5M2]>;
-def Step_Matrices : StaticShapeTensorOf<[F16, BF16, F32, F8E4M3FN, F8E5M2]>;
+def Step_Matrices : StaticShapeTensorOf<[F16, BF16, F32, F64, F8E4M3FN, F8E5M2]>;
 def Step_Integers : StaticShapeTensorOf<[I32, I64]>;
-def Step_Numbers : StaticShapeTensorOf<[I32, I64, F32]>;
+def Step_Numbers : StaticShapeTensorOf<[I32, I64, F32, F64]>;
 def Step_Count : 0DTensorOf<[I64]>;
 
 //===--- Attributes ---------------------------------------------------------------------------===//

@@ -39,6 +39,8 @@ public:
 
   // Sources.
   Expr constant(DenseElementsAttr elements);
+  /// Rounded to `element`.
+  Expr floats(ArrayRef<int64_t> shape, Type element, ArrayRef<double> values);
   Expr full(ArrayRef<int64_t> shape, Type element, double value);
   Expr fullLike(Value like, double value);
   /// Exact, unlike `full`, beyond 2^53.
@@ -57,7 +59,7 @@ public:
   Expr multiply(Term x, Term y);
   /// Integers round towards zero.
   Expr divide(Term x, Term y);
-  /// Takes the sign of `x`.
+  /// Exact, and with the sign of `x`.
   Expr remainder(Term x, Term y);
   Expr maximum(Term x, Term y);
   Expr minimum(Term x, Term y);
@@ -80,7 +82,11 @@ public:
   /// log(1 + exp(x)), without overflow.
   Expr softplus(Value x);
   Expr convert(Value x, Type element);
+  /// The nearest number that the narrower float holds, in x's own type. The gradient passes whole.
+  Expr roundTo(Value x, Type element);
   Expr stopGradient(Value x) { return make<StopGradientOp>(x); }
+  /// `value`, whose gradient goes to `proxy` instead.
+  Expr withGradientOf(Value value, Value proxy);
 
   // Movement.
   /// Dimension i becomes dimension `dims[i]` of `shape`, in any order; a size of 1 may grow.
@@ -123,6 +129,9 @@ private:
   template <typename FloatOp, typename IntegerOp>
   Expr binary(Term x, Term y);
 };
+
+/// The operand of `Builder::roundTo`, if that made the value; else the value.
+Value beforeRounding(Value value);
 
 /// The shape that NumPy broadcasts both to, if there is one.
 std::optional<Shape> broadcastShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b);

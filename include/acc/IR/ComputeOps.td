@@ -4,7 +4,7 @@ include "acc/IR/Base.td"
 
 def DotOp : Step_Op<"dot", [Pure, HasGradient, HasFactors, HasCost,
                             AllElementTypesMatch<["lhs", "rhs"]>]> {
-  let summary = "A contraction in Einstein notation, summed in fp32";
+  let summary = "A contraction in Einstein notation, summed in fp32 or wider";
   let description = [{
     Each letter appears in at least two of the three tensors, and at most once in each.
 

@@ -12,6 +12,8 @@ inline program::DType dtypeOf(Type element) {
     return element.isInteger(1) ? DType::Bool : element.isInteger(32) ? DType::I32 : DType::I64;
   if (byteSize(element) == 1)
     return isa<Float8E5M2Type>(element) ? DType::F8E5M2 : DType::F8E4M3;
+  if (element.isF64())
+    return DType::F64;
   return element.isF32() ? DType::F32 : element.isBF16() ? DType::BF16 : DType::F16;
 }
 

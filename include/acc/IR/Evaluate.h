@@ -27,6 +27,9 @@ private:
 SmallVector<int64_t> integersOf(DenseElementsAttr elements);
 DenseElementsAttr makeIntegers(ShapedType type, ArrayRef<int64_t> values);
 
+/// Each to the nearest value of another float. Upstream folds only what needs no rounding.
+DenseElementsAttr roundFloats(DenseElementsAttr elements, Type element);
+
 /// The elements as a device stores them: each one written out, and a byte for a boolean.
 std::string rawBytesOf(DenseElementsAttr elements);
 

@@ -24,6 +24,8 @@ inline constexpr StringLiteral microRows = "step.micro_rows";
 inline constexpr StringLiteral whyNoShortBatch = "step.why_no_short_batch";
 /// On the function: the kind of loss, if the input `labels` was added for it.
 inline constexpr StringLiteral loss = "step.loss";
+/// On the module: the loss, in words.
+inline constexpr StringLiteral lossInWords = "step.loss_in_words";
 /// On the function: why its inputs have no batch dimension, if they have none.
 inline constexpr StringLiteral whyNoBatch = "step.why_no_batch";
 /// On a result that is an output of the model: whether its dimension 0 follows the batch.

@@ -15,6 +15,10 @@ inline ArrayRef<int64_t> shapeOf(Value value) {
 inline int64_t rankOf(Value value) { return static_cast<int64_t>(shapeOf(value).size()); }
 inline Type elementTypeOf(Value value) { return getElementTypeOrSelf(value.getType()); }
 inline bool isFloat(Value value) { return isa<FloatType>(elementTypeOf(value)); }
+/// The float that a value is summed and computed in: f64 for that, and f32 for all else.
+inline Type wideFloatOf(Value value) {
+  return elementTypeOf(value).isF64() ? elementTypeOf(value) : Float32Type::get(value.getContext());
+}
 
 int64_t product(ArrayRef<int64_t> sizes);
 inline int64_t countOf(Value value) { return product(shapeOf(value)); }

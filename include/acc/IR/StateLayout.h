@@ -11,6 +11,8 @@ inline constexpr StringLiteral tensorAxis = "tp";
 namespace attr {
 /// On a state that the program sees in another shape than the model has it: the model's.
 inline constexpr StringLiteral savedShape = "step.saved_shape";
+/// On a buffer that belongs in a checkpoint, but not in the saved model.
+inline constexpr StringLiteral unsaved = "step.unsaved";
 /// On a parameter: for each dimension the axis that the user wants it split along, or "".
 inline constexpr StringLiteral pin = "step.pin";
 } // namespace attr

@@ -42,7 +42,7 @@ def WriteOp : Step_Op<"write", [DeclareOpInterfaceMethods<SymbolUserOpInterface>
 def ScalarOp : Step_Op<"scalar", [Pure]> {
   let summary = "A number that the runtime supplies at every step, such as `lr`";
   let arguments = (ins StrAttr:$name);
-  let results = (outs 0DTensorOf<[I64, F32]>:$result);
+  let results = (outs 0DTensorOf<[I64, F32, F64]>:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
 }
 

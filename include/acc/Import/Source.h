@@ -14,16 +14,27 @@ struct Specialisation {
   std::map<std::string, int64_t> dims;
   /// Otherwise dropout is off, BatchNorm uses its running statistics, and no buffer changes.
   bool training = true;
+  /// Whether the outputs are wanted, and not a loss.
+  bool predicts = false;
+};
+
+/// How a file is read.
+struct Reading {
+  /// The values of --input-shape.
+  std::vector<std::string> inputShapes;
+  /// Not under --inference.
+  bool trains = true;
 };
 
 class Source {
 public:
   using Sink = function_ref<void(std::string_view)>;
 
-  /// Chooses the format by the file's extension. `inputShapes` are the values of --input-shape.
-  /// Throws InputError.
+  /// Chooses the format by the file's extension. Throws InputError.
   static std::unique_ptr<Source> open(const std::filesystem::path &path, MLIRContext &context,
-                                      ArrayRef<std::string> inputShapes = {});
+                                      const Reading &reading);
+  /// What python/acc/script has recorded.
+  static std::unique_ptr<Source> ofScript(std::string_view graph, MLIRContext &context);
   /// Reads what `graphBytes` wrote.
   static std::unique_ptr<Source> restore(std::string_view bytes, MLIRContext &context);
 
@@ -38,6 +49,9 @@ public:
 
   /// The state and `@forward`, for these sizes. Null after reporting errors as diagnostics.
   virtual OwningOpRef<ModuleOp> import(const Specialisation &wanted) const = 0;
+
+  /// What a file of this kind may have lost without a trace, and the way to keep it; or "".
+  virtual std::string blindSpots() const { return ""; }
 
   /// The graph without its weights, for an executable to carry.
   virtual std::string graphBytes() const = 0;

@@ -25,7 +25,7 @@ def FormEpilogues : AccPass<"form-epilogues", "Let a product add its bias, or ad
 def DecomposeProducts : AccPass<"decompose-products", "Compute convolutions and matmuls without their library"> {
   let description = [{
     A convolution becomes a gather of its windows and a dot. A matmul becomes a sum of products,
-    which is fused into one kernel that uses no tensor core.
+    which is fused into one kernel that uses no tensor core. That is the way of all in f64.
   }];
   let options = [ListOption<"declined", "declined", "std::string", "The kinds, as --decompose names them">];
 }

@@ -11,6 +11,10 @@ def SelectParameters : AccPass<"select-parameters", "Choose which parameters are
 }
 
 def AddLoss : AccPass<"add-loss", "Turn @forward into a function that returns one scalar loss"> {
+  let description = [{
+    An output that has been through a softmax or a sigmoid gets no second one: the loss starts from
+    the scores before it. The default is an error where cross-entropy cannot be meant.
+  }];
   let options = [
     Option<"loss", "loss", "std::string", "", "output:NAME, cross-entropy, causal-lm, mse or bce; empty to choose">,
     Option<"functionName", "name", "std::string", "\"train\"", "The function's new name">];
@@ -60,6 +64,6 @@ def NormalizeBias : AccPass<"normalize-bias", "Keep attention's bias in the rang
     digit left for the scores. Softmax ignores a shift, so each query's highest bias becomes 0, and
     the lowest are raised to a finite floor. A query with no key left is handled outside the call:
     under -infinity its result is zeroed, and under a finite mask the query is, so that it weighs
-    all keys alike.
+    all keys alike. It keeps its gradient, and what it gives the keys is added by two small products.
   }];
 }

@@ -1,6 +1,7 @@
 // An executable is a copy of the runtime followed by named sections: its bundle.
 #pragma once
 
+#include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 
 #include <functional>
@@ -37,6 +38,8 @@ inline constexpr std::string_view bfloat16WeightPrefix = "bfloat16-weight:";
 /// followed by a state's name, that initializer's TensorProto without its data.
 inline constexpr std::string_view onnxModel = "onnx";
 inline constexpr std::string_view onnxTensorPrefix = "onnx-tensor:";
+/// The CRC-32 of every other section by its name, and under "" that of the runtime.
+inline constexpr std::string_view checksums = "checksums";
 } // namespace section
 
 /// How `section::model` starts.
@@ -57,11 +60,18 @@ public:
 private:
   AtomicFile file;
   std::map<std::string, std::pair<int64_t, int64_t>> index;
+  std::map<std::string, uint32_t> checksums;
+};
+
+class DamagedBundle : public InputError {
+public:
+  using InputError::InputError;
 };
 
 class Bundle {
 public:
-  /// Throws InputError if the file was not written by acc-compile, or is truncated.
+  /// Throws InputError if the file was not written by acc-compile, or is damaged anywhere but in
+  /// its weights.
   explicit Bundle(const std::filesystem::path &path);
 
   std::optional<std::string_view> find(std::string_view name) const;
@@ -71,11 +81,16 @@ public:
   std::string_view get(std::string_view name) const;
   /// The parts of a section between its NUL bytes. None if it is missing.
   std::vector<std::string> words(std::string_view name) const;
+  /// Checks every `stride`th weight, from `first` on. Throws InputError.
+  void verifyWeights(int64_t first, int64_t stride) const;
   const MappedFile &mapping() const { return file; }
 
 private:
+  void verify(const std::string &name, std::string_view bytes) const;
+
   std::filesystem::path path;
   MappedFile file;
+  std::map<std::string, uint32_t> checksums;
   std::map<std::string, std::string_view, std::less<>> sections;
 };
 

@@ -22,7 +22,7 @@ struct Region {
 };
 
 /// A Bool takes one byte, 0 or 1.
-enum class DType : uint8_t { Bool, I32, I64, F16, BF16, F32, F8E4M3, F8E5M2 };
+enum class DType : uint8_t { Bool, I32, I64, F16, BF16, F32, F8E4M3, F8E5M2, F64 };
 
 int64_t byteSize(DType type);
 /// As NumPy and PyTorch spell it: "float32".
@@ -175,7 +175,7 @@ enum class Reduction : uint8_t { Sum, Max, Min, Product };
 /// Starts on the communication stream once all earlier instructions of the compute stream are done.
 /// Collectives run in the order they start. `count` is the elements of the smaller of `from` and
 /// `to`. Only an all-reduce may have `from == to`; otherwise `from` is left unchanged. Reductions
-/// are of F32, I32 or I64.
+/// are of F32, F64, I32 or I64.
 ///
 /// A send reads `from` and a receive writes `to`. Either may wait until `peer` starts the other.
 struct Collective {

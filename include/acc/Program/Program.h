@@ -100,9 +100,9 @@ struct BatchLayout {
 
 /// A value that the runtime supplies (`scalars`) or reads (`results`) at every step.
 ///
-/// Supplied, as F32: lr, weight_decay, momentum, beta1, beta2, eps, and max_grad_norm (infinity
-/// for no clipping). As I64: step (from 1), seed, valid_rows, and position.AXIS for each mesh axis.
-/// A function lists only those it uses.
+/// Supplied, as F32 or F64: lr, weight_decay, momentum, beta1, beta2, eps, and max_grad_norm
+/// (infinity for no clipping). As I64: step (from 1), seed, valid_rows, and position.AXIS for each
+/// mesh axis. A function lists only those it uses.
 ///
 /// With loss scaling also, as F32: loss_scale (the first), loss_scale_window, and lr_after_skip.
 /// As I64: known_skips. `lr` is the rate if that many steps were skipped, and `lr_after_skip` if

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <sys/stat.h>
+#include <utility>
 
 namespace acc {
 
@@ -28,6 +29,11 @@ public:
   /// Whether the file has been written to since it was mapped, so that the bytes may be others.
   /// One that was removed or replaced by another keeps its bytes.
   bool hasChanged() const;
+  /// Equal for as long as it is the same file, and nothing has touched it.
+  std::string signature() const;
+
+  /// The CRC-32 of a range, going on from `earlier`. It keeps little of the file resident.
+  uint32_t checksumOf(std::string_view range, uint32_t earlier = 0) const;
 
 private:
   std::filesystem::path path;
@@ -40,13 +46,15 @@ private:
 class AtomicFile {
 public:
   /// Throws InputError if the folder cannot be written to.
-  explicit AtomicFile(std::filesystem::path path, bool executable = false);
+  explicit AtomicFile(std::filesystem::path path, mode_t mode = 0666);
   AtomicFile(const AtomicFile &) = delete;
   AtomicFile &operator=(const AtomicFile &) = delete;
   ~AtomicFile();
 
   void append(std::string_view bytes);
   int64_t size() const { return written; }
+  /// The CRC-32 of what was appended since the last call.
+  uint32_t takeChecksum() { return std::exchange(checksum, 0); }
   void commit();
 
 private:
@@ -54,14 +62,12 @@ private:
   std::filesystem::path temporary;
   int descriptor = -1;
   int64_t written = 0;
+  uint32_t checksum = 0;
 };
 
 /// Writes a whole file atomically.
 void writeFile(const std::filesystem::path &path, std::string_view bytes);
 
 std::filesystem::path currentExecutable();
-
-/// $ACC_CACHE_DIR, else $XDG_CACHE_HOME/acc, else ~/.cache/acc. It may not exist yet.
-std::filesystem::path cacheFolder();
 
 } // namespace acc

@@ -44,7 +44,7 @@ Rule shrinking(bool isSoft) {
   return [isSoft](Call &c) {
     Expr x = c.floats("self");
     double band = c.number("lambd");
-    return c.b.select(c.b.abs(x) > band, isSoft ? x - c.b.sign(x) * band : x, 0.0);
+    return c.b.select(c.b.abs(x) <= band, 0.0, isSoft ? x - c.b.sign(x) * band : x);
   };
 }
 

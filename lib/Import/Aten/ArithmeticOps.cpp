@@ -56,14 +56,25 @@ Rule subtracting(StringRef first, StringRef second) {
   };
 }
 
+/// Python's `//`. It starts from the exact remainder, since the quotient may round up to a whole.
+Expr floorDivide(Builder &b, Expr x, Expr y) {
+  Expr left = b.remainder(x, y);
+  Expr roundedUp = b.logicalAnd(notEqual(left, 0.0), b.logicalXor(left < 0.0, y < 0.0));
+  Expr correction = b.convert(roundedUp, elementTypeOf(x));
+  if (!isFloat(x))
+    return x / y - correction;
+  Expr whole = b.make<math::RoundEvenOp>((x - left) / y) - correction;
+  return b.select(equal(y, 0.0), b.make<math::FloorOp>(x / y), whole);
+}
+
 Expr divide(Call &c, StringRef rounding) {
   Builder &b = c.b;
   auto [x, y] = c.operands();
   if (rounding.empty())
-    return b.convert(x, b.getF32Type()) / b.convert(y, b.getF32Type());
-  if (isFloat(x))
-    return rounding == "floor" ? b.make<math::FloorOp>(x / y) : b.make<math::TruncOp>(x / y);
-  return rounding == "floor" ? (x - c.onnx("Mod", {x, y})) / y : x / y;
+    return b.convert(x, c.floatType()) / b.convert(y, c.floatType());
+  if (rounding == "floor")
+    return floorDivide(b, x, y);
+  return isFloat(x) ? b.make<math::TruncOp>(x / y) : x / y;
 }
 
 Value fusedProduct(Call &c, bool divides) {
@@ -87,7 +98,8 @@ Value clamp(Call &c) {
     if (!c.has(name))
       continue;
     SmallVector<Expr> both = c.promote({x, c.tensor(name)});
-    x = c.b.select(c.b.compare(beyond, both[0], both[1]), both[1], both[0]);
+    Expr isBound = c.b.logicalOr(c.b.compare(beyond, both[0], both[1]), notEqual(both[1], both[1]));
+    x = c.b.select(isBound, both[1], both[0]);
   }
   return x;
 }
@@ -104,7 +116,12 @@ Value maskedFill(Call &c) {
 }
 
 Value replaceNonFinite(Call &c) {
-  constexpr double largest = std::numeric_limits<float>::max();
+  using Tensor = onnx::TensorProto;
+  FileType type = c.fileTypeOf("self");
+  double largest = type == Tensor::DOUBLE     ? std::numeric_limits<double>::max()
+                   : type == Tensor::FLOAT16  ? 65504
+                   : type == Tensor::BFLOAT16 ? 0x1.fep127
+                                              : std::numeric_limits<float>::max();
   Expr x = c.self();
   if (!isFloat(x))
     return x;
@@ -126,7 +143,7 @@ Value atan2(Call &c) {
   Expr isSteep = b.abs(y) > b.abs(x);
   Expr divisor = b.select(isSteep, y, b.select(equal(x, 0.0), 1.0, x));
   Expr angle = b.make<math::AtanOp>(b.select(isSteep, x, y) / divisor);
-  Expr halfTurn = b.select(y < 0.0, -std::numbers::pi, std::numbers::pi);
+  Expr halfTurn = b.select(y < 0.0, -std::numbers::pi, c.scalar(std::numbers::pi));
   return b.select(isSteep, 0.5 * halfTurn - angle, angle + b.select(x < 0.0, halfTurn, 0.0));
 }
 
@@ -177,7 +194,8 @@ void addFunctions(OpTable &table) {
                {"exp2", formula([](Builder &b, Expr x) { return b.exp(x * ln2); })},
                {"log2", formula([](Builder &b, Expr x) { return b.log(x) / ln2; })},
                {"log10", formula([](Builder &b, Expr x) { return b.log(x) / ln10; })},
-               {"erfc", formula([](Builder &b, Expr x) { return 1.0 - b.make<math::ErfOp>(x); })},
+               {"erfc special_erfc",
+                formula([](Builder &b, Expr x) { return b.make<math::ErfcOp>(x); })},
                {"frac", formula([](Builder &b, Expr x) { return x - b.make<math::TruncOp>(x); })},
                {"asin arcsin", formula(arcsine)},
                {"acos arccos", formula([](Builder &b, Expr x) { return pi / 2 - arcsine(b, x); })},

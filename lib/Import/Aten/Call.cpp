@@ -6,24 +6,13 @@ namespace acc::importer::aten {
 
 namespace {
 
-/// The values of c10::ScalarType.
-enum ScalarType : uint8_t {
-  Byte,
-  Char,
-  Short,
-  Int,
-  Long,
-  Half,
-  Float,
-  Double,
-  Bool = 11,
-  BF16 = 15
-};
+using Tensor = onnx::TensorProto;
 
-/// Booleans, then integers by width, then floats.
-unsigned promotionRank(Type type) {
-  return isa<FloatType>(type) ? UINT_MAX : type.getIntOrFloatBitWidth();
-}
+/// By the values of c10::ScalarType.
+const std::map<int64_t, FileType> scalarTypes{
+    {0, Tensor::UINT8}, {1, Tensor::INT8},     {2, Tensor::INT16}, {3, Tensor::INT32},
+    {4, Tensor::INT64}, {5, Tensor::FLOAT16},  {6, Tensor::FLOAT}, {7, Tensor::DOUBLE},
+    {11, Tensor::BOOL}, {15, Tensor::BFLOAT16}};
 
 } // namespace
 
@@ -43,17 +32,35 @@ const onnx::TensorProto *Call::constant(StringRef name) const {
 
 bool Call::has(StringRef name) const { return node.attribute(name) || !inputsOf(name).empty(); }
 
-Expr Call::tensor(StringRef name) {
-  if (const onnx::TensorProto *given = constant(name))
-    return b.constant(node.scope.tensors.elements(*given));
+Expr Call::input(int index) {
+  Expr x = node.input(index);
+  if (node.scope.numbers.contains(node.proto.input(index)))
+    pythonNumbers.insert(x);
+  return x;
+}
+
+Expr Call::exact(StringRef name) {
+  if (const onnx::TensorProto *given = constant(name)) {
+    Expr number = b.constant(node.scope.tensors.elements(*given));
+    pythonNumbers.insert(number);
+    return number;
+  }
   SmallVector<int> indices = inputsOf(name);
   require(indices.size() == 1, "only the form with the argument '", name.str(), "' is supported");
-  return node.input(indices.front());
+  return input(indices.front());
+}
+
+Expr Call::adapted(Value x) {
+  if (!pythonNumbers.contains(x) || !isFloat(x))
+    return b(x);
+  Expr converted = b.convert(x, floatType());
+  pythonNumbers.insert(converted);
+  return converted;
 }
 
 SmallVector<Value> Call::tensors(StringRef name) {
   return llvm::map_to_vector(inputsOf(name), [&](int index) {
-    return node.has(index) ? Value(node.input(index)) : Value();
+    return node.has(index) ? Value(adapted(input(index))) : Value();
   });
 }
 
@@ -113,28 +120,87 @@ Dims Call::reducedDims(Value x) {
   return given.empty() || rankOf(x) == 0 ? dimRange(0, rankOf(x)) : node.axes(given, rankOf(x));
 }
 
+FileType Call::statedType() {
+  auto found = scalarTypes.find(integer("dtype"));
+  require(found != scalarTypes.end(), "PyTorch's type number ", integer("dtype"),
+          " is not supported");
+  return found->second;
+}
+
 Type Call::dtype(Type absent) {
-  if (!has("dtype"))
-    return absent;
-  int64_t code = integer("dtype");
-  if (llvm::is_contained({Half, Float, Double, BF16}, code))
-    return b.getF32Type();
-  require(llvm::is_contained({Byte, Char, Short, Int, Long, Bool}, code), "PyTorch's type number ",
-          code, " is not supported");
-  return b.getIntegerType(code == Bool ? 1 : code == Long ? 64 : 32);
+  return has("dtype") ? elementTypeFor(statedType(), *b.getContext()) : absent;
+}
+
+Type Call::floatType() {
+  if (Type stated = dtype({}); isa_and_nonnull<FloatType>(stated))
+    return stated;
+  if (flag("gives_number"))
+    return b.getF64Type();
+  std::pair<int, bool> highest{0, false};
+  for (int index : llvm::seq(node.proto.input_size()))
+    if (Value x = node.has(index) ? input(index) : Value(); x && isFloat(x) && priorityOf(x) > 0)
+      highest = std::max(highest, {priorityOf(x), elementTypeOf(x).isF64()});
+  return highest.second ? b.getF64Type() : b.getF32Type();
+}
+
+FileType Call::fileTypeOf(StringRef name) {
+  SmallVector<int> indices = inputsOf(name);
+  Value x = tensor(name);
+  return pythonNumbers.contains(x) ? plainType(elementTypeOf(x)) : node.fileTypeOf(indices.front());
+}
+
+Expr Call::castResult(Value x, FileType from, StringRef like) {
+  return node.castResult(x, from,
+                         has("dtype") ? statedType()
+                         : has(like)  ? fileTypeOf(like)
+                                      : from);
+}
+
+FileType Call::operandType(Type element) {
+  FileType type = plainType(element);
+  int highest = 0;
+  SmallVector<int> places = inputsOf("index");
+  llvm::append_range(places, inputsOf("indices"));
+  for (int index : llvm::seq(node.proto.input_size())) {
+    Value x = node.has(index) ? input(index) : Value();
+    if (!x || elementTypeOf(x) != element || priorityOf(x) < std::max(highest, 1) ||
+        llvm::is_contained(places, index))
+      continue;
+    FileType own = node.fileTypeOf(index);
+    type = priorityOf(x) > highest ? own : promoted(type, own, element);
+    highest = priorityOf(x);
+  }
+  return type;
+}
+
+Value Call::import(function_ref<Value(Call &)> rule) {
+  Value result = rule(*this);
+  if (!node.wants(0))
+    return result;
+  if (flag("gives_number"))
+    node.scope.numbers.insert(node.proto.output(0));
+  Value first = result ? result : node.scope.values.lookup(node.proto.output(0));
+  if (!first || node.resultType)
+    return result;
+  FileType type = operandType(elementTypeOf(first));
+  // Only a cast's own rounding must be kept, so an operand's type is not rounded to again.
+  node.resultType = type;
+  return result && (has("dtype") || flag("in_place")) ? castResult(result, type, "self") : result;
 }
 
 SmallVector<Expr> Call::promote(ArrayRef<Value> values) {
-  Type type = b.getI1Type();
+  // Floats outrank integers, and those booleans.
+  std::pair<int, unsigned> widest{0, 1};
   Shape shape;
   for (Value value : values) {
-    if (promotionRank(elementTypeOf(value)) > promotionRank(type))
-      type = elementTypeOf(value);
+    if (Type element = elementTypeOf(value); element.isInteger() && !element.isInteger(1))
+      widest = std::max(widest, {priorityOf(value), element.getIntOrFloatBitWidth()});
     std::optional<Shape> joint = broadcastShape(shape, shapeOf(value));
     require(joint.has_value(), "the shapes ", formatShape(shape), " and ",
             formatShape(shapeOf(value)), " do not broadcast");
     shape = *joint;
   }
+  Type type = llvm::any_of(values, isFloat) ? floatType() : b.getIntegerType(widest.second);
   return llvm::map_to_vector(values, [&](Value value) { return b.convert(value, type); });
 }
 

@@ -2,7 +2,8 @@
 //
 // Arguments go by their names in the op's schema, so one importer serves all overloads. A constant
 // is an attribute. Anything else is an input, or several for a list, and the attribute `inputs`
-// names the argument of each. An argument that is None is absent.
+// names the argument of each. An argument that is None is absent. Two more attributes are flags:
+// `in_place`, and `gives_number` for a result that is one of Python's numbers.
 #pragma once
 
 #include "../Onnx/Node.h"
@@ -24,10 +25,12 @@ public:
   }
 
   bool has(StringRef name) const;
-  /// A number is a tensor without dimensions.
-  Expr tensor(StringRef name);
+  /// A number is a tensor without dimensions, and if it is a float, of `floatType`.
+  Expr tensor(StringRef name) { return adapted(exact(name)); }
+  /// The same, but a number keeps all its digits.
+  Expr exact(StringRef name);
   /// Converts integers, as PyTorch does for an op such as `sin`.
-  Expr floats(StringRef name) { return b.convert(tensor(name), b.getF32Type()); }
+  Expr floats(StringRef name) { return b.convert(tensor(name), floatType()); }
   /// Null if absent.
   Value optional(StringRef name) { return has(name) ? Value(tensor(name)) : Value(); }
   /// A list, in which None is null.
@@ -55,6 +58,14 @@ public:
   /// The type that `dtype` names.
   Type dtype(Type absent);
 
+  /// The float that PyTorch computes the op in: f32 or f64.
+  Type floatType();
+  FileType fileTypeOf(StringRef name);
+  /// `x` as the result, cast to `dtype`, or without that to the type of the argument `like`.
+  Expr castResult(Value x, FileType from, StringRef like);
+  /// Runs the op's rule, and gives the result the type that PyTorch would.
+  Value import(function_ref<Value(Call &)> rule);
+
   /// Converts the values to their common type, and checks that their shapes broadcast.
   SmallVector<Expr> promote(ArrayRef<Value> values);
   std::pair<Expr, Expr> operands(StringRef first = "self", StringRef second = "other");
@@ -64,7 +75,7 @@ public:
     return b(node.call(op, inputs, attributes).front());
   }
   Expr vector(ArrayRef<int64_t> values) { return b.constant(b.getI64TensorAttr(values)); }
-  Expr scalar(double value) { return b.full({}, b.getF32Type(), value); }
+  Expr scalar(double value) { return b.full({}, floatType(), value); }
   /// `x` broadcast to the shape of `like`, and with it to the rows of a short batch.
   Expr expandAs(Value x, Value like) { return onnx("Expand", {x, onnx("Shape", like)}); }
   /// Checks the count of elements, and infers a size of -1.
@@ -81,6 +92,15 @@ public:
 private:
   SmallVector<int> inputsOf(StringRef name) const;
   const onnx::TensorProto *constant(StringRef name) const;
+  Expr input(int index);
+  Expr adapted(Value x);
+  FileType statedType();
+  /// In promotion, tensors with dimensions outrank those without, which outrank numbers.
+  int priorityOf(Value x) const { return pythonNumbers.contains(x) ? 0 : rankOf(x) == 0 ? 1 : 2; }
+  /// The promotion of the operands that are computed in `element`.
+  FileType operandType(Type element);
+
+  DenseSet<Value> pythonNumbers;
 };
 
 /// Returns the op's result, or `Call::results`.

@@ -13,28 +13,26 @@ Expr sized(Call &c, Value x) {
   return c.has("size") ? c.onnx("Expand", {x, c.sizes("size")}) : c.expandAs(x, c.self());
 }
 
-Type resultType(Call &c, Type absent) {
-  return c.dtype(c.has("self") ? elementTypeOf(c.self()) : absent);
-}
-
 Rule filledWith(double value) {
-  return
-      [value](Call &c) { return sized(c, c.b.full({}, resultType(c, c.b.getF32Type()), value)); };
+  return [value](Call &c) {
+    return sized(c, c.castResult(c.scalar(value), plainType(c.floatType()), "self"));
+  };
 }
 
 Rule filledFrom(StringRef name) {
   return [name](Call &c) {
-    Expr value = c.tensor(name);
-    return sized(c, c.b.convert(value, resultType(c, elementTypeOf(value))));
+    return sized(c, c.castResult(c.tensor(name), c.fileTypeOf(name), "self"));
   };
 }
 
 Value arange(Call &c) {
-  Value start = c.has("start") ? c.tensor("start") : c.b.integer(0);
-  Value step = c.has("step") ? c.tensor("step") : c.b.integer(1);
-  SmallVector<Expr> bounds = c.promote({start, c.tensor("end"), step});
-  Expr range = c.onnx("Range", {bounds[0], bounds[1], bounds[2]});
-  return c.b.convert(range, c.dtype(elementTypeOf(range)));
+  SmallVector<Value> bounds{c.has("start") ? c.exact("start") : c.b.integer(0), c.exact("end"),
+                            c.has("step") ? c.exact("step") : c.b.integer(1)};
+  // PyTorch counts the steps in float64, whatever the result's type.
+  bool isReal = llvm::any_of(bounds, isFloat);
+  for (Value &bound : bounds)
+    bound = c.b.convert(bound, isReal ? Type(c.b.getF64Type()) : c.b.getI64Type());
+  return c.b.convert(c.onnx("Range", bounds), c.dtype(isReal ? c.floatType() : c.b.getI64Type()));
 }
 
 Value linspace(Call &c) {
@@ -42,8 +40,8 @@ Value linspace(Call &c) {
   checkShape(steps, "its result");
   auto [start, end] = std::pair(c.reshape(c.floats("start"), {}), c.reshape(c.floats("end"), {}));
   Expr step = (end - start) / static_cast<double>(std::max<int64_t>(steps - 1, 1));
-  Expr points = c.b.convert(c.b.iota(steps, 0), c.b.getF32Type()) * step + start;
-  return c.b.convert(points, c.dtype(c.b.getF32Type()));
+  Expr points = c.b.convert(c.b.iota(steps, 0), c.floatType()) * step + start;
+  return points;
 }
 
 Value eye(Call &c) {
@@ -51,17 +49,13 @@ Value eye(Call &c) {
     return c.onnx("Range", {c.b.integer(0), c.tensor(name), c.b.integer(1)});
   };
   Expr isDiagonal = equal(c.unsqueeze(range("n"), 1), range(c.has("m") ? "m" : "n"));
-  return c.b.convert(isDiagonal, c.dtype(c.b.getF32Type()));
+  return c.b.convert(isDiagonal, c.floatType());
 }
 
-Value convert(Call &c) {
-  Expr x = c.self();
-  Type type = c.dtype(elementTypeOf(c.has("other") ? c.tensor("other") : x));
-  return c.b.convert(x, type);
-}
+Value convert(Call &c) { return c.castResult(c.self(), c.fileTypeOf("self"), "other"); }
 
-Rule toNumber(Type (*type)(Builder &)) {
-  return [type](Call &c) { return c.b.convert(c.reshape(c.self(), {}), type(c.b)); };
+Rule toNumber(Type (*type)(Call &)) {
+  return [type](Call &c) { return c.b.convert(c.reshape(c.exact("self"), {}), type(c)); };
 }
 
 /// A list of numbers, some of which may be sizes, in their common type.
@@ -84,7 +78,9 @@ Expr uniform(Call &c) {
   Builder &b = c.b;
   Expr zeros = sized(c, c.scalar(0));
   Value keys = b.broadcastTo(b.randomKey(c.node.scope.randomStreams++), shapeOf(zeros));
-  return zeros + b.make<RandomOp>(zeros.getType(), keys, b.linearIndex(shapeOf(zeros), 0));
+  Type drawn = RankedTensorType::get(shapeOf(zeros), b.getF32Type());
+  return zeros +
+         b.convert(b.make<RandomOp>(drawn, keys, b.linearIndex(shapeOf(zeros), 0)), c.floatType());
 }
 
 /// By Box and Muller's transform.
@@ -105,7 +101,7 @@ Value bernoulli(Call &c) {
 Value randomInteger(Call &c) {
   double low = c.number("low", 0);
   Expr drawn = c.b.make<math::FloorOp>(uniform(c) * (c.number("high") - low)) + low;
-  return c.b.convert(drawn, resultType(c, c.b.getI64Type()));
+  return c.castResult(c.b.convert(drawn, c.b.getI64Type()), onnx::TensorProto::INT64, "self");
 }
 
 } // namespace
@@ -125,9 +121,9 @@ void addCreationOps(OpTable &table) {
           {"linspace", linspace},
           {"eye", eye},
           {"to _to_copy type_as", convert},
-          {"Int IntImplicit", toNumber([](Builder &b) -> Type { return b.getI64Type(); })},
-          {"Float FloatImplicit", toNumber([](Builder &b) -> Type { return b.getF32Type(); })},
-          {"Bool", toNumber([](Builder &b) -> Type { return b.getI1Type(); })},
+          {"Int IntImplicit", toNumber([](Call &c) -> Type { return c.b.getI64Type(); })},
+          {"Float FloatImplicit", toNumber([](Call &c) { return c.floatType(); })},
+          {"Bool", toNumber([](Call &c) -> Type { return c.b.getI1Type(); })},
           {"item _local_scalar_dense ScalarImplicit",
            [](Call &c) { return c.b.stopGradient(c.reshape(c.self(), {})); }},
           {"rand rand_like", uniform},

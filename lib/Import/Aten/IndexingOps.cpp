@@ -43,7 +43,7 @@ Value embeddingBag(Call &c) {
   if (c.has("per_sample_weights"))
     rows = rows * c.unsqueeze(c.reshape(c.floats("per_sample_weights"), shapeOf(indices)), -1);
   Expr counts = c.unsqueeze(notEqual(indices, c.number("padding_idx", -1)), -1);
-  Expr sizes = b.sum(b.convert(counts, b.getF32Type()), 1);
+  Expr sizes = b.sum(b.convert(counts, c.floatType()), 1);
   if (c.integer("mode") == Max)
     return b.select(sizes > 0.0, b.reduce(Reduction::Max, b.select(counts, rows, -HUGE_VAL), 1),
                     0.0);

@@ -9,17 +9,18 @@ namespace {
 /// The argument, or a vector of `absent` for each channel.
 Value perChannel(Call &c, StringRef name, double absent) {
   c.require(rankOf(c.self()) >= 2, "it needs a batch and channels");
-  return c.has(name) ? c.floats(name) : c.b.full(shapeOf(c.self())[1], c.b.getF32Type(), absent);
+  return c.has(name) ? c.floats(name) : c.b.full(shapeOf(c.self())[1], c.floatType(), absent);
 }
 
 Rule normalizingRows(StringRef op) {
   return [op](Call &c) {
     Shape row = c.integers("normalized_shape");
     Value weight = c.has("weight") ? c.floats("weight") : c.scalar(1);
-    return c.onnx(
-        op, {c.self(), weight, c.optional("bias")},
-        {integerAttribute("axis", -std::ssize(row)),
-         numberAttribute("epsilon", c.number("eps", std::numeric_limits<float>::epsilon()))});
+    double finest = c.floatType().isF64() ? std::numeric_limits<double>::epsilon()
+                                          : std::numeric_limits<float>::epsilon();
+    return c.onnx(op, {c.self(), weight, c.optional("bias")},
+                  {integerAttribute("axis", -std::ssize(row)),
+                   numberAttribute("epsilon", c.number("eps", finest))});
   };
 }
 
@@ -74,7 +75,7 @@ double dropChance(Call &c) { return c.integer("train", 1) != 0 ? c.number("p") :
 Value dropChannels(Call &c) {
   Expr x = c.floats("input");
   c.require(rankOf(x) >= 2, "it needs a batch and channels");
-  Expr kept = dropout(c, c.b.full(shapeOf(x).take_front(2), c.b.getF32Type(), 1), dropChance(c));
+  Expr kept = dropout(c, c.b.full(shapeOf(x).take_front(2), c.floatType(), 1), dropChance(c));
   return x * c.b.broadcast(kept, shapeOf(x), {0, 1});
 }
 

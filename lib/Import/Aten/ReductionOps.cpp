@@ -33,7 +33,7 @@ Expr variance(Call &c, Expr x, ArrayRef<int64_t> dims) {
   Expr count = b.count(x, dims);
   double correction = c.number("correction", c.number("unbiased", 1));
   Expr centered = x - b.spread(b.mean(x, dims), x, dims);
-  return b.sum(centered * centered, dims) / (b.convert(count, b.getF32Type()) - correction);
+  return b.sum(centered * centered, dims) / (b.convert(count, c.floatType()) - correction);
 }
 
 Expr deviation(Call &c, Expr x, ArrayRef<int64_t> dims) { return root(c.b, variance(c, x, dims)); }
@@ -52,8 +52,7 @@ Rule withMean(Reducer reducer) {
 
 /// `self` in the type in which PyTorch sums it.
 Expr summand(Call &c) {
-  return c.b.convert(c.self(),
-                     c.dtype(isFloat(c.self()) ? Type(c.b.getF32Type()) : c.b.getI64Type()));
+  return c.b.convert(c.self(), c.dtype(isFloat(c.self()) ? c.floatType() : c.b.getI64Type()));
 }
 
 Expr truth(Call &c) { return c.b.convert(c.self(), c.b.getI1Type()); }
@@ -113,7 +112,7 @@ SmallVector<Value> sorted(Call &c) {
 Value bucketize(Call &c) {
   c.require(rankOf(c.tensor("boundaries")) == 1, "its boundaries must be a vector");
   SmallVector<Expr> x = c.promote({c.unsqueeze(c.self(), -1), c.tensor("boundaries")});
-  Expr isBelow = c.flag("right") ? x[1] <= x[0] : x[1] < x[0];
+  Expr isBelow = c.b.logicalNot(c.flag("right") ? x[1] > x[0] : x[1] >= x[0]);
   return c.b.sum(c.b.convert(isBelow, c.b.getI64Type()), rankOf(c.self()));
 }
 
@@ -132,7 +131,7 @@ Expr vectorNorm(Call &c, Expr x, double order, ArrayRef<int64_t> dims) {
   if (std::isinf(order))
     return b.reduce(order > 0 ? Reduction::Max : Reduction::Min, b.abs(x), dims);
   if (order == 0)
-    return b.sum(b.convert(notEqual(x, 0.0), b.getF32Type()), dims);
+    return b.sum(b.convert(notEqual(x, 0.0), c.floatType()), dims);
   if (order == 1)
     return b.sum(b.abs(x), dims);
   return root(b, b.sum(order == 2 ? x * x : b.power(b.abs(x), order), dims), order);

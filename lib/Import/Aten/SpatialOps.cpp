@@ -58,11 +58,11 @@ Rule pooling(StringRef op, int64_t spatial) {
 /// For each entry of a resized dimension, the same number of weighted entries of the original.
 struct Taps {
   Shape places;
-  SmallVector<float> weights;
+  SmallVector<double> weights;
 
   void add(int64_t place, double weight) {
     places.push_back(place);
-    weights.push_back(static_cast<float>(weight));
+    weights.push_back(weight);
   }
 
   /// The entries, in a new dimension after `dim`.
@@ -72,8 +72,7 @@ struct Taps {
 
   Expr apply(Call &c, Value x, int64_t dim, int64_t size) const {
     Expr entries = gather(c, x, dim, size);
-    auto type = RankedTensorType::get(shapeOf(entries).slice(dim, 2), c.b.getF32Type());
-    Expr factors = c.b.constant(DenseElementsAttr::get(type, ArrayRef(weights)));
+    Expr factors = c.b.floats(shapeOf(entries).slice(dim, 2), elementTypeOf(x), weights);
     return c.b.sum(entries * c.b.broadcast(factors, shapeOf(entries), {dim, dim + 1}), dim + 1);
   }
 };
@@ -134,7 +133,7 @@ double cubic(double distance) {
 }
 
 /// `step` is in PyTorch's precision, which decides the nearest entry at a tie.
-Taps resampling(Filter filter, int64_t from, int64_t to, float step, bool alignsCorners) {
+Taps resampling(Filter filter, int64_t from, int64_t to, double step, bool alignsCorners) {
   Taps taps;
   auto add = [&](double place, double weight) {
     taps.add(static_cast<int64_t>(std::clamp<double>(std::floor(place), 0, from - 1)), weight);
@@ -142,7 +141,7 @@ Taps resampling(Filter filter, int64_t from, int64_t to, float step, bool aligns
   for (int64_t index : llvm::seq(to)) {
     auto at = static_cast<float>(index);
     if (filter == Filter::Nearest || filter == Filter::NearestExact) {
-      add((filter == Filter::Nearest ? at : at + 0.5F) * step, 1);
+      add((filter == Filter::Nearest ? at : at + 0.5F) * static_cast<float>(step), 1);
       continue;
     }
     double center = alignsCorners ? at * step : (at + 0.5) * step - 0.5;
@@ -157,7 +156,7 @@ Taps resampling(Filter filter, int64_t from, int64_t to, float step, bool aligns
 
 Rule upsampling(Filter filter) {
   return [filter](Call &c) {
-    Expr x = c.b.convert(c.self(), c.b.getF32Type());
+    Expr x = c.b.convert(c.self(), c.floatType());
     int64_t spatial = rankOf(x) - 2;
     SmallVector<double> scales = c.numbers("scale_factors");
     for (StringRef name : {"scales", "scales_d", "scales_h", "scales_w"})
@@ -176,7 +175,8 @@ Rule upsampling(Filter filter) {
       double step = aligns           ? (from - 1.0) / std::max(to - 1.0, 1.0)
                     : scales.empty() ? static_cast<double>(from) / to
                                      : 1 / scales[axis];
-      Taps taps = resampling(filter, from, to, static_cast<float>(step), aligns);
+      Taps taps = resampling(filter, from, to,
+                             c.floatType().isF64() ? step : static_cast<float>(step), aligns);
       x = std::ssize(taps.places) == to ? c.b.take(x, c.vector(taps.places), dim)
                                         : taps.apply(c, x, dim, to);
     }

@@ -7,10 +7,7 @@ namespace acc::importer {
 void aten::addRules(OpTable &table, std::initializer_list<std::pair<StringRef, Rule>> rules) {
   for (const auto &[names, rule] : rules)
     for (StringRef name : llvm::split(names, ' '))
-      table.emplace("aten." + name.str(), [rule](Node &node) {
-        Call call(node);
-        return rule(call);
-      });
+      table.emplace("aten." + name.str(), [rule](Node &node) { return Call(node).import(rule); });
 }
 
 void addAtenOps(OpTable &table) {

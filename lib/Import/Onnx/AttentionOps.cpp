@@ -53,7 +53,7 @@ Value biasOf(Node &n, ArrayRef<int64_t> shape) {
     if (isBoolean)
       keep = n.broadcastTo(mask, shape);
     else
-      added = n.broadcastTo(b.convert(mask, b.getF32Type()), shape);
+      added = n.broadcastTo(b.convert(mask, elementTypeOf(n.floats(Q))), shape);
   }
   Expr key = b.iota(shape, 3);
   // How many keys come before the first query.
@@ -68,7 +68,7 @@ Value biasOf(Node &n, ArrayRef<int64_t> shape) {
     keep = b.logicalAnd(key <= b.iota(shape, 2) + earlier, keep);
   if (splatOf(keep) == 1.0)
     return added;
-  return b.select(keep, added ? Term(added) : Term(0.0), -HUGE_VAL);
+  return b.select(keep, added ? added : b.full({}, elementTypeOf(n.floats(Q)), 0), -HUGE_VAL);
 }
 
 /// Beyond ONNX, the attribute `dropout_p` drops weights in training, as PyTorch's op does.

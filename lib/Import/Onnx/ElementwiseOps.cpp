@@ -43,11 +43,36 @@ Importer logical(Expr (Builder::*apply)(X, Y)) {
   };
 }
 
+bool isUnsigned64(Node &n) { return n.fileTypeOf(0) == onnx::TensorProto::UINT64; }
+
+/// A uint64 as the int64 that orders as it does, and back.
+Expr ordered(Node &n, Value x) {
+  return isUnsigned64(n) ? n.b.logicalXor(x, n.b.integer(INT64_MIN)) : n.b(x);
+}
+
 Importer comparing(Comparison comparison) {
   return [comparison](Node &n) -> Value {
     auto [x, y] = pairOf(n);
-    return n.b.compare(comparison, x, y);
+    return n.b.compare(comparison, ordered(n, x), ordered(n, y));
   };
+}
+
+Importer choosing(Reduction extreme) {
+  return [extreme](Node &n) -> Value {
+    SmallVector<Value> inputs = n.alikeInputs();
+    Value result = ordered(n, inputs.front());
+    for (Value input : llvm::drop_begin(inputs))
+      result = n.b.combine(extreme, result, ordered(n, input));
+    return ordered(n, result);
+  };
+}
+
+Value divide(Node &n) {
+  auto [x, y] = pairOf(n);
+  if (!isUnsigned64(n))
+    return x / y;
+  Shape shape = *broadcastShape(shapeOf(x), shapeOf(y));
+  return n.b.make<arith::DivUIOp>(n.b.broadcastTo(x, shape), n.b.broadcastTo(y, shape));
 }
 
 Value logicalNot(Node &n) {
@@ -57,6 +82,8 @@ Value logicalNot(Node &n) {
 
 Value modulo(Node &n) {
   auto [x, y] = pairOf(n);
+  if (isUnsigned64(n))
+    return x - y * divide(n);
   Expr left = n.b.remainder(x, y);
   if (n.integer("fmod", 0) != 0)
     return left;
@@ -82,10 +109,11 @@ Expr integerPower(Builder &b, Expr base, Expr exponent, Expr rounded) {
 
 Value power(Node &n) {
   Expr base = n.input(0);
-  Expr exponent = n.b.convert(n.input(1), n.b.getF32Type());
+  Type element = isFloat(base) ? elementTypeOf(base) : n.b.getF64Type();
+  Expr exponent = n.b.convert(n.input(1), element);
   n.require(broadcastShape(shapeOf(base), shapeOf(exponent)).has_value(),
             "its shapes do not broadcast");
-  Expr result = n.b.power(n.b.convert(base, n.b.getF32Type()), exponent);
+  Expr result = n.b.power(n.b.convert(base, element), exponent);
   if (isFloat(base))
     return result;
   Expr rounded = n.b.convert(n.b.make<math::RoundEvenOp>(result), elementTypeOf(base));
@@ -135,11 +163,7 @@ Expr gelu(Node &n, Builder &b, Expr x) {
   return half * (1.0 + b.tanh(std::sqrt(2 / std::numbers::pi) * inner));
 }
 
-Value castTo(Node &n) {
-  Type element = elementTypeFor(static_cast<int32_t>(n.integer("to", 0)), *n.b.getContext());
-  n.require(static_cast<bool>(element), "ONNX type ", n.integer("to", 0), " is not supported");
-  return n.b.convert(n.input(0), element);
-}
+Value castTo(Node &n, FileType type) { return n.castResult(n.input(0), n.fileTypeOf(0), type); }
 
 Value identity(Node &n) {
   bool detaches = n.torchCall().contains("aten.detach");
@@ -198,9 +222,9 @@ void addElementwiseOps(OpTable &table) {
       {"Mean", [](Node &n) { return n.b(n.call("Sum", n.allInputs())[0]) / n.proto.input_size(); }},
       {"Sub", folding(&Builder::subtract)},
       {"Mul", folding(&Builder::multiply)},
-      {"Div", folding(&Builder::divide)},
-      {"Max", folding(&Builder::maximum)},
-      {"Min", folding(&Builder::minimum)},
+      {"Div", divide},
+      {"Max", choosing(Reduction::Max)},
+      {"Min", choosing(Reduction::Min)},
       {"Mod", modulo},
       {"Pow", power},
       {"And", logical(&Builder::logicalAnd)},
@@ -218,8 +242,8 @@ void addElementwiseOps(OpTable &table) {
       {"GreaterOrEqual", comparing(Comparison::GreaterEqual)},
       {"Where", where},
       {"Clip", clip},
-      {"Cast", castTo},
-      {"CastLike", [](Node &n) { return n.b.convert(n.input(0), elementTypeOf(n.input(1))); }},
+      {"Cast", [](Node &n) { return castTo(n, static_cast<FileType>(n.integer("to", 0))); }},
+      {"CastLike", [](Node &n) { return castTo(n, n.fileTypeOf(1)); }},
       {"Identity", identity},
       {"IsInf", isInfinite},
       {"IsNaN", formula([](Node &, Builder &, Expr x) { return notEqual(x, x); })},

@@ -3,6 +3,7 @@
 
 #include "acc/IR/Module.h"
 #include "acc/IR/Precision.h"
+#include "acc/IR/StateLayout.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -63,11 +64,16 @@ public:
     b.setInsertionPointToStart(function.addEntryBlock());
     b.setInsertionPoint(func::ReturnOp::create(b));
     declareInputs(function, wanted);
-    for (const onnx::NodeProto &node : graph.node())
+    for (const onnx::ValueInfoProto &input : graph.input())
+      if (!metadata(input, key::absent).empty())
+        scope.values[input.name()] = absentInput(input, function);
+    StringRef mode = modeFor(wanted);
+    auto isInMode = [&](const auto &part) { return metadata(part, key::mode) == mode; };
+    for (const onnx::NodeProto &node : llvm::make_filter_range(graph.node(), isInMode))
       if (failed(importNode(node)))
         return nullptr;
     SmallVector<NamedValue> results;
-    for (const onnx::ValueInfoProto &output : graph.output())
+    for (const onnx::ValueInfoProto &output : llvm::make_filter_range(graph.output(), isInMode))
       results.push_back({output.name(), scope.find(output.name())});
     setResults(function, results);
     for (const auto &[name, value] : scope.updatedBuffers)
@@ -83,11 +89,32 @@ public:
 private:
   Location locate(const std::string &name) { return NameLoc::get(b.getStringAttr(name)); }
 
+  StringRef modeFor(const Specialisation &wanted) const {
+    StringRef other = metadata(*graph.output().rbegin(), key::mode);
+    bool serves = !wanted.training && (wanted.predicts || other != "prediction");
+    return serves ? other : metadata(graph.output(0), key::mode);
+  }
+
+  /// Its other symbolic dimension is the batch.
+  Value absentInput(const onnx::ValueInfoProto &input, func::FuncOp function) {
+    const onnx::TypeProto::Tensor &type = input.type().tensor_type();
+    Shape shape;
+    for (int dim : llvm::seq(type.shape().dim_size()))
+      shape.push_back(metadata(input, key::absent) == text(dim) ? 0
+                      : symbolOf(input, dim).empty() ? type.shape().dim(dim).dim_value()
+                                                     : shapeOf(function.getArgument(0))[0]);
+    checkShape(shape, "input '" + input.name() + "'");
+    return b.full(shape, elementTypeFor(type.elem_type(), *b.getContext()), 0);
+  }
+
   void declareState() {
     int64_t narrow = 0;
-    int64_t converted = 0;
     for (const onnx::TensorProto &tensor : graph.initializer()) {
       initializers[tensor.name()] = &tensor;
+      scope.fileTypes[tensor.name()] = tensor.data_type();
+      // A trace stores Python's numbers as tensors.
+      if (tensor.dims().empty() && tensor.name().starts_with("<constant>"))
+        scope.numbers.insert(tensor.name());
       std::optional<StateKind> kind = roles.at(tensor.name()).kind;
       if (!kind)
         continue;
@@ -96,21 +123,18 @@ private:
       if (const std::vector<std::string> &aliases = roles.at(tensor.name()).aliases;
           !aliases.empty())
         state.setAliasesAttr(b.getStrArrayAttr(llvm::to_vector_of<StringRef>(aliases)));
+      if (roles.at(tensor.name()).isUnsaved)
+        state->setAttr(attr::unsaved, b.getUnitAttr());
       if ((kind == StateKind::Parameter || kind == StateKind::Frozen) && holdsFloats(tensor) &&
           storedSize(tensor.data_type()) == 2) {
         bool isHalf = tensor.data_type() == onnx::TensorProto::FLOAT16;
         state->setAttr(attr::stored, TypeAttr::get(isHalf ? b.getF16Type() : b.getBF16Type()));
         ++narrow;
-      } else if (kind == StateKind::Parameter && tensor.data_type() != onnx::TensorProto::FLOAT) {
-        ++converted;
       }
     }
     if (narrow > 0 && scope.training)
       emitRemark(module->getLoc()) << narrow << " parameters are stored in 16 bits; those that are "
                                    << "trained get float32 masters, and are saved as float32";
-    if (converted > 0)
-      emitWarning(module->getLoc()) << converted << " parameters are not float32; they are trained "
-                                    << "and saved as float32";
   }
 
   void declareInputs(func::FuncOp function, const Specialisation &wanted) {
@@ -133,6 +157,7 @@ private:
           RankedTensorType::get(shape, elementTypeFor(type.elem_type(), *b.getContext())));
       function.setArgAttr(argument.getArgNumber(), attr::dims, b.getArrayAttr(names));
       scope.values[input->name()] = argument;
+      scope.fileTypes[input->name()] = type.elem_type();
     }
   }
 
@@ -146,8 +171,10 @@ private:
   }
 
   SmallVector<Value> importBranch(const onnx::GraphProto &branch) {
-    for (const onnx::TensorProto &tensor : branch.initializer())
+    for (const onnx::TensorProto &tensor : branch.initializer()) {
       scope.values[tensor.name()] = b.constant(scope.tensors.elements(tensor));
+      scope.fileTypes[tensor.name()] = tensor.data_type();
+    }
     for (const onnx::NodeProto &node : branch.node())
       if (failed(importNode(node)))
         throw InputError("the branch that it takes cannot be imported");
@@ -163,6 +190,7 @@ private:
       Node node(proto, scope);
       if (Value first = opTable().at(opOf(proto))(node))
         node.setOutput(0, first);
+      node.settleTypes();
     } catch (const InputError &error) {
       return emitError(b.getLoc()) << proto.op_type() << ": " << error.what();
     }
@@ -189,7 +217,7 @@ std::vector<const onnx::ValueInfoProto *> userInputs(const onnx::GraphProto &gra
     initialized.insert(tensor.name());
   std::vector<const onnx::ValueInfoProto *> inputs;
   for (const onnx::ValueInfoProto &input : graph.input())
-    if (!initialized.contains(input.name()))
+    if (!initialized.contains(input.name()) && metadata(input, key::absent).empty())
       inputs.push_back(&input);
   return inputs;
 }

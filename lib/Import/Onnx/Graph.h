@@ -10,10 +10,11 @@ struct Role {
   std::optional<StateKind> kind;
   /// The other names of a tied tensor.
   std::vector<std::string> aliases;
+  bool isUnsaved = false;
 };
 using Roles = std::map<std::string, Role>;
 
-/// The graph's inputs that are not initializers.
+/// The graph's inputs that are neither initializers nor absent.
 std::vector<const onnx::ValueInfoProto *> userInputs(const onnx::GraphProto &graph);
 
 /// The name of an input's symbolic dimension, or "" if it is fixed.
@@ -34,6 +35,15 @@ inline constexpr StringLiteral fxNode = "pkg.torch.onnx.fx_node";
 /// On an initializer's value_info: "False" for a frozen parameter; and one entry for each alias.
 inline constexpr StringLiteral requiresGrad = "acc.requires_grad";
 inline constexpr StringLiteral alias = "acc.alias";
+inline constexpr StringLiteral unsaved = "acc.unsaved";
+/// On an input that the data does not give: it is empty along the dimension of this number, and
+/// else false.
+inline constexpr StringLiteral absent = "acc.absent";
+/// On a Gather: the row that gets no gradient.
+inline constexpr StringLiteral paddingIndex = "acc.padding_idx";
+/// On the nodes and outputs of a model that has a graph for each mode: "training"; and then
+/// "evaluation", or "prediction" if that graph lacks the loss.
+inline constexpr StringLiteral mode = "acc.mode";
 } // namespace key
 
 /// Throws one InputError that lists every op that cannot be imported.

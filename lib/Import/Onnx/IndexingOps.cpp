@@ -12,10 +12,13 @@ Expr fromEnd(Node &n, Expr indices, Value x, int64_t dim) {
   return n.b.select(negative, indices + size, indices);
 }
 
-/// The third argument of a recorded `aten.embedding(table, ids, padding_idx)`.
+/// What the audit found, or the third argument of a recorded `aten.embedding(table, ids,
+/// padding_idx)`.
 std::optional<int64_t> paddingIndex(const Node &n) {
   int64_t index = -1;
-  if (n.torchArgument("aten.embedding", 2).getAsInteger(10, index) || index < 0)
+  StringRef found = metadata(n.proto, key::paddingIndex);
+  if ((found.empty() ? n.torchArgument("aten.embedding", 2) : found).getAsInteger(10, index) ||
+      index < 0)
     return std::nullopt;
   return index;
 }

@@ -22,6 +22,11 @@ Value softmax(Node &n) {
 /// Normalises over the dimensions from `first` on.
 Expr normalize(Node &n, Value x, int64_t first, bool centered) {
   Expr rows = mergedFrom(n.b, x, first);
+  if (elementTypeOf(x).isF64()) { // The op would round epsilon.
+    auto mean = [&](Value values) { return n.b.spread(n.b.mean(values, first), rows, first); };
+    rows = centered ? rows - mean(rows) : rows;
+    return n.b.reshape(rows / n.b.sqrt(mean(rows * rows) + n.number("epsilon", 1e-5)), shapeOf(x));
+  }
   auto type = cast<ShapedType>(rows.getType());
   auto op = NormalizeOp::create(n.b, type, type.clone(type.getShape().drop_back()), rows,
                                 APFloat(static_cast<float>(n.number("epsilon", 1e-5))), centered);
@@ -119,9 +124,9 @@ private:
     track(3, total / count);
     track(4, squares / (n.scope.isFromPyTorch ? b.maximum(count - 1.0, 1.0) : count));
     Expr normal = centered * spread(scale);
-    Expr y = b.stopGradient(scaleAndShift(n, normal, rankOf(x) - 2));
-    return y + b.make<VariationOp>(
-                   linearised(b.stopGradient(normal), b.stopGradient(scale), localCount));
+    Value y = scaleAndShift(n, normal, rankOf(x) - 2);
+    return b.withGradientOf(y,
+                            linearised(b.stopGradient(normal), b.stopGradient(scale), localCount));
   }
 
   /// A linear function with the layer's gradient. A change of the variance acts in it as one of the
@@ -180,7 +185,7 @@ public:
   Value crossEntropy() {
     if (n.wants(1))
       n.setOutput(1, b.make<LogSoftmaxOp>(scores, 1));
-    auto type = RankedTensorType::get(shapeOf(labels), b.getF32Type());
+    auto type = RankedTensorType::get(shapeOf(labels), elementTypeOf(scores));
     Value logits = b.moveDim(scores, 1, rankOf(labels));
     return reduce(b(CrossEntropyOp::create(b, type, type, logits, labels, ignored).getResult()));
   }
@@ -206,7 +211,7 @@ private:
   }
 
   Value reduce(Expr losses) {
-    Expr weights = b.convert(counted, b.getF32Type());
+    Expr weights = b.convert(counted, elementTypeOf(scores));
     if (n.has(2)) {
       n.require(shapeOf(n.floats(2)) == shapeOf(scores).slice(1, 1),
                 "it needs a weight for each class");

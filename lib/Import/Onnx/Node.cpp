@@ -38,7 +38,7 @@ Expr Node::input(int index) {
 Expr Node::floats(int index) {
   Expr x = input(index);
   require(isFloat(x), "input ", index, " must hold floats");
-  return x;
+  return index > 0 && has(0) && isFloat(input(0)) ? b.convert(x, elementTypeOf(input(0))) : x;
 }
 
 Expr Node::integers(int index) {
@@ -76,6 +76,53 @@ SmallVector<Value> &Node::sequence(int index) {
   require(has(index) && scope.sequences.contains(proto.input(index)), "input ", index,
           " must be a sequence");
   return scope.sequences[proto.input(index)];
+}
+
+FileType Node::fileTypeOf(int index) {
+  Type element = elementTypeOf(input(index));
+  auto found = scope.fileTypes.find(proto.input(index));
+  return found == scope.fileTypes.end() ? plainType(element) : found->second;
+}
+
+Expr Node::castResult(Value x, FileType from, FileType to) {
+  require(storedSize(to) > 0, "ONNX type ", to, " is not supported");
+  resultType = to;
+  return castBetween(b, x, from, to);
+}
+
+FileType Node::inheritedType(Type element) {
+  auto fits = [&](FileType type) { return elementTypeFor(type, *b.getContext()) == element; };
+  if (resultType)
+    return fits(*resultType) ? *resultType : plainType(element);
+  for (const std::string &name : proto.input()) {
+    Value operand = scope.values.lookup(name);
+    if (FileType type = scope.fileTypes.lookup(name); fits(type))
+      return type;
+    if (operand && elementTypeOf(operand) == element)
+      break;
+  }
+  return plainType(element);
+}
+
+void Node::settleTypes() {
+  StringRef op = proto.op_type();
+  for (auto [index, name] : llvm::enumerate(proto.output())) {
+    Value result = scope.values.lookup(name);
+    ArrayRef<Value> parts = result ? result : ArrayRef<Value>();
+    if (auto found = scope.sequences.find(name); found != scope.sequences.end())
+      parts = found->second;
+    bool counts = llvm::is_contained({"Shape", "Size", "ArgMax", "ArgMin"}, op) ||
+                  (index > 0 && (op == "TopK" || op == "MaxPool"));
+    if (parts.empty() || counts)
+      continue;
+    Type element = elementTypeOf(parts.front());
+    FileType type = inheritedType(element);
+    if (type == plainType(element))
+      continue;
+    scope.fileTypes[name] = type;
+    if (result)
+      scope.values[name] = wrapAround(b, result, type);
+  }
 }
 
 SmallVector<int64_t> Node::knownIntegers(int index) {
@@ -119,7 +166,10 @@ int64_t Node::integer(StringRef name, int64_t absent) const {
 }
 
 double Node::number(StringRef name, double absent) const {
-  return attribute(name) ? attribute(name)->f() : absent;
+  const onnx::AttributeProto *given = attribute(name);
+  return !given                             ? absent
+         : given->t().double_data().empty() ? given->f()
+                                            : given->t().double_data(0);
 }
 
 std::string Node::word(StringRef name, StringRef absent) const {
@@ -195,7 +245,7 @@ onnx::AttributeProto integersAttribute(StringRef name, ArrayRef<int64_t> values)
 onnx::AttributeProto numberAttribute(StringRef name, double value) {
   onnx::AttributeProto attribute;
   attribute.set_name(name.str());
-  attribute.set_f(static_cast<float>(value));
+  attribute.mutable_t()->add_double_data(value); // `f` would round it.
   return attribute;
 }
 

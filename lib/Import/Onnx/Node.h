@@ -1,12 +1,15 @@
 // One ONNX node, as its op's importer sees it. Whatever is wrong with it throws InputError.
 #pragma once
 
+#include "FileTypes.h"
 #include "Graph.h"
 
 #include "acc/IR/Builder.h"
 #include "acc/IR/Evaluate.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+
+#include "llvm/ADT/StringSet.h"
 
 namespace acc::importer {
 
@@ -20,6 +23,10 @@ struct Scope {
 
   llvm::StringMap<Value> values;
   llvm::StringMap<SmallVector<Value>> sequences;
+  /// Of the values and sequences whose element type does not tell.
+  llvm::StringMap<FileType> fileTypes;
+  /// The values that are Python's numbers, which take the type of the tensors that they meet.
+  llvm::StringSet<> numbers;
   Evaluator evaluator;
   int64_t randomStreams = 0;
   /// Dropout nodes that do not say whether they are in training mode.
@@ -57,6 +64,7 @@ public:
 
   bool has(int index) const { return index < proto.input_size() && !proto.input(index).empty(); }
   Expr input(int index);
+  /// In the type of input 0, if that holds floats too.
   Expr floats(int index);
   Expr integers(int index);
   SmallVector<Value> allInputs();
@@ -65,6 +73,13 @@ public:
   /// Checks that NumPy's rules broadcast `x` to exactly `shape`, and does it.
   Expr broadcastTo(Value x, ArrayRef<int64_t> shape);
   SmallVector<Value> &sequence(int index);
+
+  FileType fileTypeOf(int index);
+  /// Casts `x`, which becomes the first output.
+  Expr castResult(Value x, FileType from, FileType to);
+  /// Gives the outputs their types in the file, and wraps them. Unless it was cast, each has the
+  /// type of the first input that is computed as it is.
+  void settleTypes();
 
   /// An input that must be known when compiling.
   SmallVector<int64_t> knownIntegers(int index);
@@ -101,6 +116,12 @@ public:
     return index < proto.output_size() && !proto.output(index).empty();
   }
   void setOutput(int index, Value value);
+
+  /// Of the outputs that are computed in that type's element, if the op states it.
+  std::optional<FileType> resultType;
+
+private:
+  FileType inheritedType(Type element);
 };
 
 onnx::AttributeProto integerAttribute(StringRef name, int64_t value);

@@ -38,7 +38,8 @@ std::optional<StateKind> kindOf(RankedTensorType type, const onnx::ValueInfoProt
 }
 
 Role roleOf(RankedTensorType type, const onnx::ValueInfoProto *about) {
-  Role role{kindOf(type, about)};
+  Role role{.kind = kindOf(type, about),
+            .isUnsaved = about && !metadata(*about, key::unsaved).empty()};
   if (about)
     for (const onnx::StringStringEntryProto &entry : about->metadata_props())
       if (entry.key() == key::alias)
@@ -55,7 +56,8 @@ onnx::ModelProto parseModel(std::string_view bytes, const std::string &file) {
   return model;
 }
 
-enum class Origin : uint8_t { File, Executable };
+/// A file is audited, for its purpose. What an executable carries has been.
+enum class Origin : uint8_t { FileToTrain, FileToRun, Executable };
 
 class OnnxSource final : public Source {
 public:
@@ -64,13 +66,13 @@ public:
       : file(path.string()), context(context), tensors(path, context),
         model(parseModel(bytes, file)) {
     inlineFunctions(model, file);
+    checkOps(model.graph(), file);
+    checkTensors();
+    if (origin != Origin::Executable && !carriesAten(model))
+      findings = audit(model, tensors, /*trains=*/origin == Origin::FileToTrain);
     for (const onnx::TensorProto &tensor : model.graph().initializer())
       if (std::optional<std::filesystem::path> holder = tensors.fileOf(tensor))
         external.insert(*holder);
-    checkOps(model.graph(), file);
-    checkTensors();
-    if (origin == Origin::File && !carriesAten(model))
-      findings = audit(model, tensors);
     separateWeights();
   }
 
@@ -112,6 +114,8 @@ public:
     }
     return importGraph(model, roles, tensors, wanted, context);
   }
+
+  std::string blindSpots() const override { return findings.blindSpots; }
 
   std::string graphBytes() const override {
     return std::string(onnxTag) + model.SerializeAsString();
@@ -176,7 +180,8 @@ private:
 
   void makeSelfContained(onnx::NodeProto &node) const {
     eraseIf(*node.mutable_metadata_props(), [](auto &entry) {
-      return entry.key() != key::modulePath && entry.key() != key::fxNode;
+      return !llvm::is_contained({key::modulePath, key::fxNode, key::mode, key::paddingIndex},
+                                 entry.key());
     });
     for (onnx::AttributeProto &attribute : *node.mutable_attribute())
       if (attribute.has_t())
@@ -200,8 +205,9 @@ private:
 } // namespace
 
 std::unique_ptr<Source> readOnnx(std::string_view bytes, const std::filesystem::path &path,
-                                 MLIRContext &context) {
-  return std::make_unique<OnnxSource>(bytes, path, Origin::File, context);
+                                 MLIRContext &context, bool trains) {
+  return std::make_unique<OnnxSource>(bytes, path, trains ? Origin::FileToTrain : Origin::FileToRun,
+                                      context);
 }
 
 std::unique_ptr<Source> restoreOnnx(std::string_view bytes, MLIRContext &context) {

@@ -126,7 +126,7 @@ private:
   /// One direction's part of an input; zeros if it is absent.
   Expr partOf(RecurrentInput which, int64_t index, ArrayRef<int64_t> shape) {
     if (!n.has(which))
-      return b.full(shape, b.getF32Type(), 0);
+      return b.full(shape, elementTypeOf(n.floats(0)), 0);
     Expr x = n.floats(which);
     if ((which == InitialHidden || which == InitialCell) && rankOf(x) == 3)
       x = timeFirst(x);

@@ -41,7 +41,9 @@ Importer locating(Reduction extreme) {
     Expr x = n.input(0);
     int64_t dim = n.axis(n.integer("axis", 0), rankOf(x));
     bool last = n.integer("select_last_index", 0) != 0;
-    Expr isExtreme = equal(x, b.spread(b.reduce(extreme, x, dim), x, dim));
+    // A NaN is the extreme at either end.
+    Expr isExtreme =
+        b.logicalOr(equal(x, b.spread(b.reduce(extreme, x, dim), x, dim)), notEqual(x, x));
     Expr candidates = b.select(isExtreme, b.iota(shapeOf(x), dim),
                                last ? 0.0 : static_cast<double>(shapeOf(x)[dim] - 1));
     return keepingDims(n, b.reduce(last ? Reduction::Max : Reduction::Min, candidates, dim), x,
@@ -80,8 +82,13 @@ Value topK(Node &n) {
   Expr own = b.broadcast(x, pairs, otherDims(dim, rankOf(x) + 1));
   Expr rivalPlace = b.iota(pairs, dim);
   Expr isEarlier = rivalPlace < b.iota(pairs, dim + 1);
-  Expr winsTie = b.logicalAnd(isEarlier, equal(rival, own));
-  Expr beats = b.logicalOr(winsTie, n.integer("largest", 1) != 0 ? rival > own : rival < own);
+  auto [upper, lower] =
+      n.integer("largest", 1) != 0 ? std::pair(rival, own) : std::pair(own, rival);
+  // NaN is above every number.
+  auto isAtLeast = [&](Expr one, Expr other) {
+    return b.logicalOr(one >= other, notEqual(one, one));
+  };
+  Expr beats = b.select(isEarlier, isAtLeast(upper, lower), b.logicalNot(isAtLeast(lower, upper)));
   Expr ranks = b.sum(b.convert(beats, b.getI64Type()), dim);
 
   pairs[dim + 1] = static_cast<int64_t>(count);

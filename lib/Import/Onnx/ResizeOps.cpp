@@ -32,7 +32,7 @@ Expr resizeAxis(Node &n, Expr x, int64_t dim, int64_t to, double scale) {
   n.require(from > 0 && to > 0 && to <= Evaluator::largestCount, "cannot resize ", from, " to ",
             to);
   Dims lower;
-  SmallVector<float> fractions;
+  SmallVector<double> fractions;
   for (int64_t index : dimRange(0, to)) {
     double source =
         std::clamp<double>(sourceOf(n, index, from, to, scale), 0, static_cast<double>(from - 1));
@@ -41,15 +41,14 @@ Expr resizeAxis(Node &n, Expr x, int64_t dim, int64_t to, double scale) {
                     : rounding == "round_prefer_ceil"       ? std::floor(source + 0.5)
                                                             : std::ceil(source - 0.5);
     lower.push_back(static_cast<int64_t>(chosen));
-    fractions.push_back(static_cast<float>(source - chosen));
+    fractions.push_back(source - chosen);
   }
   Expr indices = b.constant(b.getI64TensorAttr(lower));
   Expr near = b.take(x, indices, dim);
   if (mode == "nearest")
     return near;
   Expr far = b.take(x, b.minimum(indices + 1.0, static_cast<double>(from - 1)), dim);
-  Expr weights = b.constant(
-      DenseElementsAttr::get(RankedTensorType::get(to, b.getF32Type()), ArrayRef(fractions)));
+  Expr weights = b.floats(to, elementTypeOf(x), fractions);
   Expr rise = far - near;
   return near + rise * b.broadcast(weights, shapeOf(near), dim);
 }

@@ -10,8 +10,10 @@ Value constant(Node &n) {
   Builder &b = n.b;
   n.require(n.proto.attribute_size() == 1, "it needs exactly one attribute");
   const onnx::AttributeProto &value = n.proto.attribute(0);
-  if (value.name() == "value")
+  if (value.name() == "value") {
+    n.resultType = value.t().data_type();
     return b.constant(n.scope.tensors.elements(value.t()));
+  }
   if (value.name() == "value_int")
     return b.integer(value.i());
   if (value.name() == "value_float")
@@ -60,6 +62,7 @@ Value constantOfShape(Node &n) {
   const onnx::AttributeProto *given = n.attribute("value");
   Expr value = given ? n.b.constant(n.scope.tensors.elements(given->t()))
                      : n.b.full({}, n.b.getF32Type(), 0);
+  n.resultType = given ? given->t().data_type() : onnx::TensorProto::FLOAT;
   n.require(countOf(value) == 1, "its value must be one number");
   return expandBy(n, n.b.reshape(value, {}), 0);
 }

@@ -66,8 +66,6 @@ std::optional<std::string> widen(int32_t type, std::string_view bytes) {
     return convertEach<uint16_t, int32_t>(bytes, std::identity());
   case Tensor::UINT32:
     return convertEach<uint32_t, int64_t>(bytes, std::identity());
-  case Tensor::DOUBLE:
-    return convertEach<double, float>(bytes, std::identity());
   case Tensor::BFLOAT16:
     return convertEach<uint16_t, float>(
         bytes, [](uint32_t bits) { return std::bit_cast<float>(bits << 16U); });
@@ -140,6 +138,8 @@ void transposeLazily(Tensor &matrix) {
 Type elementTypeFor(int32_t onnxType, MLIRContext &context) {
   if (storedSize(onnxType) == 0)
     return {};
+  if (onnxType == Tensor::DOUBLE)
+    return Float64Type::get(&context);
   if (isFloatType(onnxType))
     return Float32Type::get(&context);
   bool isWide = storedSize(onnxType) == 8 || onnxType == Tensor::UINT32;
@@ -256,7 +256,8 @@ std::string TensorReader::stored(const Tensor &tensor, size_t first, size_t coun
 
 SmallVector<float> TensorReader::floats(const Tensor &tensor, size_t first, size_t count) const {
   std::string run = stored(tensor, first, count);
-  run = widen(tensor.data_type(), run).value_or(run);
+  run = tensor.data_type() == Tensor::DOUBLE ? convertEach<double, float>(run, std::identity())
+                                             : widen(tensor.data_type(), run).value_or(run);
   SmallVector<float> values(run.size() / sizeof(float));
   std::memcpy(values.data(), run.data(), values.size_in_bytes());
   return values;

@@ -8,7 +8,7 @@
 
 namespace acc::importer {
 
-/// Every float is computed as f32, and every integer as i32 or i64. Null for a type with no match.
+/// What the type is computed in: f32, f64, i1, i32 or i64. Null for a type with no match.
 Type elementTypeFor(int32_t onnxType, MLIRContext &context);
 
 /// Throws InputError if the type is unsupported or the shape absurd.

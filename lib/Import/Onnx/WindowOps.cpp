@@ -91,7 +91,7 @@ Value convolution(Node &n) {
   }
   checkShape(shape, "its result");
   return addChannelBias(n,
-                        n.b.make<ConvolutionOp>(RankedTensorType::get(shape, n.b.getF32Type()),
+                        n.b.make<ConvolutionOp>(RankedTensorType::get(shape, elementTypeOf(x)),
                                                 ConvolutionPart::Output, x, filter, window.strides,
                                                 window.dilations, padding, n.integer("group", 1)));
 }
@@ -116,7 +116,7 @@ Value transposedConvolution(Node &n) {
                    window.span(axis));
   checkShape(full, "its result");
   Expr y =
-      n.b.make<ConvolutionOp>(RankedTensorType::get(full, n.b.getF32Type()), ConvolutionPart::Input,
+      n.b.make<ConvolutionOp>(RankedTensorType::get(full, elementTypeOf(x)), ConvolutionPart::Input,
                               filter, x, window.strides, window.dilations, Shape(space, 0), groups);
   for (size_t axis = 0; axis < space; ++axis) {
     auto dim = static_cast<int64_t>(axis) + firstSpatialDim;
@@ -149,7 +149,7 @@ public:
   }
 
   Value maximum() {
-    Expr best = isFloat(input) ? b.convert(input, b.getF32Type()) : input;
+    Expr best = input;
     n.require(!elementTypeOf(best).isInteger(1), "it needs numbers");
     Expr where = positions();
     for (const Dims &axes : stages(/*separately=*/n.wants(1))) {
@@ -162,7 +162,7 @@ public:
         where = chosen(where, op, axes.front() + firstSpatialDim);
     }
     n.setOutput(1, where);
-    return b.convert(best, elementTypeOf(input));
+    return best;
   }
 
   Value average() {
@@ -224,14 +224,13 @@ private:
     int64_t end = window.before[axis] + shapeOf(input)[axis + firstSpatialDim] +
                   (countsPads ? window.after[axis] : 0);
     auto values = llvm::map_to_vector(dimRange(0, counts[axis]), [&](int64_t index) {
-      return 1.0F /
-             static_cast<float>(llvm::count_if(llvm::seq(window.sizes[axis]), [&](int64_t tap) {
+      return 1.0 /
+             static_cast<double>(llvm::count_if(llvm::seq(window.sizes[axis]), [&](int64_t tap) {
                int64_t position = index * window.strides[axis] + tap * window.dilations[axis];
                return position >= first && position < end;
              }));
     });
-    return b.constant(DenseElementsAttr::get(RankedTensorType::get(counts[axis], b.getF32Type()),
-                                             ArrayRef(values)));
+    return b.floats(counts[axis], elementTypeOf(input), values);
   }
 
   /// Each element's number, in the order that MaxPool's second output uses.

@@ -18,6 +18,9 @@ std::map<std::string, std::string> sectionsForWritingBack(onnx::ModelProto model
   for (const onnx::TensorProto &tensor : llvm::make_filter_range(graph.initializer(), isState))
     sections[text(program::section::onnxTensorPrefix, tensor.name())] = tensor.SerializeAsString();
   eraseIf(*graph.mutable_initializer(), isState);
+  for (onnx::ValueInfoProto &input : *graph.mutable_input())
+    eraseIf(*input.mutable_metadata_props(),
+            [](auto &entry) { return entry.key() == key::absent; });
   sections[std::string(program::section::onnxModel)] = model.SerializeAsString();
   return sections;
 }

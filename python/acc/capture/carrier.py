@@ -35,20 +35,35 @@ _EXTERNAL = 1
 
 def write_model(graph: Graph, path: Path) -> None:
     with (path.parent / WEIGHTS_FILE).open("wb") as data:
-        initializers = [_initializer(weight, data) for weight in graph.weights]
+        initializers = [_initializer(weight, data) for weight in _weights(graph)]
     path.write_bytes(encode(graph, initializers))
 
 
 def encode(graph: Graph, initializers: Sequence[bytes] = ()) -> bytes:
+    modes = {b"": graph}
+    if graph.evaluation:
+        other = "evaluation" if graph.evaluation_has_loss else "prediction"
+        modes = {_entry("acc.mode", "training"): graph, _entry("acc.mode", other): graph.evaluation}
+    nodes, outputs = [], []
+    for mode, part in modes.items():
+        on_node, on_output = (_field(9, mode), _field(4, mode)) if mode else (b"", b"")
+        nodes += [message + on_node for node in part.nodes for message in _nodes(node)]
+        outputs += [_field(1, output.name) + on_output for output in part.outputs]
     body = (
-        _field(1, *(message for node in graph.nodes for message in _nodes(node)))
+        _field(1, *nodes)
         + _field(5, *initializers)
         + _field(11, *map(_input, graph.inputs))
-        + _field(12, *(_field(1, output.name) for output in graph.outputs))
-        + _field(13, *map(_role, graph.weights))
+        + _field(12, *outputs)
+        + _field(13, *map(_role, _weights(graph)))
     )
     opsets = _field(8, _field(2, _OPSET), _field(1, "aten") + _field(2, 1))
     return _field(1, _IR_VERSION) + _field(2, "acc") + _field(7, body) + opsets
+
+
+def _weights(graph: Graph) -> list[Weight]:
+    names = {weight.name for weight in graph.weights}
+    others = graph.evaluation.weights if graph.evaluation else []
+    return graph.weights + [weight for weight in others if weight.name not in names]
 
 
 def _varint(number: int) -> bytes:
@@ -99,6 +114,8 @@ def _role(weight: Weight) -> bytes:
     entries = [_entry("pkg.torch.export.graph_signature.InputSpec.kind", weight.kind.name)]
     if weight.kind is Kind.PARAMETER:
         entries.append(_entry("acc.requires_grad", weight.tensor.requires_grad))
+    if not weight.is_saved:
+        entries.append(_entry("acc.unsaved", True))
     entries += [_entry("acc.alias", alias) for alias in weight.aliases]
     return _field(1, weight.name) + _field(4, *entries)
 

@@ -11,7 +11,15 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from acc.capture.graph import BATCH, Graph, Input, Kind, ModelError
+from acc.capture.graph import (
+    BATCH,
+    ONLY_IN_SCRIPTS,
+    Graph,
+    Input,
+    Kind,
+    ModelError,
+    is_standard_layer,
+)
 from acc.capture.recorder import Recorder, Value
 
 _ON_NUMBERS: dict[Callable[..., Any], str] = {
@@ -56,6 +64,7 @@ class _Reader:
         self.recorder = Recorder()
         self.symbols: dict[str, str] = {}
         self.custom_functions: set[str] = set()
+        self.has_own_code = False
 
     def read(self) -> Graph:
         signature = self.program.graph_signature
@@ -82,6 +91,11 @@ class _Reader:
             "its forward is differentiated instead"
             for name in sorted(self.custom_functions)
         ]
+        if self.has_own_code:
+            self.recorder.graph.blind_spots = (
+                "a .pt2 file does not show what `if self.training` does in evaluation, and may "
+                f"hide a custom backward; {ONLY_IN_SCRIPTS}"
+            )
         return self.recorder.finish(
             pytree.tree_unflatten(returned, self.program.call_spec.out_spec)
         )
@@ -139,6 +153,8 @@ class _Reader:
         recorder, target = self.recorder, node.target
         if modules := node.meta.get("nn_module_stack"):
             recorder.module = next(reversed(modules.values()))[0]
+        if not modules or not all(is_standard_layer(str(kind)) for _, kind in modules.values()):
+            self.has_own_code |= isinstance(node.meta.get("val"), torch.Tensor)
         self.custom_functions.update(_CUSTOM_FUNCTION.findall(node.meta.get("stack_trace") or ""))
 
         if target is operator.getitem:
@@ -154,6 +170,7 @@ class _Reader:
                 f"aten.{_ON_NUMBERS[target]}",
                 lambda **operands: target(*operands.values()),
                 dict(zip(names, positional, strict=False)),
+                gives_number=True,
             )[0]
 
         example = node.meta.get("val")

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from pathlib import Path
 
 import torch
@@ -28,7 +29,10 @@ def _is_exported(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
-    except zipfile.BadZipFile as error:
+            # PyTorch itself does not check, and can be told to write no CRCs.
+            if any(member.CRC for member in archive.infolist()) and (part := archive.testzip()):
+                raise ModelError(f"it is damaged: {part} does not match its CRC")
+    except (zipfile.BadZipFile, zlib.error) as error:
         raise ModelError(
             "it is neither TorchScript nor from torch.export, or is truncated"
         ) from error

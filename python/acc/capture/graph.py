@@ -23,6 +23,14 @@ SCALAR_TYPES = {
 """The numbers by which ATen's operators know the types that acc supports."""
 
 
+ONLY_IN_SCRIPTS = "acc-launch keeps that when it runs the script itself"
+
+
+def is_standard_layer(qualified_name: str) -> bool:
+    """A model of these alone has no code of its own for a file to lose."""
+    return qualified_name.removeprefix("__torch__.").startswith("torch.nn.modules.")
+
+
 class ModelError(Exception):
     """Something wrong with the user's file or flags. The message says what to do."""
 
@@ -81,6 +89,8 @@ class Weight:
     kind: Kind
     tensor: torch.Tensor
     aliases: list[str] = dataclasses.field(default_factory=list)
+    is_saved: bool = True
+    """False for a buffer that the model's state dictionary lacks."""
 
 
 @dataclasses.dataclass
@@ -90,6 +100,11 @@ class Graph:
     nodes: list[Node] = dataclasses.field(default_factory=list)
     outputs: list[Ref] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    blind_spots: str = ""
+    """What a file of its kind may have lost without a trace, and the way to keep it."""
+    evaluation: "Graph | None" = None
+    """Over the same inputs, if the file shows what the model does in evaluation mode."""
+    evaluation_has_loss: bool = True
 
     def prune(self) -> None:
         """Drops what no output needs: traces hold the ops of every check that Python made."""

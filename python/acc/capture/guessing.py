@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
 from acc.capture.graph import BATCH, Input
+from acc.capture.modules import Submodule
 
 MOST_GUESSES = 64
 _IMAGE_SIZES = (28, 64, 224)
@@ -15,17 +15,16 @@ _IMAGE_SIZES = (28, 64, 224)
 Signature = tuple[torch.dtype, list[int | str]]
 
 
-def guess_inputs(module: Any, names: list[str]) -> Iterator[list[Input]]:
+def guess_inputs(root: Submodule, code: str, names: list[str]) -> Iterator[list[Input]]:
     """The first input should fit the first layer. Others may be labels, masks or targets."""
     layers = [
-        (layer.original_name, weight.shape)
-        for layer in module.modules()
-        for weight in layer.parameters(recurse=False)
+        (layer.class_name, weight.shape)
+        for layer in root.walk()
+        for weight in layer.parameters.values()
         if weight.dim() > 1
     ]
     if not layers:
         return
-    code = str(module.inlined_graph)
     classifies = "aten::cross_entropy_loss" in code or "aten::nll_loss" in code
     guesses = (
         (first, *others)
@@ -39,7 +38,7 @@ def guess_inputs(module: Any, names: list[str]) -> Iterator[list[Input]]:
 
 
 def _fitting(layer: str, weight: torch.Size) -> list[Signature]:
-    if "Embedding" in layer:
+    if "Embedding" in layer.rpartition(".")[2]:
         return [(torch.int64, [BATCH, "length"]), (torch.int64, [BATCH])]
     if len(weight) == 2:
         shapes: list[list[int | str]] = [[BATCH, weight[1]], [BATCH, "length", weight[1]]]

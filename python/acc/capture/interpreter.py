@@ -4,11 +4,13 @@ import functools
 import operator
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from acc.capture.graph import SCALAR_TYPES, Kind, ModelError, leaves
+from acc.capture.modules import Submodule
 from acc.capture.recorder import Recorder, Value
 
 MOST_ITERATIONS = 10_000
@@ -29,6 +31,7 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "prim::is_cuda": lambda _: False,
     "prim::is_nested": lambda _: False,
     "prim::layout": lambda _: 0,
+    "prim::requires_grad": lambda tensor: tensor.differentiable,
     "prim::unchecked_cast": lambda value: value,
 }
 _ON_CONTAINERS: dict[str, Callable[..., Any]] = {
@@ -69,19 +72,22 @@ _ON_NUMBERS = {
 """The operators on numbers whose names are not those of their tensor forms."""
 
 
-class Submodule:
-    def __init__(self, module: Any, path: str) -> None:
-        self.module, self.path = module, path
-
-    def path_of(self, attribute: str) -> str:
-        return f"{self.path}.{attribute}" if self.path else attribute
-
-
 class Interpreter:
-    """`state` has the parameters and buffers by path."""
+    """`state` has the parameters and buffers by path. `training` overrides the modules' own flags.
 
-    def __init__(self, recorder: Recorder, state: dict[str, Value]) -> None:
+    `stops_gradients` tells the nodes that a trace has recorded under no_grad.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        state: dict[str, Value],
+        training: bool | None,
+        stops_gradients: Callable[[Any], bool],
+    ) -> None:
         self.recorder, self.state = recorder, state
+        self.training, self.stops_gradients = training, stops_gradients
+        self.has_read_mode = False
         self.values: dict[int, Any] = {}
         self.grad_modes: list[bool] = []
         self.modules_by_name: dict[str, list[str]] = {}
@@ -92,7 +98,9 @@ class Interpreter:
         for node in block.nodes():
             self.recorder.module = self.module_of(node)
             operands = [self.values[operand.unique()] for operand in node.inputs()]
-            self.assign(node.outputs(), self.execute(node, operands))
+            mode = self.recorder.grad_mode(False) if self.stops_gradients(node) else nullcontext()
+            with mode:
+                self.assign(node.outputs(), self.execute(node, operands))
         return [self.values[result.unique()] for result in block.outputs()]
 
     def module_of(self, node: Any) -> str:
@@ -169,6 +177,9 @@ class Interpreter:
     def attribute(self, owner: Any, name: str) -> Any:
         if not isinstance(owner, Submodule):
             return owner[name]
+        if name == "training":
+            self.has_read_mode = True
+            return owner.module.getattr(name) if self.training is None else self.training
         return self.adopt(owner.module.getattr(name), owner.path_of(name))
 
     def adopt(self, value: Any, path: str) -> Any:
@@ -270,6 +281,8 @@ class Interpreter:
             f"aten.{op}",
             lambda **numbers: overload(*numbers.values()),
             dict(zip(names, operands, strict=False)),
+            gives_number=overload is operator.eq
+            or "Tensor" not in str(overload._schema.returns[0].type),
         )
 
     def decide_all(self, value: Any, purpose: str) -> Any:

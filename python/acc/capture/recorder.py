@@ -33,7 +33,9 @@ class Value(Symbol):
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, mode: str = "") -> None:
+        """`mode` keeps the literals of two graphs of one model apart."""
+        self._literal = _LITERAL + mode
         self.graph = Graph()
         self.examples = Examples()
         self.module = ""
@@ -83,7 +85,7 @@ class Recorder:
 
     def add_literal(self, tensor: torch.Tensor) -> Value:
         """A tensor that `forward` spells out."""
-        return self.add_weight(_LITERAL, Kind.CONSTANT_TENSOR, tensor.detach().clone())
+        return self.add_weight(self._literal, Kind.CONSTANT_TENSOR, tensor.detach().clone())
 
     @contextlib.contextmanager
     def grad_mode(self, enabled: bool) -> Iterator[None]:
@@ -100,11 +102,14 @@ class Recorder:
             target = arguments[written[0]]
             if written in (["self"], ["out"]) and isinstance(target, Value):
                 op = op.replace("__i", "__") if op.startswith("__") else op.removesuffix("_")
-                self.write(target, self.compute(f"{domain}.{op}", overload, arguments)[0])
+                self.write(
+                    target, self.compute(f"{domain}.{op}", overload, arguments, in_place=True)[0]
+                )
                 return [target]
             if f"{domain}.{op}" not in _UPDATES_STATISTICS:
                 raise ModelError(f"{domain}.{op} changes several tensors, which is not supported")
-        results = self.compute(f"{domain}.{op}", overload, arguments, count)
+        is_float = [str(result.type) for result in schema.returns] in (["float"], ["number"])
+        results = self.compute(f"{domain}.{op}", overload, arguments, count, gives_number=is_float)
         if aliased and not written and isinstance(base := arguments.get("self"), Value):
             others = {name: part for name, part in arguments.items() if name != "self"}
             for index, result in enumerate(results):
@@ -113,10 +118,19 @@ class Recorder:
         return results
 
     def compute(
-        self, op: str, function: Callable[..., Any], arguments: dict[str, Any], count: int = 1
+        self,
+        op: str,
+        function: Callable[..., Any],
+        arguments: dict[str, Any],
+        count: int = 1,
+        **flags: bool,
     ) -> list[Value]:
-        """Records an op that makes new values, as `function` would on examples."""
-        refs = self.emit(op, self._read(arguments), count)
+        """Records an op that makes new values, as `function` would on examples.
+
+        lib/Import/Aten/Call.h has the flags.
+        """
+        raised = {name: True for name, is_set in flags.items() if is_set}
+        refs = self.emit(op, self._read(arguments) | raised, count)
         differentiable = op != "aten.detach" and any(
             isinstance(leaf, Value) and leaf.differentiable for leaf in leaves(arguments)
         )
@@ -150,10 +164,14 @@ class Recorder:
         outputs = dict(_named_values(returned, "output"))
         if not outputs:
             raise ModelError("the model returns no tensor")
+        # An output may take the name of an earlier value, so all are read first.
         for name, value in outputs.items():
-            result = Ref(name if name not in self._names else self._fresh_name(name))
-            self.graph.nodes.append(Node("aten.alias", {"self": self._read(value)}, [result], ""))
-            self.graph.outputs.append(result)
+            self.graph.nodes.append(
+                Node("aten.alias", {"self": self._read(value)}, [Ref(f"<{name}>")], "")
+            )
+        for name in outputs:
+            self.graph.nodes.append(Node("aten.alias", {"self": Ref(f"<{name}>")}, [Ref(name)], ""))
+            self.graph.outputs.append(Ref(name))
         self.graph.prune()
         return self.graph
 
@@ -169,15 +187,12 @@ class Recorder:
         weight = target.weight
         if weight and weight.kind is Kind.PARAMETER:
             raise ModelError(f"forward changes the parameter '{weight.name}' in place")
+        if weight and weight.kind is Kind.CONSTANT_TENSOR and not weight.name.startswith(_LITERAL):
+            weight.kind, weight.is_saved = Kind.BUFFER, False
         if weight and weight.kind is Kind.BUFFER:
             # From here on, the buffer's name stands for its new value.
             self.emit("aten._acc_update_buffer", {"self": target.ref, "src": ref}, 0)
             return
-        if weight and not weight.name.startswith(_LITERAL):
-            self.graph.warnings.append(
-                f"forward changes '{weight.name}', which is no persistent buffer, so every step "
-                "starts from the file's value"
-            )
         if target.differentiable and not tracked:
             [ref] = self.emit("aten._acc_set_data", {"self": target.ref, "src": ref})
         elif differentiable and not tracked:

@@ -10,9 +10,21 @@ from typing import Any
 
 import torch
 
-from acc.capture.graph import BATCH, Graph, Input, Kind, ModelError, first_line
+from acc import versions
+from acc.capture.graph import (
+    BATCH,
+    ONLY_IN_SCRIPTS,
+    Graph,
+    Input,
+    Kind,
+    ModelError,
+    first_line,
+    is_standard_layer,
+    leaves,
+)
 from acc.capture.guessing import guess_inputs
-from acc.capture.interpreter import Interpreter, Submodule
+from acc.capture.interpreter import Interpreter
+from acc.capture.modules import Submodule, load
 from acc.capture.recorder import Recorder, Value
 
 _DERIVED_BUFFERS = re.compile(
@@ -20,54 +32,123 @@ _DERIVED_BUFFERS = re.compile(
 )
 """TorchScript forgets `persistent=False`. These are the buffers that Transformers marks so."""
 
+_Ranks = list[int | None]
+"""Of a graph's outputs, where they are known."""
+
+_UNDER_DECORATOR = re.compile(
+    r": (\w+)\n.*_contextlib\.py\(\d+\): decorate_context\n(?s:.*)jit/_trace\.py"
+)
+"""In the call stack that a trace keeps for each op: a function under @torch.no_grad()."""
+
 
 def read_torchscript(path: Path, stated: dict[str, Input]) -> Graph:
-    try:
-        module = torch.jit.load(path, map_location="cpu")
-        graph = module.inlined_graph
-    except Exception as error:
-        raise ModelError(
-            f"PyTorch {torch.__version__} cannot read it as TorchScript with a forward method "
-            f"({first_line(error)}). A file from torch.save has weights but no "
-            "graph; write one with "
-            "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"
-        ) from error
-    if not module.training:
-        module.train()  # A script reads this flag as it runs. A trace has it baked in.
+    versions.require(versions.FOR_FILES)
+    return _Reader(path).read(stated)
 
-    traced = _traced_inputs(path)
-    formals = module.forward.schema.arguments[1 + len(traced) :]
-    unknown = [f.name for f in formals if f.name not in stated and not f.has_default_value()]
-    if not unknown:
-        return _capture(module, graph, traced, stated, is_guess=False)
 
-    for guess in guess_inputs(module, unknown):
-        shapes = stated | {declared.name: declared for declared in guess}
-        with contextlib.suppress(ModelError):
-            captured = _capture(module, graph, traced, shapes, is_guess=True)
-            flags = " ".join(f"--input-shape {declared}" for declared in guess)
-            captured.warnings.append(
-                f"the file does not record its inputs' shapes; guessed {flags}"
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        try:
+            self.root = load(path)
+            forward = self.root.module._get_method("forward")
+        except Exception as error:
+            raise ModelError(
+                f"PyTorch {torch.__version__} cannot read it as TorchScript with a forward method "
+                f"({first_line(error)}). A file from torch.save has weights but no "
+                "graph; write one with "
+                "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"
+            ) from error
+        if self.root.module._get_forward_hooks() or self.root.module._get_forward_pre_hooks():
+            raise ModelError("the outermost module has hooks; call it from a module around it")
+        self.graph, self.formals = forward.inlined_graph, forward.schema.arguments[1:]
+        self.traced = _traced_inputs(path)
+        self.decorated = _find_decorated(self.graph)
+        self.has_read_mode = False
+
+    def read(self, stated: dict[str, Input]) -> Graph:
+        shapes, captured, ranks = self.capture_training(stated)
+        if self.has_read_mode:
+            self.add_evaluation(captured, shapes, ranks)
+        is_trace = self.traced or any(
+            "jit/_trace.py" in x.sourceRange() for x in self.graph.nodes()
+        )
+        if is_trace and not all(is_standard_layer(x.class_name) for x in self.root.walk()):
+            names = ", ".join(sorted(set(self.decorated.values())))
+            restored = f" The decorator on {names} is taken for @torch.no_grad()." if names else ""
+            captured.blind_spots = (
+                "a trace does not show `with torch.no_grad()`, so gradients pass where that would "
+                "stop them; torch.export.save keeps it. Nor does it show what `if self.training` "
+                f"does in evaluation; {ONLY_IN_SCRIPTS}.{restored}"
             )
-            return captured
-    raise ModelError(
-        f"it does not record the shape of {', '.join(unknown)}; state each input as in "
-        f"--input-shape {unknown[0]}=batch,3,32,32 or --input-shape {unknown[-1]}=batch:int64"
-    )
+        return captured
+
+    def capture_training(self, stated: dict[str, Input]) -> tuple[dict[str, Input], Graph, _Ranks]:
+        # Some layers in evaluation mode are a choice, and the whole model in it is not.
+        training = None if self.root.module.getattr("training") else True
+        formals = self.formals[len(self.traced) :]
+        unknown = [f.name for f in formals if f.name not in stated and not f.has_default_value()]
+        if not unknown:
+            return stated, *self.capture(stated, training)
+        for guess in guess_inputs(self.root, str(self.graph), unknown):
+            shapes = stated | {declared.name: declared for declared in guess}
+            with contextlib.suppress(ModelError):
+                captured, ranks = self.capture(shapes, training, is_guess=True)
+                flags = " ".join(f"--input-shape {declared}" for declared in guess)
+                captured.warnings.append(
+                    f"the file does not record its inputs' shapes; guessed {flags}"
+                )
+                return shapes, captured, ranks
+        raise ModelError(
+            f"it does not record the shape of {', '.join(unknown)}; state each input as in "
+            f"--input-shape {unknown[0]}=batch,3,32,32 or --input-shape {unknown[-1]}=batch:int64"
+        )
+
+    def add_evaluation(self, graph: Graph, shapes: dict[str, Input], ranks: _Ranks) -> None:
+        try:
+            graph.evaluation, own_ranks = self.capture(shapes, training=False)
+        except ModelError as error:
+            graph.warnings.append(
+                f"in evaluation mode, {error}; so evaluation and prediction take the branches "
+                "of training"
+            )
+            return
+        graph.evaluation_has_loss = graph.evaluation.outputs == graph.outputs and all(
+            one == other or None in (one, other)
+            for one, other in zip(ranks, own_ranks, strict=True)
+        )
+        if not graph.evaluation_has_loss:
+            graph.warnings.append(
+                "the model has other outputs in evaluation mode, so eval_loss takes the branches "
+                "of training, with dropout off"
+            )
+
+    def capture(
+        self, shapes: dict[str, Input], training: bool | None, is_guess: bool = False
+    ) -> tuple[Graph, _Ranks]:
+        recorder = Recorder("evaluation" if training is False else "")
+        arguments = _declare_arguments(recorder, self.formals, self.traced, shapes)
+        state = dict(_declare_state(recorder, self.root))
+        interpreter = Interpreter(recorder, state, training, lambda node: node in self.decorated)
+        [returned] = interpreter.run(self.graph, [self.root, *arguments])
+        if is_guess:
+            recorder.examples.of(returned, "the result")
+            if interpreter.has_warned:
+                raise ModelError("forward warns, as losses do of a target that only broadcasts")
+        self.has_read_mode = interpreter.has_read_mode
+        if self.has_read_mode:
+            recorder.examples.catch_up()
+        examples = [x.example for x in leaves(returned) if isinstance(x, Value)]
+        return recorder.finish(returned), [getattr(x, "ndim", None) for x in examples]
 
 
-def _capture(
-    module: Any, graph: Any, traced: list[Any], stated: dict[str, Input], is_guess: bool
-) -> Graph:
-    recorder = Recorder()
-    arguments = _declare_arguments(recorder, module, traced, stated)
-    interpreter = Interpreter(recorder, dict(_declare_state(recorder, module)))
-    [returned] = interpreter.run(graph, [Submodule(module._c, ""), *arguments])
-    if is_guess:
-        recorder.examples.of(returned, "the result")
-        if interpreter.has_warned:
-            raise ModelError("forward warns, as losses do of a target that only broadcasts")
-    return recorder.finish(returned)
+def _find_decorated(graph: Any) -> dict[Any, str]:
+    """The nodes of a trace that ran under a decorator of the grad mode, with their function."""
+    ops = [node for node in graph.nodes() if node.kind().startswith("aten::")]
+    found = {node: _UNDER_DECORATOR.search(node.sourceRange()) for node in ops}
+    decorated = {node: match[1] for node, match in found.items() if match}
+    # Around the whole model, it was there for the sake of tracing.
+    is_around_all = all(node in decorated for node in ops if node.kind() != "aten::Int")
+    return {} if is_around_all else decorated
 
 
 class _ExampleReader(pickle.Unpickler):
@@ -95,9 +176,8 @@ def _traced_inputs(path: Path) -> list[Any]:
 
 
 def _declare_arguments(
-    recorder: Recorder, module: Any, traced: list[Any], stated: dict[str, Input]
+    recorder: Recorder, formals: list[Any], traced: list[Any], stated: dict[str, Input]
 ) -> list[Any]:
-    formals = module.forward.schema.arguments[1:]
     names = [formal.name for formal in formals]
     examples = dict(zip(names, traced, strict=False))
     unused = dict(stated)
@@ -120,14 +200,11 @@ def _declare_arguments(
     return arguments
 
 
-def _declare_state(recorder: Recorder, root: Any) -> Iterator[tuple[str, Value]]:
-    for path, module in root.named_modules(remove_duplicate=False):
-        owner = Submodule(module._c, path)
-        from_transformers = module._c.qualified_name.startswith("__torch__.transformers.")
-        for kind, tensors in (Kind.PARAMETER, module._parameters), (Kind.BUFFER, module._buffers):
+def _declare_state(recorder: Recorder, root: Submodule) -> Iterator[tuple[str, Value]]:
+    for owner in root.walk():
+        from_transformers = owner.class_name.startswith("__torch__.transformers.")
+        for kind, tensors in (Kind.PARAMETER, owner.parameters), (Kind.BUFFER, owner.buffers):
             for name, tensor in tensors.items():
-                if tensor is None:
-                    continue
                 is_derived = (
                     kind is Kind.BUFFER and from_transformers and _DERIVED_BUFFERS.fullmatch(name)
                 )

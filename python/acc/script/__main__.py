@@ -12,6 +12,8 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from acc.errors import AccError
+from acc.script import start
+from acc.script.settings import Settings
 
 _EXIT_BAD_INPUT = 2
 _HIDDEN_FRAMES = (str(Path(__file__).parents[1]) + "/", "<frozen runpy>", contextlib.__file__)
@@ -91,14 +93,13 @@ def _run(command: list[str], is_module: bool) -> None:
 def main() -> None:
     settings, is_module, command = _parse(sys.argv[1:])
     try:
-        from acc.script import session
-        from acc.script.settings import Settings
-
-        session.enable(Settings(**settings, is_from_launcher=True))
+        start(Settings(**settings, is_from_launcher=True))
     except (AccError, ModuleNotFoundError) as error:
         advice = "" if isinstance(error, AccError) else "; set ACC_PYTHON to the script's Python"
         print(f"acc-launch: error: {error}{advice}", file=sys.stderr)
         sys.exit(_EXIT_BAD_INPUT)
+    from acc.script import session
+
     sys.excepthook = _report
     try:
         _run(command, is_module)

@@ -8,9 +8,8 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -97,18 +96,6 @@ def _with_sites(message: str, sites: Sequence[str]) -> str:
     return re.sub(pattern, lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
 
 
-@contextlib.contextmanager
-def _source_file(graph: bytes, sites: Sequence[str]) -> Iterator[Path]:
-    """The compiler's errors about it come out with the script's lines."""
-    with tempfile.TemporaryDirectory(prefix="acc-") as folder:
-        source = Path(folder, "script.onnx")
-        source.write_bytes(graph)
-        try:
-            yield source
-        except AccError as error:
-            raise CaptureError(_with_sites(str(error), sites)) from None
-
-
 class Compiler:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -131,9 +118,8 @@ class Compiler:
 
     def search(self, graph: bytes, flags: list[str], sites: Sequence[str]) -> dict[str, Any]:
         """Under `auto`: the settings with which this function is predicted to be fastest."""
-        with _source_file(graph, sites) as source:
-            words = [str(source), *self._division, *self._flags, *flags]
-            chosen: dict[str, Any] = json.loads(self._run(words).stdout)
+        done = self._run_on(graph, [*self._division, *self._flags, *flags], sites)
+        chosen: dict[str, Any] = json.loads(done.stdout)
         tell(f"--strategy auto {chosen.pop('explanation')}".rstrip())
         return chosen
 
@@ -156,11 +142,10 @@ class Compiler:
         start = time.perf_counter()
         if dumps := self._settings.dump_passes:
             flags = [*flags, f"--dump-passes={dumps}/function-{self.compiled:02}"]
-        with _source_file(graph, sites) as source:
-            output = source.with_name("program")
-            done = self._run([str(source), f"--output={output}", *flags])
-            layout, program = json.loads(done.stdout), output.read_bytes()
-        layout["messages"] = re.findall(r"^acc-compile: (note|warning): (.*)", done.stderr, re.M)
+        done = self._run_on(graph, flags, sites)
+        described, _, program = done.stdout.partition(b"\n")
+        layout, said = json.loads(described), done.stderr.decode(errors="replace")
+        layout["messages"] = re.findall(r"^acc-compile: (note|warning): (.*)", said, re.M)
         self.compiled += 1
         self.seconds += time.perf_counter() - start
         if self.compiled == _MANY_FUNCTIONS:
@@ -171,17 +156,28 @@ class Compiler:
             )
         return layout, program
 
-    def _run(self, words: list[str]) -> subprocess.CompletedProcess[str]:
+    def _run_on(
+        self, graph: bytes, flags: list[str], sites: Sequence[str]
+    ) -> subprocess.CompletedProcess[bytes]:
+        """The compiler's errors come out with the script's lines."""
+        try:
+            return self._run(["script", *flags], graph)
+        except AccError as error:
+            raise CaptureError(_with_sites(str(error), sites)) from None
+
+    def _run(self, words: list[str], graph: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        """It ends with this process, and leaves no file."""
         done = subprocess.run(
             [self._tool, "--script-function", *words],
-            stdin=subprocess.DEVNULL,
+            input=graph,
             capture_output=True,
-            text=True,
             env=self._settings.environment,
             process_group=0,  # Ctrl-C is the script's, which may choose to go on.
         )
         if done.returncode:
-            reason = done.stderr.strip().replace("acc-compile: error: ", "")
+            reason = (
+                done.stderr.decode(errors="replace").strip().replace("acc-compile: error: ", "")
+            )
             raise AccError(reason or f"acc-compile ended with status {done.returncode}")
         return done
 
@@ -196,6 +192,9 @@ def _read_entry(path: Path) -> tuple[dict[str, Any], bytes] | None:
         checksum, _, body = path.read_bytes().partition(b"\n")
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        # The compiler drops the entries that were used longest ago.
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
     layout, _, program = body.partition(b"\n")
     return (json.loads(layout), program) if checksum == _digest(body).encode() else None
 

@@ -10,6 +10,7 @@ import torch
 
 from acc.errors import AccError
 from acc.script.cells import Cell
+from acc.script.configured import Configured
 from acc.script.devices import Resident
 from acc.script.nodes import SCALE, Node, Role
 from acc.script.plan import Output, Plan
@@ -51,6 +52,7 @@ class Engine:
     def reset(self) -> None:
         self._runner: Runner | None = None
         self.log: StepLog | None = None
+        self.configured = Configured({})
         self.lock = threading.RLock()
         self.depth = 0
         """How many calls of models and optimizers the script is within."""

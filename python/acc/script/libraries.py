@@ -21,6 +21,7 @@ from acc.script.engine import ENGINE
 from acc.script.messages import refusal, tell
 from acc.script.patches import Patches
 from acc.script.placement import host_for
+from acc.versions import reaching_into
 
 Request = Callable[..., None]
 
@@ -31,7 +32,12 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
         self._actions = actions
         for name in [name for name in actions if name in sys.modules]:
-            actions.pop(name)(sys.modules[name])
+            self._patch(actions.pop(name), sys.modules[name])
+
+    @staticmethod
+    def _patch(action: Callable[[ModuleType], None], module: ModuleType) -> None:
+        with reaching_into(module.__name__.partition(".")[0]):
+            action(module)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if not (action := self._actions.pop(name, None)):
@@ -44,7 +50,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
         def execute_and_patch(module: ModuleType) -> None:
             execute(module)
-            action(module)
+            self._patch(action, module)
 
         spec.loader.exec_module = execute_and_patch
         return spec
@@ -77,12 +83,6 @@ def _setting(config: dict[str, Any], name: str) -> Any:
     return None if config.get(name) == "auto" else config.get(name)
 
 
-def _launchers_clipping() -> float | None:
-    """From a configuration file that acc-launch has read."""
-    limit = os.environ.get("ACCELERATE_GRADIENT_CLIPPING", "none")
-    return None if limit.lower() in ("none", "auto") else float(limit)
-
-
 def _deepspeed_precision(config: dict[str, Any]) -> str | None:
     return next((x for x in ("bf16", "fp16") if config.get(x, {}).get("enabled") is True), None)
 
@@ -102,11 +102,11 @@ class _Libraries:
 
     def accelerator(self, module: Any) -> None:
         self._patches.wrap(module.Accelerator, "__init__", self._make_accelerator)
-        self._patches.wrap(module.Accelerator, "backward", self._backward)
 
     def launchers(self, module: Any) -> None:
         self._patches.wrap(module, "notebook_launcher", self._launch)
-        if package := sys.modules.get("accelerate"):
+        # A package that is still being imported will take the wrapped one by itself.
+        if hasattr(package := sys.modules.get("accelerate"), "notebook_launcher"):
             self._patches.set(package, "notebook_launcher", module.notebook_launcher)
 
     def plugins(self, module: Any) -> None:
@@ -131,6 +131,11 @@ class _Libraries:
     def _make_accelerator(self, original: Any, *args: Any, **kwargs: Any) -> None:
         bound = inspect.signature(original).bind(*args, **kwargs)
         given = bound.arguments
+        with reaching_into("accelerate"):
+            self._take_plugins(given)
+        original(*bound.args, **bound.kwargs)
+
+    def _take_plugins(self, given: dict[str, Any]) -> None:
         if fsdp := given.pop("fsdp_plugin", None):
             self._take_fsdp(fsdp)
         if tp := given.pop("torch_tp_plugin", None):
@@ -151,8 +156,8 @@ class _Libraries:
         if str(given.get("mixed_precision")) == "fp8":
             self._request(mixed_precision="fp8")
             given["mixed_precision"] = "bf16"
-        original(*bound.args, **bound.kwargs)
-        args[0].acc_gradient_limit = _setting(config, "gradient_clipping") or _launchers_clipping()
+        if limit := _setting(config, "gradient_clipping"):
+            ENGINE.configured.gradient_limit = float(limit)
 
     def _take_mesh(self, config: Any) -> None:
         if (others := config.cp_size * config.sp_size) > 1:
@@ -187,14 +192,6 @@ class _Libraries:
         """These two are about loading in several processes, and want a GPU in this one."""
         plugin.sync_module_states = plugin.cpu_ram_efficient_loading = False
         original(plugin)
-
-    @staticmethod
-    def _backward(original: Any, accelerator: Any, *args: Any, **kwargs: Any) -> None:
-        """DeepSpeed would clip by itself."""
-        original(accelerator, *args, **kwargs)
-        if getattr(accelerator, "acc_gradient_limit", None) and accelerator.sync_gradients:
-            weights = [x for model in accelerator._models for x in model.parameters()]
-            torch.nn.utils.clip_grad_norm_(weights, accelerator.acc_gradient_limit)
 
     def _launch(self, original: Any, *args: Any, **kwargs: Any) -> None:
         given = inspect.signature(original).bind(*args, **kwargs).arguments

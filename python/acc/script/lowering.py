@@ -8,7 +8,17 @@ import torch
 from acc.capture import carrier, graph
 from acc.capture.graph import Ref
 from acc.script.batches import Batches
-from acc.script.nodes import BACKWARD, DETACH, SCALAR, VARIABLE, Meta, Node, Role, fill_in
+from acc.script.nodes import (
+    BACKWARD,
+    DETACH,
+    SCALAR,
+    VARIABLE,
+    Meta,
+    Node,
+    Role,
+    fill_in,
+    stored_type,
+)
 from acc.script.plan import Output, Plan, decided_layout, placement
 from acc.script.scaling import OVERFLOW_RESULT, SCALE_INPUT, SMALLEST
 
@@ -156,6 +166,8 @@ class Lowering:
         numbers = [self._number(node, position, index) for index in range(len(node.numbers))]
         arguments = fill_in(call.arguments, operands, numbers)
         arguments.pop("out", None)
+        if dtype := arguments.get("dtype"):
+            arguments["dtype"] = stored_type(dtype)
         if call is VARIABLE:
             arguments["number"] = position
         if call.op == BACKWARD:

@@ -39,11 +39,15 @@ class Meta:
         return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
 
 
+def stored_type(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_floating_point:
+        return torch.float32
+    return dtype if dtype in (torch.bool, torch.int64) else torch.int32
+
+
 @functools.cache
 def meta(shape: torch.Size, stride: tuple[int, ...], dtype: torch.dtype) -> Meta:
-    stored = dtype if dtype in (torch.bool, torch.int64) else torch.int32
-    stored = torch.float32 if dtype.is_floating_point else stored
-    return Meta(torch.Size(shape), stride, dtype, math.prod(shape), stored)
+    return Meta(torch.Size(shape), stride, dtype, math.prod(shape), stored_type(dtype))
 
 
 def meta_of(real: torch.Tensor) -> Meta:

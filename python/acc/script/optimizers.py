@@ -152,6 +152,34 @@ def clip_with_norm(
                 assign(gradient.cell, Node(SCALE, (node_of(gradient), scale), gradient.meta))
 
 
+def _with_clipping(
+    optimizer: Any,
+    parameters: list[torch.Tensor],
+    limit: float,
+    closure: Callable[[], Any] | None = None,
+) -> tuple[Callable[[], Any], ...]:
+    """Clips now, or after the closure. Returns the arguments for `step`."""
+
+    def clip() -> None:
+        # GradScaler leaves the gradients of a fused optimizer scaled.
+        scale = getattr(optimizer, "grad_scale", None)
+        logged = ENGINE.log and ENGINE.log.norm
+        torch.nn.utils.clip_grad_norm_(parameters, limit * (1 if scale is None else float(scale)))
+        if ENGINE.log and logged:
+            ENGINE.log.norm = logged
+
+    def evaluate() -> Any:
+        assert closure
+        loss = closure()
+        clip()
+        return loss
+
+    if closure:
+        return (evaluate,)
+    clip()
+    return ()
+
+
 _stepping: list[torch.optim.Optimizer] = []
 
 
@@ -165,6 +193,9 @@ def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
         name = type(optimizer).__name__
         tell(f"{name} is recorded op by op, which is slower than SGD, Adam and AdamW")
         adopt_as((x for x in parameters if x.grad is not None), Role.PARAMETER)
+    ENGINE.configured.compare(optimizer)
+    if limit := ENGINE.configured.gradient_limit:
+        args, kwargs = _with_clipping(optimizer, parameters, limit, *args, **kwargs), {}
     _stepping.append(optimizer)
     try:
         with ENGINE.within(is_update=True):

@@ -27,6 +27,8 @@ class Patches(contextlib.ExitStack):
     """Closing it undoes them."""
 
     def set(self, owner: Any, name: str, value: Any) -> None:
+        """Replaces a name. One that is gone would no longer be called, so that is an error."""
+        getattr(owner, name)
         before = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         if before is _ABSENT:
@@ -178,26 +180,45 @@ def _around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
         yield
 
 
-def _apply_function(kind: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply_function(original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
     """In place of the `apply` that every autograd.Function ends in."""
     if kind is torch.utils.checkpoint.CheckpointFunction:
         with CHECKPOINT.within():
             return args[0](*args[2:])
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        raise refusal(
-            f"acc cannot run the backward of the autograd.Function {kind.__name__}",
-            "write it with ordinary ops, as in x + (x.round() - x).detach()",
-        )
-    return super(torch.autograd.function._SingleLevelFunction, kind).apply(*args, **kwargs)
+        _refuse_function(kind)
+    with torch.no_grad():
+        return original.__get__(None, kind)(*args, **kwargs)
+
+
+def _refuse_function(kind: Any) -> None:
+    raise refusal(
+        f"acc cannot run the backward of the autograd.Function {kind.__name__}",
+        "write it with ordinary ops, as in x + (x.round() - x).detach()",
+    )
+
+
+def _make_context(context: Any) -> None:
+    """With gradients on, only a native `apply` that was bound before acc.enable() gets here."""
+    if torch.is_grad_enabled():
+        _refuse_function(context._forward_cls)
+
+
+def _patch_functions(patches: Patches) -> None:
+    """At the native `apply`, which in PyTorch 2.16 no Python stands before."""
+    native = vars(torch._C._FunctionBase)["apply"]
+    is_direct = vars(torch.autograd.Function)["apply"] is native
+    owner = torch.autograd.Function if is_direct else torch.autograd.function._SingleLevelFunction
+    patches.set(owner, "apply", classmethod(functools.partial(_apply_function, native)))
+    patches.set(torch.autograd.function.BackwardCFunction, "__init__", _make_context)
 
 
 def patch_torch(patches: Patches) -> None:
     _patch_optimizers(patches)
     _patch_placement(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
-    function = torch.autograd.function._SingleLevelFunction
-    patches.set(function, "apply", classmethod(_apply_function))
+    _patch_functions(patches)
     hooks = "_checkpoint_without_reentrant_generator"
     patches.set(torch.utils.checkpoint, hooks, _around_checkpoint)
 

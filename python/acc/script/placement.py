@@ -106,7 +106,7 @@ class PlacingMethod:
         return functools.partial(_call_on_host, self._method, tensor)
 
 
-class _LikeGenerator(type):
+class _LikeGenerator(type(torch.Generator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: Any) -> bool:
         return issubclass(type(instance), cls)
 

@@ -25,6 +25,7 @@ from acc.script import (
     rewrites,  # noqa: F401
     rotations,  # noqa: F401
 )
+from acc.script.configured import Configured
 from acc.script.engine import ENGINE
 from acc.script.patches import Patches, patch_torch
 from acc.script.requests import Requests
@@ -53,14 +54,19 @@ class _Session:
         ENGINE.use(Runner(settings))
         self._default_devices = ENGINE.runner.machine.devices
         ENGINE.log = StepLog(settings.out) if settings.out else None
+        ENGINE.configured = Configured(settings.environment)
         self.patches = Patches()
-        self._patch()
+        try:
+            self._patch()
+        except BaseException:
+            self.patches.close()
+            raise
 
     def _patch(self) -> None:
         patch_torch(self.patches)
         libraries.patch_libraries(self.patches, self.request)
         for owner, names in _EXPORTERS.items():
-            for name in names:
+            for name in vars(owner).keys() & names:  # PyTorch 2.16 has dropped those of torch.jit.
                 self.patches.wrap(owner, name, self._export)
         watch = interception.Watch()
         _push_mode(watch)

@@ -52,7 +52,7 @@ class Settings:
         ]
 
     def cache_folder(self) -> Path:
-        """As cacheFolder in acc/Support/Files.h."""
+        """As cacheFolder in acc/Support/Cache.h."""
         variable = self.environment.get
         shared = Path(variable("XDG_CACHE_HOME") or Path.home() / ".cache")
         return Path(variable("ACC_CACHE_DIR") or shared / "acc").absolute()

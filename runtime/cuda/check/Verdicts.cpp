@@ -1,6 +1,7 @@
 #include "check/Verdicts.h"
 
-#include "acc/Support/Files.h"
+#include "acc/Support/Cache.h"
+#include "acc/Support/Error.h"
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
 
@@ -43,6 +44,8 @@ void Verdicts::record(const std::string &question, const Finding &finding) {
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
   std::string heading = std::filesystem::exists(path, ignored) ? "" : machine + '\n';
+  if (!heading.empty())
+    trimCache("verdicts");
   // In one write, since other ranks append too.
   std::ofstream(path, std::ios::app)
       << text(heading, question, '\t', finding ? text(failed, *finding) : text(passed), '\n');

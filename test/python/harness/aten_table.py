@@ -13,7 +13,7 @@ def image(x):
 
 def kernel(x, *shape):
     """A weight that carries a gradient too."""
-    return torch.arange(torch.Size(shape).numel()).sin().reshape(shape) * x.mean()
+    return torch.arange(torch.Size(shape).numel(), dtype=x.dtype).sin().reshape(shape) * x.mean()
 
 
 def rows(x):
@@ -106,7 +106,7 @@ FAMILIES = {
         "diag_embed": torch.diag_embed,
         "diagonal": lambda x: x.diagonal(-1, 1, 2),
         "diff": lambda x: x.diff(dim=2, prepend=x[..., :1]),
-        "eye": lambda x: x + torch.eye(4, 6) * torch.linspace(-1, 2, 6),
+        "eye": lambda x: x + torch.eye(4, 6) * torch.linspace(-1, 2, 6, dtype=x.dtype),
         "index_add": lambda x: x.index_add(1, torch.tensor([1, 1]), x[:, 2:], alpha=2),
         "index_apart": lambda x: image(x)[rows(x)[:, None], :, labels(x)],
         "index_fill": lambda x: x.index_fill(2, torch.tensor([4]), 1.5),
@@ -165,7 +165,7 @@ FAMILIES = {
     "loss": {
         "bce": lambda x: by_row(F.binary_cross_entropy, x.sigmoid(), other(x).sigmoid().detach()),
         "bce_weighted": lambda x: by_row(
-            F.binary_cross_entropy_with_logits, x, (x > 1).float(), pos_weight=torch.arange(6.0)
+            F.binary_cross_entropy_with_logits, x, (x > 1).to(x), pos_weight=torch.arange(6.0)
         ),
         "cosine": lambda x: by_row(
             lambda *pair, **options: F.cosine_embedding_loss(*pair, x[:, 2, 0].sign(), **options),
@@ -177,7 +177,10 @@ FAMILIES = {
         "ranking": lambda x: x * F.margin_ranking_loss(x, other(x), x.sign().detach(), 0.2),
         "smooth_l1": lambda x: by_row(F.smooth_l1_loss, x, other(x), beta=0.5),
         "smoothed": lambda x: (
-            x * F.cross_entropy(x, labels(x), CLASS_WEIGHTS, ignore_index=1, label_smoothing=0.2)
+            x
+            * F.cross_entropy(
+                x, labels(x), CLASS_WEIGHTS.to(x), ignore_index=1, label_smoothing=0.2
+            )
         ),
         "soft_labels": lambda x: x * F.cross_entropy(x, other(x).softmax(1), label_smoothing=0.1),
         "triplet": lambda x: x * F.triplet_margin_loss(x[:, 0], x[:, 1], x[:, 2], swap=True),

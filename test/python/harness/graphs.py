@@ -33,15 +33,25 @@ class Graph:
 
     def model(self, loss):
         nodes = [*self.nodes, helper.make_node("Identity", [loss], ["loss"], name="result")]
-        result = helper.make_tensor_value_info("loss", onnx.TensorProto.FLOAT, [])
+        return self._model(
+            nodes, [helper.make_tensor_value_info("loss", onnx.TensorProto.FLOAT, [])]
+        )
+
+    def _model(self, nodes, results):
         weights = [numpy_helper.from_array(values, name) for name, values in self.weights.items()]
-        graph = helper.make_graph(nodes, "test", self.inputs, [result], weights)
+        graph = helper.make_graph(nodes, "test", self.inputs, results, weights)
         domains = sorted({node.domain for node in nodes})
         opsets = [helper.make_opsetid(domain, 1 if domain else 20) for domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def save(self, loss, folder):
         onnx.save(self.model(loss), folder / "model.onnx")
+        return folder / "model.onnx"
+
+    def save_outputs(self, outputs, folder):
+        nodes = [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
+        results = list(map(helper.make_empty_tensor_value_info, outputs))
+        onnx.save(self._model(self.nodes + nodes, results), folder / "model.onnx")
         return folder / "model.onnx"
 
 

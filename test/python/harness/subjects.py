@@ -39,7 +39,7 @@ def export(model, data, folder, outputs=("loss",), dims=None):
     return Subject(model, data, path)
 
 
-def export_by_tracing(model, data, folder):
+def export_by_tracing(model, data, folder, output="loss"):
     """Through PyTorch's older exporter, which is quicker and keeps BatchNorm in training mode."""
     path = folder / "model.onnx"
     with warnings.catch_warnings(action="ignore"):
@@ -48,7 +48,7 @@ def export_by_tracing(model, data, folder):
             tuple(data.values()),
             path,
             input_names=list(data),
-            output_names=["loss"],
+            output_names=[output],
             dynamic_axes={name: {0: "batch"} for name in data},
             dynamo=False,
             training=torch.onnx.TrainingMode.TRAINING,

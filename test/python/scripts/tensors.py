@@ -56,8 +56,9 @@ nn.init.orthogonal_(model[2].weight)
 print(model.to("cpu")[0].bias, isinstance(model[0].bias, nn.Parameter), model[0].bias.is_leaf)
 
 print(loss, total, scores[0], model[0](x[0]).relu())
-with torch.no_grad():
-    print(f"traced {torch.jit.trace(model, x[0])(x[1]).sum():.5f}")
+if hasattr(torch.jit, "trace"):
+    with torch.no_grad():
+        print(f"traced {torch.jit.trace(model, x[0])(x[1]).sum():.5f}")
 
 image = x[1].clone().requires_grad_()
 hidden = model[0](image * 2)

@@ -23,17 +23,26 @@ bool canExpand(const onnx::ModelProto &model) {
 
 } // namespace
 
-Findings audit(onnx::ModelProto &model, const TensorReader &tensors) {
+Findings audit(onnx::ModelProto &model, const TensorReader &tensors, bool trains) {
   Findings findings;
+  separateUnknownSizes(*model.mutable_graph());
+  if (trains)
+    emptyThePast(*model.mutable_graph(), findings);
   Editor editor(*model.mutable_graph(), tensors);
-  if (Record record(editor); !record.entries().empty()) {
+  Record record(editor);
+  bool isTraced = wasTraced(model);
+  if (!record.entries().empty()) {
     restoreArguments(editor, record, findings);
     unfoldParameters(editor, record, findings);
     reportLosses(editor, record, findings);
-  } else if (wasTraced(model)) {
+    reportBlindSpots(editor, findings);
+  } else if (isTraced) {
     auditTracedExport(editor, findings);
   }
+  if (trains && record.entries().empty())
+    liftConstantWeights(editor, /*isFromPyTorch=*/isTraced);
   inferKinds(editor, findings);
+  reportGuessedKinds(editor, findings);
   if (canExpand(model))
     compactConstants(editor);
   editor.finish();

@@ -22,10 +22,12 @@ struct Findings {
   std::vector<std::string> remarks;
   /// Ways in which training, or the saved model, will differ from the original's.
   std::vector<std::string> warnings;
+  /// As `Source::blindSpots`.
+  std::string blindSpots;
 };
 
 /// Rewrites `model` to one that computes the same, and whose initializers are the original model's
 /// tensors as far as the file tells. Throws InputError.
-Findings audit(onnx::ModelProto &model, const TensorReader &tensors);
+Findings audit(onnx::ModelProto &model, const TensorReader &tensors, bool trains);
 
 } // namespace acc::importer

@@ -42,6 +42,15 @@ bool repeats(StringRef bytes, ArrayRef<int64_t> shape, int64_t dim) {
 
 } // namespace
 
+bool isWeightOfLayer(Use use) {
+  StringRef op = use.node->op_type();
+  if (op == "LSTM" || op == "GRU" || op == "RNN")
+    return use.index >= 1 && use.index <= 3;
+  if (op == "Gemm" || op.starts_with("Conv") || op.ends_with("Normalization"))
+    return use.index == 1 || use.index == 2;
+  return use.is("MatMul", 1) || use.is("PRelu", 1);
+}
+
 bool looksLikeMask(const Editor &editor, const Tensor &tensor) {
   constexpr float maskedOut = -1e4F;
   Shape shape = dimsOf(tensor);
@@ -81,6 +90,16 @@ void inferKinds(Editor &editor, Findings &findings) {
       frozenNorms.push_back(node->name().empty() ? node->output(0) : node->name());
   report(findings.warnings, "BatchNorm is in evaluation mode at", frozenNorms,
          ", so it trains with fixed statistics; from PyTorch" + advice::training.drop_front());
+}
+
+void reportGuessedKinds(const Editor &editor, Findings &findings) {
+  std::vector<std::string> trained;
+  for (const Tensor *tensor : editor.initializers())
+    if (holdsFloats(*tensor) && tensor->dims_size() > 0 &&
+        editor.note(tensor->name(), key::kind).empty())
+      trained.push_back(tensor->name());
+  report(findings.remarks, "the file does not say which tensors are parameters, so by their use",
+         trained, " are trained; --explain lists them, and --train and --freeze change that");
 }
 
 bool repeatsAlong(const Editor &editor, const Tensor &tensor, int64_t dim) {

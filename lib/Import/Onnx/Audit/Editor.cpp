@@ -118,6 +118,13 @@ Tensor &Editor::copy(const Tensor &tensor, const std::string &name, StringRef ki
   return made;
 }
 
+void Editor::lift(onnx::NodeProto &constant) {
+  Tensor &made = *edited.add_initializer();
+  made.Swap(constant.mutable_attribute(0)->mutable_t());
+  removeNode(constant);
+  adopt(made, constant.output(0), "");
+}
+
 std::string Editor::addIntegers(const std::string &like, ArrayRef<int64_t> values) {
   std::string bytes(reinterpret_cast<const char *>(values.data()), values.size() * sizeof(int64_t));
   return add(freshName(like), kind::constant, Tensor::INT64, std::ssize(values), bytes).name();

@@ -48,6 +48,8 @@ public:
   Tensor &add(const std::string &name, StringRef kind, int32_t type, ArrayRef<int64_t> shape,
               std::string bytes);
   Tensor &copy(const Tensor &tensor, const std::string &name, StringRef kind);
+  /// Replaces a Constant node by an initializer of its name.
+  void lift(onnx::NodeProto &constant);
   /// Returns the name of a new constant.
   std::string addIntegers(const std::string &like, ArrayRef<int64_t> values);
   /// Takes the tensor from its uses, which a new node must then serve. It has no name until

@@ -5,6 +5,8 @@
 
 #include "acc/Support/Text.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace acc::importer {
 
 namespace {
@@ -157,6 +159,22 @@ void reportLosses(Editor &editor, const Record &record, Findings &findings) {
          "strict=False, or compile a .pt2 file from torch.export");
   report(findings.remarks, "dropout does nothing in", idleDropouts(editor),
          ": its rate is 0, or the model was exported without model.train()");
+}
+
+void reportBlindSpots(const Editor &editor, Findings &findings) {
+  // The record is like "['torch.nn.modules.linear.Linear', 'aten.linear.default']".
+  auto runsOwnCode = [](const onnx::NodeProto *node) {
+    SmallVector<StringRef> classes;
+    llvm::SplitString(metadata(*node, "pkg.torch.onnx.class_hierarchy"), classes, "[]', ");
+    return classes.size() > 1 && !llvm::all_of(ArrayRef(classes).drop_back(), [](StringRef name) {
+             return name.starts_with("torch.nn.modules.");
+           });
+  };
+  if (llvm::any_of(editor.nodes(), runsOwnCode))
+    findings.blindSpots =
+        "an ONNX file does not show torch.no_grad(), so gradients pass where that "
+        "would stop them; torch.export.save keeps it" +
+        advice::onlyInScripts.str();
 }
 
 } // namespace acc::importer

@@ -11,15 +11,26 @@ class Record;
 void restoreArguments(Editor &editor, const Record &record, Findings &findings);
 void unfoldParameters(Editor &editor, const Record &record, Findings &findings);
 void reportLosses(Editor &editor, const Record &record, Findings &findings);
+void reportBlindSpots(const Editor &editor, Findings &findings);
 
 /// For PyTorch's older exporter, which leaves only names.
 void auditTracedExport(Editor &editor, Findings &findings);
 
-/// For any file: marks the buffers and constants that only their use or their values give away.
+// For any file.
+/// Some exporters call every unknown size "?", which does not make them equal.
+void separateUnknownSizes(onnx::GraphProto &graph);
+/// A decoder that was exported for generation takes its earlier keys and values. Training has none.
+void emptyThePast(onnx::GraphProto &graph, Findings &findings);
+/// Makes initializers of the weights that are Constant nodes.
+void liftConstantWeights(Editor &editor, bool isFromPyTorch);
+/// Marks the buffers and constants that only their use or their values give away.
 void inferKinds(Editor &editor, Findings &findings);
+/// Says what is trained of the tensors whose kind nothing has told.
+void reportGuessedKinds(const Editor &editor, Findings &findings);
 /// Stores a constant that repeats along a dimension once, so that the batch can change.
 void compactConstants(Editor &editor);
 
+bool isWeightOfLayer(Use use);
 /// Whether a matrix of floats is the mask of causal attention.
 bool looksLikeMask(const Editor &editor, const Tensor &tensor);
 /// Replaces a tensor by an Expand of its first slice along each of `dims`. Returns that slice.
@@ -39,6 +50,10 @@ inline constexpr StringLiteral unoptimised =
 inline constexpr StringLiteral training =
     "; export with dynamo=False, training=torch.onnx.TrainingMode.TRAINING, "
     "do_constant_folding=False";
+inline constexpr StringLiteral onlyInScripts =
+    ". Nor does it show a custom backward, a change to a buffer, or what `if self.training` does "
+    "in evaluation; "
+    "acc-launch keeps those when it runs the script itself";
 } // namespace advice
 
 /// The two parts of a name such as "layers.0.weight".

@@ -45,15 +45,6 @@ bool soundsLikeBuffer(StringRef leaf) {
          leaf.starts_with("running_");
 }
 
-bool isWeightOfLayer(Use use) {
-  StringRef op = use.node->op_type();
-  if (op == "LSTM" || op == "GRU" || op == "RNN")
-    return use.index >= 1 && use.index <= 3;
-  if (op == "Gemm" || op.starts_with("Conv") || op.ends_with("Normalization"))
-    return use.index == 1 || use.index == 2;
-  return use.is("MatMul", 1) || use.is("PRelu", 1);
-}
-
 class TraceAuditor {
 public:
   TraceAuditor(Editor &editor, Findings &findings) : editor(editor), findings(findings) {
@@ -78,6 +69,9 @@ public:
       else
         classifyNamed(*tensor);
     }
+    for (onnx::NodeProto *node : editor.nodes())
+      if (node->op_type() == "Gather" && node->input_size() == 2 && integerOf(*node, "axis") == 0)
+        restorePadding(*node);
     reportAll();
   }
 
@@ -227,7 +221,36 @@ private:
     }
   }
 
+  /// An embedding's padding row starts as zeros, and stays so.
+  void restorePadding(onnx::NodeProto &lookup) {
+    const Tensor *table = editor.initializer(lookup.input(0));
+    if (!table || table->dims_size() != 2 || table->dims(1) < 2 || table->dims(0) < 3 ||
+        !holdsFloats(*table) || leafOf(table->name()) != "weight" || !editor.reader().has(*table))
+      return;
+    int64_t width = table->dims(1);
+    int64_t rowsAtOnce = ceilDiv(1 << 20, width);
+    SmallVector<int64_t> zeros;
+    for (int64_t first = 0; first < table->dims(0) && zeros.size() < 2; first += rowsAtOnce) {
+      int64_t rows = std::min(rowsAtOnce, table->dims(0) - first);
+      SmallVector<float> values = editor.reader().floats(*table, first * width, rows * width);
+      for (int64_t row : llvm::seq(rows))
+        if (llvm::all_of(ArrayRef(values).slice(row * width, width),
+                         [](float x) { return x == 0; }))
+          zeros.push_back(first + row);
+    }
+    if (zeros.size() != 1)
+      return;
+    addMetadata(lookup, key::paddingIndex, text(zeros.front()));
+    findings.remarks.push_back(
+        text("row ", zeros.front(), " of '", table->name(),
+             "' alone is zero, so it is taken for padding_idx, and gets no gradient"));
+  }
+
   void reportAll() {
+    findings.blindSpots =
+        "an ONNX file from dynamo=False does not show detach(), torch.no_grad() or padding_idx, so "
+        "gradients pass where those would stop them; torch.export.save keeps all three" +
+        advice::onlyInScripts.str();
     std::erase_if(restored, isAnonymous);
     report(findings.remarks, "restored what the exporter merged or transposed:", restored, "");
     report(findings.remarks, "the file does not tell parameters from buffers, so by their names",

@@ -1,0 +1,69 @@
+"""acc reaches into PyTorch and its libraries. What a release lacks is named, with versions."""
+
+import contextlib
+import importlib.metadata
+import pkgutil
+from collections.abc import Iterable, Iterator
+
+from acc.errors import AccError
+
+TESTED = {
+    "torch": "2.10 to 2.16",
+    "accelerate": "1.13 to 1.16",
+    "transformers": "5.17 to 5.27",
+    "trl": "1.20 to 1.21",
+}
+
+FOR_FILES = (
+    "torch._C.BufferDict",
+    "torch._C.CompilationUnit",
+    "torch._C.ModuleDict",
+    "torch._C.ParameterDict",
+    "torch._C.import_ir_module",
+    "torch._C.parse_schema",
+)
+"""The private names that reading TorchScript needs."""
+
+FOR_SCRIPTS = (
+    "torch._C.DisableTorchFunction",
+    "torch._C.DispatchKey",
+    "torch._C._AutoDispatchBelowADInplaceOrView",
+    "torch._C._FunctionBase",
+    "torch._C._are_functorch_transforms_active",
+    "torch._C._disabled_torch_function_impl",
+    "torch._C._functions.DelayedError",
+    "torch._C._has_storage",
+    "torch._C._storage_Use_Count",
+    "torch._C._swap_tensor_impl",
+    "torch:ops.aten.add.Tensor._op_dk",
+    "torch.Tensor._make_wrapper_subclass",
+    "torch.utils._pytree.tree_leaves",
+)
+"""Those that a script needs only later. Importing and patching finds the others at once."""
+
+
+@contextlib.contextmanager
+def reaching_into(package: str) -> Iterator[None]:
+    """Turns a missing name into an AccError. A package that is not there at all stays that."""
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        if isinstance(error, ModuleNotFoundError) and "." not in (error.name or ""):
+            raise
+        raise AccError(
+            f"acc needs a name that {package} {_version_of(package)} lacks ({error}); it is tested "
+            f"with {package} {TESTED[package]}, so install one of those, or a later acc"
+        ) from None
+
+
+def require(names: Iterable[str]) -> None:
+    with reaching_into("torch"):
+        for name in names:
+            pkgutil.resolve_name(name)
+
+
+def _version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "of an unknown version"
