@@ -1,5 +1,7 @@
 #include "Rewriting.h"
 
+#include "acc/IR/Scan.h"
+
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -17,13 +19,27 @@ LogicalResult rewriteToFixedPoint(ModuleOp module, RewritePatternSet patterns) {
   config.setUseTopDownTraversal().setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
 
   IRRewriter rewriter(context);
-  for (bool shared = true; shared;) {
+  for (bool changed = true; changed;) {
     if (failed(applyPatternsGreedily(module, frozen, config)))
       return module.emitError() << "rewriting did not settle";
     DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, module, &shared);
+    eliminateCommonSubExpressions(rewriter, dominance, module, &changed);
+    SmallVector<ScanOp> scans = collect<ScanOp>(module);
+    for (ScanOp scan : scans)
+      changed |= tidyScan(scan);
+    if (!scans.empty())
+      eraseDeadOps(mainFunction(module));
   }
   return success();
+}
+
+SmallVector<Block *> blocksOf(func::FuncOp function) {
+  SmallVector<Block *> blocks{&function.front()};
+  function.walk([&](Operation *op) {
+    if (Block *body = repeatedBody(op))
+      blocks.push_back(body);
+  });
+  return blocks;
 }
 
 void decompose(Decomposable op) {

@@ -19,6 +19,16 @@ SmallVector<Op> collect(Operation *root) {
   return ops;
 }
 
+/// The same without the bodies of scans, which are never sharded, staged or stored apart from them.
+template <typename Op>
+SmallVector<Op> collectOutsideScans(Operation *root) {
+  return llvm::filter_to_vector(collect<Op>(root),
+                                [](Operation *op) { return !op->getParentOfType<ScanOp>(); });
+}
+
+/// The function's block, and the body of each loop and scan.
+SmallVector<Block *> blocksOf(func::FuncOp function);
+
 /// For a binary op with a constant of equal elements on either side: the other side, and the value.
 template <typename Op>
 std::optional<std::pair<Value, double>> withConstant(Value value) {

@@ -90,6 +90,12 @@ Functions Agenda::functions() const {
 }
 
 void Agenda::checkData(bool lossWasChosen) const {
+  if (train && !shared->guessedLoss.empty() && train->dataset->hasUnusedLabels())
+    throw InputError(text("the data has 'labels', which the loss would ignore: it is the output '",
+                          shared->guessedLoss,
+                          "' alone; compile with --loss cross-entropy or "
+                          "--loss mse to use them, or with --loss output:",
+                          shared->guessedLoss, " if that is meant"));
   for (const Task *task : tasks()) {
     task->dataset->check(task->function.inputs);
     checkTokenLabels(*task->dataset, task->function.inputs, shared->loss, lossWasChosen);

@@ -37,6 +37,8 @@ static int runRank(const std::vector<std::string> &words) {
   job.reportingFailure([&] {
     if (serves)
       serve(job, std::span(words).subspan(1));
+    else if (words.size() > 1 && words.front() == executableFlag)
+      status = runProgram(job, Invocation(words[1], {words.begin() + 2, words.end()}));
     else
       status = runProgram(job, Invocation(currentExecutable(), words));
   });

@@ -52,9 +52,10 @@ std::string detailOf(const program::Instruction &instruction, const program::Fun
   if (const auto *op = std::get_if<program::Attention>(&instruction.action))
     return op->gradient ? "backward" : "forward";
   if (const auto *op = std::get_if<program::Collective>(&instruction.action))
-    return text(std::array{"all_reduce", "all_gather", "reduce_scatter", "send", "recv"}.at(
-                    static_cast<size_t>(op->kind)),
-                " of ", op->count, ' ', program::name(op->type));
+    return text(
+        std::array{"all_reduce", "all_gather", "reduce_scatter", "send", "recv", "all_to_all"}.at(
+            static_cast<size_t>(op->kind)),
+        " of ", op->count, ' ', program::name(op->type));
   if (const auto *op = std::get_if<program::HostCopy>(&instruction.action))
     return op->toHost ? "out" : "in";
   return "";

@@ -4,6 +4,7 @@
 #include "Metrics.h"
 #include "Predict.h"
 #include "SaveModel.h"
+#include "Specialise.h"
 #include "Trace.h"
 #include "Trainer.h"
 #include "Weights.h"
@@ -114,7 +115,7 @@ private:
 
   RunDescription describe(const Invocation &invocation) const {
     RunDescription run{name, options.out, bundle->words(program::section::flags),
-                       bundle->find(program::section::compiler).value_or("")};
+                       bundle->get(program::section::compiler)};
     for (const auto &words : {invocation.defaults, invocation.words})
       run.flags.insert(run.flags.end(), words.begin(), words.end());
     run.flags.push_back(text("--devices=", job.placement().ranks));
@@ -137,6 +138,12 @@ private:
         std::ranges::any_of(bundle->words(program::section::flags),
                             [](const std::string &flag) { return flag.starts_with("--loss="); }));
     weights->checkTies();
+    if (std::error_code missing; !agenda->train && !options.weights && !options.out.empty() &&
+                                 fs::exists(safetensorsPath(), missing))
+      job.say(name,
+              ": warning: this uses the executable's own, untrained weights; for the trained "
+              "ones, add --weights ",
+              safetensorsPath().string());
     if (!weights->notInFile().empty())
       job.say(name, ": warning: ", options.weights->string(), " lacks ",
               listSome(weights->notInFile()), "; the executable's own values are used");
@@ -151,6 +158,12 @@ private:
     };
     if (options.profile && !exists(tracePath()))
       return;
+    if (job.leads() && !isAsSaved(safetensorsPath()))
+      throw InputError(text(safetensorsPath().string(),
+                            " is damaged: it does not match its "
+                            "checksum; remove it to resume from a checkpoint, or start again with "
+                            "--overwrite"));
+    job.barrier();
     isFinished = true;
     options.profile = false;
     profile.reset();
@@ -192,7 +205,21 @@ private:
       if (fs::equivalent(path, read, reportedBelow))
         throw InputError(
             text("--predict would overwrite ", read.string(), ", which the run reads"));
+    if (holdsInputs(path))
+      throw InputError(
+          text("--predict would overwrite ", path.string(), ", which holds data for this model"));
     checkWritable(path);
+  }
+
+  bool holdsInputs(const fs::path &path) const try {
+    ArrayFile arrays = openArrays(path);
+    const program::Function &function = agenda->predict->function;
+    return std::ranges::any_of(function.inputs, [&](const program::Input &input) {
+      return arrays.contains(input.name) &&
+             std::ranges::count(function.outputs, input.name, &program::Output::name) == 0;
+    });
+  } catch (const InputError &) {
+    return false;
   }
 
   /// Finds out now, and not after training, whether the file can be written.
@@ -265,8 +292,8 @@ private:
 
 Invocation::Invocation(fs::path path, std::vector<std::string> given)
     : executable(std::move(path)), bundle(std::make_shared<program::Bundle>(executable)),
-      compiled(program::deserialize(bundle->get(program::section::program))),
-      defaults(bundle->words(program::section::runFlags)), words(std::move(given)) {
+      compiled(programOf(*bundle, executable)), defaults(bundle->words(program::section::runFlags)),
+      words(std::move(given)) {
   std::vector<std::string> flags = defaults;
   flags.insert(flags.end(), words.begin(), words.end());
   options = compiled.train ? parseOptions(flags, executable.filename(), compiled.optimizer)

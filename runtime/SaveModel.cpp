@@ -3,9 +3,12 @@
 #include "Shard.h"
 #include "SharedFile.h"
 #include "Weights.h"
+#include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "data/Safetensors.h"
+
+#include <iomanip>
 
 namespace fs = std::filesystem;
 
@@ -14,6 +17,23 @@ namespace acc::runtime {
 using program::State;
 
 namespace {
+
+constexpr const char *checksumKey = "acc_checksum";
+
+/// Of one length, so that the header keeps its size.
+std::string inWords(uint64_t checksum) {
+  return text(std::hex, std::setfill('0'), std::setw(16), checksum);
+}
+
+/// Every `stride`th piece's CRC-32, times an odd number for its place. Ranks can add theirs up.
+uint64_t sumOfPieces(int64_t bytes, int64_t first, int64_t stride, const auto &checksumOf) {
+  constexpr int64_t pieceBytes = 1 << 20;
+  uint64_t sum = 0;
+  for (int64_t piece = first; piece * pieceBytes < bytes; piece += stride)
+    sum += static_cast<uint64_t>(2 * piece + 1) *
+           checksumOf(piece * pieceBytes, std::min(pieceBytes, bytes - piece * pieceBytes));
+  return sum;
+}
 
 /// Writes tensors that lie in the arena or in the bundle, a piece at a time.
 class TensorWriter {
@@ -47,6 +67,23 @@ public:
     }
   }
 
+  /// Of what all ranks have written between the two positions. They call it together, and share the
+  /// reading. Only rank 0 gets it.
+  uint64_t checksum(int64_t begin, int64_t end) {
+    job.barrier();
+    std::string piece;
+    uint64_t own = sumOfPieces(end - begin, job.placement().rank, job.placement().ranks,
+                               [&](int64_t start, int64_t bytes) {
+                                 piece.resize(bytes);
+                                 file.read(begin + start, std::as_writable_bytes(std::span(piece)));
+                                 return extendChecksum(0, piece);
+                               });
+    uint64_t total = 0;
+    for (const std::string &part : job.gather(text(own)))
+      total += std::stoull(part);
+    return total;
+  }
+
   void commit() { file.commit(); }
 
 private:
@@ -71,18 +108,34 @@ private:
 } // namespace
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
-                     const fs::path &path, const Metadata &metadata) {
+                     const fs::path &path, Metadata metadata) {
   std::vector<State> tensors = modelTensors(program.state);
-  Bytes header(safetensorsHeader(tensors, metadata));
   TensorWriter writer(program, device, job, path);
-  writer.write(header, 0);
   // The metadata is that of rank 0.
-  int64_t position = std::stoll(job.broadcast(text(header.view().size())));
+  metadata[checksumKey] = inWords(0);
+  int64_t start = std::stoll(job.broadcast(text(safetensorsHeader(tensors, metadata).size())));
+  int64_t position = start;
   for (const State &state : tensors) {
     writer.write(state, elementOf(state.type), position);
     position += program::elementCount(state.shape) * program::byteSize(state.type);
   }
+  metadata[checksumKey] = inWords(writer.checksum(start, position));
+  writer.write(Bytes(safetensorsHeader(tensors, metadata)), 0);
   writer.commit();
+}
+
+bool isAsSaved(const fs::path &path) {
+  Metadata metadata = readMetadata(path);
+  if (!metadata.contains(checksumKey))
+    return true;
+  MappedFile file(path);
+  uint64_t headerBytes = 0;
+  file.bytes().copy(reinterpret_cast<char *>(&headerBytes), sizeof headerBytes);
+  std::string_view tensors = file.bytes().substr(sizeof headerBytes + headerBytes);
+  return metadata[checksumKey] ==
+         inWords(sumOfPieces(std::ssize(tensors), 0, 1, [&](int64_t start, int64_t bytes) {
+           return file.checksumOf(tensors.substr(start, bytes));
+         }));
 }
 
 void saveOnnx(const OnnxModel &model, const program::Program &program, Device &device, Job &job,

@@ -9,7 +9,10 @@
 namespace acc::runtime {
 
 void saveSafetensors(const program::Program &program, Device &device, Job &job,
-                     const std::filesystem::path &path, const Metadata &metadata);
+                     const std::filesystem::path &path, Metadata metadata);
+
+/// Whether the tensors of such a file still match its checksum, if it has one.
+bool isAsSaved(const std::filesystem::path &path);
 
 void saveOnnx(const OnnxModel &model, const program::Program &program, Device &device, Job &job,
               const std::filesystem::path &path);

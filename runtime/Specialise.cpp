@@ -6,6 +6,7 @@
 #include "acc/Support/Hash.h"
 #include "acc/Support/TemporaryFolder.h"
 #include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 #include "job/Process.h"
 
 #include <iostream>
@@ -18,10 +19,10 @@ namespace acc::runtime {
 static std::optional<fs::path> findCompiler(const program::Bundle &bundle) {
   if (auto chosen = environment("ACC_COMPILE"))
     return findExecutable(*chosen);
-  if (auto original = bundle.find(program::section::compiler))
-    if (auto found = findExecutable(*original))
-      return found;
-  return findExecutable("acc-compile");
+  std::optional<fs::path> own =
+      findExecutable(bundle.isOfThisBuild() ? fs::path(bundle.get(program::section::compiler))
+                                            : currentExecutable().parent_path() / "acc-compile");
+  return own ? own : findExecutable("acc-compile");
 }
 
 /// Nothing if the file is missing or damaged: either way it has to be made.
@@ -40,14 +41,12 @@ static bool canWriteIn(const fs::path &folder) {
   return !failure && ::access(folder.c_str(), W_OK) == 0;
 }
 
-program::Program specialise(const program::Bundle &bundle, const fs::path &executable,
-                            int64_t devices, const Dims &dims, std::span<const std::string> flags) {
-  std::vector<std::string> request{"--devices", text(devices)};
-  for (const auto &[name, size] : dims)
-    request.insert(request.end(), {"--dim", text(name, '=', size)});
-  request.insert(request.end(), flags.begin(), flags.end());
-  std::string wanted = shellCommand(request);
-  uint64_t key = hashBytes(text(bundle.get(program::section::fingerprint), ' ', wanted));
+static program::Program compileAgain(const program::Bundle &bundle, const fs::path &executable,
+                                     std::vector<std::string> request) {
+  std::string wanted = request.empty() ? "this build of acc" : shellCommand(request);
+  if (!bundle.isOfThisBuild())
+    request.emplace_back("--rebuild");
+  uint64_t key = hashBytes(text(bundle.get(program::section::fingerprint), buildId(), wanted));
   fs::path cached = fs::absolute(cacheFolder() / "programs" / text(std::hex, key, ".program"));
   if (auto program = readCached(cached))
     return std::move(*program);
@@ -79,7 +78,21 @@ program::Program specialise(const program::Bundle &bundle, const fs::path &execu
   if (auto program = readCached(cached))
     return std::move(*program);
   throw InputError(failure(text(compiler->string(), " wrote no program that this executable can ",
-                                "read, so it may be of another release")));
+                                "read, so it may be of another build")));
+}
+
+program::Program programOf(const program::Bundle &bundle, const fs::path &executable) {
+  return bundle.isOfThisBuild() ? program::deserialize(bundle.get(program::section::program))
+                                : compileAgain(bundle, executable, {});
+}
+
+program::Program specialise(const program::Bundle &bundle, const fs::path &executable,
+                            int64_t devices, const Dims &dims, std::span<const std::string> flags) {
+  std::vector<std::string> request{"--devices", text(devices)};
+  for (const auto &[name, size] : dims)
+    request.insert(request.end(), {"--dim", text(name, '=', size)});
+  request.insert(request.end(), flags.begin(), flags.end());
+  return compileAgain(bundle, executable, request);
 }
 
 } // namespace acc::runtime

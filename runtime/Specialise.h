@@ -12,6 +12,9 @@ public:
   using InputError::InputError;
 };
 
+/// The executable's program, which is compiled again if it is of another build.
+program::Program programOf(const program::Bundle &bundle, const std::filesystem::path &executable);
+
 /// Returns the program from the cache, where acc-compile puts it if it is not there yet. `flags`
 /// are further ones for acc-compile. Throws InputError, with the command that would make it, if
 /// that fails.

@@ -15,6 +15,8 @@ program::Offset offsetOf(Value value) {
   Operation *owner = value.getParentBlock()->getParentOp();
   if (auto function = dyn_cast<func::FuncOp>(owner))
     return function.getArgAttrOfType<DenseI64ArrayAttr>(number, attr::offsets)[0];
+  if (isa<ScanOp>(owner))
+    return owner->getAttrOfType<DenseI64ArrayAttr>(attr::bodyOffsets)[number];
   return offsetsOf(owner)[number];
 }
 

@@ -178,6 +178,8 @@ private:
     } else if (auto await = dyn_cast<AwaitOp>(op)) {
       add(program::Await{collectiveNumbers.lookup(await.getInput()),
                          isHostCopy(await.getInput().getDefiningOp())});
+    } else if (auto scan = dyn_cast<ScanOp>(op)) {
+      emitScan(scan, list);
     } else if (auto loop = dyn_cast<LoopOp>(op)) {
       for (auto [init, offset] : llvm::zip(loop.getInits(), offsetsOf(op)))
         copy(list, init, offset);
@@ -190,6 +192,33 @@ private:
                   func::ReturnOp>(op)) &&
              "every op that computes is in a fusion or a library call");
     }
+  }
+
+  /// Between turns, the carried values wait in the results.
+  void emitScan(ScanOp scan, Instructions &list) {
+    program::Repeat repeat{turnsOf(scan)};
+    auto copyEntry = [&](Value entry, Value stack, bool toStack) {
+      int64_t bytes = bytesOf(entry);
+      int64_t first = offsetOf(stack) + (scan.getReverse() ? bytesOf(stack) - bytes : 0);
+      int64_t stride = scan.getReverse() ? -bytes : bytes;
+      repeat.body.push_back({toStack ? program::Copy{offsetOf(entry), first, bytes, 0, stride}
+                                     : program::Copy{first, offsetOf(entry), bytes, stride, 0},
+                             sourceName(scan.getLoc()), 2 * bytes});
+    };
+    for (auto [init, last, carried] :
+         llvm::zip(scan.getInits(), scan.getFinals(), scan.getCarried())) {
+      copy(list, init, offsetOf(last));
+      copy(repeat.body, last, offsetOf(carried));
+    }
+    for (auto [entry, sequence] : llvm::zip(scan.getEntries(), scan.getSequences()))
+      copyEntry(entry, sequence, /*toStack=*/false);
+    for (Operation &op : *scan.getBody())
+      emitOp(&op, repeat.body);
+    for (auto [output, stack] : llvm::zip(scan.getOutputs(), scan.getStacks()))
+      copyEntry(output, stack, /*toStack=*/true);
+    for (auto [next, last] : llvm::zip(scan.getNextCarried(), scan.getFinals()))
+      copy(repeat.body, next, offsetOf(last));
+    list.push_back({std::move(repeat), sourceName(scan.getLoc())});
   }
 
   void emitTransfer(Operation *op, Instructions &list) {
@@ -281,9 +310,10 @@ private:
     Value to = op->getResult(0);
     auto reduction = op->getAttrOfType<ReductionAttr>("kind");
     int64_t id = collectiveNumbers[to] = collectives++;
-    return {isa<AllReduceOp>(op) ? Kind::AllReduce
-            : reduction          ? Kind::ReduceScatter
-                                 : Kind::AllGather,
+    return {isa<AllReduceOp>(op)  ? Kind::AllReduce
+            : isa<AllToAllOp>(op) ? Kind::AllToAll
+            : reduction           ? Kind::ReduceScatter
+                                  : Kind::AllGather,
             static_cast<program::Reduction>(reduction ? reduction.getValue() : Reduction::Sum),
             axisNumber(module, op->getAttrOfType<StringAttr>("axis")),
             dtypeOf(from),

@@ -13,11 +13,12 @@ namespace acc::codegen {
 namespace {
 
 std::string kernelName(FusionOp fusion, size_t number) {
-  StringRef kind = fusion.getChunk()                                ? "chunks"
-                   : fusion.getColumns()                            ? "rows"
-                   : !fusion.getBody()->getOps<ScatterOp>().empty() ? "scatter"
-                   : !fusion.getBody()->getOps<ReduceOp>().empty()  ? "columns"
-                                                                    : "map";
+  Operation *root = fusion.getBody()->getTerminator()->getOperand(0).getDefiningOp();
+  StringRef kind = hasOwnKernel(root)                              ? root->getName().stripDialect()
+                   : fusion.getChunk()                             ? "chunks"
+                   : fusion.getColumns()                           ? "rows"
+                   : !fusion.getBody()->getOps<ReduceOp>().empty() ? "columns"
+                                                                   : "map";
   return (kind + "_" + Twine(number)).str();
 }
 

@@ -126,6 +126,10 @@ OwningOpRef<ModuleOp> buildLoops(FusionOp fusion, const Target &target, program:
                                   [](ReduceOp op) { return !isPartial(op); });
   if (auto scatter = frame.results.front().getDefiningOp<ScatterOp>())
     buildScatter(frame, scatter);
+  else if (auto cumulation = frame.results.front().getDefiningOp<CumulateOp>())
+    buildCumulation(frame, cumulation);
+  else if (auto merge = frame.results.front().getDefiningOp<MergeOp>())
+    buildMerge(frame, merge);
   else if (fusion.getChunk() && !reducesRows && target.isCuda)
     buildColumns(frame); // A CPU's cache would rather go along the rows.
   else if (fusion.getColumns())

@@ -72,5 +72,9 @@ void buildRows(Frame &frame);
 /// Each team owns a part of the table, and adds the updates that fall in it, in order. So no two
 /// workers touch one element, and no atomics are needed.
 void buildScatter(Frame &frame, ScatterOp op);
+/// A worker goes along the dimension, with a vector of the dimensions inside it.
+void buildCumulation(Frame &frame, CumulateOp op);
+/// A worker finds where its tile of the result begins in the two runs, and merges from there.
+void buildMerge(Frame &frame, MergeOp op);
 
 } // namespace acc::codegen

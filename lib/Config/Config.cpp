@@ -143,13 +143,17 @@ Settings Config::resolve(Subject subject, const FlagValues &compiled) const {
   for (const auto &[flag, value] : given)
     settings.given.push_back({flag, value, "command line"});
 
+  auto read = [&](const fs::path &path, bool isDeepSpeeds = false) {
+    settings.files.push_back(path);
+    return readFile(path, entries, isDeepSpeeds);
+  };
   Entry named{.written = "--config-file"};
   Entry *deepSpeedFile = nullptr;
   if (auto file = given.find("--config-file"); file != given.end()) {
-    if (file->second != noFile && readFile(file->second, entries))
+    if (file->second != noFile && read(file->second))
       deepSpeedFile = &named;
   } else if (std::optional<fs::path> path = findDefaultFile(subject)) {
-    readFile(*path, entries);
+    read(*path);
     settings.notes.push_back(
         text("reading ", path->string(), "; --config-file none leaves it out"));
     // The compiler has read it too, and its flags may have overridden it since.
@@ -166,7 +170,7 @@ Settings Config::resolve(Subject subject, const FlagValues &compiled) const {
 
   chooseEngine(translation, deepSpeedFile);
   if (Entry *reference = entries.take("deepspeed_config_file"))
-    readFile(locate(*reference), entries, /*isDeepSpeeds=*/true);
+    read(locate(*reference), /*isDeepSpeeds=*/true);
   entries.check();
   translateDistribution(translation);
   translateTraining(translation);

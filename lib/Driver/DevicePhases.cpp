@@ -29,6 +29,7 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   add(createDecomposeProducts({declined}));
   if (isCuda)
     add(createSplitScatters());
+  add(createLowerSorts(), createSplitCumulations());
   add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = isCuda ? 64 : 8}),
       createFormViews());
   // A script may change the weights between two steps.

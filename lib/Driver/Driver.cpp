@@ -47,8 +47,7 @@ public:
     if (isSpecialising) {
       trimCache("programs");
       fs::create_directories(fs::absolute(options.output).parent_path());
-      writeFile(options.output,
-                program::serialize(generateProgram(model, *module, options), chosen.format));
+      writeFile(options.output, program::serialize(generateProgram(model, *module, options)));
     } else {
       package();
     }
@@ -170,8 +169,11 @@ void runCompiler(std::span<const std::string> words) {
     if (options.output.empty())
       throw InputError("--specialise needs -o FILE");
     original.emplace(options.model);
+    if (!original->isOfThisBuild() && !options.rebuild)
+      throw InputError(text(options.model.string(),
+                            " is from another build of acc; start it with "
+                            "acc-launch, which rebuilds it, or compile the model again"));
     options.program = {}; // Or a flag that may be repeated would count twice.
-    options.program.format = program::formatOf(original->get(program::section::program));
     options.parse(original->words(program::section::flags));
     options.parse(words);
   }

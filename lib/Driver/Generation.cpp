@@ -7,6 +7,7 @@
 #include "acc/Codegen/Codegen.h"
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
+#include "acc/IR/Training.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
@@ -80,6 +81,9 @@ private:
       return program;
     if (auto loss = mainFunction(stage)->getAttrOfType<StringAttr>(attr::loss))
       program.loss = loss.str();
+    if (auto guess = main->getAttrOfType<StringAttr>(attr::guessedLoss))
+      program.guessedLoss = guess.str();
+    program.hasMicroStatistics = main->hasAttr(attr::microStatistics);
     if (OwningOpRef<ModuleOp> preparation = planPreparation(stage))
       program.prepare = generate(*preparation, "preparation");
     return program;

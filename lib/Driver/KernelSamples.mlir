@@ -5,9 +5,11 @@ func.func @samples(%wide: tensor<1031xf32>, %keys: tensor<1031xi64>, %counters: 
                    %narrow: tensor<2053xbf16>, %half: tensor<2053xf16>,
                    %short: tensor<5x67xf32>, %long: tensor<3x4099xbf16>, %tall: tensor<131x37xf32>,
                    %both: tensor<130x41xf32>,
-                   %updates: tensor<67x37xf32>, %places: tensor<67xi64>, %matrix: tensor<48x80xf8E4M3FN>)
+                   %updates: tensor<67x37xf32>, %places: tensor<67xi64>, %matrix: tensor<48x80xf8E4M3FN>,
+                   %terms: tensor<3x29x7xf32>, %runs: tensor<3x211xi64>)
     -> (tensor<1031xf32>, tensor<2053xf16>, tensor<5x67xf32>, tensor<3x4099xbf16>, tensor<37xf32>,
-        tensor<41xf32>, tensor<5x37xf32>, tensor<80x48xf8E4M3FN>) {
+        tensor<41xf32>, tensor<5x37xf32>, tensor<80x48xf8E4M3FN>, tensor<3x29x7xf32>,
+        tensor<3x150xi64>) {
   // Maps: exact functions and random numbers; and the quick functions that go with 16 bits.
   %exp = math.exp %wide : tensor<1031xf32>
   %root = math.sqrt %wide : tensor<1031xf32>
@@ -38,7 +40,11 @@ func.func @samples(%wide: tensor<1031xf32>, %keys: tensor<1031xi64>, %counters: 
       : (tensor<5x37xf32>, tensor<67x37xf32>, tensor<67x37xi64>) -> tensor<5x37xf32>
 
   %turned = step.transpose %matrix [1, 0] : tensor<48x80xf8E4M3FN> -> tensor<80x48xf8E4M3FN>
-  return %exact, %quick, %ofWarp, %ofBlock, %sums, %totals, %table, %turned
+
+  %running = step.cumulate sum %terms dim 1 reverse : tensor<3x29x7xf32>
+  %merged = step.merge %runs runs 40 keep 50 : tensor<3x211xi64> -> tensor<3x150xi64>
+  return %exact, %quick, %ofWarp, %ofBlock, %sums, %totals, %table, %turned, %running, %merged
       : tensor<1031xf32>, tensor<2053xf16>, tensor<5x67xf32>, tensor<3x4099xbf16>, tensor<37xf32>,
-        tensor<41xf32>, tensor<5x37xf32>, tensor<80x48xf8E4M3FN>
+        tensor<41xf32>, tensor<5x37xf32>, tensor<80x48xf8E4M3FN>, tensor<3x29x7xf32>,
+        tensor<3x150xi64>
 }

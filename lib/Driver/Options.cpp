@@ -224,6 +224,8 @@ void Options::parse(std::span<const std::string> words) {
   parser.add(toggle("--specialise",
                     "MODEL is an executable: write only its program, for other --devices or --dim",
                     specialise));
+  // With --specialise: the program is for this build's runtime, whatever the executable's is.
+  parser.add(toggle("--rebuild", "", rebuild));
   // With a MODEL, standard input has a stretch of a running script. Only acc-launch has use for
   // this.
   parser.add(toggle("--script-function", "", script));

@@ -56,8 +56,6 @@ struct ProgramOptions {
   bool inference = false;
   /// Shared libraries, and what to run of them, each as PHASE=PASS.
   std::vector<std::string> plugins, userPasses;
-  /// That of the runtime which will run the program: older, when an old executable is specialised.
-  uint32_t format = program::formatVersion;
 
   /// Flags that give these options again.
   std::vector<std::string> toFlags() const;
@@ -76,6 +74,7 @@ struct Options {
   bool planOnly = false;
   bool listOps = false;
   bool specialise = false;
+  bool rebuild = false;
   bool script = false;
 
   /// Applies the words on top of what is set. Throws InputError.

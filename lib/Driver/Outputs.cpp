@@ -4,6 +4,8 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace acc {
 
 namespace fs = std::filesystem;
@@ -37,11 +39,22 @@ void chooseOutputs(Options &options, const Source &source) {
     take(path, "the model's weights");
   if (fs::path hardware = options.program.hardware; hardware.has_extension())
     take(hardware, "the file of --hardware");
+  for (const std::string &path : options.settings.files)
+    take(path, "the config file");
   for (const auto &[flag, path] : {std::pair{"-o", writesExecutable ? options.output : ""},
                                    {"--report", options.report},
-                                   {"--explain-json", options.explainJson}})
+                                   {"--explain-json", options.explainJson}}) {
     if (auto role = path.empty() ? std::nullopt : take(path, text("the file of ", flag)))
       throw InputError(text(flag, ' ', path.string(), " would overwrite ", *role));
+    refuseToReplaceOtherKind(flag, path);
+  }
+  if (std::error_code missing;
+      !options.dumpFolder.empty() && options.model.extension() == ".mlir" &&
+      fs::equivalent(options.dumpFolder,
+                     fs::weakly_canonical(fs::absolute(options.model)).parent_path(), missing) &&
+      llvm::isDigit(options.model.filename().string().front()))
+    throw InputError(
+        text("--dump-passes ", options.dumpFolder.string(), " would overwrite the model"));
 
   if (std::error_code missing; writesExecutable && !isNamed &&
                                fs::is_regular_file(options.output, missing) &&

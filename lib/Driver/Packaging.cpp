@@ -4,6 +4,7 @@
 #include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
@@ -79,6 +80,7 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
   program::BundleWriter bundle(options.output, [&](AtomicFile &file) {
     file.append(relocatedRuntime(findRuntime(program.target)));
   });
+  bundle.add(section::build, buildId());
   bundle.add(section::program, serialized);
   bundle.add(section::source, graph);
   bundle.add(section::flags, flags);

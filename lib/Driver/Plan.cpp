@@ -100,7 +100,7 @@ void Plan::countWork(ModuleOp stage) {
     total.bytes += timesRun(op) * bytes;
   };
   mainFunction(stage).walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (isa<Costed>(op)) {
+    if (isa<FusionOp, LibraryCall>(op)) {
       auto fusion = dyn_cast<FusionOp>(op);
       kernelBytes += fusion ? timesRun(op) * bytesMoved(op) : 0;
       if (!fusion || !fusion.getBatched() || options.target != "cuda")

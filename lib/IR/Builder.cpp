@@ -14,6 +14,13 @@ RankedTensorType tensorLike(Value value, ArrayRef<int64_t> shape) {
   return RankedTensorType::get(shape, elementTypeOf(value));
 }
 
+/// In a type that reductions and sorting take.
+Value asNumbers(Builder &b, Value x) {
+  if (elementTypeOf(x).isInteger(1))
+    return b.convert(x, b.getI32Type());
+  return isFloat(x) ? b.convert(x, wideFloatOf(x)) : x;
+}
+
 } // namespace
 
 std::optional<Shape> broadcastShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
@@ -33,6 +40,8 @@ Operation *Builder::remake(Operation *op, ValueRange operands, TypeRange resultT
   copy->setOperands(operands);
   for (auto [result, type] : llvm::zip_equal(copy->getResults(), resultTypes))
     result.setType(type);
+  if (auto scan = dyn_cast<ScanOp>(copy))
+    scan.fitBody();
   return insert(copy);
 }
 
@@ -309,6 +318,21 @@ Expr Builder::concat(ValueRange inputs, int64_t dim) {
                         dim);
 }
 
+Expr Builder::stack(ValueRange inputs, int64_t dim) {
+  Shape shape(shapeOf(inputs.front()));
+  shape.insert(shape.begin() + dim, 1);
+  return concat(llvm::map_to_vector(inputs, [&](Value x) -> Value { return reshape(x, shape); }),
+                dim);
+}
+
+Expr Builder::shift(Value x, int64_t dim, bool reverse, Term fill) {
+  int64_t size = shapeOf(x)[dim];
+  if (size == 0)
+    return (*this)(x);
+  return pad(sliceDim(x, dim, reverse && size > 1 ? 1 : 0, size - 1),
+             withSize(Shape(rankOf(x), 0), dim, reverse ? 0 : 1), shapeOf(x), fill);
+}
+
 Expr Builder::pad(Value x, ArrayRef<int64_t> low, ArrayRef<int64_t> shape, Term fill) {
   Value filler = fill.value ? fill.value : full({}, elementTypeOf(x), fill.number);
   return make<PadOp>(tensorLike(x, shape), x, filler, low);
@@ -340,13 +364,12 @@ Expr Builder::take(Value x, Value indices, int64_t dim) {
 Expr Builder::reduce(Reduction kind, Value x, ArrayRef<int64_t> dims) {
   Dims kept = otherDims(dims, rankOf(x));
   Type element = elementTypeOf(x);
-  if (element.isInteger(1))
-    x = convert(x, getI32Type());
-  else if (isFloat(x))
-    x = convert(x, wideFloatOf(x));
+  x = asNumbers(*this, x);
   Value result =
       make<ReduceOp>(tensorLike(x, pick(shapeOf(x), kept)), kind, x, otherDims(kept, rankOf(x)));
-  return convert(result, element);
+  // The largest of no booleans is far below 0.
+  return element.isInteger(1) ? compare(Comparison::Greater, result, 0.0)
+                              : convert(result, element);
 }
 
 Expr Builder::count(Value x, ArrayRef<int64_t> dims) {
@@ -370,6 +393,29 @@ Expr Builder::dot(const Einsum &formula, Value lhs, Value rhs, Type element) {
   }
   auto type = RankedTensorType::get(shape, element ? element : elementTypeOf(lhs));
   return make<DotOp>(type, formula.str(), lhs, rhs);
+}
+
+//===--- Along a dimension --------------------------------------------------------------------===//
+
+Expr Builder::cumulate(Reduction kind, Value x, int64_t dim, bool reverse) {
+  return convert(make<CumulateOp>(kind, asNumbers(*this, x), dim, reverse), elementTypeOf(x));
+}
+
+Expr Builder::placesOfExtremes(Value x, Value extremes, int64_t dim, bool reverse) {
+  Expr own = (*this)(x);
+  Expr isExtreme = logicalOr(equal(own, extremes), notEqual(own, own));
+  Expr places = select(isExtreme, iota(shapeOf(x), dim),
+                       reverse ? static_cast<double>(shapeOf(x)[dim] - 1) : 0);
+  return cumulate(reverse ? Reduction::Min : Reduction::Max, places, dim, reverse);
+}
+
+Expr Builder::sort(Value x, int64_t dim, int64_t count, bool descending) {
+  auto type = RankedTensorType::get(withSize(shapeOf(x), dim, count), getI64Type());
+  return make<SortOp>(type, asNumbers(*this, x), dim, descending);
+}
+
+Expr Builder::takeAlong(Value x, Value positions, int64_t dim) {
+  return gather(x, positions, withSize(dimRange(0, rankOf(x)), dim, -1), shapeOf(positions));
 }
 
 //===--- Random numbers -----------------------------------------------------------------------===//

@@ -32,6 +32,12 @@ FactorRule ReduceScatterOp::factors() {
   return linearIfSum(FactorRule::aligned(*this, 0), getKind());
 }
 
+LogicalResult AllToAllOp::verify() {
+  return success(succeeded(verifyDims(*this, 0, rankOf(getInput()))) &&
+                 succeeded(verifyShape(*this, getResult(), shapeOf(getInput()), "a result")));
+}
+FactorRule AllToAllOp::factors() { return FactorRule::aligned(*this, 0); }
+
 LogicalResult AwaitOp::verify() {
   Operation *started = getInput().getDefiningOp();
   if (!(isCollective(started) || isHostCopy(started)) || !getInput().hasOneUse())

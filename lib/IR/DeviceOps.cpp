@@ -35,6 +35,17 @@ int64_t FusionOp::flops() {
   return count;
 }
 
+int64_t MergeOp::sizeAfter(int64_t size, int64_t run, int64_t keep) {
+  return size / (2 * run) * std::min(2 * run, keep) + std::min(size % (2 * run), keep);
+}
+
+LogicalResult MergeOp::verify() {
+  ArrayRef<int64_t> shape = shapeOf(getInput());
+  int64_t size =
+      sizeAfter(shape[1], static_cast<int64_t>(getRun()), static_cast<int64_t>(getKeep()));
+  return verifyShape(*this, getResult(), {shape[0], size}, "a result");
+}
+
 LogicalResult ViewOp::verify() {
   if (static_cast<int64_t>(getStrides().size()) != rankOf(getResult()))
     return emitOpError() << "needs a stride for each dimension";

@@ -8,8 +8,8 @@ namespace {
 
 /// Constants up to this size fold as they are built: shapes and axes do, tables do not.
 constexpr int64_t largestFoldedCount = 16;
-/// `intervalOf` looks this far back.
-constexpr int deepestInterval = 12;
+/// `intervalOf` looks at this many ops.
+constexpr int mostIntervalVisits = 200;
 
 /// Evaluation reads no operand of `step.extent`, and only the input of `step.bound`.
 OperandRange neededOperands(Operation *op) {
@@ -17,12 +17,12 @@ OperandRange neededOperands(Operation *op) {
   return op->getOperands().take_front(count);
 }
 
-std::optional<Interval> intervalAtDepth(Value value, int depth);
+std::optional<Interval> intervalWithin(Value value, int &visits);
 
-std::optional<Interval> hull(ValueRange values, int depth) {
+std::optional<Interval> hull(ValueRange values, int &visits) {
   std::optional<Interval> all;
   for (Value value : values) {
-    std::optional<Interval> one = intervalAtDepth(value, depth);
+    std::optional<Interval> one = intervalWithin(value, visits);
     if (!one)
       return std::nullopt;
     all = all ? Interval{std::min(all->least, one->least), std::max(all->most, one->most)} : one;
@@ -31,10 +31,10 @@ std::optional<Interval> hull(ValueRange values, int depth) {
 }
 
 /// Bounds of a binary op that is monotonic in each operand, from its four corners.
-std::optional<Interval> corners(Operation *op, int depth,
+std::optional<Interval> corners(Operation *op, int &visits,
                                 function_ref<std::optional<int64_t>(int64_t, int64_t)> apply) {
-  std::optional<Interval> x = intervalAtDepth(op->getOperand(0), depth);
-  std::optional<Interval> y = x ? intervalAtDepth(op->getOperand(1), depth) : x;
+  std::optional<Interval> x = intervalWithin(op->getOperand(0), visits);
+  std::optional<Interval> y = x ? intervalWithin(op->getOperand(1), visits) : x;
   if (!x || !y)
     return std::nullopt;
   Interval result{INT64_MAX, INT64_MIN};
@@ -50,7 +50,7 @@ std::optional<Interval> corners(Operation *op, int depth,
   return result;
 }
 
-std::optional<Interval> intervalAtDepth(Value value, int depth) {
+std::optional<Interval> intervalWithin(Value value, int &visits) {
   DenseElementsAttr elements;
   if (matchPattern(value, m_Constant(&elements)) && !elements.empty()) {
     SmallVector<int64_t> all = integersOf(
@@ -60,22 +60,27 @@ std::optional<Interval> intervalAtDepth(Value value, int depth) {
   if (elementTypeOf(value).isInteger(1))
     return Interval{0, 1};
   Operation *op = value.getDefiningOp();
-  if (!op || ++depth > deepestInterval)
+  if (!op || ++visits > mostIntervalVisits)
     return std::nullopt;
   if (auto iota = dyn_cast<IotaOp>(op))
     return Interval{0, shapeOf(value)[iota.getDim()] - 1};
+  if (auto sort = dyn_cast<SortOp>(op))
+    return Interval{0, shapeOf(sort.getInput())[sort.getDim()] - 1};
+  if (auto running = dyn_cast<CumulateOp>(op);
+      running && llvm::is_contained({Reduction::Max, Reduction::Min}, running.getKind()))
+    return intervalWithin(running.getInput(), visits);
   if (op->hasTrait<Movement>())
-    return hull(op->getOperands(), depth);
+    return hull(op->getOperands(), visits);
   if (isa<arith::SelectOp>(op))
-    return hull(op->getOperands().drop_front(), depth);
+    return hull(op->getOperands().drop_front(), visits);
   if (isa<GatherOp, BoundOp, arith::ExtSIOp, arith::ExtUIOp>(op))
-    return intervalAtDepth(op->getOperand(0), depth);
+    return intervalWithin(op->getOperand(0), visits);
   if (isa<arith::AddIOp>(op))
-    return corners(op, depth, llvm::checkedAdd<int64_t>);
+    return corners(op, visits, llvm::checkedAdd<int64_t>);
   if (isa<arith::SubIOp>(op))
-    return corners(op, depth, llvm::checkedSub<int64_t>);
+    return corners(op, visits, llvm::checkedSub<int64_t>);
   if (isa<arith::MulIOp>(op))
-    return corners(op, depth, llvm::checkedMul<int64_t>);
+    return corners(op, visits, llvm::checkedMul<int64_t>);
   return std::nullopt;
 }
 
@@ -210,6 +215,9 @@ OpFoldResult foldConstants(Operation *op, ArrayRef<Attribute> operands) {
   return cast<Evaluable>(op).evaluate(tensors);
 }
 
-std::optional<Interval> intervalOf(Value value) { return intervalAtDepth(value, 0); }
+std::optional<Interval> intervalOf(Value value) {
+  int visits = 0;
+  return intervalWithin(value, visits);
+}
 
 } // namespace acc

@@ -99,7 +99,7 @@ int64_t bytesMoved(Operation *op) {
   if (!fusion) {
     for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
       bytes += bytesOf(value);
-    return isa<LoopOp, AwaitOp>(op) ? 0 : bytes;
+    return isa<LoopOp, ScanOp, AwaitOp>(op) ? 0 : bytes;
   }
   // A slice or a gather reads only a part, and a scatter into a tensor in memory changes one.
   DenseMap<Value, int64_t> touched;

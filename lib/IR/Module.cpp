@@ -78,8 +78,10 @@ int64_t integerAttr(Operation *op, StringRef name, int64_t absent) {
 }
 
 int64_t timesRun(Operation *op) {
-  auto loop = op->getParentOfType<LoopOp>();
-  return loop ? static_cast<int64_t>(loop.getCount()) * timesRun(loop) : 1;
+  int64_t times = 1;
+  for (op = op->getParentOp(); op; op = op->getParentOp())
+    times *= repeatedBody(op) ? turnsOf(op) : 1;
+  return times;
 }
 
 SmallVector<AxisAttr> meshOf(ModuleOp module) {
@@ -120,17 +122,33 @@ RankedTensorType localType(StateOp state) {
   return type;
 }
 
+void spreadActivity(Operation *op, DenseSet<Value> &active) {
+  auto isActive = [&](Value value) { return active.contains(value); };
+  if (isa<StopGradientOp>(op) || llvm::none_of(op->getOperands(), isActive))
+    return;
+  auto scan = dyn_cast<ScanOp>(op);
+  active.insert_range(
+      llvm::make_filter_range(scan ? op->getResults() : op->getResults().take_front(), isFloat));
+  if (!scan)
+    return;
+  active.insert_range(llvm::make_filter_range(scan.getCarried(), isFloat));
+  for (auto [operand, argument] : llvm::zip(op->getOperands(), scan.getBody()->getArguments()))
+    if (isActive(operand))
+      active.insert(argument);
+  for (Operation &inner : *scan.getBody())
+    spreadActivity(&inner, active);
+}
+
 DenseSet<Value> findActiveValues(func::FuncOp function) {
   SymbolTable symbols(function->getParentOp());
   DenseSet<Value> active;
   for (Operation &op : function.front()) {
     auto read = dyn_cast<ReadOp>(op);
-    bool depends = read ? symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter
-                        : llvm::any_of(op.getOperands(),
-                                       [&](Value operand) { return active.contains(operand); });
-    depends |= isa<VariableOp>(op);
-    if (depends && op.getNumResults() > 0 && isFloat(op.getResult(0)) && !isa<StopGradientOp>(op))
+    if (isa<VariableOp>(op) ||
+        (read && isFloat(read) &&
+         symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter))
       active.insert(op.getResult(0));
+    spreadActivity(&op, active);
   }
   return active;
 }

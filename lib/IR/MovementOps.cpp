@@ -40,6 +40,29 @@ Value relocate(Builder &b, Operation *op, ArrayRef<int64_t> shape,
   return b.broadcast(broadcast.getInput(), shape, dims);
 }
 
+/// A slice across a concat, from the parts. Writes such as `out[t] = h` then copy each part once,
+/// where each would copy the whole. Null if the concat is needed as it is.
+Value sliceParts(Builder &b, SliceOp slice, ConcatOp concat) {
+  auto dim = static_cast<int64_t>(concat.getDim());
+  auto cutsAcross = [&](Operation *user) {
+    auto other = dyn_cast<SliceOp>(user);
+    return other && llvm::count(other.getSteps(), 1) == rankOf(other) &&
+           withSize(shapeOf(other), dim, 0) == withSize(shapeOf(concat), dim, 0);
+  };
+  if (countOf(slice) == 0 || !llvm::all_of(concat->getUsers(), cutsAcross))
+    return {};
+  int64_t first = slice.getStarts()[dim], end = first + shapeOf(slice)[dim];
+  SmallVector<Value> kept;
+  for (Value part : concat.getInputs()) {
+    int64_t size = shapeOf(part)[dim];
+    if (int64_t start = std::max<int64_t>(first, 0); start < std::min(end, size))
+      kept.push_back(b.sliceDim(part, dim, start, std::min(end, size) - start));
+    first -= size;
+    end -= size;
+  }
+  return b.concat(kept, dim);
+}
+
 } // namespace
 
 //===--- Broadcast ----------------------------------------------------------------------------===//
@@ -314,6 +337,9 @@ LogicalResult SliceOp::canonicalize(SliceOp op, PatternRewriter &rewriter) {
     }
     return replace(rewriter, op, b.slice(inner.getInput(), first, shapeOf(op), stride));
   }
+  if (auto concat = input.getDefiningOp<ConcatOp>())
+    if (Value joined = sliceParts(b, op, concat))
+      return replace(rewriter, op, joined);
   auto pad = input.getDefiningOp<PadOp>();
   if (pad && pad.getInput().getType() == op.getType() && pad.getLow() == starts &&
       llvm::count(steps, 1) == rankOf(op))

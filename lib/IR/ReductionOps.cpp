@@ -208,22 +208,23 @@ FactorRule ReduceOp::factors() {
 
 int64_t ReduceOp::flops() { return countOf(getInput()); }
 
+int64_t combineIntegers(Reduction kind, int64_t a, int64_t b) {
+  if (kind == Reduction::Max || kind == Reduction::Min)
+    return kind == Reduction::Max ? std::max(a, b) : std::min(a, b);
+  auto [x, y] = std::pair<uint64_t, uint64_t>(a, b);
+  return static_cast<int64_t>(kind == Reduction::Sum ? x + y : x * y);
+}
+
 DenseElementsAttr ReduceOp::evaluate(ArrayRef<DenseElementsAttr> operands) {
   if (isFloat(getInput()) || countOf(getInput()) == 0)
     return {};
-  auto combine = [&](int64_t a, int64_t b) {
-    if (getKind() == Reduction::Max || getKind() == Reduction::Min)
-      return getKind() == Reduction::Max ? std::max(a, b) : std::min(a, b);
-    auto [x, y] = std::pair<uint64_t, uint64_t>(a, b); // Wraps, as the kernels do.
-    return static_cast<int64_t>(getKind() == Reduction::Sum ? x + y : x * y);
-  };
   SmallVector<int64_t> values = integersOf(operands.front());
   SmallVector<std::optional<int64_t>> totals(countOf(getResult()));
   Dims kept = otherDims(getDims(), rankOf(getInput()));
   const int64_t *value = values.begin();
   forEachIndex(shapeOf(getInput()), [&](ArrayRef<int64_t> index) {
     std::optional<int64_t> &total = totals[positionOf(pick(index, kept), shapeOf(getResult()))];
-    total = total ? combine(*total, *value) : *value;
+    total = total ? combineIntegers(getKind(), *total, *value) : *value;
     ++value;
   });
   return makeIntegers(getType(), llvm::map_to_vector(totals, [](auto total) { return *total; }));

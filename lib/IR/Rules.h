@@ -12,6 +12,9 @@ LogicalResult verifyShape(Operation *op, Value value, ArrayRef<int64_t> expected
 /// The dimensions must exist and differ.
 LogicalResult verifyDims(Operation *op, ArrayRef<int64_t> dims, int64_t rank);
 
+/// It wraps, as the kernels do.
+int64_t combineIntegers(Reduction kind, int64_t a, int64_t b);
+
 /// Ends a canonicalisation.
 inline LogicalResult replace(PatternRewriter &rewriter, Operation *op, Value replacement) {
   rewriter.replaceOp(op, replacement);

@@ -33,6 +33,10 @@ bool belongsInModel(Operation *op) {
     return isa<DenseElementsAttr>(constant.getValue());
   if (isa<GradientOp, ShardOp, AttentionGradientOp>(op) || isCollective(op))
     return false;
+  if (auto scan = dyn_cast<ScanOp>(op))
+    return llvm::all_of(scan.getBody()->without_terminator(), [](Operation &inner) {
+      return belongsInModel(&inner) && !isa<ReadOp, DropoutOp, ExtentOp, BoundOp>(inner);
+    });
   return isa<Factorable, ReadOp, WriteOp, ExtentOp, BoundOp, func::ReturnOp>(op) ||
          isElementwise(op);
 }

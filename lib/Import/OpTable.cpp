@@ -6,9 +6,9 @@ namespace acc::importer {
 const OpTable &opTable() {
   static const OpTable table = [] {
     OpTable all;
-    for (auto add :
-         {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps,
-          addProductOps, addWindowOps, addResizeOps, addRecurrentOps, addAttentionOps, addAtenOps})
+    for (auto add : {addElementwiseOps, addShapeOps, addIndexingOps, addReductionOps, addLayerOps,
+                     addProductOps, addWindowOps, addResizeOps, addRecurrentOps, addControlOps,
+                     addAttentionOps, addAtenOps})
       add(all);
     return all;
   }();

@@ -3,7 +3,6 @@
 // A struct takes part through an overload of `fields`, which serves both directions.
 #pragma once
 
-#include "acc/Program/Instructions.h"
 #include "acc/Support/Error.h"
 
 #include <cstdint>
@@ -22,9 +21,6 @@ concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 class Encoder {
 public:
-  /// For `fields` to consult.
-  uint32_t format = 0;
-
   template <typename... Values>
   void operator()(const Values &...values) {
     (put(values), ...);
@@ -39,11 +35,6 @@ private:
       encoded.append(reinterpret_cast<const char *>(&value), sizeof value);
     else
       fields(*this, const_cast<T &>(value)); // An encoder only reads them.
-  }
-  void put(DType type) {
-    if (type == DType::F64 && format < 3)
-      throw InputError("the executable's runtime has no float64; compile the model again");
-    put(static_cast<uint8_t>(type));
   }
   template <typename Container>
   void putAll(const Container &values) {
@@ -81,9 +72,6 @@ private:
 
 class Decoder {
 public:
-  /// For `fields` to consult.
-  uint32_t format = 0;
-
   /// Bytes that run out or make no sense throw an InputError that says `complaint`.
   Decoder(std::string_view bytes, std::string complaint)
       : rest(bytes), complaint(std::move(complaint)) {}

@@ -4,6 +4,7 @@
 #include "Archive.h"
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 
 namespace acc::program {
 
@@ -126,6 +127,8 @@ std::vector<std::string> Bundle::words(std::string_view name) const {
     parts.push_back(part);
   return parts;
 }
+
+bool Bundle::isOfThisBuild() const { return find(section::build) == buildId(); }
 
 std::string_view Bundle::get(std::string_view name) const {
   if (auto bytes = find(name))

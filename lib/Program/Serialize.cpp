@@ -1,17 +1,13 @@
-// A serialized Program is a magic number, the format's version, a checksum, and then the fields.
+// A serialized Program is the build's id, a checksum, and then the fields.
 #include "Archive.h"
 #include "acc/Program/Program.h"
 #include "acc/Program/Relocation.h"
 #include "acc/Support/Hash.h"
-#include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 
 #include <functional>
 
 namespace acc::program {
-
-/// "acc-prog".
-constexpr uint64_t magic = 0x676f72702d636361;
-constexpr uint32_t oldestFormat = 2;
 
 // The binding does not compile unless it names every field, so none can be forgotten.
 #define ACC_FIELDS(Type, ...)                                                                      \
@@ -19,17 +15,6 @@ constexpr uint32_t oldestFormat = 2;
   static void fields(Archive &archive, std::type_identity_t<Type> &value) {                        \
     auto &[__VA_ARGS__] = value;                                                                   \
     archive(__VA_ARGS__);                                                                          \
-  }
-
-// Likewise for a struct that grew: format 2 has the `first` fields, and format 3 the rest too.
-#define ACC_LIST(...) __VA_ARGS__
-#define ACC_GROWN_FIELDS(Type, first, ...)                                                         \
-  template <typename Archive>                                                                      \
-  static void fields(Archive &archive, std::type_identity_t<Type> &value) {                        \
-    auto &[ACC_LIST first, __VA_ARGS__] = value;                                                   \
-    archive(ACC_LIST first);                                                                       \
-    if (archive.format >= 3)                                                                       \
-      archive(__VA_ARGS__);                                                                        \
   }
 
 ACC_FIELDS(MeshAxis, name, size)
@@ -44,7 +29,7 @@ ACC_FIELDS(Output, name, type, shape, perRow, offset)
 ACC_FIELDS(Constant, offset, bytes)
 ACC_FIELDS(Kernel, name, code, entry, blocks, threads, instances)
 ACC_FIELDS(Launch, kernel, arguments)
-ACC_FIELDS(Copy, from, to, bytes)
+ACC_FIELDS(Copy, from, to, bytes, fromStride, toStride)
 ACC_FIELDS(Matrices, offset, transposed, leading, batchStride)
 ACC_FIELDS(Matmul::Fp8, rhsType, lhsScale, rhsScale)
 ACC_FIELDS(Matmul, batch, m, n, k, operandType, resultType, lhs, rhs, result, bias, addend, fp8)
@@ -58,20 +43,16 @@ ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id, peer)
 ACC_FIELDS(HostCopy, toHost, device, host, bytes, id)
 ACC_FIELDS(Await, id, ofHostCopy)
 ACC_FIELDS(Repeat, count, body)
-ACC_GROWN_FIELDS(Instruction, (action, source, bytes, flops), workspace)
+ACC_FIELDS(Instruction, action, source, bytes, flops, workspace)
 ACC_FIELDS(Region, offset, bytes)
 ACC_FIELDS(Function, arenaBytes, feed, fetch, constants, batch, inputs, scalars, results, outputs,
            kernels, instructions, hostBytes, skippedSteps)
 ACC_FIELDS(KernelSample::Tensor, type, count)
 ACC_FIELDS(KernelSample, onGpu, onCpu, inputs, results)
-ACC_GROWN_FIELDS(Program,
-                 (target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
-                  predict, prepare, laterStages),
-                 samples)
+ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
+           predict, prepare, laterStages, samples, guessedLoss, hasMicroStatistics)
 
 #undef ACC_FIELDS
-#undef ACC_GROWN_FIELDS
-#undef ACC_LIST
 
 namespace {
 
@@ -79,7 +60,6 @@ namespace {
 struct Relocator {
   /// Sees every number, and leaves those alone that are too small to be its kind of offset.
   std::function<Offset(Offset)> move;
-  uint32_t format = formatVersion;
 
   template <typename... Values>
   void operator()(Values &...values) {
@@ -120,37 +100,22 @@ std::vector<Instruction> inFrame(std::vector<Instruction> instructions, Offset f
   return instructions;
 }
 
-std::string serialize(const Program &program) { return serialize(program, formatVersion); }
-
-std::string serialize(const Program &program, uint32_t format) {
+std::string serialize(const Program &program) {
   Encoder body;
-  body.format = format;
   body(program);
   Encoder header;
-  header(magic, format, hashBytes(body.bytes()));
+  header(std::string(buildId()), hashBytes(body.bytes()));
   return header.bytes() + body.bytes();
 }
 
-/// Checks the header, and leaves the decoder at the fields.
-static Decoder openProgram(std::string_view bytes) {
-  Decoder decoder(bytes, "the compiled program is damaged; compile the model again");
-  uint64_t foundMagic = 0;
-  uint64_t checksum = 0;
-  decoder(foundMagic, decoder.format, checksum);
-  decoder.require(foundMagic == magic);
-  if (decoder.format < oldestFormat || decoder.format > formatVersion)
-    throw InputError(text("the compiled program has format ", decoder.format,
-                          ", and this release reads formats ", oldestFormat, " to ", formatVersion,
-                          "; compile the model again"));
-  decoder.require(checksum == hashBytes(decoder.remaining()));
-  return decoder;
-}
-
-uint32_t formatOf(std::string_view bytes) { return openProgram(bytes).format; }
-
 Program deserialize(std::string_view bytes) {
+  Decoder decoder(bytes, "the compiled program is damaged, or from another build of acc");
+  std::string build;
+  uint64_t checksum = 0;
+  decoder(build, checksum);
+  decoder.require(build == buildId() && checksum == hashBytes(decoder.remaining()));
   Program program;
-  openProgram(bytes)(program);
+  decoder(program);
   return program;
 }
 

@@ -7,3 +7,10 @@ set_source_files_properties(Python.cpp PROPERTIES
   COMPILE_DEFINITIONS ACC_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(Version.cpp PROPERTIES
   COMPILE_DEFINITIONS ACC_VERSION="${PROJECT_VERSION}")
+
+add_custom_target(AccBuildId
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/BuildId.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/BuildId.cmake
+  BYPRODUCTS BuildId.inc)
+add_dependencies(AccSupport AccBuildId)
+target_include_directories(AccSupport PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -5,6 +5,8 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
+#include <algorithm>
+#include <array>
 #include <fcntl.h>
 #include <random>
 #include <sys/mman.h>
@@ -135,6 +137,19 @@ void writeFile(const fs::path &path, std::string_view bytes) {
   AtomicFile file(path);
   file.append(bytes);
   file.commit();
+}
+
+void refuseToReplaceOtherKind(std::string_view flag, const std::filesystem::path &path,
+                              std::string_view own) {
+  constexpr std::array<std::string_view, 11> kinds{".onnx",        ".pt",   ".pt2",  ".mlir",
+                                                   ".safetensors", ".npz",  ".npy",  ".bin",
+                                                   ".py",          ".yaml", ".jsonl"};
+  std::string extension = path.extension();
+  if (std::error_code missing; extension != own && std::ranges::count(kinds, extension) > 0 &&
+                               std::filesystem::file_size(path, missing) > 0 && !missing)
+    throw InputError(text(flag, ' ', path.string(),
+                          " would overwrite a file of another kind; "
+                          "choose another name, or remove it first"));
 }
 
 fs::path currentExecutable() { return fs::read_symlink("/proc/self/exe"); }

@@ -63,11 +63,11 @@ std::vector<std::string> pythonCommand(const std::string &python, const std::str
     throw InputError(
         text("PyTorch's files and scripts need acc's Python package, and there is none near ",
              currentExecutable().string(), "; install acc again"));
-  // The package's folder may be another environment's site-packages, so it leads the path only
+  // The package's folder may be another environment's site-packages, so it is on the path only
   // while acc is imported. No module in the current folder can stand in for torch.
   std::string start = text("import sys; sys.path = [sys.argv.pop(1), *filter(None, sys.path)]; ",
-                           "import acc; sys.path.append(sys.path.pop(0)); ",
-                           "import runpy; runpy.run_module('", module, "', run_name='__main__')");
+                           "import acc; del sys.path[0]; ", "import runpy; runpy.run_module('",
+                           module, "', run_name='__main__')");
   return {python, "-c", start, package->parent_path()};
 }
 

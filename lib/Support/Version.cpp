@@ -4,4 +4,10 @@ namespace acc {
 
 std::string_view version() { return ACC_VERSION; }
 
+std::string_view buildId() {
+  return
+#include "BuildId.inc"
+      ;
+}
+
 } // namespace acc

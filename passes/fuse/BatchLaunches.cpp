@@ -125,10 +125,8 @@ private:
 
 struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
   void runOnOperation() override {
-    func::FuncOp function = mainFunction(getOperation());
-    Batcher(function.front()).run();
-    for (LoopOp loop : collect<LoopOp>(function))
-      Batcher(*loop.getBody()).run();
+    for (Block *block : blocksOf(mainFunction(getOperation())))
+      Batcher(*block).run();
   }
 };
 

@@ -7,7 +7,7 @@ namespace acc {
 Domain Domain::of(Value value) {
   auto reduce = value.getDefiningOp<ReduceOp>();
   if (!reduce)
-    return {.count = countOf(value), .scatters = isa<ScatterOp>(value.getDefiningOp())};
+    return {.count = countOf(value), .standsAlone = hasOwnKernel(value.getDefiningOp())};
   Value input = reduce.getInput();
   if (reduce.reducesRows())
     return {.count = countOf(input), .columns = reduce.getReducedCount(), .reducesRows = true};
@@ -24,7 +24,7 @@ std::optional<Domain> Domain::with(const Domain &other) const {
                 .reducesRows = reducesRows || other.reducesRows,
                 .reducesSerially = reducesSerially || other.reducesSerially};
   bool perRow = reducesRows && other.columns == 0 && other.count * columns == count;
-  if (scatters || other.scatters || (joined.reducesSerially && joined.columns != 0) ||
+  if (standsAlone || other.standsAlone || (joined.reducesSerially && joined.columns != 0) ||
       differ(columns, other.columns) || differ(chunk, other.chunk) ||
       (other.count != count && !perRow))
     return std::nullopt;

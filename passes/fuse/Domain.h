@@ -15,7 +15,7 @@ struct Domain {
   bool reducesRows = false;
   /// Each element has a loop of its own over what it reduces.
   bool reducesSerially = false;
-  bool scatters = false;
+  bool standsAlone = false;
 
   static Domain of(Value value);
   /// The nest that also serves `other`, if there is one.

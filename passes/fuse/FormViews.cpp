@@ -7,6 +7,13 @@ namespace acc {
 
 namespace {
 
+/// What a kernel's argument is aligned to.
+constexpr int64_t alignment = 256;
+
+bool isAligned(const StridedView &view) {
+  return view.offset * byteSize(elementTypeOf(view.base)) % alignment == 0;
+}
+
 /// The view of the earliest tensor from which the op can read its operand in place, if any.
 std::optional<StridedView> findView(OpOperand &use) {
   SmallVector<Operation *> chain;
@@ -19,7 +26,8 @@ std::optional<StridedView> findView(OpOperand &use) {
     std::optional view = StridedView::whole(rest.front()->getOperand(0));
     for (Operation *op : rest)
       view = view ? view->after(op) : view;
-    if (view && (call ? call.acceptsView(use.getOperandNumber(), *view) : view->isContiguous()))
+    if (view && (call ? call.acceptsView(use.getOperandNumber(), *view) : view->isContiguous()) &&
+        (!isa<ScanOp>(use.getOwner()) || isAligned(*view)))
       return view;
   }
   return std::nullopt;
@@ -28,11 +36,10 @@ std::optional<StridedView> findView(OpOperand &use) {
 /// A kernel reads an aligned piece of a stored tensor as an argument of its own, so that it is the
 /// same kernel wherever the piece lies.
 void viewPiece(SliceOp op) {
-  constexpr int64_t alignment = 256;
   Value base = withoutReshapes(op.getInput());
   StridedView piece = *StridedView::whole(op.getInput()).after(op);
   if (isa_and_nonnull<MatmulOp, ScatterOp>(base.getDefiningOp()) && piece.isContiguous() &&
-      piece.offset * byteSize(elementTypeOf(op)) % alignment == 0) {
+      isAligned(piece)) {
     Builder b(op);
     op.replaceAllUsesWith(
         ViewOp::create(b, op.getType(), base, piece.offset, rowMajorStrides(piece.shape))

@@ -71,11 +71,11 @@ private:
           place(op.getResult(0));
         continue;
       }
-      if (op.getNumOperands() == 0 && !isa<LoopOp>(op))
+      if (op.getNumOperands() == 0 && !repeatedBody(&op))
         continue;
       // No kernel moves past a loop, so it does not matter here what the body reads.
-      if (auto loop = dyn_cast<LoopOp>(op)) {
-        placeAll(*loop.getBody());
+      if (Block *body = repeatedBody(&op)) {
+        placeAll(*body);
         calls += mostCallsSpanned + 1;
       }
       Group *group = &groups.emplace_back(Group{.calls = calls});
@@ -211,9 +211,11 @@ private:
 /// Puts what is in memory from the start at the start, where it holds no kernel back.
 void hoistSources(func::FuncOp function) {
   SmallVector<Operation *> ops = collect<Operation *>(function);
-  for (Operation *op : llvm::reverse(ops))
-    if (isa<ReadOp, ScalarOp, arith::ConstantOp>(op) && op != &function.front().front())
-      op->moveBefore(&function.front(), function.front().begin());
+  for (Operation *op : llvm::drop_begin(llvm::reverse(ops))) {
+    Block &block = op->getParentWithTrait<OpTrait::IsIsolatedFromAbove>()->getRegion(0).front();
+    if (isa<ReadOp, ScalarOp, arith::ConstantOp>(op) && op != &block.front())
+      op->moveBefore(&block, block.begin());
+  }
 }
 
 /// Gives each use of a constant in memory its own copy, just before it. A loop can then take its

@@ -12,6 +12,8 @@ namespace {
 /// The ops that make a value from weights alone, by rounding and moving them; operands first.
 bool collectRecipe(Value value, SetVector<Operation *> &recipe) {
   Operation *op = value.getDefiningOp();
+  if (recipe.contains(op))
+    return true;
   // A weight that is stored narrow has no use for a second copy.
   bool fits = op && (!isa<ReadOp>(op) || elementTypeOf(value).isF32()) &&
               (isa<ReadOp, arith::ExtFOp, arith::TruncFOp, ReshapeOp, TransposeOp, SliceOp, PadOp,

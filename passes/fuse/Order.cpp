@@ -38,9 +38,8 @@ static void sortBlock(Block &block) {
 }
 
 void sortByDependence(func::FuncOp function) {
-  sortBlock(function.front());
-  for (LoopOp loop : collect<LoopOp>(function))
-    sortBlock(*loop.getBody());
+  for (Block *block : blocksOf(function))
+    sortBlock(*block);
 }
 
 static bool mayPrecede(Operation *op, Value value) {

@@ -1,6 +1,8 @@
 #include "Order.h"
 #include "Storage.h"
 
+#include "acc/IR/Fusion.h"
+
 #include "llvm/ADT/SetOperations.h"
 
 namespace acc {
@@ -67,8 +69,9 @@ private:
   bool isCheap(Value value, const Expression &expression, Operation *call) const {
     return isa<LibraryCall>(call) &&
            cast<Costed>(call).flops() >= leastIntensity * bytesOf(value) &&
-           expression.ops.size() <= mostOps &&
-           llvm::none_of(expression.ops, llvm::IsaPred<ReduceOp, ScatterOp>);
+           expression.ops.size() <= mostOps && llvm::none_of(expression.ops, [](Operation *op) {
+             return isa<ReduceOp>(op) || hasOwnKernel(op);
+           });
   }
 
   /// A stored value near the call, whose kernel reads all the large sources anyway; or null.

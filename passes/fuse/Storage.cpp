@@ -1,5 +1,7 @@
 #include "Storage.h"
 
+#include "acc/IR/Fusion.h"
+
 namespace acc {
 
 namespace {
@@ -8,6 +10,8 @@ namespace {
 constexpr size_t mostRepeatedOps = 48;
 constexpr size_t mostOps = 200;
 constexpr size_t mostLeaves = 32;
+/// The code for an expression may be this much longer than it.
+constexpr size_t instancesOfEachOp = 4, spareInstances = 64;
 
 /// How a value is consumed, looking through the ops that only move it.
 struct Demand {
@@ -33,7 +37,7 @@ DenseMap<Value, Demand> findDemands(ArrayRef<Operation *> ops) {
                                         : Demand{1};
     for (Value operand : SetVector<Value>(op->operand_begin(), op->operand_end())) {
       Demand &demand = demands[operand];
-      demand.stored |= !isFusible(op);
+      demand.stored |= !isFusible(op) || isa<MergeOp>(op);
       demand.consumers += passed.stored ? 1 : passed.consumers;
       demand.expanded |= passed.expanded;
       if (isa<BroadcastOp, GatherOp>(op) && operand == op->getOperand(0))
@@ -54,8 +58,26 @@ bool isCheapToRepeat(Value value, const Expression &expression) {
          llvm::none_of(expression.ops, llvm::IsaPred<PadOp, ConcatOp>);
 }
 
+/// A kernel computes an op once for each way by which it reads it, as through two slices. Each such
+/// instance has a number here, so that nested ones cannot multiply unnoticed.
+using Instances = DenseSet<uint64_t>;
+
+Instances instancesOf(Operation *op, const DenseMap<Value, Instances> &inlined) {
+  bool keepsPosition = isElementwise(op) || isa<ReshapeOp>(op);
+  // The set reserves its largest numbers.
+  auto numberOf = [](auto... parts) {
+    return static_cast<uint64_t>(llvm::hash_combine(parts...)) / 2;
+  };
+  Instances all{numberOf(op)};
+  for (OpOperand &use : op->getOpOperands())
+    if (auto found = inlined.find(use.get()); found != inlined.end())
+      for (uint64_t instance : found->second)
+        all.insert(keepsPosition ? instance : numberOf(instance, &use));
+  return all;
+}
+
 bool mustStore(Operation *op, const Expression &expression, const Demand &demand) {
-  if (demand.stored || isa<ReduceOp, ScatterOp>(op) || expression.ops.size() > mostOps ||
+  if (demand.stored || isa<ReduceOp>(op) || hasOwnKernel(op) || expression.ops.size() > mostOps ||
       expression.leaves.size() > mostLeaves || op->getNumOperands() >= widestConcat)
     return true;
   if (isTransparent(op) || isFree(op->getResult(0)))
@@ -68,14 +90,15 @@ bool mustStore(Operation *op, const Expression &expression, const Demand &demand
 } // namespace
 
 bool isFusible(Operation *op) {
-  return isElementwise(op) || isTransparent(op) || isa<IotaOp, GatherOp, ScatterOp, ReduceOp>(op) ||
-         (op->getNumResults() == 1 && splatOf(op->getResult(0)));
+  return isElementwise(op) || isTransparent(op) || isa<IotaOp, GatherOp, ReduceOp>(op) ||
+         hasOwnKernel(op) || (op->getNumResults() == 1 && splatOf(op->getResult(0)));
 }
 
 llvm::MapVector<Value, Expression> chooseStoredValues(func::FuncOp function) {
   SmallVector<Operation *> ops = collect<Operation *>(function);
   DenseMap<Value, Demand> demands = findDemands(ops);
   DenseMap<Value, Expression> inlined;
+  DenseMap<Value, Instances> instances;
   llvm::MapVector<Value, Expression> stored;
   for (Operation *op : llvm::make_filter_range(ops, isFusible)) {
     Expression expression;
@@ -89,7 +112,11 @@ llvm::MapVector<Value, Expression> chooseStoredValues(func::FuncOp function) {
     }
     expression.ops.insert(op);
     Value value = op->getResult(0);
-    bool isStored = mustStore(op, expression, demands.lookup(value));
+    Instances own = instancesOf(op, instances);
+    bool isStored = mustStore(op, expression, demands.lookup(value)) ||
+                    own.size() > instancesOfEachOp * expression.ops.size() + spareInstances;
+    if (!isStored)
+      instances[value] = std::move(own);
     (isStored ? stored[value] : inlined[value]) = std::move(expression);
   }
   return stored;

@@ -25,7 +25,7 @@ static DotOp productBehind(Value value) {
 
 std::vector<Logits> findLogits(func::FuncOp function) {
   std::vector<Logits> found;
-  for (ReduceOp largest : collect<ReduceOp>(function)) {
+  for (ReduceOp largest : collectOutsideScans<ReduceOp>(function)) {
     Value scores = largest.getInput();
     if (largest.getKind() != Reduction::Max || rankOf(largest) == 0 ||
         scores.getDefiningOp<math::AbsFOp>() ||

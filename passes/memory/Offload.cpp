@@ -51,7 +51,7 @@ public:
     SmallVector<Operation *> ops;
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
       ops.push_back(op);
-      return isa<FusionOp>(op) ? WalkResult::skip() : WalkResult::advance();
+      return isa<FusionOp, ScanOp>(op) ? WalkResult::skip() : WalkResult::advance();
     });
     for (Operation *op : ops) {
       calls += isa<LibraryCall>(op) ? 1 : 0;

@@ -88,8 +88,8 @@ struct QuantizeProducts : impl::QuantizeProductsBase<QuantizeProducts> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
     Quantizer quantizer(function);
-    int64_t count =
-        llvm::count_if(collect<DotOp>(function), [&](DotOp op) { return quantizer.quantize(op); });
+    int64_t count = llvm::count_if(collectOutsideScans<DotOp>(function),
+                                   [&](DotOp op) { return quantizer.quantize(op); });
     getOperation()->setAttr(attr::fp8Products, OpBuilder(function).getI64IntegerAttr(count));
     if (count == 0 && !isScript(function))
       emitRemark(UnknownLoc::get(&getContext()))

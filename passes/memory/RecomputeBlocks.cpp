@@ -24,7 +24,8 @@ bool runsOnceWith(Operation *place, Block *block) {
 class Recomputer {
 public:
   explicit Recomputer(func::FuncOp function)
-      : ops(collect<Operation *>(function.getOperation())), symbols(function->getParentOp()) {
+      : ops(collectOutsideScans<Operation *>(function.getOperation())),
+        symbols(function->getParentOp()) {
     for (auto [position, op] : llvm::enumerate(ops)) {
       positions[op] = position;
       if (std::optional<int64_t> block = blockOf(op->getLoc()))

@@ -44,9 +44,9 @@ public:
 
   /// Whether the op is a product with a weight, or looks something up in one.
   bool isLayer(Operation *op) const {
-    return isa<DotOp, ConvolutionOp, GatherOp>(op) && llvm::any_of(op->getOperands(), [&](Value x) {
-             return weightOps.contains(x.getDefiningOp());
-           });
+    return isa<DotOp, ConvolutionOp, GatherOp, ScanOp>(op) &&
+           llvm::any_of(op->getOperands(),
+                        [&](Value x) { return weightOps.contains(x.getDefiningOp()); });
   }
 
   /// Those that depend on the data too, and those that only read and prepare weights.

@@ -24,7 +24,7 @@ struct Bucket {
   bool closed = false;
 };
 
-bool isProduct(Operation *op) { return isa<DotOp, LibraryCall, LoopOp>(op); }
+bool isProduct(Operation *op) { return isa<DotOp, LibraryCall, LoopOp, ScanOp>(op); }
 
 /// Whether the value is state that is at most cast and rearranged.
 bool isStateAlone(Value value) {
@@ -109,7 +109,7 @@ private:
     } else if (!needed.empty()) {
       awaited[op] = std::move(needed);
     }
-    if (isCollective(op))
+    if (isCollective(op) && !isa<AllToAllOp>(op))
       add(op);
   }
 

@@ -28,11 +28,11 @@ int64_t peakBytesOf(Block &block) {
 } // namespace
 
 double computeSeconds(Operation *op) {
-  if (auto loop = dyn_cast<LoopOp>(op)) {
+  if (Block *body = repeatedBody(op)) {
     double seconds = 0;
-    for (Operation &inner : *loop.getBody())
+    for (Operation &inner : *body)
       seconds += computeSeconds(&inner);
-    return seconds * static_cast<double>(loop.getCount());
+    return seconds * static_cast<double>(turnsOf(op));
   }
   auto costed = dyn_cast<Costed>(op);
   if (!costed)

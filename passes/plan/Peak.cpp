@@ -50,8 +50,8 @@ ArrayAttr describePeak(func::FuncOp function, ArrayRef<Value> alive) {
     Operation *op = value.getDefiningOp();
     if (isHostCopy(op) || isReadBy(value, isHostCopy))
       return "host copies";
-    if (isa_and_nonnull<AllGatherOp>(op) ||
-        isReadBy(value, llvm::IsaPred<AllGatherOp, ReduceScatterOp>))
+    if (isa_and_nonnull<AllGatherOp, AllToAllOp>(op) ||
+        isReadBy(value, llvm::IsaPred<AllGatherOp, ReduceScatterOp, AllToAllOp>))
       return "communication";
     return gradients.contains(value) ? "gradients" : "activations";
   };

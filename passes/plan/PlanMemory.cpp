@@ -40,6 +40,8 @@ struct Buffer {
 Value ownerOf(Value value) {
   while (isa_and_nonnull<ViewOp, AwaitOp, DownloadOp>(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
+  if (Value invariant = ScanOp::invariantFor(value))
+    return ownerOf(invariant);
   AssembleOp whole = AssembleOp::of(value);
   return whole ? whole : value;
 }
@@ -48,6 +50,8 @@ int64_t offsetInOwner(Value value) {
   int64_t size = byteSize(elementTypeOf(value));
   if (isa_and_nonnull<AwaitOp, DownloadOp>(value.getDefiningOp()))
     return offsetInOwner(value.getDefiningOp()->getOperand(0));
+  if (Value invariant = ScanOp::invariantFor(value))
+    return offsetInOwner(invariant);
   if (auto view = value.getDefiningOp<ViewOp>())
     return offsetInOwner(view.getInput()) + static_cast<int64_t>(view.getOffset()) * size;
   AssembleOp whole = AssembleOp::of(value);
@@ -144,8 +148,8 @@ private:
       auto fusion = dyn_cast<FusionOp>(op);
       times[&op] = fusion && fusion.getBatched() ? times.lookup(ops.back()) : 2 * std::ssize(ops);
       ops.push_back(&op);
-      if (auto loop = dyn_cast<LoopOp>(op))
-        number(*loop.getBody());
+      if (Block *body = repeatedBody(&op))
+        number(*body);
     }
   }
 
@@ -213,11 +217,13 @@ private:
     if (isCollective(op))
       op = *op->user_begin();
     // The next iteration needs a value from outside the loop again.
-    while (op->getBlock() != ownerOf(operand).getParentBlock() && isa<LoopOp>(op->getParentOp()))
+    while (op->getBlock() != ownerOf(operand).getParentBlock() && repeatedBody(op->getParentOp()))
       if (op = op->getParentOp(); op->getBlock() == ownerOf(operand).getParentBlock())
-        return times[cast<LoopOp>(op).getBody()->getTerminator()] + 1;
-    return times[op];
+        return timeAfter(op);
+    return isa<ScanOp>(op) ? timeAfter(op) : times[op];
   }
+
+  int64_t timeAfter(Operation *loop) { return times[repeatedBody(loop)->getTerminator()] + 1; }
 
   void addBuffers(Operation *op) {
     for (Value operand : op->getOperands()) {
@@ -234,6 +240,14 @@ private:
         bufferOf[owner] =
             &buffers.emplace_back(Buffer{bytesOf(owner), times[op], last, std::nullopt, temporary});
     };
+    // Each turn starts by copying its carried values and its entries into place.
+    if (auto scan = dyn_cast<ScanOp>(op)) {
+      for (Value result : op->getResults())
+        add(result, timeAfter(op), true);
+      for (Value argument : llvm::concat<Value>(scan.getCarried(), scan.getEntries()))
+        add(argument, times[op], false);
+      return;
+    }
     auto loop = dyn_cast<LoopOp>(op);
     for (OpResult result : op->getResults()) {
       add(result, times[loop ? loop.getBody()->getTerminator() : op], true);
@@ -280,6 +294,11 @@ private:
     for (OpOperand &use : op->getOpOperands()) {
       Buffer *buffer = movable(use.get(), op);
       unsigned index = use.getOperandNumber();
+      if (auto scan = dyn_cast<ScanOp>(op->getParentOp()); scan && isa<YieldOp>(op)) {
+        if (buffer && index < scan.getInits().size())
+          merge(buffer, bufferOf[scan.getResult(index)]);
+        continue;
+      }
       Buffer *destination = nullptr;
       if (auto write = dyn_cast<WriteOp>(op))
         destination = stateBuffers[write.getState()];
@@ -376,11 +395,18 @@ private:
     }
   }
 
+  Dims offsetsOf(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) {
+      return *bufferFor(value)->root()->offset + offsetInOwner(value);
+    });
+  }
+
   void record() {
     for (Operation *op : ops) {
-      Dims offsets;
-      for (Value result : op->getResults())
-        offsets.push_back(*bufferFor(result)->root()->offset + offsetInOwner(result));
+      Dims offsets = offsetsOf(op->getResults());
+      if (auto scan = dyn_cast<ScanOp>(op))
+        op->setAttr(attr::bodyOffsets,
+                    b.getDenseI64ArrayAttr(offsetsOf(scan.getBody()->getArguments())));
       if (isa<func::ReturnOp>(op))
         offsets =
             llvm::map_to_vector(resultBuffers, [](Buffer *buffer) { return *buffer->offset; });

@@ -203,7 +203,7 @@ public:
     for (Operation *op : ops) {
       if (isa<LoopOp>(op))
         retireAll();
-      if (isa<LibraryCall, LoopOp>(op) || isCollective(op) || isReady(op))
+      if (isa<LibraryCall, LoopOp, ScanOp>(op) || isCollective(op) || isReady(op))
         place(op);
       else
         heldBack.push_back(op);

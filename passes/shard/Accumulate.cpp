@@ -1,6 +1,7 @@
 #include "Sharding.h"
 
 #include "acc/IR/Script.h"
+#include "acc/IR/Training.h"
 
 namespace acc {
 
@@ -212,10 +213,12 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
              "the result";
       return signalPassFailure();
     }
-    if (count > 1 && !markers.empty())
+    if (count > 1 && !markers.empty()) {
+      getOperation()->setAttr(attr::microStatistics, UnitAttr::get(&getContext()));
       emitWarning(markers.front().getLoc())
           << "with --grad-accum, BatchNorm uses the statistics of each micro-batch, so the result "
              "differs from that of one whole batch";
+    }
     for (PerMicroBatchOp marker : markers) {
       marker.replaceAllUsesWith(marker.getInput());
       marker.erase();

@@ -23,7 +23,10 @@ public:
       if (SplitAttr split = inputSplit(input, axis))
         localize(input, split);
     SmallVector<Operation *> ops;
-    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
+    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      ops.push_back(op);
+      return isa<ScanOp>(op) ? WalkResult::skip() : WalkResult::advance();
+    });
     SmallVector<Operation *> constraints;
     for (Operation *op : ops) {
       if (op->getNumResults() != 1 || !isFree(op->getResult(0)))
@@ -100,6 +103,8 @@ private:
     if (auto loop = dyn_cast<LoopOp>(op))
       for (auto [carried, layout] : llvm::zip(loop.getBody()->getArguments(), resultLayouts))
         localize(carried, layout);
+    if (auto scan = dyn_cast<ScanOp>(op))
+      scan.fitBody();
     if (isa<DotOp, LibraryCall>(op))
       ++products;
   }
@@ -164,6 +169,12 @@ private:
       return reduce(value, pending.getKind(), split);
     if (layout == whole)
       return gather(value, cast<SplitAttr>(from.layout), from.globalShape);
+    // A weight is gathered ahead of its use, and micro-batches have nothing to exchange.
+    if (auto before = dyn_cast<SplitAttr>(from.layout);
+        before && split && before.getDim() != split.getDim() && !isWeight(value) &&
+        !visibleResharding(value, whole).value &&
+        axisSize(function->getParentOfType<ModuleOp>(), axis) > 0)
+      return exchange(value, before, split, from.globalShape);
     Value all = inLayout(value, whole);
     if (split)
       return b.take(all, globalIndices(split), split.getDim());
@@ -190,6 +201,18 @@ private:
     Shape joined = withSize(shapeOf(x), 0, devices * split.getTile());
     x = AllGatherOp::create(b, cast<ShapedType>(x.getType()).clone(joined), x, axis);
     return b.moveDim(b.resizeDim(x, 0, globalShape[split.getDim()]), 0, split.getDim());
+  }
+
+  /// From one split dimension to another. Each device gets only its new part of the others' parts.
+  Value exchange(Value x, SplitAttr from, SplitAttr to, ArrayRef<int64_t> globalShape) {
+    Shape shape = withSize(shapeOf(x), to.getDim(), to.getTile());
+    Shape parts = shape;
+    parts.insert(parts.begin() + to.getDim(), devices);
+    x = b.reshape(b.resizeDim(x, to.getDim(), devices * to.getTile()), parts);
+    x = b.moveDim(x, to.getDim(), 0);
+    x = b.moveDim(AllToAllOp::create(b, x.getType(), x, axis), 0, from.getDim());
+    x = b.reshape(x, withSize(shape, from.getDim(), devices * from.getTile()));
+    return b.resizeDim(x, from.getDim(), globalShape[from.getDim()]);
   }
 
   Value remakeFree(Value value, Attribute layout) {

@@ -17,7 +17,7 @@ public:
   Propagation(func::FuncOp function, StringAttr axis)
       : function(function), axis(axis), whole(WholeAttr::get(axis.getContext(), axis)),
         pendingSum(PendingAttr::get(axis.getContext(), axis, Reduction::Sum)),
-        ops(collect<Operation *>(function)) {}
+        ops(collectOutsideScans<Operation *>(function)) {}
 
   void run(bool splitsSequence) {
     for (BlockArgument input : function.getArguments())
@@ -123,6 +123,8 @@ private:
       produced[op->getResult(0)] = whole;
       return;
     }
+    if (isa<ScanOp>(op))
+      return splitStrands(op, rule);
     // If a layer's input is split otherwise than its weight, the input moves.
     if (axis == tensorAxis && isa<DotOp>(op) && op->getOperand(1).getDefiningOp<ReadOp>() &&
         splitLike(op, rule, op->getOperand(1), rule.operands[1], splitOf(op->getOperand(1))))
@@ -134,6 +136,24 @@ private:
       for (unsigned operand : rule.linear)
         wanted[&op->getOpOperand(operand)] = pendingSum;
       produced[op->getResult(0)] = pendingSum;
+    }
+  }
+
+  /// A body may hold strands of work that never meet. Each has a factor of its own for the batch.
+  void splitStrands(Operation *op, FactorRule rule) {
+    for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands)) {
+      SplitAttr example = splitOf(operand);
+      if (!splitLike(op, rule, operand, dims, example))
+        continue;
+      // No tensor is split twice, so the other factors of this strand are out.
+      int64_t chosen = dims[example.getDim()];
+      DenseSet<int64_t> taken;
+      for (const Dims &factors : llvm::concat<Dims>(rule.operands, rule.results))
+        if (llvm::is_contained(factors, chosen))
+          taken.insert_range(factors);
+      for (Dims &factors : llvm::concat<Dims>(rule.operands, rule.results))
+        std::ranges::replace_if(
+            factors, [&](int64_t x) { return taken.contains(x); }, FactorRule::none);
     }
   }
 
@@ -162,11 +182,12 @@ private:
     Attribute lacking = whole;
     if (chosen.reduction)
       lacking = PendingAttr::get(axis.getContext(), axis, *chosen.reduction);
-    for (auto [operand, dims] : llvm::zip(op->getOpOperands(), rule.operands))
-      wanted[&operand] = layoutOf(operand.get(), dims,
-                                  rule.accumulator == operand.getOperandNumber() ? lacking : whole);
+    for (auto [operand, dims] : llvm::zip(op->getOpOperands(), rule.operands)) {
+      Attribute otherwise = rule.accumulator == operand.getOperandNumber() ? lacking : whole;
+      wanted[&operand] = layoutOf(operand.get(), dims, wanted.lookup_or(&operand, otherwise));
+    }
     for (auto [result, dims] : llvm::zip(op->getResults(), rule.results))
-      produced[result] = layoutOf(result, dims, lacking);
+      produced[result] = layoutOf(result, dims, produced.lookup_or(result, lacking));
     return true;
   }
 

@@ -1,6 +1,8 @@
 #include "../Rewriting.h"
 #include "Head.h"
 
+#include "acc/IR/Training.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_ADDLOSS
@@ -158,6 +160,26 @@ private:
   Expr output;
 };
 
+/// The output that the default loss is of. Null after an error.
+const NamedValue *findScores(func::FuncOp function, ArrayRef<NamedValue> outputs) {
+  if (const auto *named = llvm::find_if(outputs, [](auto &one) { return one.name == "logits"; });
+      named != outputs.end())
+    return named;
+  const NamedValue &first = outputs.front();
+  bool soundsLikeFeatures =
+      llvm::any_of(std::array{"hidden_state", "embed", "pooler", "feature"}, [&](StringRef word) {
+        return StringRef(first.name).contains_insensitive(word);
+      });
+  if (!soundsLikeFeatures && llvm::none_of(outputs.drop_front(), [&](const NamedValue &other) {
+        return passesThroughLayer(first.value, other.value);
+      }))
+    return &first;
+  function.emitError() << "the model has no loss, and its first output, '" << first.name
+                       << "', seems to hold features rather than logits; export it with a head or "
+                          "a loss, or choose one with --loss cross-entropy or --loss mse";
+  return nullptr;
+}
+
 struct AddLoss : impl::AddLossBase<AddLoss> {
   using Base::Base;
 
@@ -192,6 +214,8 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
     auto scalars = llvm::filter_to_vector(outputs, [&](const NamedValue &output) {
       return kind.empty() && rankOf(output.value) == 0 && isFloat(output.value);
     });
+    if (scalars.size() == 1 && outputs.size() > 1)
+      getOperation()->setAttr(attr::guessedLoss, b.getStringAttr(scalars.front().name));
     if (scalars.size() == 1)
       return meanOfOutput(b, scalars.front());
     if (scalars.size() > 1) {
@@ -199,7 +223,10 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
                            << "); choose one with --loss output:NAME";
       return {};
     }
-    Criterion criterion(b, function, outputs.front());
+    const NamedValue *scores = kind.empty() ? findScores(function, outputs) : &outputs.front();
+    if (!scores)
+      return {};
+    Criterion criterion(b, function, *scores);
     Value value = criterion.build(kind);
     describe(criterion.words);
     return value;

@@ -1,6 +1,7 @@
 #include "../Rewriting.h"
 
 #include "acc/IR/Evaluate.h"
+#include "acc/IR/Scan.h"
 #include "acc/Program/Program.h"
 
 namespace acc {
@@ -60,8 +61,9 @@ void requireOfInput(func::FuncOp function, BlockArgument input, const IndexUse &
   function.setArgAttr(input.getArgNumber(), attr::ranges, b.getArrayAttr(ranges));
 }
 
-void countAtRunTime(func::FuncOp function, Operation *op, Value indices, const IndexUse &use) {
-  Builder b(op);
+void countAtRunTime(func::FuncOp function, Location location, Value indices, const IndexUse &use) {
+  Builder b(location, function.getContext());
+  b.setInsertionPointAfterValue(indices);
   Expr negative = b(indices) < 0.0;
   Expr outside = b.logicalOr(negative, b(indices) >= static_cast<double>(use.limit));
   if (use.ignored)
@@ -72,20 +74,25 @@ void countAtRunTime(func::FuncOp function, Operation *op, Value indices, const I
                b.sumAll(b.convert(outside, b.getF32Type())));
 }
 
-LogicalResult check(func::FuncOp function, Operation *op, const IndexUse &use) {
+LogicalResult check(func::FuncOp function, Location location, const IndexUse &use) {
   Value indices = sameElements(use.indices);
   std::optional<Interval> interval = intervalOf(indices);
   if (interval && interval->least >= 0 && interval->most < use.limit)
     return success();
+  if (auto scan = dyn_cast<ScanOp>(indices.getParentBlock()->getParentOp())) {
+    IndexUse ofAllTurns = use;
+    ofAllTurns.indices = stacksOf(scan, indices).front();
+    return check(function, location, ofAllTurns);
+  }
   if (auto input = dyn_cast<BlockArgument>(indices)) {
     requireOfInput(function, input, use);
   } else if (DenseElementsAttr known = Evaluator()(indices)) {
     for (int64_t index : integersOf(known))
       if ((index < 0 || index >= use.limit) && index != use.ignored)
-        return emitError(op->getLoc()) << "index " << index << " is outside " << use.subject
-                                       << ", which has " << use.limit << " entries";
+        return emitError(location) << "index " << index << " is outside " << use.subject
+                                   << ", which has " << use.limit << " entries";
   } else {
-    countAtRunTime(function, op, indices, use);
+    countAtRunTime(function, location, indices, use);
   }
   return success();
 }
@@ -95,11 +102,13 @@ struct CheckIndices : impl::CheckIndicesBase<CheckIndices> {
     func::FuncOp function = mainFunction(getOperation());
     // To ignore 0, which is always inside, is to ignore nothing.
     DenseSet<std::tuple<Value, int64_t, int64_t>> checked;
-    for (Operation *op : collect<Operation *>(function))
+    // A check may replace a scan.
+    for (Operation *op :
+         llvm::filter_to_vector(collect<Operation *>(function), std::not_fn(llvm::IsaPred<ScanOp>)))
       for (const IndexUse &use : indexUses(op))
         if (checked.insert({sameElements(use.indices), use.limit, use.ignored.value_or(0)})
                 .second &&
-            failed(check(function, op, use)))
+            failed(check(function, op->getLoc(), use)))
           return signalPassFailure();
   }
 };

@@ -219,4 +219,18 @@ std::optional<int64_t> featureDimOf(Value output) {
       deepest);
 }
 
+bool passesThroughLayer(Value from, Value to) {
+  DenseSet<Value> after{from}, afterLayer;
+  for (Operation &op : *to.getParentBlock()) {
+    auto reads = [&](const DenseSet<Value> &values) {
+      return llvm::count_if(op.getOperands(), [&](Value x) { return values.contains(x); });
+    };
+    if (reads(afterLayer) > 0 || (isa<DotOp, ConvolutionOp>(op) && reads(after) == 1))
+      afterLayer.insert_range(op.getResults());
+    if (reads(after) > 0)
+      after.insert_range(op.getResults());
+  }
+  return afterLayer.contains(to);
+}
+
 } // namespace acc

@@ -21,6 +21,9 @@ Value logitsBehindSigmoid(Builder &b, Value output);
 /// probabilities or rates rather than logits.
 bool isExponential(Value output);
 
+/// Whether a product with a weight lies on a way from one value to the other.
+bool passesThroughLayer(Value from, Value to);
+
 /// The dimension that holds the features of the last product.
 std::optional<int64_t> featureDimOf(Value output);
 

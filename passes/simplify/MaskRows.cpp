@@ -180,6 +180,10 @@ private:
     // A gather's indices come from the model, which keeps them within the real rows.
     if (isa<GatherOp>(op))
       return;
+    if (isa<CumulateOp, SortOp>(op))
+      return followInOrder(op, batch);
+    if (isa<ScanOp>(op))
+      return giveUp(op, "mixes the rows of the batch in a loop");
     Shape cuts{shapeOf(op->getResult(0))[batch.dim]};
     auto slice = dyn_cast<SliceOp>(op);
     if (slice)
@@ -195,7 +199,29 @@ private:
       giveUp(op, "moves rows within the batch");
   }
 
+  /// The spare rows must add nothing to a running total, and come last in a sort.
+  void followInOrder(Operation *op, BatchDim batch) {
+    OpOperand &input = op->getOpOperand(0);
+    auto sort = dyn_cast<SortOp>(op);
+    if (sort && shapeOf(input.get())[batch.dim] != rows * batch.inner)
+      return giveUp(op, "sorts a dimension that interleaves the batch with another");
+    if (!sort)
+      mask(input, batch, cast<CumulateOp>(op).getKind());
+    else if (sort.getDescending() || !isFloat(input.get()))
+      mask(input, batch, sort.getDescending() ? Reduction::Max : Reduction::Min);
+    else
+      fillSpareRows(input, batch, Builder(op).fullLike(input.get(), NAN));
+    if (shapeOf(op->getResult(0)) == shapeOf(input.get()))
+      note(op->getResult(0), batch);
+  }
+
   void mask(OpOperand &operand, BatchDim batch, Reduction kind) {
+    Value x = operand.get();
+    fillSpareRows(operand, batch,
+                  Builder(operand.getOwner()).identity(kind, shapeOf(x), elementTypeOf(x)));
+  }
+
+  void fillSpareRows(OpOperand &operand, BatchDim batch, Value fill) {
     Builder b(operand.getOwner());
     Value x = operand.get();
     int64_t size = shapeOf(x)[batch.dim];
@@ -203,7 +229,7 @@ private:
     isReal =
         b.reshape(b.broadcast(isReal, {size / rows / batch.inner, rows, batch.inner}, 1), size);
     isReal = b.broadcast(isReal, shapeOf(x), batch.dim);
-    operand.set(b.select(isReal, x, b.identity(kind, shapeOf(x), elementTypeOf(x))));
+    operand.set(b.select(isReal, x, fill));
   }
 
   void giveUp(Operation *op, StringRef reason) {

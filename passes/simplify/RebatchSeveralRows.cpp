@@ -183,7 +183,13 @@ private:
         return; // The first row is always there.
       if (start % whole != 0 || size % whole != 0)
         refuse("picks some rows of the batch");
-    } else if (!isa<ConcatOp, SoftmaxOp, LogSoftmaxOp, NormalizeOp, CrossEntropyOp>(op)) {
+    } else if (isa<SortOp>(op)) {
+      // The file says how many it takes, whatever the batch.
+      if (shapeOf(op->getResult(0))[batch.dim] > resized(op->getOperand(0), {batch})[batch.dim])
+        refuse("sorts out more rows than there are");
+      return;
+    } else if (!isa<ConcatOp, CumulateOp, SoftmaxOp, LogSoftmaxOp, NormalizeOp, CrossEntropyOp>(
+                   op)) {
       refuse("moves rows within the batch");
     }
     for (auto [operand, dims] : llvm::zip(op->getOperands(), operands))

@@ -1,4 +1,4 @@
-#include "../Rewriting.h"
+#include "Backward.h"
 
 #include "acc/IR/Blocks.h"
 #include "acc/IR/Precision.h"
@@ -16,40 +16,15 @@ SmallVector<Operation *> opsBefore(Operation *end) {
       llvm::make_pointer_range(llvm::make_range(end->getBlock()->begin(), end->getIterator())));
 }
 
-void addTo(Builder &b, Value &total, Value part) { total = total ? b.add(total, part) : part; }
-
-/// Builds, before `end`, the gradient of each active value that the loss depends on. `arrive` sees
-/// each op with its result's gradient, and says whether the gradient goes on to the operands.
-LogicalResult sweepBack(Operation *end, Value loss, const DenseSet<Value> &active, bool scalesLoss,
-                        function_ref<bool(Builder &, Operation *, Value)> arrive) {
+/// Builds, before `end`, the gradient of each active value that the loss depends on.
+LogicalResult sweepBack(Builder &b, Operation *end, Value loss, const DenseSet<Value> &active,
+                        bool scalesLoss, BackwardSweep::Arrival arrive) {
   SmallVector<Operation *> forward = opsBefore(end);
-  Builder b(end);
   b.setLoc(backwardOf(loss.getLoc()));
-  DenseMap<Value, Value> gradients{
-      {loss, scalesLoss ? lossScale(b, end->getParentOfType<ModuleOp>()) : b.fullLike(loss, 1)}};
-  bool missesRule = false;
-
-  for (Operation *op : llvm::reverse(forward)) {
-    Value g = op->getNumResults() > 0 ? gradients.lookup(op->getResult(0)) : Value();
-    if (!g || !active.contains(op->getResult(0)))
-      continue;
-    b.setLoc(backwardOf(op->getLoc()));
-    if (!arrive(b, op, g))
-      continue;
-    auto rule = dyn_cast<Differentiable>(op);
-    if (!rule) {
-      emitError(op->getLoc()) << op->getName() << " has no gradient rule";
-      missesRule = true;
-    }
-    for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
-      if (!active.contains(operand))
-        continue;
-      // Without a rule, go on with a placeholder, so that one run lists every such op.
-      if (Value part = rule ? rule.gradient(b, index, b(g)) : b.fullLike(operand, 0))
-        addTo(b, gradients[operand], part);
-    }
-  }
-  return failure(missesRule);
+  BackwardSweep sweep(b, active);
+  sweep.add(loss,
+            scalesLoss ? lossScale(b, end->getParentOfType<ModuleOp>()) : b.fullLike(loss, 1));
+  return sweep.run(forward, arrive);
 }
 
 /// Marked as soon as it is complete, a gradient can be sent while the rest are computed.
@@ -61,14 +36,17 @@ Value markGradient(StringAttr parameter, Value gradient) {
 
 LogicalResult differentiateLoss(func::FuncOp function, bool scalesLoss) {
   llvm::MapVector<StringAttr, Value> ofParameters;
-  auto arrive = [&](Builder &b, Operation *op, Value g) {
+  func::ReturnOp end = returnOf(function);
+  Builder b(end);
+  auto arrive = [&](Operation *op, Value g) {
     auto read = dyn_cast<ReadOp>(op);
-    if (read)
-      addTo(b, ofParameters[read.getStateAttr().getAttr()], g);
+    if (read) {
+      Value &total = ofParameters[read.getStateAttr().getAttr()];
+      total = total ? b.add(total, g) : g;
+    }
     return !read;
   };
-  func::ReturnOp end = returnOf(function);
-  if (failed(sweepBack(end, end.getOperand(0), findActiveValues(function), scalesLoss, arrive)))
+  if (failed(sweepBack(b, end, end.getOperand(0), findActiveValues(function), scalesLoss, arrive)))
     return failure();
   if (ofParameters.empty())
     return function.emitError() << "the loss depends on no trainable parameter";
@@ -79,12 +57,12 @@ LogicalResult differentiateLoss(func::FuncOp function, bool scalesLoss) {
 
 DenseSet<Value> findValuesAfterVariables(BackwardOp backward) {
   DenseSet<Value> active(llvm::from_range, backward.getVariables());
-  for (Operation *op : opsBefore(backward))
-    if (!isa<StopGradientOp>(op) &&
-        llvm::any_of(op->getOperands(), [&](Value x) { return active.contains(x); }))
-      for (Value result : op->getResults())
-        if (isFloat(result))
-          active.insert(result);
+  for (Operation *op : opsBefore(backward)) {
+    spreadActivity(op, active);
+    // So is each gradient of an earlier backward pass.
+    if (isa<BackwardOp>(op) && op->getNumResults() > 0 && active.contains(op->getResult(0)))
+      active.insert_range(op->getResults());
+  }
   return active;
 }
 
@@ -105,12 +83,13 @@ bool differentiatesGradient(BackwardOp backward) {
 
 LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradients) {
   DenseMap<Value, Value> found;
-  auto arrive = [&](Builder &, Operation *op, Value g) {
+  auto arrive = [&](Operation *op, Value g) {
     if (isa<VariableOp>(op))
       found[op->getResult(0)] = g;
     return true;
   };
-  if (failed(sweepBack(backward, backward.getLoss(), findValuesAfterVariables(backward),
+  Builder b(backward);
+  if (failed(sweepBack(b, backward, backward.getLoss(), findValuesAfterVariables(backward),
                        /*scalesLoss=*/false, arrive)))
     return failure();
   for (auto [variable, result] : llvm::zip(backward.getVariables(), backward.getGradients())) {

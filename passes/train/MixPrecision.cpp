@@ -28,8 +28,9 @@ DenseSet<Operation *> findOpsAfterWeights(func::FuncOp function) {
 DenseSet<Operation *> findOpsBeforeProducts(func::FuncOp function) {
   DenseSet<Operation *> found;
   for (Operation &op : llvm::reverse(function.front()))
-    if (llvm::any_of(op.getUsers(),
-                     [&](Operation *user) { return isProduct(user) || found.contains(user); }))
+    if (llvm::any_of(op.getUsers(), [&](Operation *user) {
+          return isProduct(user) || isa<ScanOp>(user) || found.contains(user);
+        }))
       found.insert(&op);
   return found;
 }
@@ -103,8 +104,9 @@ struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
       if (!isProduct(op) || !elementTypeOf(op->getResult(0)).isF32())
         continue;
       // A dot that no product follows is a weight's gradient, which is summed in fp32.
-      if (!isa<DotOp>(op) || afterWeights.contains(op))
-        narrower.narrowProduct(op, isa<DotOp>(op) && !beforeProducts.contains(op));
+      Operation *outermost = function.front().findAncestorOpInBlock(*op);
+      if (!isa<DotOp>(op) || afterWeights.contains(outermost))
+        narrower.narrowProduct(op, isa<DotOp>(outermost) && !beforeProducts.contains(op));
     }
   }
 };

@@ -53,7 +53,7 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
     return value ? formatExact(static_cast<double>(*value)) : "none";
   };
   Recipe recipe{
-      {"the model", std::string(bundle.find(program::section::model).value_or(""))},
+      {"the model", std::string(bundle.get(program::section::model))},
       {"--weights", describeWeights(options.weights, agenda.program())},
       {"--data", describeData(*agenda.train)},
       {"--batch-size", text(agenda.train->function.batch.rows)},
@@ -79,6 +79,8 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       {"--optimizer", agenda.program().optimizer},
       {"--loss", "the default"},
       {"--mixed-precision", "no"}};
+  if (agenda.program().hasMicroStatistics)
+    recipe["--grad-accum"] = text(agenda.train->function.batch.microBatches);
   for (const std::string &word : bundle.words(program::section::flags))
     for (std::string flag : {"--loss", "--mixed-precision"})
       if (word.starts_with(flag + '='))

@@ -23,8 +23,7 @@ static bool isFile(const fs::path &path) {
 }
 
 static bool isSource(const fs::path &path, const program::Bundle &bundle) {
-  return isFile(path) && bundle.find(program::section::model)
-                             .value_or("")
+  return isFile(path) && bundle.get(program::section::model)
                              .starts_with(program::describeModelFile(checksumOfFile(path)));
 }
 
@@ -36,6 +35,13 @@ void refuseToReplaceInputs(const Options &options, const program::Bundle &bundle
   };
   if (isSource(out / "model.onnx", bundle))
     refuse("model.onnx", "which this program was compiled from");
+  std::error_code unresolved;
+  fs::path checkpoints = fs::weakly_canonical(out / "checkpoints", unresolved) / "";
+  if (options.weights && (options.overwrite || options.keepCheckpoints) &&
+      fs::weakly_canonical(*options.weights, unresolved).string().starts_with(checkpoints.string()))
+    throw InputError(text("--weights ", options.weights->string(),
+                          " lies among the checkpoints "
+                          "that this run would remove; move it, or choose another --out"));
   // A run saves this file before the others.
   bool isStamped = !Stamp::read(out / "model.safetensors").run.empty();
   if (std::error_code missing; !isStamped && options.weights &&
@@ -48,14 +54,14 @@ void refuseToReplaceInputs(const Options &options, const program::Bundle &bundle
       refuse(name, "which no run there has saved");
 }
 
-void beginReplacement(const fs::path &out) {
+void beginReplacement(const fs::path &out, bool saves) {
   Shelf shelf = Shelf::ofRun(out);
   auto checkpoints = shelf.list();
   if (isBeingReplaced(out)) {
     // They are those of an earlier attempt.
     for (const auto &[step, path] : checkpoints)
       shelf.remove(step);
-  } else if (!checkpoints.empty() || isFile(out / "model.safetensors")) {
+  } else if (saves || !checkpoints.empty() || isFile(out / "model.safetensors")) {
     fs::copy_file(out / "metrics.jsonl", oldLogOf(out));
     for (const auto &[step, path] : checkpoints)
       shelf.supersede(step);

@@ -11,8 +11,8 @@ namespace acc::runtime {
 void refuseToReplaceInputs(const Options &options, const program::Bundle &bundle);
 
 /// For --overwrite. The old model stays where it is, since --weights may name it. The checkpoints
-/// and the log move aside.
-void beginReplacement(const std::filesystem::path &out);
+/// and the log move aside. A run that `saves` a model marks even an empty folder as being replaced.
+void beginReplacement(const std::filesystem::path &out, bool saves);
 
 /// Whether the model in `out` only waits to be replaced.
 bool isBeingReplaced(const std::filesystem::path &out);

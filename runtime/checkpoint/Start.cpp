@@ -22,7 +22,7 @@ public:
 
   Start run(InputScan &scan) && {
     if (options.overwrite)
-      return {};
+      return std::move(*this).goOnReplacing(scan);
     findWholeCheckpoint();
     // Without --out the user has chosen no folder, and the default one serves run after run.
     bool isScratch = !options.outIsGiven && !start.checkpoint && start.damaged.empty();
@@ -38,6 +38,23 @@ public:
   }
 
 private:
+  /// The very command that began a replacement resumes it, as a job does that is queued again.
+  Start goOnReplacing(InputScan &scan) && {
+    if (job.broadcast(text(isBeingReplaced(out))) != "1")
+      return {};
+    findWholeCheckpoint();
+    if (!start.checkpoint)
+      return {};
+    const Manifest &manifest = start.checkpoint->manifest;
+    inputs = scan.identify(std::array{manifest.inputs});
+    Differences differences(manifest.recipe, recipe);
+    bool isSame = start.checkpoint->mismatchWith(agenda.program()).empty() &&
+                  differences.essential.empty() && differences.minor.empty() &&
+                  changedInputs(manifest.inputs, inputs).empty() &&
+                  manifest.step < agenda.train->batches.steps();
+    return job.broadcast(text(isSame)) == "1" ? std::move(start) : Start();
+  }
+
   /// The ranks divide the files among them.
   void findWholeCheckpoint() {
     std::string steps;
@@ -130,15 +147,29 @@ Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const 
   return Chooser(job, agenda, options, recipe).run(inputs);
 }
 
+static fs::path previousOf(const fs::path &out) { return out.string() + ".previous"; }
+
+/// By a run that did not get as far as replacing it.
+static bool isKept(const fs::path &out) {
+  std::error_code missing;
+  return fs::equivalent(out / "model.safetensors", previousOf(out) / "model.safetensors", missing);
+}
+
+/// It may be all that an earlier run has left. The file itself is this run's lock, and stays.
+static void keepLog(const fs::path &out) {
+  if (std::error_code missing; fs::file_size(out / "metrics.jsonl", missing) == 0 || missing)
+    return;
+  int64_t number = 1;
+  while (fs::exists(out / text("metrics.", number, ".jsonl")))
+    ++number;
+  fs::copy_file(out / "metrics.jsonl", out / text("metrics.", number, ".jsonl"));
+}
+
 /// Links cost nothing, and leave the old model in place until the new one is whole.
 static void keepPrevious(const fs::path &out) {
-  fs::path previous = out.string() + ".previous";
-  if (fs::exists(previous)) {
-    int64_t number = 1;
-    while (fs::exists(text(previous.string(), '.', number)))
-      ++number;
-    fs::rename(previous, text(previous.string(), '.', number));
-  }
+  fs::path previous = previousOf(out);
+  if (fs::exists(previous))
+    fs::rename(previous, numberedName(previous));
   fs::create_directories(previous);
   for (const fs::directory_entry &entry : fs::directory_iterator(out)) {
     std::string name = entry.path().filename();
@@ -158,14 +189,16 @@ void prepareFolder(const Start &start, const Options &options) {
   shelf.removeDrafts();
   for (int64_t step : start.damaged)
     shelf.setAside(step);
-  if (options.overwrite) {
-    beginReplacement(options.out);
+  if (options.overwrite && !start.checkpoint) {
+    beginReplacement(options.out, options.save);
   } else if (start.checkpoint) {
     std::cerr << text("Resuming from ", start.checkpoint->folder.string(), '\n');
     for (const std::string &change : start.changes)
       std::cerr << text("warning: ", change, '\n');
-  } else if (holdsModel(options.out) && !start.hasOwnModel) {
+  } else if (holdsModel(options.out) && !start.hasOwnModel && !isKept(options.out)) {
     keepPrevious(options.out);
+  } else {
+    keepLog(options.out);
   }
 }
 

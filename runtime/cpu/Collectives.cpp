@@ -84,6 +84,18 @@ void reduceScatter(const Collective &op, Group &group, std::span<const Source> p
   }
 }
 
+void allToAll(Group &group, std::span<const Source> from, std::span<const Target> to) {
+  size_t chunk = group.partBytes();
+  std::vector<Source> pieces(group.size());
+  for (size_t start = 0; start < from[0].size(); start += chunk) {
+    for (int64_t p = 0; p < group.size(); ++p)
+      pieces[p] = window(from[p], start, chunk);
+    std::vector<Source> received = group.exchange(pieces);
+    for (int64_t p = 0; p < group.size(); ++p)
+      std::ranges::copy(received[p], &to[p][start]);
+  }
+}
+
 /// A piece at a time, so that each is still in the cache when it is gathered.
 void allReduce(const Collective &op, Group &group, Source from, Target to) {
   if (from.size() <= smallBytes) {
@@ -124,6 +136,10 @@ void Collectives::run(const Collective &collective, std::byte *arena) {
   case CollectiveKind::ReduceScatter:
     reduceScatter(collective, group,
                   divide(Source(from, bytes * group.size()), group.size(), bytes), {to, bytes});
+    break;
+  case CollectiveKind::AllToAll:
+    allToAll(group, divide(Source(from, bytes), group.size(), bytes / group.size()),
+             divide(Target(to, bytes), group.size(), bytes / group.size()));
     break;
   case CollectiveKind::Send:
     group.send(collective.peer, {from, bytes});

@@ -70,7 +70,8 @@ void Executor::execute(const program::Launch &launch) {
 }
 
 void Executor::execute(const program::Copy &copy) {
-  std::memmove(arena + copy.to, arena + copy.from, copy.bytes);
+  std::memmove(arena + copy.to + turn * copy.toStride, arena + copy.from + turn * copy.fromStride,
+               copy.bytes);
 }
 
 void Executor::execute(const program::Matmul &matmul) { runMatmul(matmul, arena); }
@@ -96,8 +97,10 @@ void Executor::execute(const program::HostCopy &copy) {
 void Executor::execute(const program::Await &await) { underWay.at(await.id).get(); }
 
 void Executor::execute(const program::Repeat &repeat) {
-  for (int64_t round = 0; round < repeat.count; ++round)
+  int64_t outerTurn = turn;
+  for (turn = 0; turn < repeat.count; ++turn)
     run(repeat.body);
+  turn = outerTurn;
 }
 
 } // namespace acc::runtime::cpu

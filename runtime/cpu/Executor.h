@@ -40,6 +40,8 @@ private:
   std::byte *arena;
   HostMemory host;
   const program::Function *selected = nullptr;
+  /// Of the innermost repeat.
+  int64_t turn = 0;
   /// Set during a timed call. Each thread writes to its own list.
   bool timed = false;
   std::vector<TimedInstruction> computed, communicated, copied;

@@ -145,6 +145,19 @@ void Collectives::transfer(const program::Collective &collective, std::byte *are
   case CollectiveKind::ReduceScatter:
     return check(ncclReduceScatter(from, to, count, type, reduction, group, stream.get()),
                  "starting a reduce-scatter");
+  case CollectiveKind::AllToAll: {
+    constexpr std::string_view activity = "starting an all-to-all";
+    auto peers = static_cast<int>(axes[collective.axis].size);
+    size_t partBytes = count / peers * program::byteSize(collective.type);
+    check(ncclGroupStart(), activity);
+    for (int peer = 0; peer < peers; ++peer) {
+      check(ncclSend(from + peer * partBytes, count / peers, type, peer, group, stream.get()),
+            activity);
+      check(ncclRecv(to + peer * partBytes, count / peers, type, peer, group, stream.get()),
+            activity);
+    }
+    return check(ncclGroupEnd(), activity);
+  }
   case CollectiveKind::Send:
     return check(
         ncclSend(from, count, type, static_cast<int>(collective.peer), group, stream.get()),

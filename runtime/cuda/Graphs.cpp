@@ -77,7 +77,7 @@ void Graphs::warmUpCollectives(std::span<const program::Instruction> instruction
     if (const auto *repeat = std::get_if<program::Repeat>(&instruction.action)) {
       // Other stages repeat other stretches, so only all turns together match their transfers.
       int64_t turns = std::ranges::any_of(repeat->body, isTransfer) ? repeat->count : 1;
-      for (int64_t turn = 0; turn < turns; ++turn)
+      for (int64_t done = 0; done < turns; ++done)
         warmUpCollectives(repeat->body);
     } else if (std::holds_alternative<program::Collective>(instruction.action)) {
       program::Instruction call = instruction;
@@ -128,12 +128,15 @@ void Graphs::issue(const program::Instruction &instruction) {
   if (const auto *launch = std::get_if<program::Launch>(&action)) {
     currentKernels->enqueue(*launch);
   } else if (const auto *copy = std::get_if<program::Copy>(&action)) {
-    check(cudaMemcpyAsync(arena + copy->to, arena + copy->from, copy->bytes,
+    check(cudaMemcpyAsync(arena + copy->to + turn * copy->toStride,
+                          arena + copy->from + turn * copy->fromStride, copy->bytes,
                           cudaMemcpyDeviceToDevice, stream),
           "copying");
   } else if (const auto *repeat = std::get_if<program::Repeat>(&action)) {
-    for (int64_t turn = 0; turn < repeat->count; ++turn)
+    int64_t outerTurn = turn;
+    for (turn = 0; turn < repeat->count; ++turn)
       issue(repeat->body);
+    turn = outerTurn;
   } else if (const auto *collective = std::get_if<program::Collective>(&action)) {
     collectives.enqueue(*collective, arena);
   } else if (const auto *hostCopy = std::get_if<program::HostCopy>(&action)) {

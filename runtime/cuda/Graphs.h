@@ -43,6 +43,8 @@ private:
   std::map<const program::Function *, Kernels> kernels;
   /// Those of the function being issued.
   const Kernels *currentKernels = nullptr;
+  /// Of the innermost repeat being issued.
+  int64_t turn = 0;
   /// Null unless the function being issued is timed.
   Timeline *timeline = nullptr;
   /// Last, so that they go before the kernels and plans that they refer to.

@@ -47,6 +47,7 @@ public:
     for (const Input &input : function.inputs) {
       bool standsIn = !file.contains(input.name) && !input.fallback.empty();
       const std::string &name = standsIn ? input.fallback : input.name;
+      tokensAreLabels = tokensAreLabels || (standsIn && input.name == labels);
       if (auto known = arrays.find(name); known != arrays.end())
         add(input, known->second);
       else if (file.contains(name))
@@ -54,6 +55,9 @@ public:
       else if (!standsIn)
         missing.push_back(text('\'', name, "' (", describe(input), ')'));
     }
+    // The labels of a .bin file are only its tokens again.
+    ignoresLabels =
+        file.contains("labels") && !arrays.contains("labels") && !source.ends_with(".bin");
     if (!missing.empty() && source.empty())
       throw InputError(text("--data is required, with the arrays ", join(missing, " and ")));
     if (!missing.empty())
@@ -88,7 +92,11 @@ public:
       checkIndices<int32_t>(array, input, row, destination);
     if (input.type == DType::I64)
       checkIndices<int64_t>(array, input, row, destination);
+    if (tokensAreLabels && input.name == labels && input.type == DType::I64)
+      ignorePadding(row, std::span(reinterpret_cast<int64_t *>(destination), count));
   }
+
+  bool hasUnusedLabels() const override { return ignoresLabels; }
 
   void requireUnchanged() const override {
     for (const auto &[name, array] : arrays)
@@ -102,6 +110,18 @@ public:
   }
 
 private:
+  void ignorePadding(int64_t row, std::span<int64_t> tokens) const {
+    auto mask = arrays.find("attention_mask");
+    if (mask == arrays.end() || mask->second.shape != arrays.at("labels").shape)
+      return;
+    std::vector<double> isReal(tokens.size());
+    convert(mask->second.element,
+            mask->second.elements(row * std::ssize(tokens), std::ssize(tokens)), Element::F64,
+            reinterpret_cast<std::byte *>(isReal.data()));
+    for (size_t place = 0; place < tokens.size(); ++place)
+      tokens[place] = isReal[place] != 0 ? tokens[place] : ignoredLabel;
+  }
+
   /// "int64 [rows, sequence]".
   std::string describe(const Input &input) const {
     std::vector<std::string> dims(batched ? 1 : 0, "rows");
@@ -181,6 +201,7 @@ private:
   }
 
   bool batched;
+  bool tokensAreLabels = false, ignoresLabels = false;
   int64_t rowCount;
   /// By the name of the input.
   std::map<std::string, Array> arrays;

@@ -8,6 +8,8 @@ namespace acc::runtime {
 
 using Dims = std::map<std::string, int64_t>;
 
+inline constexpr int64_t ignoredLabel = -100;
+
 class Dataset {
 public:
   virtual ~Dataset() = default;
@@ -26,6 +28,8 @@ public:
 
   /// Throws InputError if a file has been written to since it was opened.
   virtual void requireUnchanged() const {}
+
+  virtual bool hasUnusedLabels() const { return false; }
 
   /// All that it reads.
   virtual std::vector<Array> sources() const { return {}; }

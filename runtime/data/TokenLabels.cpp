@@ -9,7 +9,6 @@ namespace acc::runtime {
 
 using program::Input;
 
-constexpr int64_t ignoredLabel = -100;
 constexpr int64_t mostRowsCompared = 1024;
 
 static std::vector<int64_t> readIntegers(const Dataset &dataset, Input input, int64_t row) {

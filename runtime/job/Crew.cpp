@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 
 #include <iostream>
 
@@ -65,8 +66,8 @@ std::string Crew::objectionTo(const Note &hello) const {
                 variable::token, " to the same secret on each");
   if (!isSameToken(hello.verb, meeting.invitation.token))
     return wrongToken;
-  if (hello.words.size() != 6 || hello.words[0] != meetingVersion)
-    return "it runs another release of acc";
+  if (hello.words.size() != 6 || hello.words[0] != buildId())
+    return "it runs another build of acc";
   if (hello.words[1] != meeting.fingerprint)
     return "it runs another program; every machine needs a copy of the same file";
   if (hello.number(2) != request.machines)

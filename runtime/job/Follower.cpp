@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "acc/Support/Version.h"
 #include "job/Children.h"
 
 #include <csignal>
@@ -81,7 +82,7 @@ private:
     }
     if (!meeting.secretFiles.empty())
       invitation.token = findSecret();
-    Note hello(invitation.token, {meetingVersion, meeting.fingerprint, text(request.machines),
+    Note hello(invitation.token, {text(buildId()), meeting.fingerprint, text(request.machines),
                                   text(request.ranks), text(request.machine), meeting.site});
     leader->send(hello.message(MessageKind::Hello));
   }

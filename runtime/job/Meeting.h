@@ -65,9 +65,6 @@ Meeting meetingFor(const JobRequest &request, std::string fingerprint);
 inline constexpr const char *wrongToken =
     "it has another ACC_JOB_TOKEN, so it belongs to another job";
 
-/// Launchers refuse each other unless this is equal.
-inline constexpr const char *meetingVersion = "1";
-
 struct Note {
   std::string verb;
   std::vector<std::string> words;

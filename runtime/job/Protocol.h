@@ -2,8 +2,7 @@
 //
 // The launcher starts rank 0 alone. That rank checks the input and specialises the program, so that
 // both happen once, and then sets `ranksKey`. The first rank of each other machine does likewise,
-// and sets its `readyKey`. Only then do the rest of a machine's ranks start. An executable may be
-// older than its launcher, so all that is here must keep its meaning.
+// and sets its `readyKey`. Only then do the rest of a machine's ranks start.
 #pragma once
 
 #include <array>
@@ -13,6 +12,9 @@
 #include <string>
 
 namespace acc::runtime {
+
+/// As a runtime's first word: run the executable that the second names, which is of another build.
+inline constexpr const char *executableFlag = "--executable";
 
 /// The environment of a rank.
 namespace variable {

@@ -60,9 +60,6 @@ private:
     std::optional<std::string> count = store.find(ranksKey);
     if (!count || allStarted)
       return;
-    if (request.machines > 1 && !store.find(readyKey(0)))
-      throw InputError(text(request.command[0], " is of a release that runs on one machine only; ",
-                            "compile the model again"));
     ranks = parseInteger(*count, 1, mostRanks);
     allStarted = true;
     for (int64_t rank = 1; rank < ranks; ++rank) {

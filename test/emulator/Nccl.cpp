@@ -177,6 +177,33 @@ ncclResult_t enqueueReduction(const void *from, void *to, size_t count, int part
   return ncclSuccess;
 }
 
+/// A send, or without `from` a receive.
+struct Transfer {
+  const void *from;
+  void *to;
+  size_t bytes;
+  int peer;
+  ncclComm_t comm;
+  cudaStream_t stream;
+};
+
+/// Set between the start and the end of a group.
+thread_local std::optional<std::vector<Transfer>> grouped;
+
+void start(const Transfer &transfer) {
+  if (grouped)
+    return grouped->push_back(transfer);
+  enqueue(transfer.stream, [transfer, captures = transfer.comm->captures(transfer.peer)] {
+    auto [from, to, bytes, peer, comm, stream] = transfer;
+    std::string sending = acc::text("sending ", bytes), receiving = acc::text("receiving ", bytes);
+    comm->meet(peer, from ? sending : receiving, from ? receiving : sending, captures);
+    if (from)
+      comm->write(comm->peers[peer], resolve(from, bytes), bytes);
+    else
+      comm->read(comm->peers[peer], resolve(to, bytes), bytes);
+  });
+}
+
 struct Address {
   /// A file, since ranks may be in different network namespaces.
   Address(const ncclUniqueId &group, int rank) {
@@ -298,20 +325,42 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
   return ncclSuccess;
 }
 
+ncclResult_t ncclGroupStart() {
+  grouped.emplace();
+  return ncclSuccess;
+}
+
+// A group's transfers all proceed together. One after the other, this order cannot hang.
+ncclResult_t ncclGroupEnd() {
+  std::vector<Transfer> transfers = std::move(*std::exchange(grouped, std::nullopt));
+  std::ranges::stable_sort(transfers, {}, [](const Transfer &transfer) {
+    return std::pair(transfer.peer,
+                     (transfer.from != nullptr) == (transfer.peer < transfer.comm->rank));
+  });
+  for (auto transfer = transfers.begin(); transfer != transfers.end(); ++transfer) {
+    if (transfer->peer != transfer->comm->rank) {
+      start(*transfer);
+      continue;
+    }
+    Transfer sent = *transfer++;
+    require(sent.from && transfer != transfers.end() && transfer->peer == sent.peer &&
+                transfer->to && transfer->bytes == sent.bytes,
+            "a rank's send to itself has no receive in its group");
+    enqueue(sent.stream, [sent, to = transfer->to] {
+      std::copy_n(resolve(sent.from, sent.bytes), sent.bytes, resolve(to, sent.bytes));
+    });
+  }
+  return ncclSuccess;
+}
+
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  enqueue(stream, [=, bytes = count * bytesOf(datatype), captures = comm->captures(peer)] {
-    comm->meet(peer, acc::text("sending ", bytes), acc::text("receiving ", bytes), captures);
-    comm->write(comm->peers[peer], resolve(sendbuff, bytes), bytes);
-  });
+  start({sendbuff, nullptr, count * bytesOf(datatype), peer, comm, stream});
   return ncclSuccess;
 }
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  enqueue(stream, [=, bytes = count * bytesOf(datatype), captures = comm->captures(peer)] {
-    comm->meet(peer, acc::text("receiving ", bytes), acc::text("sending ", bytes), captures);
-    comm->read(comm->peers[peer], resolve(recvbuff, bytes), bytes);
-  });
+  start({nullptr, recvbuff, count * bytesOf(datatype), peer, comm, stream});
   return ncclSuccess;
 }

@@ -45,3 +45,16 @@ module attributes {step.mesh = [#step.axis<"a", 2>]} {
     return %0 : tensor<8x8xf32>
   }
 }
+
+// -----
+
+module attributes {step.mesh = [#step.axis<"a", 2>]} {
+  // CHECK-LABEL: @from_rows_to_columns
+  // CHECK-NOT: all_gather
+  // CHECK: step.all_to_all {{.*}} along "a" : tensor<2x4x3xf32>
+  // CHECK-NOT: all_gather
+  func.func @from_rows_to_columns(%x: tensor<8x5xf32> {step.splits = [#step.split<"a", dim 0, tile 4>]})
+      -> (tensor<8x5xf32> {step.splits = [#step.split<"a", dim 1, tile 3>]}) {
+    return %x : tensor<8x5xf32>
+  }
+}

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from harness.parity import TOLERANCES
-from harness.subjects import Formula, export_by_tracing
+from harness.pytorch_files import saved
+from harness.subjects import Formula, Subject, export_by_tracing
 from harness.tools import INPUT_ERROR, fails
 
 ROWS, CLASSES = 8, 5
@@ -120,3 +121,54 @@ def test_a_language_model_neither_copies_nor_skips(acc):
         wanted = F.cross_entropy(net(ids).mT, labels).item()
         losses = acc.launch(program, {"ids": ids, "labels": labels}).column("loss")
         assert losses == pytest.approx([wanted], rel=TOLERANCES["no"].loss)
+
+
+def with_outputs(acc, outputs):
+    torch.manual_seed(0)
+    model = Formula(
+        lambda m, x: outputs(m.body(x), m.head), body=nn.Linear(4, 9), head=nn.Linear(9, CLASSES)
+    )
+    data = {"a": torch.randn(ROWS, 4)}
+    return Subject(model, data, saved(acc, model, data, "export"))
+
+
+def test_the_output_called_logits_is_chosen(acc):
+    subject = with_outputs(acc, lambda h, head: {"features": h, "logits": head(h)})
+    labels = torch.randint(CLASSES, (ROWS,))
+    wanted = F.cross_entropy(subject.model(subject.data["a"])["logits"], labels)
+    assert_first_step(acc, subject, labels, wanted)
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [lambda h, head: (h, head(h)), lambda h, head: {"last_hidden_state": h}],
+    ids=["before a layer", "by name"],
+)
+def test_features_are_not_taken_for_logits(acc, outputs):
+    with fails(INPUT_ERROR, "features rather than logits"):
+        acc.plan(with_outputs(acc, outputs).path)
+
+
+def test_a_penalty_is_not_taken_for_the_whole_loss(acc):
+    subject = with_outputs(acc, lambda h, head: (head(h), h.square().mean()))
+    data = subject.data | {"labels": torch.randint(CLASSES, (ROWS,))}
+    with fails(INPUT_ERROR, "'labels', which the loss would ignore"):
+        acc.launch(acc.compile(subject.path), data)
+    assert acc.launch(acc.compile(subject.path, loss="output:output_1"), data).steps
+
+
+class Bigrams(nn.Embedding):
+    def forward(self, input_ids, attention_mask):
+        return super().forward(input_ids) * attention_mask[..., None]
+
+
+def test_tokens_that_serve_as_labels_skip_the_padding(acc):
+    torch.manual_seed(0)
+    model, ids = Bigrams(7, 7), torch.randint(7, (ROWS, 6))
+    data = {"input_ids": ids, "attention_mask": (torch.arange(6) < ids[:, :1] + 2).long()}
+    program = acc.compile(saved(acc, model, data, "export"), loss="causal-lm", batch_size=ROWS)
+    labels = ids.masked_fill(data["attention_mask"] == 0, -100)[:, 1:]
+    wanted = F.cross_entropy(model(**data)[:, :-1].mT, labels).item()
+    assert acc.launch(program, data).column("loss") == pytest.approx(
+        [wanted], TOLERANCES["no"].loss
+    )

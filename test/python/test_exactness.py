@@ -218,3 +218,12 @@ def test_a_cast_inside_attention_leaves_it_fused(acc):
     model = Formula(attend, project=nn.Linear(8, 8)).bfloat16()
     path = saved(acc, model, {"a": torch.randn(3, 2, 4, 8).bfloat16()}, "trace")
     assert "step.attention" in acc.run_compiler(path, emit="simplify", target="cpu")
+
+
+def test_edges_of_rarer_functions(acc):
+    formulas = {
+        "atanh": lambda x, y: (-1 + x.abs().clamp(1e-7, 1)).atanh(),
+        "atan2": lambda x, y: torch.atan2(x.abs() + 1, y.abs() + 1),
+        "half": lambda x, y: x.half() == 0.1,
+    }
+    assert differences(acc, formulas, *operands(torch.float32), rtol=1e-5) == {}

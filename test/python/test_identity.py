@@ -172,3 +172,22 @@ def test_a_damaged_file_of_pytorch(acc, how):
     overwrite(path, path.read_bytes().index(layer.weight.detach().numpy().tobytes()))
     with fails(INPUT_ERROR, "damaged"):
         acc.run(BIN / "acc-compile", path)
+
+
+def test_a_damaged_model_is_not_taken_for_finished(acc, program, x):
+    data = acc.save({"x": x})
+    run = acc.launch(program, data)
+    model = run.out / "model.safetensors"
+    overwrite(model, model.stat().st_size - 100, 4)
+    with fails(INPUT_ERROR, "model.safetensors is damaged"):
+        acc.launch(program, data, out=run.out)
+
+
+def test_micro_batches_count_where_they_change_the_result(acc):
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
+    data = {"input": torch.randn(16, 4)}
+    path = saved(acc, model, data, "export")
+    whole, halved = (acc.compile(path, devices=1, batch_size=8, grad_accum=k) for k in (1, 2))
+    data = acc.save(data | {"labels": torch.randint(3, (16,))})
+    with fails(INPUT_ERROR, "another finished run"):
+        acc.launch(halved, data, out=acc.launch(whole, data).out)

@@ -84,3 +84,11 @@ def test_a_decoder_trains_with_an_empty_past(acc):
     sizes = ["past_sequence_length=3", "sequence_length=6", "past_sequence_length + 1=9"]
     acc.compile(run.out / "model.onnx", inference=True, dim=sizes)
     assert "past_sequence_length=3" in acc.said
+
+
+def test_the_one_of_an_activation_is_not_trained(acc):
+    graph = Graph()
+    product = graph.op("MatMul", graph.input("x", 3), graph.weight("w", np.ones((3, 1))))
+    shifted = graph.op("Add", product, graph.weight("bias", [0.5]))
+    loss = graph.mean(graph.op("Add", graph.op("Tanh", shifted), graph.weight("folded", [[1]])))
+    assert acc.plan(graph.save(loss, acc.folder))["trained_parameters"] == 4

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from harness.jobs import messages_of
-from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, RUN_ERROR, ToolError, fails
+from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, RUN_ERROR, Run, ToolError, fails
 
 
 def contents(folder):
@@ -128,3 +128,48 @@ for _ in range(int(sys.argv[1])):
         acc.run(BIN / "acc-launch", "--target", "cpu", "-n", 1, "--out", "out", script, steps)
     lines = {name: log.count(b"\n") for name, log in contents(acc.folder / "out").items()}
     assert lines == {"metrics.1.jsonl": 1, "metrics.2.jsonl": 2, "metrics.jsonl": 3}
+
+
+def test_the_command_that_began_a_replacement_resumes_it(acc, background, mlp, mlp_program):
+    flags = {"steps": 10**6, "overwrite": True}
+    out, reached = acc.new_path("out"), 0
+    for _ in range(2):
+        job = background(acc.launch_command(mlp_program, mlp.data, out, **flags), out)
+        job.wait_for_step(reached + 3)
+        job.launcher.terminate()
+        _, messages = job.end()
+        assert ("Resuming from" in messages) == (reached > 0)
+        reached = len(Run(out).steps)
+
+
+def test_no_log_is_lost(acc, mlp, mlp_program):
+    first = acc.launch(mlp_program, mlp.data, steps=3, no_save=True)
+    before = (first.out / "metrics.jsonl").read_text()
+    acc.launch(mlp_program, mlp.data, steps=1, no_save=True, out=first.out)
+    assert (first.out / "metrics.1.jsonl").read_text() == before
+
+
+def test_no_output_replaces_a_file_of_another_kind(acc, mlp, mlp_program, source):
+    run, data = acc.launch(mlp_program, mlp.data, steps=2, checkpoint_every=2), acc.save(mlp.data)
+    config = acc.folder / "config.json"
+    config.write_text('{"gradient_clipping": 1}')
+    weights = shutil.copy(run.out / "model.safetensors", run.out / "checkpoints/step-2")
+    before = contents(run.out), data.read_bytes(), config.read_text()
+    for attempt in (
+        lambda: acc.run_compiler(source, report=data),
+        lambda: acc.run_compiler(source, config_file=config, explain_json=config),
+        lambda: acc.run(BIN / "acc-merge", run.out, "-o", data),
+        lambda: acc.run(BIN / "acc-merge", run.out, "-o", run.out / "model.safetensors"),
+        lambda: acc.launch(mlp_program, mlp.data, predict=data),
+    ):
+        with fails(INPUT_ERROR, "would overwrite"):
+            attempt()
+    with fails(INPUT_ERROR, "among the checkpoints"):
+        acc.launch(mlp_program, mlp.data, out=run.out, weights=weights, overwrite=True)
+    assert (contents(run.out), data.read_bytes(), config.read_text()) == before
+
+
+def test_dumps_spare_a_model_that_was_one(acc, mlp):
+    acc.plan(mlp.path, dump_passes="ir")
+    with fails(INPUT_ERROR, "would overwrite the model"):
+        acc.plan(acc.folder / "ir/00-import.mlir", dump_passes="ir")

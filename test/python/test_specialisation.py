@@ -66,26 +66,6 @@ def test_without_a_compiler_it_prints_a_command_that_works(acc, mlp, mlp_program
     assert_trains(acc, mlp_program, mlp, launcher=["-n", 3])
 
 
-def test_executable_of_the_earlier_format_gets_a_program_that_it_can_run(acc, exported):
-    subject = exported("bert")
-    program = acc.compile(
-        subject.path, devices=1, batch_size=8, optimizer="sgd", mixed_precision="bf16"
-    )
-    first, second = (b"acc-prog" + version.to_bytes(4, "little") for version in (2, 3))
-    head, _, tail = program.read_bytes().rpartition(second)
-    old = acc.folder / "old"
-    old.write_bytes(head + first + tail)
-    compiler = acc.folder / "compile-old"
-    compiler.write_text(f'#!/bin/sh\nshift\nexec {BIN / "acc-compile"} {old} "$@"\n')
-    compiler.chmod(0o755)
-    acc.environment["ACC_COMPILE"] = str(compiler)
-
-    run = launch_epoch(acc, program, subject.data, launcher=["-n", 2])
-    [cached] = (acc.folder / "cache" / "programs").iterdir()
-    assert cached.read_bytes().startswith(first)
-    assert_agrees(run, subject.model.state_dict(), *train_in_pytorch(subject, "sgd", 8), "bf16")
-
-
 def test_kernels_are_cached_and_the_cache_cannot_change_them(acc, mlp):
     def compiled():
         return acc.compile(mlp.path, devices=1).read_bytes()

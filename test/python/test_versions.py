@@ -82,6 +82,29 @@ def test_its_own_exports_train(acc, other, name):
     assert_matches_pytorch(acc, subject, devices=2)
 
 
+def test_a_frozen_trace_compiles(acc, other):
+    model, path = Regressor(4, 3).eval(), acc.folder / "frozen.pt"
+    torch.jit.freeze(torch.jit.trace(model, torch.ones(3, 4))).save(path)
+    assert acc.plan(path, inference=True)["flops"] > 0
+
+
+TRANSFORMER = """
+import torch, transformers
+config = transformers.LlamaConfig(
+    vocab_size=9, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2
+)
+model, ids = transformers.LlamaForCausalLM(config), torch.ones(4, 5).long()
+inputs = {"input_ids": ids, "labels": ids.clone(), "use_cache": False}
+torch.export.save(torch.export.export(model, (), inputs), "model.pt2")
+"""
+
+
+def test_a_model_that_returns_a_class_of_its_library(acc, other):
+    acc.run(other, "-c", TRANSFORMER)
+    acc.plan(acc.folder / "model.pt2")
+    assert "the output 'loss'" in acc.said
+
+
 CUSTOM = """
 import torch, acc
 class Doubled(torch.autograd.Function):

@@ -46,7 +46,7 @@ protected:
 };
 
 TEST_F(Data, FallsBackOnlyWhenTheArrayIsAbsent) {
-  EXPECT_THAT(row(*open(folder / ""), 2, 1), ElementsAre(3, 4, 5));
+  EXPECT_THAT(row(*open(folder / ""), 2, 1), ElementsAre(3, 4, -100)); // The last is padding.
   set("labels", "(2, 3)", {0, 0, 0, 9, 9, -100});
   EXPECT_THAT(row(*open(folder / ""), 2, 1), ElementsAre(9, 9, -100));
 }

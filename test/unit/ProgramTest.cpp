@@ -3,7 +3,6 @@
 #include "acc/Program/CallKinds.h"
 #include "acc/Program/Isolation.h"
 #include "acc/Program/Relocation.h"
-#include "acc/Support/Hash.h"
 
 namespace acc::test {
 namespace {
@@ -86,24 +85,6 @@ TEST(Serialization, NoticesAnyDamage) {
     EXPECT_THROW(deserialize(flipped), InputError);
     EXPECT_THROW(deserialize(bytes.substr(0, i)), InputError);
   }
-  bytes[8] = 99;
-  EXPECT_THAT([&] { deserialize(bytes); }, refuses("has format 99"));
-}
-
-// The hash is of what the release before wrote, whose executables still ask for that format.
-TEST(Serialization, StillWritesAndReadsFormat2) {
-  Function function{.arenaBytes = 512, .kernels = {{"map_0", {1, 2, 3}, 1, 2, 32}}};
-  function.instructions = {
-      {Matmul{1, 2, 3, 4}, "product"},
-      {Convolution{.groups = 2, .inputShape = {1, 2, 3}}, "convolution"},
-      {Attention{.heads = 2, .gradient = Attention::Gradient{{}, 1, 2, 3}}, "attention"},
-      {Repeat{2, {{Launch{0, {256}}, "inner"}}}, "loop"}};
-  Program program{.target = "cpu", .mesh = {{"dp", 2}}, .train = function};
-
-  std::string bytes = serialize(program, 2);
-  EXPECT_EQ(hashBytes(bytes), 0xf4914f87d91c74f3U);
-  EXPECT_EQ(formatOf(bytes), 2);
-  EXPECT_EQ(serialize(deserialize(bytes)), serialize(program));
 }
 
 TEST(Bundle, FollowsTheRuntimeWithAlignedSections) {

@@ -151,6 +151,15 @@ TEST_F(Training, SpecialisesForTheDataWithACompilerOnThePath) {
   EXPECT_THAT(logged("loss"), ElementsAre(66, 210));
 }
 
+TEST_F(Training, RebuildsAnExecutableOfAnotherBuild) {
+  compile(toyProgram(3, 1), /*withWeights=*/true, "another");
+  provideCompiler("compiler", toyProgram(3));
+  ASSERT_THAT(run("ACC_COMPILE=./compiler acc-launch train --data data --no-shuffle"),
+              exits(0, "this build of acc"));
+  EXPECT_THAT(logged("loss"), lossesInOrder);
+  EXPECT_THAT(folder.read("calls"), testing::HasSubstr("train --specialise --rebuild -o "));
+}
+
 TEST_F(Training, PrintsTheCommandWhenItCannotSpecialise) {
   std::string command = text(folder / "train", " --specialise --devices 2 --dim width=2 -o ");
   EXPECT_THAT(run("acc-launch -n 2 train --data data"), exits(2, "acc-compile " + command));

@@ -87,9 +87,12 @@ ToyJob::~ToyJob() {
   }
 }
 
-void ToyJob::compile(const Program &program, bool withWeights) const {
+void ToyJob::compile(const Program &program, bool withWeights, std::string_view build) const {
   BundleWriter writer(folder / "train", ACC_RUNTIME);
+  writer.add(section::build, build);
   writer.add(section::program, serialize(program));
+  writer.add(section::flags, text("--devices=", program.devices(), '\0', "--target=cpu"));
+  writer.add(section::model, "a toy");
   writer.add(section::fingerprint, "70f");
   writer.add(section::compiler, folder / "compiler");
   if (withWeights) {

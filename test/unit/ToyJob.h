@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Fixtures.h"
+#include "acc/Support/Version.h"
 
 #include <sys/types.h>
 
@@ -29,7 +30,8 @@ public:
   ~ToyJob() override;
 
 protected:
-  void compile(const program::Program &program, bool withWeights = true) const;
+  void compile(const program::Program &program, bool withWeights = true,
+               std::string_view build = buildId()) const;
 
   /// Runs a shell command in the folder, where `acc-launch` is on the PATH.
   pid_t start(const std::string &command);

@@ -83,7 +83,8 @@ void printEnvironment(const std::optional<fs::path> &file) {
   };
   utsname system{};
   ::uname(&system);
-  row("acc version", version(), ", in ", currentExecutable().parent_path().string());
+  row("acc version", version(), ", build ", buildId(), ", in ",
+      currentExecutable().parent_path().string());
   row("System", lookUp("/etc/os-release", "PRETTY_NAME", "="), ", ", system.sysname, ' ',
       system.release, ' ', system.machine);
   row("CPU", lookUp("/proc/cpuinfo", "model name", ": "), ", ", std::thread::hardware_concurrency(),

@@ -2,6 +2,7 @@
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
 #include "checkpoint/Checkpoint.h"
+#include "checkpoint/Recipe.h"
 #include "checkpoint/Shelf.h"
 
 #include <iostream>
@@ -46,6 +47,10 @@ static int merge(std::span<const std::string> words) {
   std::error_code missing;
   if (!output && fs::exists(output.emplace("model.safetensors"), missing))
     throw InputError("model.safetensors exists; name the file to write with -o");
+
+  refuseToReplaceOtherKind("-o", *output, ".safetensors");
+  if (!Stamp::read(*output).run.empty())
+    throw InputError(text("-o ", output->string(), " would overwrite the model of a finished run"));
 
   Checkpoint checkpoint = findCheckpoint(folders.front());
   if (fs::equivalent(fs::absolute(*output).parent_path(), checkpoint.folder, missing) &&

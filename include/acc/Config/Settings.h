@@ -54,6 +54,8 @@ struct Settings {
     std::string file, key, reason;
   };
   std::vector<Unneeded> unneeded;
+  /// Those that were read.
+  std::vector<std::string> files;
   std::vector<std::string> notes, warnings;
   bool quiet = false;
 

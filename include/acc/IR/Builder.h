@@ -34,7 +34,7 @@ public:
     return {*this, createOrFold<Op>(std::forward<Arguments>(arguments)...)};
   }
 
-  /// A copy of `op` on other operands, with other result types.
+  /// A copy of `op` on other operands, with other result types. They differ along its factors.
   Operation *remake(Operation *op, ValueRange operands, TypeRange resultTypes);
 
   // Sources.
@@ -102,6 +102,10 @@ public:
              ArrayRef<int64_t> steps = {});
   Expr sliceDim(Value x, int64_t dim, int64_t start, int64_t size, int64_t step = 1);
   Expr concat(ValueRange inputs, int64_t dim);
+  /// Joins tensors of one shape along a new dimension.
+  Expr stack(ValueRange inputs, int64_t dim);
+  /// Moves the elements one place up a dimension, or with `reverse` down.
+  Expr shift(Value x, int64_t dim, bool reverse, Term fill = 0.0);
   Expr pad(Value x, ArrayRef<int64_t> low, ArrayRef<int64_t> shape, Term fill = 0.0);
   /// Pads or cuts the end of a dimension.
   Expr resizeDim(Value x, int64_t dim, int64_t size, Term fill = 0.0);
@@ -116,6 +120,15 @@ public:
   /// Divides by the count of real entries, so it is right for a short batch too.
   Expr mean(Value x, ArrayRef<int64_t> dims);
   Expr dot(const Einsum &formula, Value lhs, Value rhs, Type element = {});
+
+  // Along a dimension.
+  Expr cumulate(Reduction kind, Value x, int64_t dim, bool reverse = false);
+  /// Where each of a running maximum or minimum of `x` was last seen.
+  Expr placesOfExtremes(Value x, Value extremes, int64_t dim, bool reverse = false);
+  /// The positions of the first `count` elements in sorted order.
+  Expr sort(Value x, int64_t dim, int64_t count, bool descending);
+  /// As PyTorch's `gather`.
+  Expr takeAlong(Value x, Value positions, int64_t dim);
 
   /// An i64 that differs by seed, step and stream.
   Expr randomKey(int64_t stream);

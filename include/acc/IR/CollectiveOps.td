@@ -35,6 +35,12 @@ def ReduceScatterOp : Step_CollectiveOp<"reduce_scatter"> {
   let assemblyFormat = "$kind $input `along` $axis attr-dict `:` type($input) `->` type($result)";
 }
 
+def AllToAllOp : Step_CollectiveOp<"all_to_all"> {
+  let summary = "Sends entry p of dimension 0 to device p, and puts what device p sent in its place";
+  let arguments = (ins Step_Tensor:$input, StrAttr:$axis);
+  let assemblyFormat = "$input `along` $axis attr-dict `:` type($input) `->` type($result)";
+}
+
 def AwaitOp : Step_Op<"await", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Waits for a collective, which runs beside the ops that stand between the two";
   let arguments = (ins Step_Tensor:$input);

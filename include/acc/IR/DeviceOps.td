@@ -36,10 +36,27 @@ def FusionOp : Step_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, HasCost]
   let hasVerifier = 1;
 }
 
-def YieldOp : Step_Op<"yield", [Pure, Terminator, ParentOneOf<["LoopOp", "FusionOp"]>]> {
+def YieldOp : Step_Op<"yield", [Pure, Terminator, ParentOneOf<["LoopOp", "ScanOp", "FusionOp"]>]> {
   let summary = "The results of a body";
   let arguments = (ins Variadic<Step_Tensor>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def MergeOp : Step_Op<"merge", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "One round of a merge sort, on each row of a matrix of distinct keys";
+  let description = [{
+    A row consists of sorted runs of `run` keys, of which the last may be shorter. Each two become
+    one, which is cut to its first `keep` keys.
+  }];
+  let arguments = (ins 2DTensorOf<[I64]>:$input, ConfinedAttr<I64Attr, [IntPositive]>:$run,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$keep);
+  let results = (outs 2DTensorOf<[I64]>:$result);
+  let assemblyFormat = "$input `runs` $run `keep` $keep attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The length of the result's rows.
+    static int64_t sizeAfter(int64_t size, int64_t run, int64_t keep);
+  }];
 }
 
 def ViewOp : Step_Op<"view", [Pure, SameOperandsAndResultElementType]> {

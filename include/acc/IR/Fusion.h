@@ -11,6 +11,9 @@ namespace acc {
 inline constexpr StringLiteral partialAttrName = "step.partial";
 bool isPartial(Value value);
 
+/// Whether the op has loops of its own, and so is the one result of its kernel.
+inline bool hasOwnKernel(Operation *op) { return isa<ScatterOp, CumulateOp, MergeOp>(op); }
+
 /// Element p of a value reads element p / divisor of a leaf, in row-major order. So 1 is the same
 /// element, and a row's length is one element for each row.
 using Divisor = int64_t;

@@ -36,6 +36,8 @@ inline constexpr StringLiteral mesh = "step.mesh";
 inline constexpr StringLiteral layouts = "step.layouts";
 /// On an op, once memory is planned: where each result lies in the arena. On an argument likewise.
 inline constexpr StringLiteral offsets = "step.offsets";
+/// On a scan, once memory is planned: where each argument of its body lies.
+inline constexpr StringLiteral bodyOffsets = "step.body_offsets";
 /// On a library call, once memory is planned for CUDA: its scratch memory, as [offset, bytes].
 inline constexpr StringLiteral workspace = "step.workspace";
 /// On the module, once memory is planned: `bytes`; `state`, `feed` and `fetch`, as
@@ -90,6 +92,8 @@ RankedTensorType localType(StateOp state);
 
 /// The values that depend on a trainable parameter in a way that a gradient can follow.
 DenseSet<Value> findActiveValues(func::FuncOp function);
+/// Adds the values that the op makes from active ones, also in the body of a scan.
+void spreadActivity(Operation *op, DenseSet<Value> &active);
 
 /// Erases the ops whose results nothing needs.
 void eraseDeadOps(Operation *root);

@@ -44,8 +44,14 @@ void registerDialects(DialectRegistry &registry);
 
 inline bool isElementwise(Operation *op) { return op->hasTrait<OpTrait::Elementwise>(); }
 inline bool isCollective(Operation *op) {
-  return isa_and_nonnull<AllReduceOp, AllGatherOp, ReduceScatterOp>(op);
+  return isa_and_nonnull<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp>(op);
 }
+/// The body of a loop or a scan, or null.
+inline Block *repeatedBody(Operation *op) {
+  return isa_and_nonnull<LoopOp, ScanOp>(op) ? &op->getRegion(0).front() : nullptr;
+}
+/// How often a loop or a scan runs its body.
+inline int64_t turnsOf(Operation *op) { return op->getAttrOfType<IntegerAttr>("count").getInt(); }
 inline bool isHostCopy(Operation *op) { return isa_and_nonnull<UploadOp, DownloadOp>(op); }
 inline bool isFp8(Value value) { return isFloat(value) && byteSize(elementTypeOf(value)) == 1; }
 

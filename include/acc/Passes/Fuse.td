@@ -40,6 +40,15 @@ def SplitScatters : AccPass<"split-scatters", "Add updates that meet in two para
   }];
 }
 
+def LowerSorts : AccPass<"lower-sorts", "Turn each sort into rounds of merging"> {
+  let description = [{
+    An element and its position make one integer key, so the order is stable and repeats exactly.
+    For the first few of many, only the chunks with the best minima are merged.
+  }];
+}
+
+def SplitCumulations : AccPass<"split-cumulations", "Take a long running total in chunks, side by side">;
+
 def SplitReductions : AccPass<"split-reductions", "Reduce in stages where one has too little parallelism"> {
   let options = [Option<"fewRows", "few-rows", "int64_t", "8", "Up to this many long rows are split">];
 }

@@ -14,6 +14,10 @@
 namespace acc::program {
 
 namespace section {
+/// The `buildId` of the compiler and the runtime. Of an executable with another or none, a launcher
+/// runs its own runtime, on a program made from `source` and `flags`. So those two, the weights,
+/// `model` and the ONNX sections keep their meaning from release to release.
+inline constexpr std::string_view build = "build";
 /// A serialized Program.
 inline constexpr std::string_view program = "program";
 /// The source graph without its weights, and the flags it was compiled with: what acc-compile
@@ -83,6 +87,7 @@ public:
   std::vector<std::string> words(std::string_view name) const;
   /// Checks every `stride`th weight, from `first` on. Throws InputError.
   void verifyWeights(int64_t first, int64_t stride) const;
+  bool isOfThisBuild() const;
   const MappedFile &mapping() const { return file; }
 
 private:

@@ -65,6 +65,8 @@ struct Copy {
   Offset from = 0;
   Offset to = 0;
   int64_t bytes = 0;
+  /// How far each moves on with each turn of the innermost `Repeat`.
+  int64_t fromStride = 0, toStride = 0;
 };
 
 /// A batch of matrices, stored by rows, or by columns if `transposed`. `leading` is the stride
@@ -169,7 +171,14 @@ struct Attention {
   Strided valueGradient() const;
 };
 
-enum class CollectiveKind : uint8_t { AllReduce, AllGather, ReduceScatter, Send, Receive };
+enum class CollectiveKind : uint8_t {
+  AllReduce,
+  AllGather,
+  ReduceScatter,
+  Send,
+  Receive,
+  AllToAll
+};
 enum class Reduction : uint8_t { Sum, Max, Min, Product };
 
 /// Starts on the communication stream once all earlier instructions of the compute stream are done.
@@ -177,6 +186,7 @@ enum class Reduction : uint8_t { Sum, Max, Min, Product };
 /// `to`. Only an all-reduce may have `from == to`; otherwise `from` is left unchanged. Reductions
 /// are of F32, F64, I32 or I64.
 ///
+/// An all-to-all sends part p of `from` to position p, and receives part p of `to` from there.
 /// A send reads `from` and a receive writes `to`. Either may wait until `peer` starts the other.
 struct Collective {
   CollectiveKind kind = CollectiveKind::AllReduce;

@@ -207,20 +207,19 @@ struct Program {
   /// On CUDA, for every kind of kernel. Later stages have none.
   std::vector<KernelSample> samples;
 
+  /// The output that is the loss only because it is the one that is a single number, or "".
+  std::string guessedLoss;
+  /// Whether the count of micro-batches changes the result, as it does for BatchNorm.
+  bool hasMicroStatistics = false;
+
   int64_t devices() const;
   int64_t stageOf(int64_t rank) const;
   /// The program of the rank's stage.
   const Program &ofRank(int64_t rank) const;
 };
 
-/// Raise it when a release adds fields. An executable keeps the runtime that it was made with, so
-/// the compiler still writes the format of the release before.
-inline constexpr uint32_t formatVersion = 3;
-
 std::string serialize(const Program &program);
-std::string serialize(const Program &program, uint32_t format);
-/// These throw InputError if the bytes are damaged or of an unknown format.
-uint32_t formatOf(std::string_view bytes);
+/// Throws InputError if the bytes are damaged, or from another build.
 Program deserialize(std::string_view bytes);
 
 } // namespace acc::program

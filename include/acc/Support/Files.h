@@ -68,6 +68,11 @@ private:
 /// Writes a whole file atomically.
 void writeFile(const std::filesystem::path &path, std::string_view bytes);
 
+/// Throws InputError if the output of `flag` would replace a model, data or a script, going by the
+/// extension. `own` is that of the flag's own kind of file.
+void refuseToReplaceOtherKind(std::string_view flag, const std::filesystem::path &path,
+                              std::string_view own = "");
+
 std::filesystem::path currentExecutable();
 
 } // namespace acc

@@ -1,4 +1,4 @@
-// The release.
+// The release, and the build.
 #pragma once
 
 #include <string_view>
@@ -7,5 +7,8 @@ namespace acc {
 
 /// "0.1.0".
 std::string_view version();
+
+/// A hash of the sources. Tools, programs and ranks work together only if theirs is the same.
+std::string_view buildId();
 
 } // namespace acc

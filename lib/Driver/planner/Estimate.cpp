@@ -133,7 +133,7 @@ Workload::Workload(ModuleOp module) {
     if (data.empty())
       continue;
     fromData.insert_range(op.getResults());
-    if (!isa<DotOp, ConvolutionOp, AttentionOp>(op))
+    if (!isa<DotOp, ConvolutionOp, AttentionOp, ScanOp>(op))
       continue;
     double flops = real(cast<Costed>(op).flops());
     productFlops += flops;

@@ -28,9 +28,9 @@ private:
     auto loop = dyn_cast_or_null<LoopOp>(op);
     if (loop && loop->hasAttr(attr::lead))
       addStaggered(loop);
-    else if (loop)
-      for (uint64_t turn = 0; turn < loop.getCount(); ++turn)
-        addAll(llvm::make_pointer_range(*loop.getBody()));
+    else if (Block *body = repeatedBody(op))
+      for (int64_t turn = 0; turn < turnsOf(op); ++turn)
+        addAll(llvm::make_pointer_range(*body));
     else if (op &&
              (isa<Costed, AwaitOp, UploadOp, DownloadOp>(op) || isCollective(op) || isTransfer(op)))
       ops.push_back(op);

@@ -84,8 +84,8 @@ public:
 private:
   static void list(Operation *op, ArrayRef<int64_t> &usage, DenseMap<Operation *, int64_t> &bytes) {
     bytes[op] = usage.consume_front();
-    if (auto loop = dyn_cast<LoopOp>(op))
-      for (Operation &inner : *loop.getBody())
+    if (Block *body = repeatedBody(op))
+      for (Operation &inner : *body)
         list(&inner, usage, bytes);
   }
 

@@ -92,6 +92,14 @@ Value power(Call &c) {
   return c.onnx("Pow", {x, y});
 }
 
+/// A number is compared as what it is in the tensor's type.
+Rule comparison(StringRef op) {
+  return [op](Call &c) {
+    auto [x, y] = c.operands();
+    return c.onnx(op, {c.asOperand(x, "self"), c.asOperand(y, "other")});
+  };
+}
+
 Value clamp(Call &c) {
   Expr x = c.self();
   for (auto [name, beyond] : {std::pair("min", Comparison::Less), {"max", Comparison::Greater}}) {
@@ -139,6 +147,9 @@ Value atan2(Call &c) {
   SmallVector<Expr> both = c.promote({c.floats("self"), c.floats("other")});
   Expr y = both[0];
   Expr x = both[1];
+  Expr areInfinite = equal(b.minimum(b.abs(x), b.abs(y)), HUGE_VAL);
+  x = b.select(areInfinite, b.sign(x), x);
+  y = b.select(areInfinite, b.sign(y), y);
   // Dividing by the larger keeps the quotient, and its gradient, finite.
   Expr isSteep = b.abs(y) > b.abs(x);
   Expr divisor = b.select(isSteep, y, b.select(equal(x, 0.0), 1.0, x));
@@ -200,7 +211,8 @@ void addFunctions(OpTable &table) {
                {"asin arcsin", formula(arcsine)},
                {"acos arccos", formula([](Builder &b, Expr x) { return pi / 2 - arcsine(b, x); })},
                {"atanh", formula([](Builder &b, Expr x) {
-                  return 0.5 * b.make<math::Log1pOp>(2.0 * x / (1.0 - x));
+                  Expr above = b.make<math::Log1pOp>(x);
+                  return 0.5 * (above - b.make<math::Log1pOp>(-x));
                 })},
                {"atan2 arctan2", atan2},
                {"logit special_logit", logit},
@@ -221,49 +233,50 @@ void addFunctions(OpTable &table) {
 
 void addArithmeticOps(OpTable &table) {
   addFunctions(table);
-  addRules(table, {
-                      {"add", add},
-                      {"sub subtract", subtracting("self", "other")},
-                      {"rsub", subtracting("other", "self")},
-                      {"mul multiply", binary("Mul")},
-                      {"div divide true_divide",
-                       [](Call &c) { return divide(c, c.word("rounding_mode")); }},
-                      {"floor_divide", [](Call &c) { return divide(c, "floor"); }},
-                      {"remainder", binary("Mod")},
-                      {"fmod",
-                       [](Call &c) {
-                         auto [x, y] = c.operands();
-                         return c.b.remainder(x, y);
-                       }},
-                      {"pow", power},
-                      {"square", [](Call &c) { return c.self() * c.self(); }},
-                      {"neg negative", [](Call &c) { return -c.self(); }},
-                      {"abs absolute", [](Call &c) { return c.b.abs(c.self()); }},
-                      {"sign sgn", [](Call &c) { return c.b.sign(c.self()); }},
-                      {"addcmul", [](Call &c) { return fusedProduct(c, /*divides=*/false); }},
-                      {"addcdiv", [](Call &c) { return fusedProduct(c, /*divides=*/true); }},
-                      {"lerp", lerp},
-                      {"maximum", binary("Max")},
-                      {"minimum", binary("Min")},
-                      {"clamp clip clamp_min clamp_max", clamp},
-                      {"nan_to_num", replaceNonFinite},
-                      {"where", where},
-                      {"masked_fill", maskedFill},
-                      {"eq", binary("Equal")},
-                      {"ne not_equal", [](Call &c) { return c.b.logicalNot(binary("Equal")(c)); }},
-                      {"lt less", binary("Less")},
-                      {"le less_equal", binary("LessOrEqual")},
-                      {"gt greater", binary("Greater")},
-                      {"ge greater_equal", binary("GreaterOrEqual")},
-                      {"bitwise_and __and__", binary("And")},
-                      {"bitwise_or __or__", binary("Or")},
-                      {"bitwise_xor __xor__", binary("Xor")},
-                      {"bitwise_not", [](Call &c) { return c.onnx("Not", c.self()); }},
-                      {"logical_and", logical("And")},
-                      {"logical_or", logical("Or")},
-                      {"logical_xor", logical("Xor")},
-                      {"logical_not", [](Call &c) { return equal(c.self(), 0.0); }},
-                  });
+  addRules(
+      table,
+      {
+          {"add", add},
+          {"sub subtract", subtracting("self", "other")},
+          {"rsub", subtracting("other", "self")},
+          {"mul multiply", binary("Mul")},
+          {"div divide true_divide", [](Call &c) { return divide(c, c.word("rounding_mode")); }},
+          {"floor_divide", [](Call &c) { return divide(c, "floor"); }},
+          {"remainder", binary("Mod")},
+          {"fmod",
+           [](Call &c) {
+             auto [x, y] = c.operands();
+             return c.b.remainder(x, y);
+           }},
+          {"pow", power},
+          {"square", [](Call &c) { return c.self() * c.self(); }},
+          {"neg negative", [](Call &c) { return -c.self(); }},
+          {"abs absolute", [](Call &c) { return c.b.abs(c.self()); }},
+          {"sign sgn", [](Call &c) { return c.b.sign(c.self()); }},
+          {"addcmul", [](Call &c) { return fusedProduct(c, /*divides=*/false); }},
+          {"addcdiv", [](Call &c) { return fusedProduct(c, /*divides=*/true); }},
+          {"lerp", lerp},
+          {"maximum", binary("Max")},
+          {"minimum", binary("Min")},
+          {"clamp clip clamp_min clamp_max", clamp},
+          {"nan_to_num", replaceNonFinite},
+          {"where", where},
+          {"masked_fill", maskedFill},
+          {"eq", comparison("Equal")},
+          {"ne not_equal", [](Call &c) { return c.b.logicalNot(comparison("Equal")(c)); }},
+          {"lt less", comparison("Less")},
+          {"le less_equal", comparison("LessOrEqual")},
+          {"gt greater", comparison("Greater")},
+          {"ge greater_equal", comparison("GreaterOrEqual")},
+          {"bitwise_and __and__", binary("And")},
+          {"bitwise_or __or__", binary("Or")},
+          {"bitwise_xor __xor__", binary("Xor")},
+          {"bitwise_not", [](Call &c) { return c.onnx("Not", c.self()); }},
+          {"logical_and", logical("And")},
+          {"logical_or", logical("Or")},
+          {"logical_xor", logical("Xor")},
+          {"logical_not", [](Call &c) { return equal(c.self(), 0.0); }},
+      });
 }
 
 } // namespace acc::importer::aten

@@ -173,6 +173,13 @@ FileType Call::operandType(Type element) {
   return type;
 }
 
+Expr Call::asOperand(Value promoted, StringRef name) {
+  Type element = elementTypeOf(promoted);
+  return pythonNumbers.contains(tensor(name))
+             ? castBetween(b, promoted, plainType(element), operandType(element))
+             : b(promoted);
+}
+
 Value Call::import(function_ref<Value(Call &)> rule) {
   Value result = rule(*this);
   if (!node.wants(0))

@@ -69,6 +69,8 @@ public:
   /// Converts the values to their common type, and checks that their shapes broadcast.
   SmallVector<Expr> promote(ArrayRef<Value> values);
   std::pair<Expr, Expr> operands(StringRef first = "self", StringRef second = "other");
+  /// What `operands` made of an argument; for a number, rounded to the type of the tensors.
+  Expr asOperand(Value promoted, StringRef name);
 
   /// The first output of an ONNX op.
   Expr onnx(StringRef op, ArrayRef<Value> inputs, Attributes attributes = {}) {

@@ -116,6 +116,7 @@ void addProductOps(OpTable &table) {
           {"mm bmm", product("mat2")},
           {"mv", product("vec")},
           {"dot", product("tensor")},
+          {"vdot", product("other")},
           {"addmm", addedProduct("mat1", "mat2")},
           {"addmv", addedProduct("mat", "vec")},
           {"baddbmm", addedProduct("batch1", "batch2")},

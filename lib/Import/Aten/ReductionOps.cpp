@@ -86,16 +86,19 @@ Value extreme(Call &c) {
   return c.results({keepingDims(c, values, x, dim), keepingDims(c, places, x, dim)});
 }
 
-/// A masked product for each element, as for CumSum.
-Value cumulativeProduct(Call &c) {
-  Builder &b = c.b;
+template <Reduction Kind>
+Value runningTotal(Call &c) {
   Expr x = summand(c);
-  int64_t dim = c.dim(x);
-  Shape pairs(shapeOf(x));
-  pairs.insert(pairs.begin() + dim, shapeOf(x)[dim]);
-  Expr counts = b.iota(pairs, dim) <= b.iota(pairs, dim + 1);
-  Expr factors = b.broadcast(x, pairs, otherDims(dim + 1, rankOf(x) + 1));
-  return b.reduce(Reduction::Product, b.select(counts, factors, 1.0), dim);
+  return rankOf(x) == 0 ? x : c.b.cumulate(Kind, x, c.dim(x));
+}
+
+template <Reduction Kind>
+Value runningExtreme(Call &c) {
+  Expr x = c.self();
+  if (rankOf(x) == 0)
+    return c.results({x, c.b.integer(0)});
+  Expr extremes = c.b.cumulate(Kind, x, c.dim(x));
+  return c.results({extremes, c.b.placesOfExtremes(x, extremes, c.dim(x))});
 }
 
 SmallVector<Value> top(Call &c, int64_t count, bool largest) {
@@ -167,8 +170,10 @@ void addReductionOps(OpTable &table) {
           {"min", extreme<Min>},
           {"argmax", placeOfExtreme<Max>},
           {"argmin", placeOfExtreme<Min>},
-          {"cumsum", [](Call &c) { return c.onnx("CumSum", {summand(c), c.tensor("dim")}); }},
-          {"cumprod", cumulativeProduct},
+          {"cumsum", runningTotal<Sum>},
+          {"cumprod", runningTotal<Product>},
+          {"cummax", runningExtreme<Max>},
+          {"cummin", runningExtreme<Min>},
           {"topk", [](Call &c) { return c.results(top(c, c.integer("k"), c.flag("largest"))); }},
           {"sort", [](Call &c) { return c.results(sorted(c)); }},
           {"argsort", [](Call &c) { return sorted(c)[1]; }},

@@ -48,7 +48,7 @@ public:
       if (isStandard(opset.domain()))
         scope.opset = opset.version();
     scope.isFromPyTorch = model.producer_name() == "pytorch" || carriesAten(model);
-    scope.importBranch = [this](const onnx::GraphProto &branch) { return importBranch(branch); };
+    scope.importSubgraph = [this](const onnx::GraphProto &subgraph) { importSubgraph(subgraph); };
     if (scope.opset < oldestOpset)
       throw InputError(
           text("the model has opset ", scope.opset, "; export it with ", oldestOpset, " or later"));
@@ -170,16 +170,17 @@ private:
     return ReadOp::create(b, locate(name), typeOf(*tensor, *b.getContext()), name);
   }
 
-  SmallVector<Value> importBranch(const onnx::GraphProto &branch) {
-    for (const onnx::TensorProto &tensor : branch.initializer()) {
+  void importSubgraph(const onnx::GraphProto &subgraph) {
+    for (const onnx::TensorProto &tensor : subgraph.initializer()) {
       scope.values[tensor.name()] = b.constant(scope.tensors.elements(tensor));
       scope.fileTypes[tensor.name()] = tensor.data_type();
     }
-    for (const onnx::NodeProto &node : branch.node())
-      if (failed(importNode(node)))
-        throw InputError("the branch that it takes cannot be imported");
-    return llvm::map_to_vector(branch.output(),
-                               [&](auto &output) { return scope.find(output.name()); });
+    Location location = b.getLoc();
+    bool isImported = llvm::all_of(
+        subgraph.node(), [&](const onnx::NodeProto &node) { return succeeded(importNode(node)); });
+    b.setLoc(location);
+    if (!isImported)
+      throw InputError("a node inside it cannot be imported");
   }
 
   LogicalResult importNode(const onnx::NodeProto &proto) {

@@ -106,12 +106,15 @@ FileType Node::inheritedType(Type element) {
 
 void Node::settleTypes() {
   StringRef op = proto.op_type();
+  // The nodes inside have settled the types.
+  if (llvm::is_contained({"If", "Loop", "Scan"}, op))
+    return;
   for (auto [index, name] : llvm::enumerate(proto.output())) {
     Value result = scope.values.lookup(name);
     ArrayRef<Value> parts = result ? result : ArrayRef<Value>();
     if (auto found = scope.sequences.find(name); found != scope.sequences.end())
       parts = found->second;
-    bool counts = llvm::is_contained({"Shape", "Size", "ArgMax", "ArgMin"}, op) ||
+    bool counts = llvm::is_contained({"Shape", "Size", "ArgMax", "ArgMin", "SequenceLength"}, op) ||
                   (index > 0 && (op == "TopK" || op == "MaxPool"));
     if (parts.empty() || counts)
       continue;

@@ -32,8 +32,8 @@ struct Scope {
   /// Dropout nodes that do not say whether they are in training mode.
   int64_t unmarkedDropouts = 0;
 
-  /// Imports the nodes of a branch, and returns its outputs.
-  std::function<SmallVector<Value>(const onnx::GraphProto &)> importBranch;
+  /// Imports the nodes of a branch, or of one turn of a loop.
+  std::function<void(const onnx::GraphProto &)> importSubgraph;
 
   bool training = true;
   /// Where PyTorch and ONNX disagree about an op, the file's producer decides.
@@ -152,6 +152,7 @@ void addLayerOps(OpTable &table);
 void addWindowOps(OpTable &table);
 void addResizeOps(OpTable &table);
 void addRecurrentOps(OpTable &table);
+void addControlOps(OpTable &table);
 void addAttentionOps(OpTable &table);
 
 } // namespace acc::importer

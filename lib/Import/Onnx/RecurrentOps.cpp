@@ -1,6 +1,8 @@
-// RNN, GRU and LSTM, unrolled over time. The input's projection is one product for all steps.
+// RNN, GRU and LSTM, as scans over time. The input's projection is one product for all steps.
 
 #include "Node.h"
+
+#include "acc/IR/Scan.h"
 
 namespace acc::importer {
 
@@ -75,9 +77,7 @@ public:
     checkActivations();
     input = timeFirst(input);
     width = shapeOf(n.floats(R))[2];
-    constexpr int64_t mostSteps = 4096;
-    n.require(shapeOf(input)[0] > 0 && shapeOf(input)[0] <= mostSteps, "it takes 1 to ", mostSteps,
-              " time steps");
+    n.require(shapeOf(input)[0] > 0, "it needs at least one time step");
   }
 
   Value run(void (Cell::*step)(Expr)) {
@@ -92,9 +92,9 @@ public:
       hiddens.push_back(cell.hidden);
       memories.push_back(cell.memory);
     }
-    n.setOutput(1, timeFirst(stack(hiddens, 0)));
-    n.setOutput(2, timeFirst(stack(memories, 0)));
-    return isBatchFirst ? b.moveDim(stack(sequences, 1), 2, 0) : stack(sequences, 1);
+    n.setOutput(1, timeFirst(b.stack(hiddens, 0)));
+    n.setOutput(2, timeFirst(b.stack(memories, 0)));
+    return isBatchFirst ? b.moveDim(b.stack(sequences, 1), 2, 0) : b.stack(sequences, 1);
   }
 
 private:
@@ -113,14 +113,6 @@ private:
 
   Expr at(Value x, int64_t index) {
     return b.reshape(b.sliceDim(x, 0, index, 1), shapeOf(x).drop_front());
-  }
-
-  Expr stack(ArrayRef<Value> parts, int64_t dim) {
-    Shape shape(shapeOf(parts.front()));
-    shape.insert(shape.begin() + dim, 1);
-    return b.concat(
-        llvm::map_to_vector(parts, [&](Value part) -> Value { return b.reshape(part, shape); }),
-        dim);
   }
 
   /// One direction's part of an input; zeros if it is absent.
@@ -148,26 +140,40 @@ private:
             partOf(InitialCell, index, state)};
   }
 
+  /// [time, batch, width]: whether each sample's sequence has reached that far.
+  Value runningSamples() {
+    Shape times(shapeOf(input).take_front(2));
+    n.require(shapeOf(n.integers(Lengths)) == ArrayRef(times).drop_front(),
+              "it needs a length for each sample");
+    Expr isRunning = b.iota(times, 0) < b.convert(n.integers(Lengths), b.getI64Type());
+    return b.broadcast(isRunning, withSize(shapeOf(input), 2, width), {0, 1});
+  }
+
   Value sweep(Cell &cell, void (Cell::*step)(Expr), Value projected, bool backwards) {
-    int64_t steps = shapeOf(input)[0];
-    SmallVector<Value> outputs(steps);
-    for (int64_t done : dimRange(0, steps)) {
-      int64_t time = backwards ? steps - 1 - done : done;
-      auto [hidden, memory] = std::pair(cell.hidden, cell.memory);
-      (cell.*step)(at(projected, time));
-      outputs[time] = cell.hidden;
+    SmallVector<Value> sequences{projected};
+    if (n.has(Lengths))
+      sequences.push_back(runningSamples());
+    auto turn = [&](ValueRange states, ValueRange entries) -> SmallVector<Value> {
+      cell.hidden = b(states[0]);
+      cell.memory = b(states[1]);
+      (cell.*step)(b(entries[0]));
       if (!n.has(Lengths))
-        continue;
+        return {cell.hidden, cell.memory, cell.hidden};
       // Past its length, a sample keeps its state and gives zeros.
-      n.require(shapeOf(n.integers(Lengths)) == shapeOf(input).slice(1, 1),
-                "it needs a length for each sample");
-      Expr running =
-          b.broadcast(n.integers(Lengths) > static_cast<double>(time), shapeOf(hidden), Dims{0});
-      outputs[time] = b.select(running, cell.hidden, 0.0);
-      cell.hidden = b.select(running, cell.hidden, hidden);
-      cell.memory = b.select(running, cell.memory, memory);
+      return {b.select(entries[1], cell.hidden, states[0]),
+              b.select(entries[1], cell.memory, states[1]), b.select(entries[1], cell.hidden, 0.0)};
+    };
+    SmallVector<Value> states{cell.hidden, cell.memory};
+    if (int64_t steps = shapeOf(input)[0]; steps > 1) {
+      states = buildScan(b, steps, states, sequences, backwards, turn).getResults();
+    } else {
+      states =
+          turn(states, llvm::map_to_vector(sequences, [&](Value x) -> Value { return at(x, 0); }));
+      states[2] = b.stack(states[2], 0);
     }
-    return stack(outputs, 0);
+    cell.hidden = b(states[0]);
+    cell.memory = b(states[1]);
+    return states[2];
   }
 
   Node &n;

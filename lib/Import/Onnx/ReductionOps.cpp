@@ -51,52 +51,24 @@ Importer locating(Reduction extreme) {
   };
 }
 
-/// A masked sum for each element: quadratic in the axis, but never stored.
 Value cumulativeSum(Node &n) {
-  Builder &b = n.b;
   Expr x = n.input(0);
   int64_t dim = n.axis(static_cast<int64_t>(std::clamp(n.knownNumber(1), -1e9, 1e9)), rankOf(x));
-  Shape pairs(shapeOf(x));
-  pairs.insert(pairs.begin() + dim, shapeOf(x)[dim]);
-  Expr source = b.iota(pairs, dim);
-  Expr destination = b.iota(pairs, dim + 1);
-  if (n.integer("reverse", 0) != 0)
-    std::swap(source, destination);
-  Expr counts = n.integer("exclusive", 0) != 0 ? source < destination : source <= destination;
-  return b.sum(b.select(counts, b.broadcast(x, pairs, otherDims(dim + 1, rankOf(x) + 1)), 0.0),
-               dim);
+  bool reverse = n.integer("reverse", 0) != 0;
+  if (n.integer("exclusive", 0) != 0)
+    x = n.b.shift(x, dim, reverse);
+  return n.b.cumulate(Reduction::Sum, x, dim, reverse);
 }
 
-/// Ranks each element by counting those that beat it: quadratic in the axis, but never stored.
 Value topK(Node &n) {
-  Builder &b = n.b;
   Expr x = n.input(0);
   int64_t dim = n.axis(n.integer("axis", -1), rankOf(x));
   double count = n.has(1) ? n.knownNumber(1) : static_cast<double>(n.integer("k", 0));
   n.require(count >= 0 && count <= static_cast<double>(shapeOf(x)[dim]), "it cannot take ", count,
             " of ", shapeOf(x)[dim]);
-  Shape pairs(shapeOf(x));
-  pairs.insert(pairs.begin() + dim, shapeOf(x)[dim]);
-  Dims alongFirst = otherDims(dim + 1, rankOf(x) + 1);
-  Expr rival = b.broadcast(x, pairs, alongFirst);
-  Expr own = b.broadcast(x, pairs, otherDims(dim, rankOf(x) + 1));
-  Expr rivalPlace = b.iota(pairs, dim);
-  Expr isEarlier = rivalPlace < b.iota(pairs, dim + 1);
-  auto [upper, lower] =
-      n.integer("largest", 1) != 0 ? std::pair(rival, own) : std::pair(own, rival);
-  // NaN is above every number.
-  auto isAtLeast = [&](Expr one, Expr other) {
-    return b.logicalOr(one >= other, notEqual(one, one));
-  };
-  Expr beats = b.select(isEarlier, isAtLeast(upper, lower), b.logicalNot(isAtLeast(lower, upper)));
-  Expr ranks = b.sum(b.convert(beats, b.getI64Type()), dim);
-
-  pairs[dim + 1] = static_cast<int64_t>(count);
-  Expr place = b.iota(pairs, dim + 1);
-  Expr hasPlace = equal(place, b.broadcast(ranks, pairs, alongFirst));
-  Expr indices = b.reduce(Reduction::Max, b.select(hasPlace, b.iota(pairs, dim), 0.0), dim);
-  n.setOutput(1, indices);
-  return b.gather(x, indices, withSize(dimRange(0, rankOf(x)), dim, -1), shapeOf(indices));
+  Expr places = n.b.sort(x, dim, static_cast<int64_t>(count), n.integer("largest", 1) != 0);
+  n.setOutput(1, places);
+  return n.b.takeAlong(x, places, dim);
 }
 
 } // namespace

@@ -245,23 +245,25 @@ Value makeSequence(Node &n) {
   return {};
 }
 
+Value insertIntoSequence(Node &n) {
+  SmallVector<Value> parts = n.sequence(0);
+  auto count = static_cast<double>(parts.size());
+  double index = n.has(2) ? n.knownNumber(2) : count;
+  n.require(index >= -count && index <= count, "position ", index, " is outside the sequence");
+  parts.insert(parts.begin() + static_cast<int64_t>(index < 0 ? index + count : index), n.input(1));
+  if (n.wants(0))
+    n.scope.sequences[n.proto.output(0)] = parts;
+  return {};
+}
+
 Value joinSequence(Node &n) {
   SmallVector<Value> parts = n.sequence(0);
+  n.require(!parts.empty(), "its sequence is empty");
   int64_t axis = n.integer("axis", 0);
   if (n.integer("new_axis", 0) != 0)
     for (Value &part : parts)
       part = n.call("Unsqueeze", {part}, {integersAttribute("axes", axis)})[0];
   return concatenate(n, parts, axis);
-}
-
-/// Shapes are static, so a condition on them has one answer.
-Value branch(Node &n) {
-  const onnx::AttributeProto *taken =
-      n.attribute(n.knownNumber(0) != 0 ? "then_branch" : "else_branch");
-  n.require(taken != nullptr, "it needs two branches");
-  for (auto [index, value] : llvm::enumerate(n.scope.importBranch(taken->g())))
-    n.setOutput(static_cast<int>(index), value);
-  return {};
 }
 
 Value tile(Node &n) {
@@ -359,8 +361,10 @@ void addShapeOps(OpTable &table) {
       {"SplitToSequence", splitToSequence},
       {"SequenceAt", sequenceAt},
       {"SequenceConstruct", makeSequence},
+      {"SequenceEmpty", makeSequence},
+      {"SequenceInsert", insertIntoSequence},
+      {"SequenceLength", [](Node &n) { return n.b.integer(std::ssize(n.sequence(0))); }},
       {"ConcatFromSequence", joinSequence},
-      {"If", branch},
       {"Tile", tile},
       {"Pad", pad},
       {"Trilu", triangle},

@@ -3,7 +3,8 @@
 import math
 import operator
 import re
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,14 @@ _ON_NUMBERS: dict[Callable[..., Any], str] = {
 }
 """Python's arithmetic on symbolic sizes."""
 
+_CONTAINER_TYPE = re.compile(rb'\\"type\\": ?\\"([\w.]+)\\"')
 _CUSTOM_FUNCTION = re.compile(r"(\w+)\.apply\(.*\n\s*File .*, in forward\n")
 
 
 def read_exported(path: Path, stated: dict[str, Input]) -> Graph:
     if stated:
         raise ModelError("--input-shape is for TorchScript: this file has its inputs' shapes")
+    _register_containers(path)
     try:
         program = torch.export.load(path)
     except Exception as error:
@@ -56,6 +59,29 @@ def read_exported(path: Path, stated: dict[str, Input]) -> Graph:
             f"PyTorch {torch.__version__} cannot read it as a file of torch.export.save: {error}"
         ) from error
     return _Reader(program).read()
+
+
+def _register_containers(path: Path) -> None:
+    """PyTorch wants to know each class of the model's arguments and results, as Transformers' are.
+
+    Only their fields matter here, so each unknown one is read as a dictionary.
+    """
+    with zipfile.ZipFile(path) as archive:
+        described = [archive.read(name) for name in archive.namelist() if name.endswith(".json")]
+    names = {name.decode() for text in described for name in _CONTAINER_TYPE.findall(text)}
+    for name in names - pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.keys():
+        pytree.register_pytree_node(
+            type(name, (dict,), {}),
+            lambda fields: (list(fields.values()), list(fields)),
+            _named_fields,
+            serialized_type_name=name,
+        )
+
+
+def _named_fields(values: Iterable[Any], names: Any) -> Any:
+    """A dataclass lists the fields that it has, and then those that are None."""
+    keys = names[0] if names and isinstance(names[0], list) else names
+    return dict(zip(keys, values, strict=True)) if isinstance(keys, list) else tuple(values)
 
 
 class _Reader:

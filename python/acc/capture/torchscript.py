@@ -77,14 +77,16 @@ class _Reader:
             restored = f" The decorator on {names} is taken for @torch.no_grad()." if names else ""
             captured.blind_spots = (
                 "a trace does not show `with torch.no_grad()`, so gradients pass where that would "
-                "stop them; torch.export.save keeps it. Nor does it show what `if self.training` "
-                f"does in evaluation; {ONLY_IN_SCRIPTS}.{restored}"
+                "stop them; torch.export.save keeps it. Nor does it show an assignment to a "
+                "buffer, or what `if self.training` does in evaluation; "
+                f"{ONLY_IN_SCRIPTS}.{restored}"
             )
         return captured
 
     def capture_training(self, stated: dict[str, Input]) -> tuple[dict[str, Input], Graph, _Ranks]:
         # Some layers in evaluation mode are a choice, and the whole model in it is not.
-        training = None if self.root.module.getattr("training") else True
+        module = self.root.module
+        training = None if module.hasattr("training") and module.getattr("training") else True
         formals = self.formals[len(self.traced) :]
         unknown = [f.name for f in formals if f.name not in stated and not f.has_default_value()]
         if not unknown:

@@ -38,7 +38,7 @@ def _order_statistic(operator: Operator, a: dict[str, Any]) -> Any:
     return (values, indices) if "dim" in a else values
 
 
-@defines("cummax cummin mode")
+@defines("mode")
 def _chosen_on_host(operator: Operator, a: dict[str, Any]) -> Any:
     x, dim = a["self"], a["dim"]
     _, indices = operator.overload(**a | {"self": real(x)})

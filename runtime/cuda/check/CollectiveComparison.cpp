@@ -14,19 +14,21 @@ Finding compare(program::CollectiveKind kind, int64_t axis, int64_t rank, Collec
   auto element = [](int64_t owner, int64_t index) {
     return static_cast<double>((owner * 31 + index) % 251);
   };
-  Numbers own(kind == ReduceScatter ? size * count : count);
+  bool scatters = kind == ReduceScatter || kind == AllToAll;
+  bool gathers = kind == AllGather || kind == AllToAll;
+  Numbers own(scatters ? size * count : count);
   for (int64_t index = 0; index < std::ssize(own); ++index)
     own[index] = element(position, index);
-  Numbers wanted(kind == AllGather ? size * count : count);
+  Numbers wanted(gathers ? size * count : count);
   for (int64_t owner = 0; owner < size; ++owner)
     for (int64_t index = 0; index < count; ++index)
-      wanted[kind == AllGather ? owner * count + index : index] +=
-          element(owner, kind == ReduceScatter ? position * count + index : index);
+      wanted[gathers ? owner * count + index : index] +=
+          element(owner, scatters ? position * count + index : index);
 
   program::Collective collective{.kind = kind,
                                  .axis = axis,
                                  .type = type,
-                                 .count = count,
+                                 .count = kind == AllToAll ? size * count : count,
                                  .from = bench.add(own, type),
                                  .to = bench.addResult(std::ssize(wanted), type)};
   bench.run([&](std::byte *arena) { collectives.enqueueAndAwait(collective, arena); });

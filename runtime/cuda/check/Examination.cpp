@@ -210,7 +210,8 @@ void Examination::checkCollectives(Collectives &collectives, int64_t rank) {
   for (int64_t axis = 0; axis < std::ssize(collectives.mesh()); ++axis)
     for (auto [kind, name] : {std::pair(AllReduce, "all_reduce"),
                               {AllGather, "all_gather"},
-                              {ReduceScatter, "reduce_scatter"}}) {
+                              {ReduceScatter, "reduce_scatter"},
+                              {AllToAll, "all_to_all"}}) {
       if (collectives.mesh()[axis].size == 1)
         continue;
       Bench bench(libraries, stream);

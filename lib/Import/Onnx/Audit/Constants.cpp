@@ -70,6 +70,17 @@ bool looksLikeMask(const Editor &editor, const Tensor &tensor) {
   });
 }
 
+/// Whether the use adds one number to the result of an activation, as GELU's `1 + tanh` does. A
+/// bias follows a product.
+static bool shiftsActivation(const Editor &editor, Use use) {
+  const onnx::NodeProto *source = use.node->op_type() == "Add" && use.node->input_size() == 2
+                                      ? editor.producerOf(use.node->input(1 - use.index))
+                                      : nullptr;
+  return source &&
+         llvm::is_contained({"Tanh", "Erf", "Sigmoid", "Exp", "Sqrt", "Pow", "ReduceMean"},
+                            source->op_type());
+}
+
 void inferKinds(Editor &editor, Findings &findings) {
   for (const Tensor *tensor : editor.initializers()) {
     const std::string &name = tensor->name();
@@ -79,7 +90,11 @@ void inferKinds(Editor &editor, Findings &findings) {
       editor.setNote(name, key::kind, kind::buffer);
     else if (!editor.note(name, key::kind).empty() || !holdsFloats(*tensor) || uses.empty())
       continue;
-    else if (llvm::all_of(uses, [&](Use use) { return isSetting(use, isOneNumber); }) ||
+    else if (llvm::all_of(uses,
+                          [&](Use use) {
+                            return isSetting(use, isOneNumber) ||
+                                   (isOneNumber && shiftsActivation(editor, use));
+                          }) ||
              looksLikeMask(editor, *tensor))
       editor.setNote(name, key::kind, kind::constant);
   }
