@@ -8,7 +8,6 @@ endif()
 # MLIR's imported targets pull in the shared libLLVM. The archives, with --gc-sections, give tools
 # that run where LLVM is not installed.
 file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
-find_package(Threads REQUIRED)
 add_library(AccMLIR INTERFACE)
 target_include_directories(AccMLIR SYSTEM INTERFACE
   ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)

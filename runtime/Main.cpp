@@ -1,10 +1,10 @@
 // The main of every compiled executable: one rank of a job.
-#include "Run.h"
-#include "Serve.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
-#include "job/Engine.h"
+#include "job/ExternalLauncher.h"
 #include "job/Signals.h"
+#include "serve/Serve.h"
+#include "train/Run.h"
 
 #include <iostream>
 
@@ -12,14 +12,14 @@ namespace fs = std::filesystem;
 
 namespace acc::runtime {
 
-static int runUnder(const Engine &engine, const std::vector<std::string> &words) {
+static int runUnder(const ExternalLauncher &launcher, const std::vector<std::string> &words) {
   Invocation invocation(currentExecutable(), words);
   std::vector<std::string> command{invocation.executable};
   command.insert(command.end(), words.begin(), words.end());
   const Options &options = invocation.options;
-  return engine.run(command, std::string(invocation.bundle->get(program::section::fingerprint)),
-                    options.out.empty() ? fs::absolute(*options.predict).parent_path()
-                                        : options.out);
+  return launcher.run(command, std::string(invocation.bundle->get(program::section::fingerprint)),
+                      options.out.empty() ? fs::absolute(*options.predict).parent_path()
+                                          : options.out);
 }
 
 static int runRank(const std::vector<std::string> &words) {
@@ -29,8 +29,8 @@ static int runRank(const std::vector<std::string> &words) {
   }
   bool serves = !words.empty() && words.front() == serveFlag;
   if (!serves && !isLaunched())
-    if (std::optional<Engine> engine = Engine::find())
-      return runUnder(*engine, words);
+    if (std::optional<ExternalLauncher> launcher = ExternalLauncher::find())
+      return runUnder(*launcher, words);
   divertSignalsToIdleThread();
   Job job;
   int status = 0;

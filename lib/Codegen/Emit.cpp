@@ -4,25 +4,30 @@
 
 namespace acc::codegen {
 
-ArrayRef<int64_t> offsetsOf(Operation *op) {
-  return op->getAttrOfType<DenseI64ArrayAttr>(attr::offsets).asArrayRef();
+static program::Address addressIn(Attribute addresses, size_t index) {
+  auto address = cast<AddressAttr>(cast<ArrayAttr>(addresses)[index]);
+  return {static_cast<program::Space>(address.getSpace()), address.getOffset(),
+          address.getBuffer()};
 }
 
-program::Offset offsetOf(Value value) {
+program::Address addressOf(Operation *op, size_t index) {
+  return addressIn(op->getAttr(attr::addresses), index);
+}
+
+program::Address addressOf(Value value) {
   if (auto result = dyn_cast<OpResult>(value))
-    return offsetsOf(result.getOwner())[result.getResultNumber()];
+    return addressOf(result.getOwner(), result.getResultNumber());
   unsigned number = cast<BlockArgument>(value).getArgNumber();
   Operation *owner = value.getParentBlock()->getParentOp();
   if (auto function = dyn_cast<func::FuncOp>(owner))
-    return function.getArgAttrOfType<DenseI64ArrayAttr>(number, attr::offsets)[0];
-  if (isa<ScanOp>(owner))
-    return owner->getAttrOfType<DenseI64ArrayAttr>(attr::bodyOffsets)[number];
-  return offsetsOf(owner)[number];
+    return addressIn(function.getArgAttr(number, attr::addresses), 0);
+  return addressIn(owner->getAttr(isa<ScanOp>(owner) ? attr::bodyAddresses : attr::addresses),
+                   number);
 }
 
 int64_t axisNumber(ModuleOp module, StringRef name) {
-  SmallVector<AxisAttr> mesh = meshOf(module);
-  return llvm::find_if(mesh, [&](AxisAttr axis) { return axis.getName() == name; }) - mesh.begin();
+  std::vector<program::MeshAxis> mesh = meshOf(module);
+  return std::ranges::find(mesh, name.str(), &program::MeshAxis::name) - mesh.begin();
 }
 
 } // namespace acc::codegen

@@ -6,8 +6,8 @@
 
 namespace acc::codegen {
 
-ArrayRef<int64_t> offsetsOf(Operation *op);
-program::Offset offsetOf(Value value);
+program::Address addressOf(Operation *op, size_t index);
+program::Address addressOf(Value value);
 int64_t axisNumber(ModuleOp module, StringRef name);
 
 /// Generates the function's kernels and instructions.

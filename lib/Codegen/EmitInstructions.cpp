@@ -5,7 +5,7 @@
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
-#include "acc/Program/Relocation.h"
+#include "acc/Program/Binding.h"
 
 namespace acc::codegen {
 
@@ -21,7 +21,7 @@ StridedView viewOf(Value value) {
 program::Matrices matricesOf(Value value) {
   StridedView view = viewOf(value);
   MatrixLayout layout = *MatrixLayout::of(view);
-  return {offsetOf(value), layout.transposed, layout.leading,
+  return {addressOf(value), layout.transposed, layout.leading,
           view.shape[0] > 1 ? view.strides[0] : 0};
 }
 
@@ -32,7 +32,7 @@ program::Strided stridedOf(Value value) {
     if (view.shape[dim] == 1)
       view.strides[dim] =
           dim + 1 < view.shape.size() ? view.strides[dim + 1] * view.shape[dim + 1] : 1;
-  return {offsetOf(value), {view.strides.begin(), view.strides.end()}};
+  return {addressOf(value), {view.strides.begin(), view.strides.end()}};
 }
 
 template <typename Op>
@@ -52,7 +52,7 @@ program::Attention attentionOf(Op op, Value output) {
                           .k = stridedOf(op.getK()),
                           .v = stridedOf(op.getV()),
                           .output = stridedOf(output),
-                          .statistics = offsetOf(op.getStatistics()),
+                          .statistics = addressOf(op.getStatistics()),
                           .dropout = op.getDropout().convertToFloat()};
   if (Value bias = op.getBias()) {
     call.bias = stridedOf(bias);
@@ -61,7 +61,7 @@ program::Attention attentionOf(Op op, Value output) {
         call.bias->strides[dim] = 0;
   }
   if (op.getDropoutKeys())
-    call.dropoutKeys = offsetOf(op.getDropoutKeys());
+    call.dropoutKeys = addressOf(op.getDropoutKeys());
   return call;
 }
 
@@ -78,9 +78,9 @@ program::Convolution convolutionOf(ConvolutionOp op) {
           op.getStrides(),
           op.getDilations(),
           op.getPadding(),
-          offsetOf(parts[0]),
-          offsetOf(parts[1]),
-          offsetOf(parts[2]),
+          addressOf(parts[0]),
+          addressOf(parts[1]),
+          addressOf(parts[2]),
           op.getChannelsLast()};
 }
 
@@ -94,10 +94,10 @@ program::Shape stridesOfGradient(Value gradient) {
 
 program::Matmul matmulOf(MatmulOp op) {
   ArrayRef<int64_t> shape = shapeOf(op);
-  auto ifAny = [](Value value) { return value ? std::optional(offsetOf(value)) : std::nullopt; };
+  auto ifAny = [](Value value) { return value ? std::optional(addressOf(value)) : std::nullopt; };
   std::optional<program::Matmul::Fp8> fp8;
   if (ValueRange scales = op.getScales(); !scales.empty())
-    fp8 = {dtypeOf(op.getRhs()), offsetOf(scales[0]), offsetOf(scales[1])};
+    fp8 = {dtypeOf(op.getRhs()), addressOf(scales[0]), addressOf(scales[1])};
   return {shape[0],
           shape[1],
           shape[2],
@@ -106,7 +106,7 @@ program::Matmul matmulOf(MatmulOp op) {
           dtypeOf(op),
           matricesOf(op.getLhs()),
           matricesOf(op.getRhs()),
-          offsetOf(op),
+          addressOf(op),
           ifAny(op.getBias()),
           ifAny(op.getAddend()),
           fp8};
@@ -123,9 +123,9 @@ public:
 
 private:
   /// Nothing, if the memory plan put the value there already.
-  static void copy(Instructions &list, Value value, program::Offset to) {
-    if (offsetOf(value) != to)
-      list.push_back({program::Copy{offsetOf(value), to, bytesOf(value)},
+  static void copy(Instructions &list, Value value, program::Address to) {
+    if (addressOf(value) != to)
+      list.push_back({program::Copy{addressOf(value), to, bytesOf(value)},
                       sourceName(value.getLoc()), 2 * bytesOf(value)});
   }
 
@@ -135,11 +135,10 @@ private:
       emitOp(&op, list);
     // Results first: one may be the old value of a state.
     Operation *end = block.getTerminator();
-    for (auto [value, offset] :
-         llvm::zip(end->getOperands(), offsetsOf(isa<YieldOp>(end) ? block.getParentOp() : end)))
-      copy(list, value, offset);
+    for (auto [index, value] : llvm::enumerate(end->getOperands()))
+      copy(list, value, addressOf(isa<YieldOp>(end) ? block.getParentOp() : end, index));
     for (WriteOp write : block.getOps<WriteOp>())
-      copy(list, write.getValue(), offsetsOf(symbols.lookup(write.getState()))[0]);
+      copy(list, write.getValue(), addressOf(symbols.lookup(write.getState()), 0));
     return list;
   }
 
@@ -162,9 +161,9 @@ private:
     } else if (auto gradient = dyn_cast<AttentionGradientOp>(op)) {
       program::Attention call = attentionOf(gradient, gradient.getOutput());
       call.gradient = {stridedOf(gradient.getOutputGradient()),
-                       offsetOf(gradient.getDq()),
-                       offsetOf(gradient.getDk()),
-                       offsetOf(gradient.getDv()),
+                       addressOf(gradient.getDq()),
+                       addressOf(gradient.getDk()),
+                       addressOf(gradient.getDv()),
                        stridesOfGradient(gradient.getDq()),
                        stridesOfGradient(gradient.getDk()),
                        stridesOfGradient(gradient.getDv())};
@@ -181,8 +180,8 @@ private:
     } else if (auto scan = dyn_cast<ScanOp>(op)) {
       emitScan(scan, list);
     } else if (auto loop = dyn_cast<LoopOp>(op)) {
-      for (auto [init, offset] : llvm::zip(loop.getInits(), offsetsOf(op)))
-        copy(list, init, offset);
+      for (auto [init, result] : llvm::zip(loop.getInits(), loop.getResults()))
+        copy(list, init, addressOf(result));
       if (loop->hasAttr(attr::lead))
         emitStaggered(loop, list);
       else
@@ -199,16 +198,16 @@ private:
     program::Repeat repeat{turnsOf(scan)};
     auto copyEntry = [&](Value entry, Value stack, bool toStack) {
       int64_t bytes = bytesOf(entry);
-      int64_t first = offsetOf(stack) + (scan.getReverse() ? bytesOf(stack) - bytes : 0);
+      program::Address first = addressOf(stack) + (scan.getReverse() ? bytesOf(stack) - bytes : 0);
       int64_t stride = scan.getReverse() ? -bytes : bytes;
-      repeat.body.push_back({toStack ? program::Copy{offsetOf(entry), first, bytes, 0, stride}
-                                     : program::Copy{first, offsetOf(entry), bytes, stride, 0},
+      repeat.body.push_back({toStack ? program::Copy{addressOf(entry), first, bytes, 0, stride}
+                                     : program::Copy{first, addressOf(entry), bytes, stride, 0},
                              sourceName(scan.getLoc()), 2 * bytes});
     };
     for (auto [init, last, carried] :
          llvm::zip(scan.getInits(), scan.getFinals(), scan.getCarried())) {
-      copy(list, init, offsetOf(last));
-      copy(repeat.body, last, offsetOf(carried));
+      copy(list, init, addressOf(last));
+      copy(repeat.body, last, addressOf(carried));
     }
     for (auto [entry, sequence] : llvm::zip(scan.getEntries(), scan.getSequences()))
       copyEntry(entry, sequence, /*toStack=*/false);
@@ -217,7 +216,7 @@ private:
     for (auto [output, stack] : llvm::zip(scan.getOutputs(), scan.getStacks()))
       copyEntry(output, stack, /*toStack=*/true);
     for (auto [next, last] : llvm::zip(scan.getNextCarried(), scan.getFinals()))
-      copy(repeat.body, next, offsetOf(last));
+      copy(repeat.body, next, addressOf(last));
     list.push_back({std::move(repeat), sourceName(scan.getLoc())});
   }
 
@@ -232,8 +231,8 @@ private:
                                           .axis = axisNumber(module, pipelineAxis),
                                           .type = dtypeOf(value),
                                           .count = countOf(value),
-                                          .from = offsetOf(value),
-                                          .to = offsetOf(value),
+                                          .from = addressOf(value),
+                                          .to = addressOf(value),
                                           .id = id,
                                           .peer = peerOf(op)},
                       sourceName(op->getLoc()), bytesOf(value)});
@@ -258,7 +257,7 @@ private:
     bool isAhead = integerAttr(loop, attr::lead, 0) > 0;
     for (auto [index, value] : llvm::enumerate(loop.getBody()->getTerminator()->getOperands()))
       copy(parts[isAhead && index == 0 ? TurnPart::First : TurnPart::Second], value,
-           offsetsOf(loop)[index]);
+           addressOf(loop, index));
     return parts;
   }
 
@@ -270,7 +269,7 @@ private:
     auto append = [&](ArrayRef<TurnPart> stretch, Instructions &to) {
       for (TurnPart part : stretch)
         llvm::append_range(to,
-                           program::inFrame(parts[part.kind], frames[part.turn % frames.size()]));
+                           program::bindFrame(parts[part.kind], frames[part.turn % frames.size()]));
     };
     auto turns = static_cast<int64_t>(loop.getCount());
     int64_t lead = integerAttr(loop, attr::lead, 0);
@@ -296,8 +295,8 @@ private:
       return;
     program::Launch launch{kernelNumbers.lookup(first)};
     for (FusionOp fusion : batch) {
-      llvm::append_range(launch.arguments, llvm::map_range(fusion.getInputs(), offsetOf));
-      llvm::append_range(launch.arguments, offsetsOf(fusion));
+      for (Value value : llvm::concat<Value>(fusion->getOperands(), fusion->getResults()))
+        launch.arguments.push_back(addressOf(value));
     }
     int64_t count = std::ssize(batch);
     list.push_back({std::move(launch), sourceName(first.getLoc()), count * bytesMoved(first),
@@ -318,8 +317,8 @@ private:
             axisNumber(module, op->getAttrOfType<StringAttr>("axis")),
             dtypeOf(from),
             std::min(countOf(from), countOf(to)),
-            offsetOf(from),
-            offsetOf(to),
+            addressOf(from),
+            addressOf(to),
             id};
   }
 
@@ -327,7 +326,7 @@ private:
     Value value = op->getResult(0);
     int64_t id = collectiveNumbers[value] = collectives++;
     Operation *state = symbols.lookup(op->getAttrOfType<FlatSymbolRefAttr>("state").getValue());
-    return {isa<DownloadOp>(op), offsetOf(value), offsetsOf(state)[0], bytesOf(value), id};
+    return {isa<DownloadOp>(op), addressOf(value), addressOf(state, 0), bytesOf(value), id};
   }
 
   ModuleOp module;

@@ -3,7 +3,9 @@
 #include "acc/IR/Derived.h"
 #include "acc/IR/Evaluate.h"
 #include "acc/IR/Module.h"
+#include "acc/IR/Offload.h"
 #include "acc/IR/Precision.h"
+#include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
 #include "acc/IR/StateLayout.h"
 
@@ -37,8 +39,8 @@ public:
 
   program::Function run() {
     describeArena();
-    describeBatch();
     describeInputs();
+    describeBatch();
     describeResults();
     return std::move(emitted);
   }
@@ -51,47 +53,50 @@ private:
       return program::Region{pair[0], pair[1]};
     };
     emitted.arenaBytes = arena.getAs<IntegerAttr>("bytes").getInt();
-    if (auto host = arena.getAs<IntegerAttr>("host"))
-      emitted.hostBytes = host.getInt();
+    emitted.hostBytes = arena.getAs<IntegerAttr>("host").getInt();
+    for (StateOp state : module.getOps<StateOp>())
+      if (!isLocal(state))
+        emitted.state.push_back(state.getSymName().str());
     if (Operation *skipped = module.lookupSymbol(skippedStepsState))
-      emitted.skippedSteps = offsetsOf(skipped)[0];
+      emitted.skippedSteps = addressOf(skipped, 0);
     emitted.feed = region("feed");
     emitted.fetch = region("fetch");
     for (ScalarOp scalar : function.getOps<ScalarOp>())
-      emitted.scalars.push_back({scalar.getName().str(), dtypeOf(scalar), offsetOf(scalar)});
+      emitted.scalars.push_back(
+          {scalar.getName().str(), dtypeOf(scalar), addressOf(scalar).offset});
     for (auto constant : function.getOps<arith::ConstantOp>()) {
       std::string bytes = rawBytesOf(cast<DenseElementsAttr>(constant.getValue()));
-      emitted.constants.push_back({offsetOf(constant), {bytes.begin(), bytes.end()}});
+      emitted.constants.push_back({addressOf(constant).offset, {bytes.begin(), bytes.end()}});
     }
-  }
-
-  /// How many of an input's first dimensions count rows.
-  int64_t batchDims() const {
-    return !hasBatch(function) ? 0 : emitted.batch.microBatches > 1 ? 2 : 1;
   }
 
   void describeBatch() {
     program::BatchLayout &batch = emitted.batch;
     batch.whyNoBatch = stringOf(function->getAttr(attr::whyNoBatch));
+    batch.microBatches = integerAttr(function, attr::microBatches, 1);
     if (!hasBatch(function))
       return;
     batch.whyNoShortBatch = stringOf(function->getAttr(attr::whyNoShortBatch));
     batch.rows = integerAttr(function, attr::rows, 1);
-    batch.microBatches = integerAttr(function, attr::microBatches, 1);
     batch.microRows = integerAttr(function, attr::microRows, batch.rows);
-    batch.localRows = shapeOf(function.getArgument(0))[batchDims() - 1];
-    batch.splits = splitsOf(module, function.getArgAttrOfType<ArrayAttr>(0, attr::splits));
-    for (program::Split &split : batch.splits)
-      split.dim = 0;
+    batch.localRows = emitted.inputs.front().localRows;
+    batch.splits = emitted.inputs.front().splits;
   }
 
   void describeInputs() {
     for (BlockArgument argument : function.getArguments()) {
       DictionaryAttr about = function.getArgAttrDict(argument.getArgNumber());
+      bool hasRows =
+          hasBatch(function) || (function->hasAttr(attr::ownRows) && !about.contains(attr::whole));
+      int64_t batchDims = !hasRows ? 0 : function->hasAttr(attr::microBatches) ? 2 : 1;
       program::Input input{
-          inputName(argument).str(), dtypeOf(argument), shapeOf(argument).drop_front(batchDims()),
+          inputName(argument).str(), dtypeOf(argument), shapeOf(argument).drop_front(batchDims),
           stringsOf(about.getAs<ArrayAttr>(attr::dims)), stringOf(about.get(attr::fallback))};
-      input.offset = offsetOf(argument);
+      input.offset = addressOf(argument).offset;
+      input.localRows = hasRows ? shapeOf(argument)[batchDims - 1] : 0;
+      input.splits = splitsOf(module, about.getAs<ArrayAttr>(attr::splits));
+      for (program::Split &split : input.splits)
+        split.dim = 0;
       input.dimNames.insert(input.dimNames.begin(), input.rowShape.size() - input.dimNames.size(),
                             "");
       if (auto ranges = about.getAs<ArrayAttr>(attr::ranges))
@@ -102,9 +107,11 @@ private:
   }
 
   void describeResults() {
-    for (auto [result, offset] : llvm::zip(namedResults(function), offsetsOf(returnOf(function)))) {
+    for (auto [index, result] : llvm::enumerate(namedResults(function))) {
+      program::Offset offset = addressOf(returnOf(function), index).offset;
       if (!result.perRow) {
-        emitted.results.push_back({result.name, dtypeOf(result.value), offset});
+        emitted.results.push_back(
+            {result.name, dtypeOf(result.value), offset, countOf(result.value)});
         continue;
       }
       program::Shape shape = shapeOf(result.value);
@@ -129,17 +136,10 @@ private:
 
 } // namespace
 
-std::vector<program::MeshAxis> emitMesh(ModuleOp module) {
-  std::vector<program::MeshAxis> mesh;
-  for (AxisAttr axis : meshOf(module))
-    mesh.push_back({axis.getName().str(), axis.getSize()});
-  return mesh;
-}
-
 std::vector<program::State> emitState(ModuleOp module) {
   std::vector<program::State> all;
   for (StateOp op : module.getOps<StateOp>()) {
-    if (op->hasAttr(derivedAttrName))
+    if (isLocal(op))
       continue;
     bool isMoment = op.getKind() == StateKind::Moment;
     program::State &state = all.emplace_back();
@@ -151,7 +151,7 @@ std::vector<program::State> emitState(ModuleOp module) {
       state.view = op.getType().getShape();
     state.splits = splitsOf(module, op.getSplitsAttr());
     state.stage = stageOf(op);
-    state.offset = offsetsOf(op)[0];
+    state.isOffloaded = isOffloaded(op);
     state.init = isMoment ? program::Init::Zeros : program::Init::Weights;
     state.saved = !isMoment && op.getKind() != StateKind::Constant && !op->hasAttr(attr::unsaved);
   }

@@ -2,7 +2,7 @@
 
 #include "Kernels.h"
 
-#include "acc/Support/Gpus.h"
+#include "acc/Target/Gpus.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"

@@ -145,7 +145,7 @@ Settings Config::resolve(Subject subject, const FlagValues &compiled) const {
 
   auto read = [&](const fs::path &path, bool isDeepSpeeds = false) {
     settings.files.push_back(path);
-    return readFile(path, entries, isDeepSpeeds);
+    return addEntries(readDocument(path), path, entries, isDeepSpeeds);
   };
   Entry named{.written = "--config-file"};
   Entry *deepSpeedFile = nullptr;
@@ -176,6 +176,21 @@ Settings Config::resolve(Subject subject, const FlagValues &compiled) const {
   translateTraining(translation);
   settings.unneeded = entries.unneeded();
   return settings;
+}
+
+Settings translateFromCode(const std::string &json, bool isDeepSpeeds) {
+  FlagValues none;
+  Translation translation(Subject::Code, none, none);
+  Entry source{.written = "the script's config"};
+  addEntries(parseDocument(json), source.written, translation.entries, isDeepSpeeds);
+  // The library that took it may be newer than acc.
+  for (const std::string &unknown : translation.entries.takeUnknown())
+    translation.settings.warnings.push_back(unknown);
+  chooseEngine(translation, isDeepSpeeds ? &source : nullptr);
+  translation.entries.check();
+  translateDistribution(translation);
+  translateTraining(translation);
+  return translation.settings;
 }
 
 } // namespace acc::config

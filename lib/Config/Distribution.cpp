@@ -2,8 +2,8 @@
 #include "Translation.h"
 
 #include "acc/Support/Error.h"
-#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
+#include "acc/Target/Gpus.h"
 
 #include <algorithm>
 #include <array>
@@ -57,10 +57,24 @@ private:
       entry->refuse(text("acc has no ", what, "; ", instead));
   }
 
-  void refuseContextAxis(const std::string &name) {
-    refuseAxis(name, "context parallelism, which splits attention along the sequence",
-               "for long sequences use tensor parallelism with --sequence-parallel, and "
-               "--recompute");
+  /// A script that has come this far goes on, in another way that gives the same result.
+  void refuseOrReplace(const Entry &entry, const std::string &refusal, const char *instead) {
+    if (translation.subject != Subject::Code)
+      entry.refuse(refusal);
+    translation.settings.notes.push_back(text(entry.origin(), ": ", instead));
+  }
+
+  int64_t contextAxis(const std::string &name) {
+    Entry *entry = entries.take(name);
+    int64_t size = entry ? entry->integer(1) : 1;
+    if (size > 1)
+      refuseOrReplace(
+          *entry,
+          "acc has no context parallelism, which splits attention along the sequence; for long "
+          "sequences use tensor parallelism with --sequence-parallel, and --recompute",
+          "the devices for context or sequence parallelism divide the batch instead, with the same "
+          "result");
+    return size;
   }
 
   void noteMissingGpus(const Entry &wish) {
@@ -148,8 +162,9 @@ private:
       return older;
     std::string where = device->isOff() ? "none" : device->choice({"none", "cpu", "nvme"});
     if (where == "nvme")
-      device->refuse("acc cannot offload to NVMe; use cpu, for host memory");
-    return where == "cpu" ? device : older;
+      refuseOrReplace(*device, "acc cannot offload to NVMe; use cpu, for host memory",
+                      "acc offloads to host memory instead of a disk");
+    return where != "none" ? device : older;
   }
 
   void readDeepSpeed() {
@@ -161,11 +176,12 @@ private:
     if (given)
       layout.sources = {given};
     layout.tp = axis("tensor_parallel.autotp_size");
-    refuseContextAxis("sequence_parallel_size");
+    contextAxis("sequence_parallel_size");
     for (const char *name :
          {"zero_optimization.zero_hpz_partition_size", "zero_optimization.mics_shard_size"})
       if (Entry *group = entries.take(name); group && group->integer(-1) > 1)
-        group->refuse("to shard within groups of devices, use --mesh dp=N,fsdp=M");
+        refuseOrReplace(*group, "to shard within groups of devices, use --mesh dp=N,fsdp=M",
+                        "acc shards over all devices, unless --mesh says otherwise");
 
     Entry *moments = offloaded("offload_optimizer_device", "zero_optimization.cpu_offload");
     Entry *weights = offloaded("offload_param_device", "zero_optimization.cpu_offload_params");
@@ -178,7 +194,7 @@ private:
   void readMegatron() {
     layout.tp = axis("megatron_lm_tp_degree");
     layout.pp = axis("megatron_lm_pp_degree");
-    refuseContextAxis("megatron_lm_context_parallel_size");
+    contextAxis("megatron_lm_context_parallel_size");
     for (const char *name :
          {"megatron_lm_expert_model_parallel_size", "megatron_lm_expert_tensor_parallel_size"})
       refuseAxis(name, "expert parallelism", "fsdp shards experts like other layers");
@@ -200,10 +216,10 @@ private:
 
   void readParallelism() {
     entries.takeIfOn("use_parallelism_config");
-    refuseContextAxis("parallelism_config_cp_size");
-    refuseContextAxis("parallelism_config_sp_size");
+    int64_t contexts =
+        contextAxis("parallelism_config_cp_size") * contextAxis("parallelism_config_sp_size");
     int64_t replicas = axis("parallelism_config_dp_replicate_size");
-    int64_t shards = axis("parallelism_config_dp_shard_size");
+    int64_t shards = axis("parallelism_config_dp_shard_size") * contexts;
     int64_t tp = axis("parallelism_config_tp_size");
     if (replicas * shards * tp == 1)
       return;
@@ -243,14 +259,17 @@ private:
         names.emplace_back(name);
         axes.push_back(text(name, '=', size));
       }
-    if (axes.size() > 1)
+    // Settings in code have no count of processes, so their sizes must say it.
+    bool namesMesh = axes.size() > 1 || translation.subject == Subject::Code;
+    if (namesMesh)
       translation.compileWith("--mesh", join(axes, ","), layout.sources);
-    if (layout.replicas > 1 && (axes.size() == 1 || layout.strategy.starts_with("zero")))
+    if (layout.replicas > 1 && (!namesMesh || layout.strategy.starts_with("zero")))
       translation.compileWith("--strategy", layout.strategy == "fsdp" ? "ddp" : layout.strategy,
                               layout.sources);
-    else if (axes.size() == 1)
+    else if (!namesMesh)
       translation.compileWith("--strategy", names[0], layout.sources);
-    devices = layout.devices();
+    if (translation.subject != Subject::Code)
+      devices = layout.devices();
   }
 
   void translateLayout() {

@@ -132,17 +132,20 @@ std::string contentOf(const std::filesystem::path &path) {
 
 } // namespace
 
+std::vector<Leaf> parseDocument(const std::string &content) {
+  size_t first = content.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  Flattener flattener;
+  if (first != std::string::npos && (content[first] == '{' || content[first] == '/'))
+    flattener.add(parseJson(content), "");
+  else
+    flattener.add(parseYaml(content), "");
+  std::erase_if(flattener.leaves, [](const Leaf &leaf) { return leaf.path.empty(); });
+  return flattener.leaves;
+}
+
 std::vector<Leaf> readDocument(const std::filesystem::path &path) {
   try {
-    std::string content = contentOf(path);
-    size_t first = content.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-    Flattener flattener;
-    if (first != std::string::npos && (content[first] == '{' || content[first] == '/'))
-      flattener.add(parseJson(content), "");
-    else
-      flattener.add(parseYaml(content), "");
-    std::erase_if(flattener.leaves, [](const Leaf &leaf) { return leaf.path.empty(); });
-    return flattener.leaves;
+    return parseDocument(contentOf(path));
   } catch (const InputError &error) {
     throw InputError(text(path.string(), ": ", error.what()));
   }

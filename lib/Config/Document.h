@@ -17,5 +17,6 @@ struct Leaf {
 /// The leaves in the file's order. Its content says which language it is in, since Accelerate also
 /// writes JSON under the name of YAML. Throws InputError.
 std::vector<Leaf> readDocument(const std::filesystem::path &path);
+std::vector<Leaf> parseDocument(const std::string &content);
 
 } // namespace acc::config

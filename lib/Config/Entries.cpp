@@ -132,12 +132,19 @@ void Entries::dismiss(const std::function<bool(const Entry &)> &test, const std:
       entry.dismissal = reason;
 }
 
-void Entries::check() const {
+std::vector<std::string> Entries::takeUnknown() {
   std::vector<std::string> faults;
   for (const Entry &entry : entries)
     if (!entry.key)
       faults.push_back(text(entry.file, ": unknown key '", entry.written, "'", hintFor(entry)));
-    else if (entry.key->fate == Fate::Refused && !entry.isOff())
+  std::erase_if(entries, [](const Entry &entry) { return !entry.key; });
+  return faults;
+}
+
+void Entries::check() {
+  std::vector<std::string> faults = takeUnknown();
+  for (const Entry &entry : entries)
+    if (entry.key->fate == Fate::Refused && !entry.isOff())
       faults.push_back(text(entry.origin(), ": ", entry.key->reason));
   if (!faults.empty())
     throw InputError(join(faults, "\n  "));

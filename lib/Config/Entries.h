@@ -68,8 +68,10 @@ public:
   /// Puts entries out of the reach of `take`.
   void dismiss(const std::function<bool(const Entry &)> &test, const std::string &reason);
 
+  /// Removes the keys that acc does not know, and describes each.
+  std::vector<std::string> takeUnknown();
   /// Throws InputError for all the keys that acc does not know or refuses.
-  void check() const;
+  void check();
   /// Every entry that has no effect.
   std::vector<Settings::Unneeded> unneeded() const;
 

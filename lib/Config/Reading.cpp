@@ -1,7 +1,5 @@
 #include "Reading.h"
 
-#include "Document.h"
-
 #include "acc/Support/Text.h"
 
 #include <algorithm>
@@ -47,8 +45,8 @@ bool isSection(const std::string &path, bool isDeepSpeed) {
 
 } // namespace
 
-bool readFile(const std::filesystem::path &path, Entries &entries, bool isDeepSpeeds) {
-  std::vector<Leaf> leaves = readDocument(path);
+bool addEntries(const std::vector<Leaf> &leaves, const std::string &file, Entries &entries,
+                bool isDeepSpeeds) {
   auto known = [&](auto entryOf) {
     return std::ranges::count_if(leaves, [&](const Leaf &leaf) { return entryOf(leaf).key; });
   };
@@ -56,7 +54,7 @@ bool readFile(const std::filesystem::path &path, Entries &entries, bool isDeepSp
   for (const Leaf &leaf : leaves) {
     Entry entry = isDeepSpeed ? deepSpeedEntry(leaf) : accelerateEntry(leaf);
     entry.value = leaf.value;
-    entry.file = path.string();
+    entry.file = file;
     entry.written = leaf.path;
     if (!entry.key && isSection(leaf.path, isDeepSpeed)) {
       if (!leaf.value.empty() && !entry.isOff())

@@ -1,15 +1,15 @@
 // From a file of either kind to entries.
 #pragma once
 
+#include "Document.h"
 #include "Entries.h"
-
-#include <filesystem>
 
 namespace acc::config {
 
 /// Returns whether the file is DeepSpeed's, which its keys show if the caller does not know.
 /// Throws InputError.
-bool readFile(const std::filesystem::path &path, Entries &entries, bool isDeepSpeeds = false);
+bool addEntries(const std::vector<Leaf> &leaves, const std::string &file, Entries &entries,
+                bool isDeepSpeeds);
 
 /// "; did you mean ...?" for a key that acc does not know, or nothing.
 std::string hintFor(const Entry &unknown);

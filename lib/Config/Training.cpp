@@ -13,7 +13,7 @@ class Training {
 public:
   explicit Training(Translation &translation)
       : translation(translation), entries(translation.entries),
-        isScript(translation.subject == Subject::Script) {}
+        isScript(translation.subject == Subject::Script || translation.subject == Subject::Code) {}
 
   void run() {
     translatePrecision();
@@ -138,11 +138,12 @@ private:
       Translation::dismiss({megatrons}, limit->written + " overrides it");
     else if (megatrons)
       limit = megatrons;
-    if (limit && limit->isOff())
+    // In code, it also turns off the Trainer's own limit.
+    if (limit && limit->isOff() && translation.subject != Subject::Code)
       return;
     if (limit && isScript)
-      return translation.setVariable("ACCELERATE_GRADIENT_CLIPPING", formatExact(limit->number()),
-                                     {limit});
+      return translation.setVariable("ACCELERATE_GRADIENT_CLIPPING",
+                                     formatExact(limit->isOff() ? 0 : limit->number()), {limit});
     if (limit)
       return translation.runWith("--clip-grad-norm", formatExact(limit->number()), {limit});
 
@@ -161,7 +162,8 @@ private:
   }
 
   /// A script makes its own optimizer and scheduler. As under Accelerate, a file may not say
-  /// otherwise: python/acc/script/configured.py compares the optimizer at its first step.
+  /// otherwise: python/acc/script/integrations/configured.py compares the optimizer at its first
+  /// step.
   void leaveToScript() {
     entries.dismiss(
         [](const Entry &entry) {

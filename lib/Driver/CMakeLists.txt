@@ -1,5 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 acc_compiler_library(AccDriver ${sources})
+target_include_directories(AccDriver PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(AccDriver PUBLIC AccCodegen AccConfig AccImport AccPasses)
 file(GLOB page report/*.css report/*.html report/*.js)
-acc_embed(AccDriver ${page} ${CMAKE_CURRENT_SOURCE_DIR}/KernelSamples.mlir)
+acc_embed(AccDriver ${page} ${CMAKE_CURRENT_SOURCE_DIR}/package/KernelSamples.mlir)

@@ -1,11 +1,11 @@
 #include "Defaults.h"
 
-#include "planner/Hardware.h"
+#include "planner/Presets.h"
 
 #include "acc/Codegen/Codegen.h"
 #include "acc/Support/Error.h"
-#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
+#include "acc/Target/Gpus.h"
 
 namespace acc {
 
@@ -57,7 +57,7 @@ void chooseMachine(ProgramOptions &options) {
                           *options.machines, " machines"));
   bool fitsToLimit = options.strategy == "auto" || options.recompute == "auto";
   if (!options.memoryLimit && (fitsToLimit || !options.hardware.empty()))
-    options.memoryLimit = Hardware::of(options).memoryBytes;
+    options.memoryLimit = std::llround(hardwareOf(options).memoryBytes);
 }
 
 static int64_t usualBatchSize(const Source &source) {
@@ -107,25 +107,6 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
       throw InputError(
           text("--dim ", name, ": besides the batch, which --batch-size sets, the model's ",
                "symbolic dimensions are: ", known.empty() ? "none" : join(known, ", ")));
-}
-
-OwningOpRef<ModuleOp> withFeasibleMicroBatches(ProgramOptions &options, Diagnostics &diagnostics,
-                                               function_ref<OwningOpRef<ModuleOp>()> compile) {
-  OwningOpRef<ModuleOp> module = compile();
-  if (module || options.gradAccumIsGiven || options.gradAccum == 1)
-    return module;
-  std::string reason = diagnostics.takeErrors();
-  int64_t usual = std::exchange(options.gradAccum, 1);
-  module = compile();
-  if (module)
-    emitWarning(UnknownLoc::get(module->getContext()))
-        << "the batch is not split into micro-batches"
-        << (options.mesh->pp > 1 ? ", so the stages take turns instead of working at the same time"
-                                 : "")
-        << ": " << StringRef(reason).split(", so micro-batches").first;
-  else
-    options.gradAccum = usual;
-  return module;
 }
 
 } // namespace acc

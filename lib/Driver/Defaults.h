@@ -1,7 +1,6 @@
 // Completes the options from the machine and the model, and checks that they agree.
 #pragma once
 
-#include "Diagnostics.h"
 #include "Options.h"
 
 #include "acc/Import/Source.h"
@@ -10,15 +9,18 @@ namespace acc {
 
 /// Sets the target, the architecture and the devices. Throws InputError.
 void chooseMachine(ProgramOptions &options);
+/// Sets `mesh`, and the strategy that names it, once the devices are known. With `resizes`, the
+/// axis that divides the batch makes up for other `devices`. The strategy `auto` may be left
+/// without a mesh. Throws InputError.
+void chooseMesh(ProgramOptions &options, bool resizes);
+
+/// The micro-batches that keep a pipeline busy, for a batch of `rows`.
+int64_t usualMicroBatches(const Mesh &mesh, int64_t rows);
+
 /// Turns a config's batch for each device into the global one, once the mesh is known. Throws
 /// InputError.
 void applyBatchRule(Options &options, const Source &source);
 /// Sets the batch size. Throws InputError.
 void chooseBatch(ProgramOptions &options, const Source &source);
-
-/// A model that mixes its samples cannot have the micro-batches that a pipeline gets by default. So
-/// if `compile` rejects it with those, `options` lose them, and it is tried again.
-OwningOpRef<ModuleOp> withFeasibleMicroBatches(ProgramOptions &options, Diagnostics &diagnostics,
-                                               function_ref<OwningOpRef<ModuleOp>()> compile);
 
 } // namespace acc

@@ -1,11 +1,8 @@
 #include "Model.h"
 
-#include "Defaults.h"
-
 #include "acc/IR/Module.h"
+#include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
-#include "acc/IR/StateLayout.h"
-#include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 
 namespace acc {
@@ -13,94 +10,126 @@ namespace acc {
 /// Tried in turn for a symbolic dimension: a small model's position table may be short.
 constexpr std::array<int64_t, 6> guessedSizes{128, 64, 32, 16, 8, 4};
 
-Model::Model(const Options &options, const program::Bundle *original)
-    : diagnostics(context, options.strict) {
+Model::Model(function_ref<std::unique_ptr<Source>(MLIRContext &)> open, bool strict)
+    : diagnostics(context, strict) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
   context.loadAllAvailableDialects();
   try {
-    source = original ? Source::restore(original->get(program::section::source), context)
-                      : Source::open(options.model, context,
-                                     {options.inputShapes, !options.program.inference});
+    source = open(context);
   } catch (const InputError &error) {
-    std::string details = diagnostics.takeErrors();
+    std::string details = linesOf(diagnostics.takeErrors());
     throw InputError(error.what() + (details.empty() ? "" : ":\n" + details));
   }
 }
 
-static FunctionOptions describeFunction(const ProgramOptions &options,
-                                        const Model::Request &request, const Source &source) {
-  FunctionOptions function{.kind = options.inference ? FunctionKind::Predict : request.kind,
-                           .rows = options.batchSize,
-                           .listsUsage = static_cast<bool>(request.watchers.afterPass)};
-  if (!request.training)
-    return function;
-  function.followsTraining = true;
+static std::optional<int64_t> rowsOf(const ProgramOptions &options, const Model::Request &request,
+                                     const Source &source) {
+  if (request.kind == FunctionKind::Complete)
+    return std::nullopt;
   // A whole batch may not fit, which is why there are micro-batches.
-  if (source.fixedBatch() != options.batchSize)
-    function.rows = ceilDiv(*options.batchSize, options.gradAccum);
-  if (request.rows)
-    function.rows = request.rows;
-  for (ModuleOp stage : stagesOf(request.training))
-    function.reserved.push_back(
-        stage->getAttrOfType<DictionaryAttr>(attr::arena).getAs<DenseI64ArrayAttr>("state")[1]);
-  return function;
+  bool takesPart = request.training && source.fixedBatch() != options.batchSize;
+  return request.rows.value_or(ceilDiv(*options.batchSize, takesPart ? options.gradAccum : 1));
 }
 
-OwningOpRef<ModuleOp> Model::tryToCompile(const ProgramOptions &options, const Request &request) {
-  FunctionOptions function = describeFunction(options, request, *source);
+OwningOpRef<ModuleOp> Model::lower(const ProgramOptions &options, const Request &request) {
+  FunctionKind kind = request.kind;
+  FunctionOptions function{.kind = kind,
+                           .rows = rowsOf(options, request, *source),
+                           .scalesLoss = request.scalesLoss,
+                           .followsTraining = static_cast<bool>(request.training),
+                           .listsUsage = static_cast<bool>(request.watchers.afterPass)};
   OwningOpRef<ModuleOp> module =
-      source->import({*function.rows, options.dims, function.kind == FunctionKind::Train,
-                      function.kind == FunctionKind::Predict});
+      source->import({function.rows.value_or(1), options.dims,
+                      kind == FunctionKind::Train || kind == FunctionKind::Complete,
+                      kind == FunctionKind::Predict});
   if (!module)
-    return nullptr;
+    throw Rejection(diagnostics.takeErrors(), "import");
+  func::FuncOp main = mainFunction(*module);
+  function.trains = kind == FunctionKind::Train || !main.getOps<BackwardOp>().empty();
   if (request.training) {
     adoptTensorLayouts(*module, request.training);
     adoptStages(*module, request.training);
   }
-  if (std::string reason = source->whyNoBatch(); !reason.empty()) {
-    mainFunction(*module)->setAttr(attr::whyNoBatch, StringAttr::get(&context, reason));
+  if (kind == FunctionKind::Complete) {
+    main.setName("step");
+    main->setAttr(attr::ownRows, UnitAttr::get(&context));
+  }
+  if (std::string reason = function.rows ? source->whyNoBatch() : "each input has its own rows";
+      !reason.empty()) {
+    main->setAttr(attr::whyNoBatch, StringAttr::get(&context, reason));
     function.rows.reset();
   }
+
   try {
-    if (failed(PhaseRunner(*module, request.watchers)
-                   .run(buildPipeline(options, function), request.lastPhase)))
-      return nullptr;
+    PhaseRunner runner(*module, request.watchers);
+    for (Phase &phase : buildPipeline(options, function)) {
+      std::string name = phase.name;
+      if (failed(runner.run(std::move(phase))))
+        throw Rejection(diagnostics.takeErrors(), name);
+      if (name == request.lastPhase)
+        break;
+    }
   } catch (const RunError &error) {
-    throw RunError(text(error.what(), ":\n", diagnostics.takeErrors()));
+    throw RunError(text(error.what(), ":\n", linesOf(diagnostics.takeErrors())));
   }
   return module;
+}
+
+OwningOpRef<ModuleOp> Model::lowerWithFeasibleMicroBatches(ProgramOptions &options,
+                                                           const Request &request) {
+  try {
+    return lower(options, request);
+  } catch (const Rejection &rejection) {
+    if (options.gradAccumIsGiven || options.gradAccum == 1)
+      throw;
+    ProgramOptions whole = options;
+    whole.gradAccum = 1;
+    OwningOpRef<ModuleOp> module = lower(whole, request);
+    options = whole;
+    emitWarning(UnknownLoc::get(&context))
+        << "the batch is not split into micro-batches"
+        << (options.mesh->pp > 1 ? ", so the stages take turns instead of working at the same time"
+                                 : "")
+        << ": " << rejection.what();
+    return module;
+  }
 }
 
 OwningOpRef<ModuleOp> Model::compile(ProgramOptions &options, const Request &request) {
   std::vector<std::string> open = source->symbolicDims();
   std::erase_if(open, [&](const std::string &name) { return options.dims.contains(name); });
+
   // Exporters often give one length several names, so a size that was given is the best guess.
   SetVector<int64_t> guesses;
   guesses.insert_range(llvm::make_second_range(options.dims));
   guesses.insert_range(guessedSizes);
-
-  std::string firstErrors;
-  for (int64_t guess : guesses.getArrayRef().take_front(open.empty() ? 1 : guesses.size())) {
+  Messages firstErrors;
+  for (int64_t guess : guesses) {
     for (const std::string &name : open)
       options.dims[name] = guess;
-    if (OwningOpRef<ModuleOp> module = withFeasibleMicroBatches(
-            options, diagnostics, [&] { return tryToCompile(options, request); })) {
-      if (!open.empty())
-        emitRemark(UnknownLoc::get(&context))
-            << "guessed " << guess << " for " << join(open, ", ")
-            << "; the data corrects that at launch, and --dim NAME=SIZE sets it now";
-      diagnostics.report();
-      return module;
+    OwningOpRef<ModuleOp> module;
+    try {
+      module = lowerWithFeasibleMicroBatches(options, request);
+    } catch (const Rejection &rejection) {
+      if (open.empty())
+        throw;
+      if (firstErrors.empty())
+        firstErrors = rejection.reasons;
+      continue;
     }
-    std::string errors = diagnostics.takeErrors();
-    if (firstErrors.empty())
-      firstErrors = open.empty() ? errors
-                                 : text(errors, "\n(with a guess of ", guess, " for ",
-                                        join(open, ", "), "; set it with --dim NAME=SIZE)");
+    if (!open.empty())
+      emitRemark(UnknownLoc::get(&context))
+          << "guessed " << guess << " for " << join(open, ", ")
+          << "; the data corrects that at launch, and --dim NAME=SIZE sets it now";
+    diagnostics.report();
+    return module;
   }
-  throw InputError(firstErrors);
+  firstErrors.push_back({"error", "",
+                         text("(with a guess of ", guesses.front(), " for ", join(open, ", "),
+                              "; set it with --dim NAME=SIZE)")});
+  throw Rejection(firstErrors);
 }
 
 } // namespace acc

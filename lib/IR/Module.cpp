@@ -84,15 +84,18 @@ int64_t timesRun(Operation *op) {
   return times;
 }
 
-SmallVector<AxisAttr> meshOf(ModuleOp module) {
-  auto mesh = module->getAttrOfType<ArrayAttr>(attr::mesh);
-  return mesh ? llvm::to_vector(mesh.getAsRange<AxisAttr>()) : SmallVector<AxisAttr>();
+std::vector<program::MeshAxis> meshOf(ModuleOp module) {
+  std::vector<program::MeshAxis> mesh;
+  if (auto axes = module->getAttrOfType<ArrayAttr>(attr::mesh))
+    for (auto axis : axes.getAsRange<AxisAttr>())
+      mesh.push_back({axis.getName().str(), axis.getSize()});
+  return mesh;
 }
 
 int64_t axisSize(ModuleOp module, StringRef axis) {
-  for (AxisAttr candidate : meshOf(module))
-    if (candidate.getName() == axis)
-      return candidate.getSize();
+  for (const program::MeshAxis &candidate : meshOf(module))
+    if (candidate.name == axis)
+      return candidate.size;
   return 0;
 }
 

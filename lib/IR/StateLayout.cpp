@@ -4,6 +4,8 @@
 #include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
 
+#include "mlir/AsmParser/AsmParser.h"
+
 namespace acc {
 
 ArrayRef<int64_t> savedShapeOf(StateOp state) {
@@ -46,6 +48,31 @@ void adoptTensorLayouts(ModuleOp module, ModuleOp example) {
       viewState(state, cast<ShapedType>(same.getType()).getShape());
     if (SplitAttr split = splitAlong(same.getSplitsAttr(), tensorAxis))
       state.setSplitsAttr(appendSplit({}, split));
+  }
+}
+
+std::string printLayout(StateOp state) {
+  NamedAttrList layout;
+  for (StringRef name : {state.getSplitsAttrName().getValue(), StringRef(attr::stage)})
+    if (Attribute value = state->getAttr(name))
+      layout.set(name, value);
+  if (state->hasAttr(attr::savedShape))
+    layout.set("view", DenseI64ArrayAttr::get(state.getContext(), state.getType().getShape()));
+  std::string printed;
+  llvm::raw_string_ostream(printed) << layout.getDictionary(state.getContext());
+  return printed;
+}
+
+void adoptLayout(StateOp state, StringRef layout) {
+  state->setAttr(attr::laidOut, UnitAttr::get(state.getContext()));
+  for (NamedAttribute part : cast<DictionaryAttr>(parseAttribute(layout, state.getContext()))) {
+    if (part.getName() != "view") {
+      state->setAttr(part.getName(), part.getValue());
+      continue;
+    }
+    state->setAttr(attr::savedShape,
+                   DenseI64ArrayAttr::get(state.getContext(), savedShapeOf(state)));
+    state.setType(state.getType().clone(cast<DenseI64ArrayAttr>(part.getValue()).asArrayRef()));
   }
 }
 

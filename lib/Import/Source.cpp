@@ -22,10 +22,6 @@ std::unique_ptr<Source> Source::open(const std::filesystem::path &path, MLIRCont
                         "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"));
 }
 
-std::unique_ptr<Source> Source::ofScript(std::string_view graph, MLIRContext &context) {
-  return restoreOnnx(graph, context);
-}
-
 std::unique_ptr<Source> Source::restore(std::string_view bytes, MLIRContext &context) {
   if (bytes.starts_with(onnxTag))
     return restoreOnnx(bytes.substr(onnxTag.size()), context);

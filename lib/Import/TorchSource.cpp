@@ -56,8 +56,8 @@ public:
     warnings = contentsOf(folder.path() / "warnings.txt");
     hidden = contentsOf(folder.path() / "blind-spots.txt");
     try {
-      graph = readOnnx(MappedFile(folder.path() / "model.onnx").bytes(),
-                       folder.path() / path.filename(), context);
+      graph = ofCaptured(MappedFile(folder.path() / "graph.json").bytes(),
+                         folder.path() / path.filename(), context);
     } catch (const InputError &error) {
       StringRef message = error.what();
       message.consume_front((folder.path() / "").string());
@@ -83,7 +83,7 @@ public:
 private:
   MLIRContext &context;
   TemporaryFolder folder{"log.txt",         "error.txt",  "warnings.txt",
-                         "blind-spots.txt", "model.onnx", "weights.bin"};
+                         "blind-spots.txt", "graph.json", "weights.bin"};
   std::string warnings, hidden;
   std::unique_ptr<Source> graph;
 };

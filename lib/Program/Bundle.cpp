@@ -1,7 +1,7 @@
 // The file is the runtime, the sections, an index of them, and a footer that locates the index.
 #include "acc/Program/Bundle.h"
 
-#include "Archive.h"
+#include "Encoding.h"
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
 #include "acc/Support/Version.h"
@@ -51,40 +51,40 @@ void BundleWriter::add(std::string_view name, const std::function<void(AtomicFil
 }
 
 void BundleWriter::commit() {
-  Encoder list;
-  list(checksums);
-  add(section::checksums, list.bytes());
-  Encoder tail;
-  tail(index);
-  tail(uint64_t{tail.bytes().size()}, hashBytes(tail.bytes()), magic);
-  file.append(tail.bytes());
+  add(section::checksums, seal(encode(checksums)));
+  std::string encoded = encode(index);
+  file.append(encoded + encode(uint64_t{encoded.size()}, hashBytes(encoded), magic));
   file.commit();
 }
 
 Bundle::Bundle(const std::filesystem::path &path) : path(path), file(path) {
-  std::string complaint = text(path.string(), " was not written by acc-compile, or is truncated");
+  auto require = [&](bool condition) {
+    if (!condition)
+      throw InputError(text(path.string(), " was not written by acc-compile, or is truncated"));
+  };
   std::string_view bytes = file.bytes();
-  Decoder footer(bytes.substr(bytes.size() - std::min(bytes.size(), footerBytes)), complaint);
+  require(bytes.size() >= footerBytes);
   uint64_t indexBytes = 0;
   uint64_t checksum = 0;
   uint64_t foundMagic = 0;
-  footer(indexBytes, checksum, foundMagic);
+  decode(bytes.substr(bytes.size() - footerBytes), indexBytes, checksum, foundMagic);
   bytes.remove_suffix(footerBytes);
-  footer.require(foundMagic == magic && indexBytes <= bytes.size());
+  require(foundMagic == magic && indexBytes <= bytes.size());
 
-  Decoder decoder(bytes.substr(bytes.size() - indexBytes), complaint);
-  decoder.require(checksum == hashBytes(decoder.remaining()));
+  std::string_view encoded = bytes.substr(bytes.size() - indexBytes);
+  require(checksum == hashBytes(encoded));
   bytes.remove_suffix(indexBytes);
   std::map<std::string, std::pair<uint64_t, uint64_t>> index;
-  decoder(index);
+  decode(encoded, index);
   for (const auto &[name, place] : index) {
     auto [start, size] = place;
-    decoder.require(start <= bytes.size() && size <= bytes.size() - start);
+    require(start <= bytes.size() && size <= bytes.size() - start);
     sections[name] = bytes.substr(start, size);
   }
-  if (std::optional<std::string_view> list = find(section::checksums)) {
-    Decoder(*list, complaint)(checksums);
-    decoder.require(checksums.size() + 1 == sections.size());
+  if (std::optional<std::string_view> sealed = find(section::checksums)) {
+    std::optional<std::string_view> list = unseal(*sealed);
+    require(list.has_value());
+    decode(*list, checksums);
   }
   for (const auto &[name, contents] : sections)
     if (!isWeight(name))

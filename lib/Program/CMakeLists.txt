@@ -1,3 +1,3 @@
-add_library(AccProgram STATIC
-  Bundle.cpp CallKinds.cpp Isolation.cpp Program.cpp Serialize.cpp Workspaces.cpp)
-target_link_libraries(AccProgram PUBLIC AccSupport)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(AccProgram STATIC ${sources})
+target_link_libraries(AccProgram PUBLIC AccSupport PRIVATE cereal::cereal)

@@ -1,23 +1,22 @@
 #include "acc/Program/Isolation.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace acc::program {
 namespace {
-
-constexpr int64_t alignment = 256;
 
 /// Where a call's tensors lie.
 class Footprint {
 public:
   explicit Footprint(std::span<const MeshAxis> mesh) : mesh(mesh) {}
 
-  void add(Offset &offset, int64_t bytes) { ranges.emplace_back(&offset, bytes); }
+  void add(Address &address, int64_t bytes) { ranges.emplace_back(&address, bytes); }
 
   void add(Matmul &op) {
     auto addMatrices = [&](Matrices &of, int64_t rows, int64_t columns) {
       Shape strides{of.batchStride, of.transposed ? 1 : of.leading, of.transposed ? of.leading : 1};
-      add(of.offset, extentOf({op.batch, rows, columns}, strides, op.operandType));
+      add(of.address, extentOf({op.batch, rows, columns}, strides, op.operandType));
     };
     addMatrices(op.lhs, op.m, op.k);
     addMatrices(op.rhs, op.k, op.n);
@@ -28,7 +27,7 @@ public:
     if (op.bias)
       add(*op.bias, rowBytes);
     if (op.fp8)
-      for (Offset *scale : {&op.fp8->lhsScale, &op.fp8->rhsScale})
+      for (Address *scale : {&op.fp8->lhsScale, &op.fp8->rhsScale})
         add(*scale, byteSize(DType::F32));
   }
 
@@ -41,21 +40,21 @@ public:
   void add(Attention &op) {
     Shape queries{op.batch, op.queries, op.heads, op.width};
     Shape keys{op.batch, op.keys, op.keyHeads, op.width};
-    auto addStrided = [&](Offset &offset, const Strided &tensor, const Shape &shape) {
-      add(offset, extentOf(shape, tensor.strides, op.type));
+    auto addStrided = [&](Address &address, const Strided &tensor, const Shape &shape) {
+      add(address, extentOf(shape, tensor.strides, op.type));
     };
-    addStrided(op.q.offset, op.q, queries);
-    addStrided(op.k.offset, op.k, keys);
-    addStrided(op.v.offset, op.v, keys);
-    addStrided(op.output.offset, op.output, queries);
+    addStrided(op.q.address, op.q, queries);
+    addStrided(op.k.address, op.k, keys);
+    addStrided(op.v.address, op.v, keys);
+    addStrided(op.output.address, op.output, queries);
     add(op.statistics, op.batch * op.heads * op.queries * byteSize(DType::F32));
     if (op.bias)
-      addStrided(op.bias->offset, *op.bias, {op.batch, op.heads, op.queries, op.keys});
+      addStrided(op.bias->address, *op.bias, {op.batch, op.heads, op.queries, op.keys});
     if (op.dropout > 0)
       add(op.dropoutKeys, op.batch * op.heads * byteSize(DType::I64));
     if (!op.gradient)
       return;
-    addStrided(op.gradient->output.offset, op.gradient->output, queries);
+    addStrided(op.gradient->output.address, op.gradient->output, queries);
     addStrided(op.gradient->q, op.queryGradient(), queries);
     addStrided(op.gradient->k, op.keyGradient(), keys);
     addStrided(op.gradient->v, op.valueGradient(), keys);
@@ -74,17 +73,20 @@ public:
     std::ranges::sort(ranges, {}, [](const auto &range) { return *range.first; });
     int64_t shift = 0;
     int64_t end = 0;
-    for (auto [offset, bytes] : ranges) {
-      shift = std::max(shift, (*offset - end) / alignment * alignment);
-      *offset -= shift;
-      end = std::max(end, *offset + bytes);
+    Address last;
+    for (auto [address, bytes] : ranges) {
+      int64_t closest = (address->offset - end) & -tensorAlignment;
+      bool isNextBuffer = address->space != last.space || address->buffer != last.buffer;
+      shift = isNextBuffer ? closest : std::max(shift, closest);
+      last = std::exchange(*address, address->offset - shift);
+      end = std::max(end, address->offset + bytes);
     }
     return end;
   }
 
 private:
   std::span<const MeshAxis> mesh;
-  std::vector<std::pair<Offset *, int64_t>> ranges;
+  std::vector<std::pair<Address *, int64_t>> ranges;
 };
 
 } // namespace
@@ -99,8 +101,11 @@ int64_t extentOf(const Shape &shape, const Shape &strides, DType type) {
 int64_t isolate(Instruction &call, std::span<const MeshAxis> mesh) {
   Footprint footprint(mesh);
   std::visit([&](auto &action) { footprint.add(action); }, call.action);
-  footprint.add(call.workspace.offset, call.workspace.bytes);
-  return footprint.pack();
+  Address workspace = call.workspace.offset;
+  footprint.add(workspace, call.workspace.bytes);
+  int64_t bytes = footprint.pack();
+  call.workspace.offset = workspace.offset;
+  return bytes;
 }
 
 int64_t isolationBytes(const Function &function, std::span<const MeshAxis> mesh) {

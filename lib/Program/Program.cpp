@@ -59,6 +59,15 @@ Shape denseStrides(const Shape &shape) {
   return strides;
 }
 
+int64_t countStages(const std::vector<MeshAxis> &mesh) {
+  return !mesh.empty() && mesh.front().name == "pp" ? mesh.front().size : 1;
+}
+
+bool State::liesLike(const State &other) const {
+  return type == other.type && dividedShape() == other.dividedShape() && splits == other.splits &&
+         stage == other.stage && isOffloaded == other.isOffloaded;
+}
+
 std::vector<std::string> State::names() const {
   std::vector<std::string> all{name};
   all.insert(all.end(), aliases.begin(), aliases.end());
@@ -71,7 +80,7 @@ const Shape &Convolution::resultShape() const {
                                                : outputShape;
 }
 
-Offset Convolution::resultOffset() const {
+Address Convolution::resultAddress() const {
   return computed == ConvolutionPart::Input    ? input
          : computed == ConvolutionPart::Filter ? filter
                                                : output;
@@ -98,8 +107,8 @@ const Program &Program::ofRank(int64_t rank) const {
   return stage == 0 ? *this : laterStages.at(stage - 1);
 }
 
-static Strided orDense(Offset offset, const Shape &strides, const Shape &shape) {
-  return {offset, strides.empty() ? denseStrides(shape) : strides};
+static Strided orDense(Address address, const Shape &strides, const Shape &shape) {
+  return {address, strides.empty() ? denseStrides(shape) : strides};
 }
 
 Strided Attention::queryGradient() const {

@@ -32,7 +32,7 @@ Attention pieceAt(const Attention &whole, Extent start, Extent size) {
   int64_t group = whole.heads / whole.keyHeads;
   int64_t firstHead = start.keyHeads * group;
   auto advance = [&](Strided &tensor, int64_t head, size_t headDim = 2) {
-    tensor.offset +=
+    tensor.address +=
         byteSize(whole.type) * (start.rows * tensor.strides[0] + head * tensor.strides[headDim]);
   };
   Attention piece = whole;
@@ -59,7 +59,7 @@ Attention pieceAt(const Attention &whole, Extent start, Extent size) {
   advance(q, firstHead);
   advance(k, start.keyHeads);
   advance(v, start.keyHeads);
-  piece.gradient = {output, q.offset, k.offset, v.offset, q.strides, k.strides, v.strides};
+  piece.gradient = {output, q.address, k.address, v.address, q.strides, k.strides, v.strides};
   return piece;
 }
 

@@ -1,8 +1,9 @@
 add_library(AccSupport STATIC
-  Cache.cpp Checksum.cpp Error.cpp Files.cpp Flags.cpp Gpus.cpp Python.cpp TemporaryFolder.cpp
-  Text.cpp Version.cpp)
+  Cache.cpp Checksum.cpp Connection.cpp Error.cpp Files.cpp Flags.cpp Python.cpp
+  TemporaryFolder.cpp Text.cpp Version.cpp)
 find_library(ACC_LIBDEFLATE libdeflate.a REQUIRED)
-target_link_libraries(AccSupport PRIVATE ${ACC_LIBDEFLATE})
+target_link_libraries(AccSupport
+  PUBLIC nlohmann_json::nlohmann_json Threads::Threads PRIVATE ${ACC_LIBDEFLATE})
 set_source_files_properties(Python.cpp PROPERTIES
   COMPILE_DEFINITIONS ACC_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(Version.cpp PROPERTIES

@@ -123,8 +123,7 @@ void AtomicFile::commit() {
   if (temporary.empty()) {
     // Linking cannot replace a file, so the name arrives in two moves.
     fs::path name = temporaryBeside(path);
-    std::string self = text("/proc/self/fd/", descriptor);
-    if (::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    if (::linkat(AT_FDCWD, draft().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
       throw RunError(cannotWrite(path));
     temporary = name;
   }

@@ -23,12 +23,32 @@ std::string withDashes(std::string name) {
 FlagParser::FlagParser(std::string usage, std::string summary)
     : usage(std::move(usage)), summary(std::move(summary)) {}
 
+Flag choice(const std::string &name, const std::string &value, const std::string &help,
+            const std::vector<std::string> &choices, std::string &option) {
+  std::string listed = join(choices, " ");
+  return {{name},
+          value,
+          help + ": " + listed + (option.empty() ? "" : " (default " + option + ")"),
+          [choices, &option](const std::string &word) { option = parseChoice(word, choices); }};
+}
+
+Flag toggle(const std::string &name, const std::string &help, bool &option) {
+  return {{name}, "", help, [&option](const std::string &) { option = true; }};
+}
+
 void FlagParser::group(std::string title) { groups.push_back({std::move(title), {}}); }
 
 void FlagParser::add(Flag flag) {
   if (groups.empty())
     group("Flags");
   groups.back().flags.push_back(std::move(flag));
+}
+
+std::vector<Flag> FlagParser::flags() const {
+  std::vector<Flag> all;
+  for (const Group &group : groups)
+    all.insert(all.end(), group.flags.begin(), group.flags.end());
+  return all;
 }
 
 const Flag *FlagParser::find(const std::string &name) const {

@@ -1,7 +1,6 @@
 #include "../Rewriting.h"
 
 #include "acc/IR/Blocks.h"
-#include "acc/IR/Script.h"
 
 #include <cmath>
 #include <set>
@@ -26,12 +25,8 @@ DenseSet<Value> findActivations(func::FuncOp function) {
   DenseSet<Value> ofWeights;
   DenseSet<Value> activations;
   for (Operation &op : function.front()) {
-    if (auto read = dyn_cast<ReadOp>(op)) {
-      if (holdsWeights(symbols.lookup<StateOp>(read.getState())))
-        ofWeights.insert(read);
-      else if (isScript(function))
-        ofData.insert(read);
-    }
+    if (auto read = dyn_cast<ReadOp>(op))
+      (holdsWeights(symbols.lookup<StateOp>(read.getState())) ? ofWeights : ofData).insert(read);
     for (DenseSet<Value> *found : {&ofData, &ofWeights})
       if (llvm::any_of(op.getOperands(), [&](Value x) { return found->contains(x); }))
         found->insert_range(op.getResults());

@@ -1,8 +1,8 @@
-#include "../plan/Costs.h"
+#include "../Rewriting.h"
 
+#include "acc/IR/CostModel.h"
 #include "acc/IR/Derived.h"
 #include "acc/IR/Offload.h"
-#include "acc/IR/Script.h"
 
 #include <deque>
 
@@ -15,8 +15,8 @@ namespace {
 
 /// What the copies under way in one direction may hold, besides their largest tensor.
 constexpr int64_t offloadedBytesPerBudget = 32, largestBudget = 512 << 20;
-/// Half of what PCIe 4 gives, since a late copy stalls the step.
-constexpr double hostBytesPerSecond = 12e9;
+/// A copy gets this many times its estimate, since a late one stalls the step.
+constexpr double caution = 2;
 /// An uploaded tensor stays for a next use that is at most this many library calls away.
 constexpr int64_t mostCallsKept = 2;
 
@@ -117,7 +117,7 @@ private:
 };
 
 /// Starts each upload early enough to arrive in time, as far as the budget allows.
-void prefetch(Block &block, int64_t budget) {
+void prefetch(Block &block, int64_t budget, const CostModel &costs) {
   SmallVector<Operation *> uploads, others;
   // When each of the others begins, if nothing waits.
   SmallVector<double> times{0};
@@ -128,15 +128,14 @@ void prefetch(Block &block, int64_t budget) {
       awaitedAt[&op] = others.size();
     } else {
       others.push_back(&op);
-      times.push_back(times.back() + computeSeconds(&op));
+      times.push_back(times.back() + costs.computeSeconds(&op));
     }
   }
   DenseMap<Operation *, double> deadlines;
   double linkNeeded = times.back();
   for (Operation *upload : llvm::reverse(uploads))
     deadlines[upload] = linkNeeded =
-        std::min(linkNeeded, times[awaitedAt[upload]]) -
-        static_cast<double>(bytesOf(upload->getResult(0))) / hostBytesPerSecond;
+        std::min(linkNeeded, times[awaitedAt[upload]]) - caution * costs.transferSeconds(upload);
 
   std::deque<Operation *> waiting;
   size_t start = 0;
@@ -211,11 +210,9 @@ void download(func::FuncOp function, const SymbolTable &symbols, int64_t budget)
 struct Offload : impl::OffloadBase<Offload> {
   using Base::Base;
 
-  /// Scalars stay, and so do the moments of no parameter, such as an evaluation's totals. A script
-  /// does not say whose its moments are.
-  bool isChosen(StateOp state, func::FuncOp function) const {
-    bool isOptimizers =
-        isScript(function) ? state.getKind() == StateKind::Moment : state.getOwner().has_value();
+  /// Scalars stay, and so do an evaluation's totals.
+  bool isChosen(StateOp state) const {
+    bool isOptimizers = state.getKind() == StateKind::Moment && !isLocal(state);
     bool isWeight = holdsWeights(state) || state->hasAttr(derivedAttrName);
     return what != "none" && state.getType().getNumElements() > 1 &&
            (isWeight ? what == "params" : isOptimizers);
@@ -225,7 +222,7 @@ struct Offload : impl::OffloadBase<Offload> {
     func::FuncOp function = mainFunction(getOperation());
     int64_t bytes = 0;
     for (StateOp state : getOperation().getOps<StateOp>()) {
-      if (isChosen(state, function))
+      if (isChosen(state))
         state->setAttr(attr::offloaded, UnitAttr::get(&getContext()));
       RankedTensorType type = localType(state);
       bytes += isOffloaded(state) ? type.getNumElements() * byteSize(type.getElementType()) : 0;
@@ -237,9 +234,10 @@ struct Offload : impl::OffloadBase<Offload> {
     finishCastsEarly(function, symbols);
     Uploader(symbols).run(function);
     download(function, symbols, budget);
-    prefetch(function.front(), budget);
+    CostModel costs(getOperation(), StringRef(hardware));
+    prefetch(function.front(), budget, costs);
     for (LoopOp loop : collect<LoopOp>(function))
-      prefetch(*loop.getBody(), budget);
+      prefetch(*loop.getBody(), budget, costs);
   }
 };
 

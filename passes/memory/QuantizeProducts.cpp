@@ -2,7 +2,6 @@
 
 #include "acc/IR/Blocks.h"
 #include "acc/IR/Precision.h"
-#include "acc/IR/Script.h"
 
 namespace acc {
 
@@ -85,13 +84,15 @@ private:
 };
 
 struct QuantizeProducts : impl::QuantizeProductsBase<QuantizeProducts> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
     Quantizer quantizer(function);
     int64_t count = llvm::count_if(collectOutsideScans<DotOp>(function),
                                    [&](DotOp op) { return quantizer.quantize(op); });
     getOperation()->setAttr(attr::fp8Products, OpBuilder(function).getI64IntegerAttr(count));
-    if (count == 0 && !isScript(function))
+    if (count == 0 && !partial)
       emitRemark(UnknownLoc::get(&getContext()))
           << "no matrix product is large enough for fp8, so all run in bf16";
   }

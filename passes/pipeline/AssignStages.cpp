@@ -2,8 +2,6 @@
 #include "Cuts.h"
 #include "Placement.h"
 
-#include "acc/IR/Script.h"
-
 namespace acc {
 
 #define GEN_PASS_DEF_ASSIGNSTAGES
@@ -234,24 +232,24 @@ struct AssignStages : impl::AssignStagesBase<AssignStages> {
     bool follows = !choose || assigner.anyWeight(/*isPlaced=*/true);
     if (choose && assigner.anyWeight(/*isPlaced=*/false)) {
       int64_t layers = assigner.layers();
-      if (layers < stages && !follows && failed(reportFewLayers(function, layers)))
+      if (layers < stages && !follows && failed(reportFewLayers(layers)))
         return signalPassFailure();
       assigner.cut(std::clamp<int64_t>(layers, 1, stages), elementFlops);
     }
     if (follows)
       assigner.followWeights();
     assigner.markCrossings();
-    if (choose && !isScript(function))
+    if (choose && !partial)
       placeUnusedWeights();
   }
 
   /// A script goes on all the same, since its next model may have more.
-  LogicalResult reportFewLayers(func::FuncOp function, int64_t layers) {
+  LogicalResult reportFewLayers(int64_t layers) {
     Location nowhere = UnknownLoc::get(&getContext());
     std::string numbers = "the model has " + std::to_string(layers) +
                           " layers with weights, too few for a pipeline of " +
                           std::to_string(stages) + " stages";
-    if (!isScript(function))
+    if (!partial)
       return emitError(nowhere) << numbers << "; use fewer along pp, and more along dp or fsdp";
     if (layers > 0)
       emitRemark(nowhere) << numbers << ", so some stay idle";

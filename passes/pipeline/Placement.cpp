@@ -1,7 +1,5 @@
 #include "Placement.h"
 
-#include "acc/IR/Script.h"
-
 namespace acc {
 
 Placement::Placement(ModuleOp module, int64_t stages)
@@ -15,7 +13,7 @@ Placement::Placement(ModuleOp module, int64_t stages)
     weights.clear();
     for (Operation *op : collect<Operation *>(function))
       place(op);
-  } while (isScript(function) && placeWrittenState());
+  } while (placeWrittenState());
 
   for (WriteOp write : function.getOps<WriteOp>()) {
     Operation *state = symbols.lookup(write.getState());
@@ -33,12 +31,14 @@ Placement::Placement(ModuleOp module, int64_t stages)
   findMessages();
 }
 
-/// A script's tensor stays where its new value is computed. Returns whether any got a stage.
+/// A tensor stays where its new value is computed, and a scalar is on all stages. Returns whether
+/// any got a stage.
 bool Placement::placeWrittenState() {
   bool any = false;
   for (WriteOp write : function.getOps<WriteOp>()) {
     Operation *state = symbols.lookup(write.getState());
-    if (std::optional<int64_t> home = homeOf(write.getValue()); home && !stageOf(state)) {
+    if (std::optional<int64_t> home = homeOf(write.getValue());
+        home && !stageOf(state) && rankOf(write.getValue()) > 0) {
       setStage(state, *home);
       any = true;
     }

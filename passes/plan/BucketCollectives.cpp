@@ -1,4 +1,4 @@
-#include "Costs.h"
+#include "Sizes.h"
 
 #include <deque>
 

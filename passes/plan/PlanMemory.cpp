@@ -1,11 +1,10 @@
 #include "Peak.h"
 #include "Workspace.h"
 
+#include "acc/IR/Derived.h"
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Offload.h"
-#include "acc/IR/Script.h"
 #include "acc/IR/Stages.h"
-#include "acc/Program/Relocation.h"
 
 #include <deque>
 #include <map>
@@ -18,8 +17,7 @@ namespace acc {
 
 namespace {
 
-/// What cuBLASLt and the widest vector loads want.
-constexpr int64_t alignment = 256;
+constexpr int64_t alignment = program::tensorAlignment;
 
 struct Buffer {
   int64_t bytes = 0;
@@ -32,6 +30,9 @@ struct Buffer {
   /// Or, this buffer is part of another.
   Buffer *host = nullptr;
   Operation *reader = nullptr;
+  Space space = Space::Arena;
+  /// In Space::State.
+  int64_t number = 0;
 
   Buffer *root() { return host ? host->root() : this; }
 };
@@ -68,12 +69,11 @@ bool worksInPlace(OpOperand &operand, OpResult result) {
   return fusion && canOverwrite(fusion, operand.getOperandNumber(), result.getResultNumber());
 }
 
-/// Lays out the arena: state, constants, the feed, the fetch, and then temporaries, which share
-/// memory when their lifetimes do not meet.
+/// Lays out the function's memory: its local state, constants, the feed, the fetch, and then
+/// temporaries, which share memory when their lifetimes do not meet.
 class Planner {
 public:
-  Planner(ModuleOp module, int64_t reserved)
-      : module(module), function(mainFunction(module)), b(module), reserved(reserved) {}
+  explicit Planner(ModuleOp module) : module(module), function(mainFunction(module)), b(module) {}
 
   void run(bool hasWorkspaces) {
     number(function.front());
@@ -136,7 +136,7 @@ private:
     llvm::MapVector<Buffer *, Value> held;
     for (Operation &op : *loop.getBody())
       for (Value result : op.getResults())
-        if (Buffer *root = bufferFor(result)->root(); *root->offset >= program::frameBase)
+        if (Buffer *root = bufferFor(result)->root(); root->space == Space::Frame)
           held.try_emplace(root, ownerOf(result));
     return llvm::to_vector(llvm::make_second_range(held));
   }
@@ -163,27 +163,31 @@ private:
 
   Attribute regionFrom(int64_t start) { return b.getDenseI64ArrayAttr({start, top - start}); }
 
-  void reserveState(bool moments) {
-    for (auto [index, state] : llvm::enumerate(llvm::to_vector(module.getOps<StateOp>()))) {
-      if ((state.getKind() == StateKind::Moment) != moments)
-        continue;
+  void reserveState() {
+    int64_t shared = 0;
+    int64_t sharedBytes = 0;
+    for (StateOp state : module.getOps<StateOp>()) {
       RankedTensorType type = localType(state);
-      int64_t bytes = type.getNumElements() * byteSize(type.getElementType());
-      int64_t relocatable = static_cast<int64_t>(index + 1) * program::stateSpacing;
-      auto at = [&](int64_t offset) { return &buffers.emplace_back(Buffer{bytes, 0, 0, offset}); };
-      Buffer *buffer = isScript(function)   ? at(relocatable)
-                       : isOffloaded(state) ? at(program::hostBase + reserve(hostTop, bytes))
-                                            : fixed(bytes);
-      stateBuffers[state.getSymName()] = buffer;
-      state->setAttr(attr::offsets, b.getDenseI64ArrayAttr(*buffer->offset));
+      Buffer &buffer =
+          buffers.emplace_back(Buffer{type.getNumElements() * byteSize(type.getElementType())});
+      if (isLocal(state)) {
+        buffer.space = isOffloaded(state) ? Space::Host : Space::Arena;
+        buffer.offset = reserve(isOffloaded(state) ? hostTop : top, buffer.bytes);
+      } else {
+        buffer.space = Space::State;
+        buffer.number = shared++;
+        buffer.offset = 0;
+        if (!isOffloaded(state))
+          reserve(sharedBytes, buffer.bytes);
+      }
+      stateBuffers[state.getSymName()] = &buffer;
+      state->setAttr(attr::addresses, b.getArrayAttr(addressOf(&buffer)));
     }
+    arena.set("state", b.getI64IntegerAttr(sharedBytes));
   }
 
   void reserveFixed() {
-    reserveState(/*moments=*/false);
-    top = std::max(top, reserved);
-    reserveState(/*moments=*/true);
-    arena.set("state", regionFrom(0));
+    reserveState();
     for (Operation *op : ops) {
       if (auto read = dyn_cast<ReadOp>(op))
         bufferOf[read] = stateBuffers[read.getState()];
@@ -194,8 +198,7 @@ private:
     for (BlockArgument input : function.getArguments()) {
       Buffer *buffer = fixed(bytesOf(input));
       bufferOf[input] = buffer;
-      function.setArgAttr(input.getArgNumber(), attr::offsets,
-                          b.getDenseI64ArrayAttr(*buffer->offset));
+      function.setArgAttr(input.getArgNumber(), attr::addresses, addressesOf(input));
     }
     for (Operation *op : ops)
       if (isa<ScalarOp>(op))
@@ -363,7 +366,8 @@ private:
       if (buffer.offset || buffer.host || buffer.first <= times[loop] || buffer.first >= middle ||
           buffer.last < middle)
         continue;
-      buffer.offset = program::frameBase + bytes;
+      buffer.space = Space::Frame;
+      buffer.offset = bytes;
       bytes += roundUp(buffer.bytes, alignment);
     }
     while (std::ssize(frames[loop]) < count)
@@ -395,24 +399,27 @@ private:
     }
   }
 
-  Dims offsetsOf(ValueRange values) {
-    return llvm::map_to_vector(values, [&](Value value) {
-      return *bufferFor(value)->root()->offset + offsetInOwner(value);
-    });
+  Attribute addressOf(Buffer *buffer, int64_t within = 0) {
+    return AddressAttr::get(b.getContext(), buffer->space, buffer->number,
+                            *buffer->offset + within);
+  }
+
+  ArrayAttr addressesOf(ValueRange values) {
+    return b.getArrayAttr(llvm::map_to_vector(values, [&](Value value) {
+      return addressOf(bufferFor(value)->root(), offsetInOwner(value));
+    }));
   }
 
   void record() {
     for (Operation *op : ops) {
-      Dims offsets = offsetsOf(op->getResults());
       if (auto scan = dyn_cast<ScanOp>(op))
-        op->setAttr(attr::bodyOffsets,
-                    b.getDenseI64ArrayAttr(offsetsOf(scan.getBody()->getArguments())));
-      if (isa<func::ReturnOp>(op))
-        offsets =
-            llvm::map_to_vector(resultBuffers, [](Buffer *buffer) { return *buffer->offset; });
-      if (!offsets.empty() || isa<func::ReturnOp>(op))
-        op->setAttr(attr::offsets, b.getDenseI64ArrayAttr(offsets));
+        op->setAttr(attr::bodyAddresses, addressesOf(scan.getBody()->getArguments()));
+      if (op->getNumResults() > 0)
+        op->setAttr(attr::addresses, addressesOf(op->getResults()));
     }
+    returnOf(function)->setAttr(
+        attr::addresses, b.getArrayAttr(llvm::map_to_vector(
+                             resultBuffers, [&](Buffer *buffer) { return addressOf(buffer); })));
     for (auto [call, buffer] : workspaces)
       call->setAttr(attr::workspace, b.getDenseI64ArrayAttr({*buffer->offset, buffer->bytes}));
     if (Buffer *workspace = workspaces.lookup(peak()))
@@ -421,15 +428,13 @@ private:
       loop->setAttr(attr::frames, b.getDenseI64ArrayAttr(llvm::map_to_vector(
                                       list, [](Buffer *frame) { return *frame->offset; })));
     arena.set("bytes", b.getI64IntegerAttr(top));
-    if (hostTop > 0)
-      arena.set("host", b.getI64IntegerAttr(hostTop));
+    arena.set("host", b.getI64IntegerAttr(hostTop));
     module->setAttr(attr::arena, arena.getDictionary(b.getContext()));
   }
 
   ModuleOp module;
   func::FuncOp function;
   OpBuilder b;
-  int64_t reserved;
   SmallVector<Operation *> ops;
   DenseMap<Operation *, int64_t> times;
   std::deque<Buffer> buffers;
@@ -449,8 +454,7 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    size_t stage = stageOf(module).value_or(0);
-    Planner planner(module, stage < reservedByStage.size() ? reservedByStage[stage] : reserved);
+    Planner planner(module);
     planner.run(hasWorkspaces);
     if (listsPeak)
       module->setAttr(attr::peak,

@@ -1,5 +1,6 @@
-#include "Costs.h"
+#include "Sizes.h"
 
+#include "acc/IR/CostModel.h"
 #include "acc/IR/Stages.h"
 
 #include <deque>
@@ -72,7 +73,7 @@ bool needsNoEarlierWork(Operation *op) {
 
 /// Starts each gather of weights early enough to arrive in time, as far as the budget allows, and
 /// awaits it where it stood.
-void prefetchGathers(Block &block, int64_t budget) {
+void prefetchGathers(Block &block, int64_t budget, const CostModel &costs) {
   SmallVector<Operation *> ops = opsOf(block);
   SmallVector<Operation *> gathers;
   // When each op begins, if nothing waits.
@@ -80,7 +81,7 @@ void prefetchGathers(Block &block, int64_t budget) {
   DenseMap<Operation *, size_t> positions;
   for (auto [position, op] : llvm::enumerate(ops)) {
     positions[op] = position;
-    times.push_back(times.back() + computeSeconds(op));
+    times.push_back(times.back() + costs.computeSeconds(op));
     if (isa<AllGatherOp>(op) && needsNoEarlierWork(op))
       gathers.push_back(op);
   }
@@ -91,7 +92,7 @@ void prefetchGathers(Block &block, int64_t budget) {
   for (Operation *op : llvm::reverse(ops))
     if (isCollective(op))
       deadlines[op] = linkNeeded =
-          std::min(linkNeeded, times[positions[op]]) - caution * transferSeconds(op);
+          std::min(linkNeeded, times[positions[op]]) - caution * costs.transferSeconds(op);
 
   SmallVector<SmallVector<Operation *, 0>> startedBefore(ops.size());
   Window waiting(budget);
@@ -156,7 +157,7 @@ void startReductionsEarly(Block &block) {
 
 /// Takes the last turn out of a loop whose totals are then reduced, so that each can leave as soon
 /// as that turn completes it.
-void peelLastTurn(LoopOp loop) {
+void peelLastTurn(LoopOp loop, const CostModel &costs) {
   // Otherwise it is not worth a program of twice the length.
   constexpr double leastShareHidden = 0.01;
   SetVector<Operation *> readers(loop->user_begin(), loop->user_end());
@@ -167,11 +168,12 @@ void peelLastTurn(LoopOp loop) {
     if (isPacking(reader)) {
       readers.insert(*reader->user_begin());
     } else if (isReduction(reader) && countOf(reader->getResult(0)) > 1) {
-      seconds += transferSeconds(reader);
+      seconds += costs.transferSeconds(reader);
       ++reductions;
     }
   }
-  if (loop.getCount() == 1 || reductions < 2 || seconds < leastShareHidden * computeSeconds(loop))
+  if (loop.getCount() == 1 || reductions < 2 ||
+      seconds < leastShareHidden * costs.computeSeconds(loop))
     return;
 
   auto uses = llvm::to_vector(llvm::make_pointer_range(loop->getUses()));
@@ -191,7 +193,8 @@ void peelLastTurn(LoopOp loop) {
 /// should be done, or when the budget is spent. An all-reduce works in place, and frees nothing.
 class Overlapper {
 public:
-  Overlapper(Block &block, int64_t budget) : block(block), window(budget) {}
+  Overlapper(Block &block, int64_t budget, const CostModel &costs)
+      : block(block), costs(costs), window(budget) {}
 
   void run() {
     SmallVector<Operation *> ops = opsOf(block);
@@ -226,12 +229,12 @@ private:
     for (Value operand : op->getOperands())
       place(operand.getDefiningOp());
     op->moveBefore(end);
-    now += computeSeconds(op);
+    now += costs.computeSeconds(op);
     if (isa<AwaitOp>(op)) {
       now = std::max(now, arrivals[op->getOperand(0).getDefiningOp()]);
       mayRelease = true;
     } else if (isCollective(op)) {
-      arrivals[op] = linkFree = std::max(linkFree, now) + caution * transferSeconds(op);
+      arrivals[op] = linkFree = std::max(linkFree, now) + caution * costs.transferSeconds(op);
       if (!awaits.contains(op))
         return;
       started.push_back(op);
@@ -261,6 +264,7 @@ private:
   }
 
   Block &block;
+  const CostModel &costs;
   Operation *end = nullptr;
   DenseSet<Operation *> unplaced;
   SmallVector<Operation *> heldBack, started;
@@ -274,7 +278,10 @@ private:
 };
 
 struct Schedule : impl::ScheduleBase<Schedule> {
+  using Base::Base;
+
   void runOnOperation() override {
+    CostModel costs(getOperation(), StringRef(hardware));
     func::FuncOp function = mainFunction(getOperation());
     int64_t budget = estimatePeakBytes(function) / peakBytesPerBudget;
     SmallVector<Block *> blocks{&function.front()};
@@ -282,14 +289,14 @@ struct Schedule : impl::ScheduleBase<Schedule> {
       // The other stages count on every turn.
       if (!loop->hasAttr(attr::lead) &&
           llvm::none_of(llvm::make_pointer_range(*loop.getBody()), isTransfer))
-        peelLastTurn(loop);
+        peelLastTurn(loop, costs);
       blocks.push_back(loop.getBody());
     }
     eraseDeadOps(function);
     for (Block *block : blocks) {
       startReductionsEarly(*block);
-      prefetchGathers(*block, budget);
-      Overlapper(*block, budget).run();
+      prefetchGathers(*block, budget, costs);
+      Overlapper(*block, budget, costs).run();
     }
   }
 };

@@ -32,7 +32,7 @@ WriteOp keeperOf(AllGatherOp gather, SymbolTable &symbols) {
   return write && symbols.lookup(write.getState())->hasAttr(attr::followsValue) ? write : nullptr;
 }
 
-/// A script may keep the rows of all micro-batches. Each adds its own to a total of zeros.
+/// To gather the rows of all micro-batches, each adds its own to a total of zeros.
 void gatherAsTotal(AllGatherOp gather, int64_t count, SymbolTable &symbols) {
   Builder b(gather);
   Value part = gather.getInput();
@@ -56,14 +56,11 @@ void gatherAsTotal(AllGatherOp gather, int64_t count, SymbolTable &symbols) {
 /// Turns a function that was partitioned along the micro-batch axis into loops.
 class LoopFormer {
 public:
-  LoopFormer(func::FuncOp function, int64_t count)
-      : function(function), count(count), symbols(function->getParentOp()),
+  LoopFormer(func::FuncOp function, int64_t count, bool isAskedFor)
+      : function(function), count(count), isAskedFor(isAskedFor), symbols(function->getParentOp()),
         ops(llvm::to_vector(llvm::make_pointer_range(function.front()))) {}
 
   LogicalResult run() {
-    for (Operation *op : ops)
-      if (auto gather = dyn_cast<AllGatherOp>(op))
-        return refuse(gather, "needs the whole batch at once");
     for (Operation *op : ops)
       if (auto scatter = dyn_cast<ReduceScatterOp>(op))
         return refuse(scatter, "mixes the samples of a batch");
@@ -72,7 +69,7 @@ public:
     for (const SmallVector<AllReduceOp> &totals : ArrayRef(loops).drop_back())
       for (AllReduceOp total : totals)
         if (llvm::any_of(ancestorsOf(total), [&](Operation *op) { return readsParameter(op); }))
-          return refuse(total, "needs a reduction over the whole batch before it can go on");
+          return refuse(total, "needs the whole batch before it can go on");
 
     SmallVector<BlockArgument> batches = llvm::filter_to_vector(function.getArguments(), isBatch);
     for (BlockArgument input : batches) {
@@ -91,10 +88,12 @@ public:
   }
 
 private:
-  static LogicalResult refuse(Operation *op, StringRef reason) {
-    return emitError(op->getLoc()) << "this op " << reason
-                                   << ", so micro-batches would change the result; compile "
-                                      "without --grad-accum";
+  LogicalResult refuse(Operation *op, StringRef reason) {
+    return emitError(op->getLoc())
+           << "this op " << reason
+           << (isAskedFor
+                   ? ", so micro-batches would change the result; compile without --grad-accum"
+                   : "");
   }
 
   bool readsParameter(Operation *op) {
@@ -192,6 +191,7 @@ private:
 
   func::FuncOp function;
   int64_t count;
+  bool isAskedFor;
   SymbolTable symbols;
   SmallVector<Operation *> ops;
   DenseSet<Operation *> varying, hoisted;
@@ -208,9 +208,7 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
       return signalPassFailure();
     SmallVector<PerMicroBatchOp> markers = collect<PerMicroBatchOp>(function);
     if (count > 1 && !markers.empty() && exact) {
-      emitError(markers.front().getLoc())
-          << "BatchNorm takes its statistics from the whole batch, so micro-batches would change "
-             "the result";
+      emitError(markers.front().getLoc()) << "BatchNorm takes its statistics from the whole batch";
       return signalPassFailure();
     }
     if (count > 1 && !markers.empty()) {
@@ -231,13 +229,13 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
     splitInputs(function, axis, 0, count);
     propagateShardings(function, axis);
     partition(function, axis, count);
-    if (SymbolTable symbols(getOperation()); isScript(function))
-      for (AllGatherOp gather : collect<AllGatherOp>(function))
-        gatherAsTotal(gather, count, symbols);
+    SymbolTable symbols(getOperation());
+    for (AllGatherOp gather : collect<AllGatherOp>(function))
+      gatherAsTotal(gather, count, symbols);
     function->setAttr(attr::microBatches, b.getI64IntegerAttr(count));
     Value batch = *llvm::find_if(function.getArguments(), isBatch);
     function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(batch)[0]));
-    return LoopFormer(function, count).run();
+    return LoopFormer(function, count, !exact).run();
   }
 };
 

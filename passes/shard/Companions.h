@@ -1,4 +1,4 @@
-// Layouts for the state of a script that follows other tensors.
+// Layouts for the state that follows other tensors.
 //
 // A script's function does not say which weight a gradient or a moment belongs to. They are the
 // tensors that elementwise ops and backward passes tie to it.

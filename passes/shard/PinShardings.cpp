@@ -1,7 +1,7 @@
 #include "Companions.h"
 #include "Sharding.h"
 
-#include "acc/IR/Script.h"
+#include "acc/IR/StateLayout.h"
 
 #include <regex>
 
@@ -12,13 +12,13 @@ namespace acc {
 
 namespace {
 
-/// A script numbers its state, and gives a parameter's own name as an alias.
-StringRef searchedName(StateOp state, bool isOfScript) {
+/// A partial function numbers its state, and gives a parameter's own name as an alias.
+StringRef searchedName(StateOp state, bool isPartial) {
   ArrayAttr aliases = state.getAliasesAttr();
-  return !isOfScript ? state.getSymName() : aliases ? cast<StringAttr>(aliases[0]).getValue() : "";
+  return !isPartial ? state.getSymName() : aliases ? cast<StringAttr>(aliases[0]).getValue() : "";
 }
 
-LogicalResult applyPin(ModuleOp module, StringRef pin, ArrayRef<std::string> axes) {
+LogicalResult applyPin(ModuleOp module, StringRef pin, ArrayRef<std::string> axes, bool isPartial) {
   auto refuse = [&] {
     return emitError(UnknownLoc::get(module.getContext())) << "--shard '" << pin << "': ";
   };
@@ -41,11 +41,10 @@ LogicalResult applyPin(ModuleOp module, StringRef pin, ArrayRef<std::string> axe
     dims.push_back(axis);
   }
 
-  // Another of a script's functions may have the parameter.
-  bool isOfScript = isScript(mainFunction(module));
-  bool matched = isOfScript;
+  // Another function may have the parameter.
+  bool matched = isPartial;
   for (StateOp state : module.getOps<StateOp>()) {
-    StringRef name = searchedName(state, isOfScript);
+    StringRef name = searchedName(state, isPartial);
     if (!holdsWeights(state) || name.empty() || !std::regex_search(name.str(), expression))
       continue;
     ArrayRef<int64_t> shape = savedShapeOf(state);
@@ -63,10 +62,9 @@ struct PinShardings : impl::PinShardingsBase<PinShardings> {
 
   void runOnOperation() override {
     for (const std::string &pin : pins)
-      if (failed(applyPin(getOperation(), pin, llvm::to_vector(axes))))
+      if (failed(applyPin(getOperation(), pin, llvm::to_vector(axes), partial)))
         return signalPassFailure();
-    if (isScript(mainFunction(getOperation())))
-      nameOwners(getOperation());
+    nameOwners(getOperation());
   }
 };
 

@@ -13,9 +13,9 @@ namespace {
 
 class Chooser {
 public:
-  Chooser(ModuleOp module, int64_t devices)
+  Chooser(ModuleOp module, int64_t devices, bool isPartial)
       : module(module), axis(StringAttr::get(module.getContext(), tensorAxis)), devices(devices),
-        classes(findDimClasses(module)) {}
+        isPartial(isPartial), classes(findDimClasses(module)) {}
 
   LogicalResult run() {
     for (const DimClass &one : classes)
@@ -42,8 +42,8 @@ public:
           tooSmall.push_back(one);
       }
     }
-    if (isScript(mainFunction(module)))
-      return finishForScript(tooSmall);
+    if (isPartial)
+      return finishPartial(tooSmall);
     if (!splitAny)
       llvm::erase_if(tooSmall, [&](const DimClass *one) { return takeUnpaired(*one); });
     return report(tooSmall);
@@ -103,7 +103,7 @@ private:
   }
 
   /// A script goes on whatever its model, and only the function that chooses says anything.
-  LogicalResult finishForScript(ArrayRef<const DimClass *> tooSmall) {
+  LogicalResult finishPartial(ArrayRef<const DimClass *> tooSmall) {
     DenseSet<StateOp> inLayers;
     for (const DimClass &one : classes)
       if (one.work > 0 || one.isVocabulary)
@@ -135,7 +135,7 @@ private:
     }
     std::string none = text("tp=", devices, " splits none of the model's layers",
                             reason.empty() ? "" : ": ", reason);
-    if (!splitAny && !isScript(mainFunction(module)))
+    if (!splitAny && !isPartial)
       return emitError(nowhere) << none << "; use fewer devices along tp, or --strategy fsdp";
     if (!splitAny)
       emitRemark(nowhere) << none << "; those devices divide the batch instead";
@@ -148,6 +148,7 @@ private:
   ModuleOp module;
   StringAttr axis;
   int64_t devices;
+  bool isPartial;
   std::vector<DimClass> classes;
   DenseSet<Value> taken;
   bool splitAny = false;
@@ -158,7 +159,7 @@ struct SeedLayers : impl::SeedLayersBase<SeedLayers> {
 
   void runOnOperation() override {
     declareAxis(getOperation(), StringAttr::get(&getContext(), tensorAxis), devices);
-    if (choose && failed(Chooser(getOperation(), devices).run()))
+    if (choose && failed(Chooser(getOperation(), devices, partial).run()))
       signalPassFailure();
   }
 };

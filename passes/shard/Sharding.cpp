@@ -34,7 +34,8 @@ std::optional<FactorRule> factorsAlong(Operation *op, StringRef axis) {
 
 void declareAxis(ModuleOp module, StringAttr axis, int64_t devices) {
   SmallVector<Attribute> mesh{AxisAttr::get(module.getContext(), axis, devices)};
-  llvm::append_range(mesh, meshOf(module));
+  if (auto inner = module->getAttrOfType<ArrayAttr>(attr::mesh))
+    llvm::append_range(mesh, inner);
   module->setAttr(attr::mesh, ArrayAttr::get(module.getContext(), mesh));
 }
 

@@ -32,8 +32,8 @@ std::optional<int64_t> partedDim(Operation *op) {
 /// Moves the cuts of one value back to the weights that its dimension comes from.
 class Unpacker {
 public:
-  Unpacker(SymbolTable &symbols, const DenseSet<StringRef> &written, bool mayView, int64_t parts)
-      : symbols(symbols), written(written), mayView(mayView), parts(parts) {}
+  Unpacker(SymbolTable &symbols, bool mayView, int64_t parts)
+      : symbols(symbols), mayView(mayView), parts(parts) {}
 
   /// Whether the dimension comes from weights alone, through values that nothing else needs.
   bool trace(Value value, int64_t dim) {
@@ -43,7 +43,7 @@ public:
       if (state->hasAttr(attr::savedShape))
         return cast<ShapedType>(state.getType()).getShape() ==
                ArrayRef(unpacked(shapeOf(value), dim));
-      return mayView && !isFixed(state) && !written.contains(state.getSymName());
+      return mayView && !isFixed(state);
     }
     std::optional<FactorRule> rule = op && op->getNumResults() == 1 ? factorsOf(op) : std::nullopt;
     int64_t factor = rule ? rule->results[0][dim] : FactorRule::none;
@@ -105,7 +105,6 @@ private:
   }
 
   SymbolTable &symbols;
-  const DenseSet<StringRef> &written;
   bool mayView;
   int64_t parts;
   SmallVector<std::pair<StateOp, int64_t>> weights;
@@ -117,11 +116,6 @@ struct UnpackWeights : impl::UnpackWeightsBase<UnpackWeights> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
     SymbolTable symbols(getOperation());
-    DenseSet<StringRef> written;
-    // A script's function has its updates already, and they take the view too.
-    if (!isScript(function))
-      for (WriteOp write : function.getOps<WriteOp>())
-        written.insert(write.getState());
     for (SliceOp slice : collect<SliceOp>(function)) {
       std::optional<int64_t> dim = partedDim(slice);
       Value whole = slice.getInput();
@@ -131,7 +125,7 @@ struct UnpackWeights : impl::UnpackWeightsBase<UnpackWeights> {
           }))
         continue;
       int64_t size = shapeOf(slice)[*dim];
-      Unpacker unpacker(symbols, written, choose, shapeOf(whole)[*dim] / size);
+      Unpacker unpacker(symbols, choose, shapeOf(whole)[*dim] / size);
       if (!unpacker.trace(whole, *dim) || !unpacker.viewWeights())
         continue;
       Builder b(slice);
@@ -139,8 +133,7 @@ struct UnpackWeights : impl::UnpackWeightsBase<UnpackWeights> {
           unpacker.part(b, slice.getInput(), *dim, slice.getStarts()[*dim] / size));
     }
     eraseDeadOps(function);
-    if (isScript(function))
-      spreadViews(getOperation());
+    spreadViews(getOperation());
   }
 };
 

@@ -3,6 +3,8 @@
 
 #include "acc/IR/Evaluate.h"
 
+#include "acc/IR/Derived.h"
+
 namespace acc {
 
 #define GEN_PASS_DEF_MASKROWS
@@ -77,6 +79,7 @@ private:
     OpBuilder outside(b.getContext());
     auto state =
         StateOp::create(outside, b.getLoc(), StateKind::Moment, "running_total", part.getType());
+    state->setAttr(localAttrName, b.getUnitAttr());
     SymbolTable(function->getParentOp()).insert(state, function->getIterator());
     Expr isFirst = equal(b.scalar("step", b.getI64Type()), 1.0);
     Expr earlier = b.make<ReadOp>(part.getType(), state.getSymName());

@@ -1,4 +1,4 @@
-#include "../Rewriting.h"
+#include "LossScale.h"
 
 #include "acc/IR/Precision.h"
 #include "acc/IR/StateLayout.h"
@@ -11,9 +11,6 @@ namespace acc {
 
 namespace {
 
-/// So that a scaled gradient's square stays finite.
-constexpr double largestLossScale = 0x1p48;
-
 /// Every hyperparameter is a run-time scalar.
 class Updater {
 public:
@@ -25,16 +22,16 @@ public:
     Expr norm = totalNorm(b, llvm::to_vector_of<Value>(llvm::map_range(
                                  gradients, [](GradientOp op) { return op.getResult(); })));
     Type element = elementTypeOf(norm);
-    Expr scale = symbols.lookup(lossScaleState) ? lossScale(b, module) : Expr();
-    if (scale)
-      norm = norm / b.convert(scale, element);
+    std::optional<LossScale> scale;
+    if (symbols.lookup(lossScaleState))
+      norm = norm / b.convert(scale.emplace(b, module).value, element);
     Expr limit = b.scalar("max_grad_norm", element);
     clipScale = b.minimum(limit / (norm + 1e-6), 1.0);
     if (scale) {
-      clipScale = clipScale / b.convert(scale, element);
+      clipScale = clipScale / b.convert(scale->value, element);
       keepBuffersFinite();
       Expr loss = b(returnOf(mainFunction(module)).getOperand(0));
-      skipUnless(b.logicalAnd(norm < HUGE_VAL, b.abs(loss) < HUGE_VAL), scale);
+      skipUnless(b.logicalAnd(norm < HUGE_VAL, b.abs(loss) < HUGE_VAL), *scale);
     }
     return b.convert(norm, b.getF32Type());
   }
@@ -64,24 +61,12 @@ private:
     }
   }
 
-  /// As GradScaler does: half the scale after an overflow, and twice after a window without one.
-  void skipUnless(Expr isFinite, Expr scale) {
-    b.setLoc(NameLoc::get(b.getStringAttr("loss_scale")));
-    Expr skipped = readScalarState(b, module, skippedStepsState, b.getI64Type());
-    Expr clean = readScalarState(b, module, cleanStepsState, b.getI64Type()) + 1.0;
-    Expr grows = b.convert(clean, b.getF32Type()) >= b.scalar("loss_scale_window", b.getF32Type());
-    Expr grown = b.select(grows, b.minimum(scale * 2.0, largestLossScale), scale);
-    Expr skips = b.logicalNot(isFinite);
-    WriteOp::create(b, lossScaleState, b.select(skips, scale * 0.5, grown));
-    WriteOp::create(b, cleanStepsState, b.select(b.logicalOr(skips, grows), 0.0, clean));
-    WriteOp::create(b, skippedStepsState, skipped + b.convert(skips, b.getI64Type()));
-    appendResult(mainFunction(module), "loss_scale", scale);
-    appendResult(mainFunction(module), "skipped", b.convert(skips, b.getF32Type()));
-
+  void skipUnless(Expr isFinite, LossScale &scale) {
+    scale.update(isFinite, b.logicalNot(isFinite));
     // The host starts a step before it knows how the last one ended, and sends a rate for each
     // case.
-    missedSkip = skipped > b.scalar("known_skips", b.getI64Type());
-    step = step - skipped;
+    missedSkip = scale.skipped > b.scalar("known_skips", b.getI64Type());
+    step = step - scale.skipped;
     applies = isFinite;
   }
 

@@ -1,8 +1,6 @@
 #include "Backward.h"
 
 #include "acc/IR/Blocks.h"
-#include "acc/IR/Precision.h"
-#include "acc/IR/Script.h"
 
 namespace acc {
 
@@ -16,43 +14,11 @@ SmallVector<Operation *> opsBefore(Operation *end) {
       llvm::make_pointer_range(llvm::make_range(end->getBlock()->begin(), end->getIterator())));
 }
 
-/// Builds, before `end`, the gradient of each active value that the loss depends on.
-LogicalResult sweepBack(Builder &b, Operation *end, Value loss, const DenseSet<Value> &active,
-                        bool scalesLoss, BackwardSweep::Arrival arrive) {
-  SmallVector<Operation *> forward = opsBefore(end);
-  b.setLoc(backwardOf(loss.getLoc()));
-  BackwardSweep sweep(b, active);
-  sweep.add(loss,
-            scalesLoss ? lossScale(b, end->getParentOfType<ModuleOp>()) : b.fullLike(loss, 1));
-  return sweep.run(forward, arrive);
-}
-
 /// Marked as soon as it is complete, a gradient can be sent while the rest are computed.
 Value markGradient(StringAttr parameter, Value gradient) {
   Builder b(NameLoc::get(parameter), parameter.getContext());
   b.setInsertionPointAfterValue(gradient);
   return GradientOp::create(b, parameter.getValue(), gradient);
-}
-
-LogicalResult differentiateLoss(func::FuncOp function, bool scalesLoss) {
-  llvm::MapVector<StringAttr, Value> ofParameters;
-  func::ReturnOp end = returnOf(function);
-  Builder b(end);
-  auto arrive = [&](Operation *op, Value g) {
-    auto read = dyn_cast<ReadOp>(op);
-    if (read) {
-      Value &total = ofParameters[read.getStateAttr().getAttr()];
-      total = total ? b.add(total, g) : g;
-    }
-    return !read;
-  };
-  if (failed(sweepBack(b, end, end.getOperand(0), findActiveValues(function), scalesLoss, arrive)))
-    return failure();
-  if (ofParameters.empty())
-    return function.emitError() << "the loss depends on no trainable parameter";
-  for (auto [parameter, gradient] : ofParameters)
-    markGradient(parameter, gradient);
-  return success();
 }
 
 DenseSet<Value> findValuesAfterVariables(BackwardOp backward) {
@@ -89,16 +55,24 @@ LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradi
     return true;
   };
   Builder b(backward);
-  if (failed(sweepBack(b, backward, backward.getLoss(), findValuesAfterVariables(backward),
-                       /*scalesLoss=*/false, arrive)))
+  SmallVector<Operation *> forward = opsBefore(backward);
+  DenseSet<Value> active = findValuesAfterVariables(backward);
+  b.setLoc(backwardOf(backward.getLoss().getLoc()));
+  BackwardSweep sweep(b, active);
+  sweep.add(backward.getLoss(), b.fullLike(backward.getLoss(), 1));
+  if (failed(sweep.run(forward, arrive)))
     return failure();
+  if (found.empty() && backward.getForOptimizer())
+    return backward->getParentOp()->emitError() << "the loss depends on no trainable parameter";
   for (auto [variable, result] : llvm::zip(backward.getVariables(), backward.getGradients())) {
     Value gradient = found.lookup(variable);
     auto marker = variable.getDefiningOp<VariableOp>();
     auto read = marker ? marker.getInput().getDefiningOp<ReadOp>() : nullptr;
+    if (!gradient && result.use_empty())
+      continue;
     if (!gradient)
       gradient = Builder(backward).fullLike(variable, 0);
-    else if (marksGradients && read && !result.use_empty() &&
+    else if (marksGradients && read && (backward.getForOptimizer() || !result.use_empty()) &&
              symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter)
       gradient = markGradient(read.getStateAttr().getAttr(), gradient);
     result.replaceAllUsesWith(gradient);
@@ -126,12 +100,9 @@ LogicalResult resolveBackwardOps(func::FuncOp function) {
 }
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
-  using Base::Base;
 
   void runOnOperation() override {
-    func::FuncOp function = mainFunction(getOperation());
-    if (failed(isScript(function) ? resolveBackwardOps(function)
-                                  : differentiateLoss(function, scalesLoss)))
+    if (failed(resolveBackwardOps(mainFunction(getOperation()))))
       signalPassFailure();
   }
 };

@@ -28,30 +28,15 @@ def enable(
 
     Calling it again moves what is there to the new ranks.
     """
+    given = {name: value for name, value in locals().items() if value is not None}
     from acc.script import start
-    from acc.script.settings import Settings
+    from acc.script.settings import Settings, flags_of
 
-    start(
-        Settings(
-            devices=devices,
-            strategy=strategy,
-            mesh=mesh,
-            sequence_parallel=sequence_parallel,
-            shard=(shard,) if isinstance(shard, str) else tuple(shard),
-            mixed_precision=mixed_precision,
-            grad_accum=grad_accum,
-            recompute=recompute,
-            offload=offload,
-            memory_limit=memory_limit,
-            target=target,
-            out=None if out is None else Path(out),
-            check=check,
-        )
-    )
+    start(Settings(flags_of(given)))
 
 
 def disable() -> None:
     """Makes every tensor an ordinary one again, and ends the ranks."""
-    from acc.script import session
+    from acc.script import lifecycle
 
-    session.disable()
+    lifecycle.disable()

@@ -1,8 +1,8 @@
 #include "checkpoint/Checkpoint.h"
 
-#include "Weights.h"
 #include "acc/Support/Text.h"
 #include "data/Safetensors.h"
+#include "state/Weights.h"
 
 namespace acc::runtime {
 

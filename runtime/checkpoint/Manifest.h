@@ -23,7 +23,7 @@ struct Manifest {
   Recipe recipe;
   Identities inputs;
   std::vector<program::MeshAxis> mesh;
-  /// Without their offsets.
+  /// Without their addresses.
   std::vector<program::State> tensors;
   /// By rank.
   std::vector<Digest> files;

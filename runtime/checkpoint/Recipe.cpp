@@ -47,16 +47,16 @@ static std::string describeWeights(const std::optional<std::filesystem::path> &p
   return text("a file with the checksum ", std::hex, digest.crc);
 }
 
-Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Options &options) {
+Recipe recipeOf(const program::Bundle &bundle, const RunPlan &plan, const Options &options) {
   auto onOrOff = [](bool isOn) { return isOn ? "on" : "off"; };
   auto orNone = [](const auto &value) {
     return value ? formatExact(static_cast<double>(*value)) : "none";
   };
   Recipe recipe{
       {"the model", std::string(bundle.get(program::section::model))},
-      {"--weights", describeWeights(options.weights, agenda.program())},
-      {"--data", describeData(*agenda.train)},
-      {"--batch-size", text(agenda.train->function.batch.rows)},
+      {"--weights", describeWeights(options.weights, plan.program())},
+      {"--data", describeData(*plan.train)},
+      {"--batch-size", text(plan.train->function.batch.rows)},
       {"--seed", text(options.seed)},
       {"--no-shuffle", onOrOff(!options.shuffle)},
       {"--drop-last", onOrOff(options.dropLast)},
@@ -72,15 +72,15 @@ Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Optio
       {"--warmup-from", formatExact(options.warmupFrom)},
       {"--decay-steps", options.schedule == "constant"
                             ? "none"
-                            : text(options.decaySteps.value_or(agenda.train->batches.steps()))},
+                            : text(options.decaySteps.value_or(plan.train->batches.steps()))},
       {"--decay-to", formatExact(options.decayTo)},
       {"--loss-scale", orNone(options.lossScale)},
       {"--loss-scale-window", orNone(options.lossScaleWindow)},
-      {"--optimizer", agenda.program().optimizer},
+      {"--optimizer", plan.program().optimizer},
       {"--loss", "the default"},
       {"--mixed-precision", "no"}};
-  if (agenda.program().hasMicroStatistics)
-    recipe["--grad-accum"] = text(agenda.train->function.batch.microBatches);
+  if (plan.program().hasMicroStatistics)
+    recipe["--grad-accum"] = text(plan.train->function.batch.microBatches);
   for (const std::string &word : bundle.words(program::section::flags))
     for (std::string flag : {"--loss", "--mixed-precision"})
       if (word.starts_with(flag + '='))
@@ -99,14 +99,13 @@ static Array describeProgram(const program::Bundle &bundle, const program::Progr
   return {"", Element::U8, {std::ssize(words)}, Bytes(words)};
 }
 
-InputScan::Inputs inputsOf(const program::Bundle &bundle, const Agenda &agenda,
+InputScan::Inputs inputsOf(const program::Bundle &bundle, const RunPlan &plan,
                            std::vector<Array> weights) {
-  InputScan::Inputs inputs{{"what is trained", {describeProgram(bundle, agenda.program())}}};
+  InputScan::Inputs inputs{{"what is trained", {describeProgram(bundle, plan.program())}}};
   if (!weights.empty())
     inputs["--weights"] = std::move(weights);
-  for (const auto &[flag, task] : {std::pair("--data", &agenda.train),
-                                   {evaluated, &agenda.evaluate},
-                                   {predicted, &agenda.predict}})
+  for (const auto &[flag, task] :
+       {std::pair("--data", &plan.train), {evaluated, &plan.evaluate}, {predicted, &plan.predict}})
     if (*task)
       inputs[flag] = (*task)->dataset->sources();
   return inputs;

@@ -1,20 +1,20 @@
 // What decides the result of a run. The mesh is no part of it.
 #pragma once
 
-#include "Agenda.h"
 #include "checkpoint/InputScan.h"
 #include "data/Safetensors.h"
+#include "train/RunPlan.h"
 
 namespace acc::runtime {
 
 /// Values by flag, or by a word such as "model".
 using Recipe = std::map<std::string, std::string>;
 
-/// The agenda has a training task.
-Recipe recipeOf(const program::Bundle &bundle, const Agenda &agenda, const Options &options);
+/// The plan has a training task.
+Recipe recipeOf(const program::Bundle &bundle, const RunPlan &plan, const Options &options);
 
 /// All that the run reads, but for the executable. `weights` are those of --weights.
-InputScan::Inputs inputsOf(const program::Bundle &bundle, const Agenda &agenda,
+InputScan::Inputs inputsOf(const program::Bundle &bundle, const RunPlan &plan,
                            std::vector<Array> weights);
 /// Without the inputs that training does not depend on.
 Identities ofTraining(Identities all);

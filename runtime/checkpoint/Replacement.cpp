@@ -3,8 +3,8 @@
 #include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "checkpoint/CheckpointFolder.h"
 #include "checkpoint/Recipe.h"
-#include "checkpoint/Shelf.h"
 
 #include <array>
 
@@ -50,21 +50,21 @@ void refuseToReplaceInputs(const Options &options, const program::Bundle &bundle
   if (isStamped || isBeingReplaced(out))
     return;
   for (const char *name : onnxFiles)
-    if (isFile(out / name) && Shelf::ofRun(out).list().empty())
+    if (isFile(out / name) && CheckpointFolder::ofRun(out).list().empty())
       refuse(name, "which no run there has saved");
 }
 
 void beginReplacement(const fs::path &out, bool saves) {
-  Shelf shelf = Shelf::ofRun(out);
-  auto checkpoints = shelf.list();
+  CheckpointFolder folder = CheckpointFolder::ofRun(out);
+  auto checkpoints = folder.list();
   if (isBeingReplaced(out)) {
     // They are those of an earlier attempt.
     for (const auto &[step, path] : checkpoints)
-      shelf.remove(step);
+      folder.remove(step);
   } else if (saves || !checkpoints.empty() || isFile(out / "model.safetensors")) {
     fs::copy_file(out / "metrics.jsonl", oldLogOf(out));
     for (const auto &[step, path] : checkpoints)
-      shelf.supersede(step);
+      folder.supersede(step);
   }
 }
 
@@ -75,7 +75,7 @@ void finishReplacement(const fs::path &out) {
     return;
   for (const char *name : onnxFiles)
     fs::remove(out / name);
-  Shelf::ofRun(out).removeSuperseded();
+  CheckpointFolder::ofRun(out).removeSuperseded();
   fs::remove(oldLogOf(out));
 }
 

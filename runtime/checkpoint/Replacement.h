@@ -1,8 +1,8 @@
 // What a run may replace in --out. An old result goes only once the new model is whole.
 #pragma once
 
-#include "Options.h"
 #include "acc/Program/Bundle.h"
+#include "train/Options.h"
 
 namespace acc::runtime {
 

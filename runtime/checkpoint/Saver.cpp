@@ -1,9 +1,9 @@
 #include "checkpoint/Saver.h"
 
-#include "Mesh.h"
-#include "Weights.h"
 #include "data/Safetensors.h"
+#include "device/Mesh.h"
 #include "job/SharedFolder.h"
+#include "state/Weights.h"
 
 #include <cmath>
 #include <fstream>
@@ -61,13 +61,13 @@ static void yieldToTraining() {
   ::setpriority(PRIO_PROCESS, ::gettid(), ::getpriority(PRIO_PROCESS, ::gettid()) + nicer);
 }
 
-Saver::Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe)
-    : job(job), agenda(agenda), options(options), recipe(std::move(recipe)),
-      shelf(Shelf::ofRun(options.out)), token(job.broadcast(newToken().substr(0, 8))),
-      store(job.store() ? job.connect() : nullptr) {
+Saver::Saver(Job &job, const RunPlan &plan, const Options &options, Recipe recipe)
+    : job(job), plan(plan), options(options), recipe(std::move(recipe)),
+      checkpoints(CheckpointFolder::ofRun(options.out)),
+      token(job.broadcast(newToken().substr(0, 8))), store(job.store() ? job.connect() : nullptr) {
   choosePieces();
   // On the CPU, most of the arena has yet to become resident.
-  int64_t arena = agenda.program().target == "cpu" ? arenaBytes(agenda.functions()) : 0;
+  int64_t arena = plan.program().target == "cpu" ? arenaBytes(plan.functions()) : 0;
   copies = bytes <= options.checkpointMemory.value_or(
                         (freeHostMemory() / job.placement().localRanks - arena) / 2);
   if (!options.checkpointEvery)
@@ -84,7 +84,7 @@ Saver::Saver(Job &job, const Agenda &agenda, const Options &options, Recipe reci
 
 /// The replicas of a shard take turns, by the bytes that each has had. All of them decide alike.
 void Saver::choosePieces() {
-  const program::Program &program = agenda.program();
+  const program::Program &program = plan.program();
   int64_t rank = job.placement().rank;
   std::map<std::vector<int64_t>, std::vector<int64_t>> loads;
   for (const State &state : program.state) {
@@ -105,7 +105,7 @@ void Saver::choosePieces() {
     if (!isCandidate)
       continue;
     State piece{
-        .name = state.name, .type = state.type, .shape = shard.local, .offset = state.offset};
+        .name = state.name, .type = state.type, .shape = shard.local, .address = state.address};
     std::vector<int64_t> &load = loads.try_emplace(axes, replicas).first->second;
     auto lightest = std::ranges::min_element(load);
     *lightest += bytesOf(piece);
@@ -116,7 +116,7 @@ void Saver::choosePieces() {
   }
   // The widest types first, which leaves every tensor aligned.
   std::ranges::sort(pieces, {}, [](const State &piece) {
-    return std::pair(-program::byteSize(piece.type), piece.offset);
+    return std::pair(-program::byteSize(piece.type), piece.address);
   });
 }
 
@@ -124,7 +124,7 @@ void Saver::save(Device &device, int64_t step, Identities inputs) {
   Stopwatch stopwatch(stalled);
   wait();
   ++saves;
-  auto [epochs, rows] = agenda.train->batches.positionAfter(step);
+  auto [epochs, rows] = plan.train->batches.positionAfter(step);
   Manifest manifest{.step = step,
                     .epochs = epochs,
                     .rows = rows,
@@ -136,14 +136,14 @@ void Saver::save(Device &device, int64_t step, Identities inputs) {
       for (const State &piece : pieces)
         for (int64_t done = 0; done < bytesOf(piece); done += weightPieceBytes) {
           part.resize(std::min(weightPieceBytes, bytesOf(piece) - done));
-          device.read(piece.offset + done, std::as_writable_bytes(std::span(part)));
+          device.read(piece.address + done, std::as_writable_bytes(std::span(part)));
           file.append(part);
         }
     });
     return;
   }
   for (std::span rest = std::as_writable_bytes(std::span(copy)); const State &piece : pieces) {
-    device.read(piece.offset, rest.first(bytesOf(piece)));
+    device.read(piece.address, rest.first(bytesOf(piece)));
     rest = rest.subspan(bytesOf(piece));
   }
   pending = worker.submit([this, manifest] {
@@ -164,7 +164,7 @@ static std::string publishedKeyOf(int64_t step, int64_t rank) {
 void Saver::write(Manifest manifest, const Writer &writeTensors) {
   Stopwatch stopwatch(writing);
   int64_t step = manifest.step, rank = job.placement().rank;
-  fs::path draft = shelf.draftOf(step, token);
+  fs::path draft = checkpoints.draftOf(step, token);
   std::error_code reportedBelow;
   try {
     appears(draft);
@@ -176,9 +176,9 @@ void Saver::write(Manifest manifest, const Writer &writeTensors) {
     if (job.leads())
       return publish(std::move(manifest), draft);
     store->set(keyOf(step, rank), json::array({digest.bytes, digest.crc, manifest.choices}).dump());
+  } catch (const TimedOut &) {
+    throw;
   } catch (const RunError &error) {
-    if (std::string_view(error.what()).starts_with(timedOutPrefix))
-      throw;
     fs::remove(draft / Manifest::fileOfRank(rank), reportedBelow); // It may fill the disk.
     throw RunError(text("the checkpoint of step ", step, " could not be saved: ", error.what(),
                         "; those before it are whole, and the same command resumes from them"));
@@ -194,13 +194,13 @@ void Saver::publish(Manifest manifest, const fs::path &draft) {
     manifest.choices.merge(word[2].get<LibraryChoices>());
   }
   manifest.recipe = recipe;
-  manifest.mesh = agenda.program().mesh;
-  manifest.tensors = agenda.program().state;
+  manifest.mesh = plan.program().mesh;
+  manifest.tensors = plan.program().state;
   DurableFile file(draft / Manifest::fileName);
   file.append(manifest.serialize());
   file.finish();
   syncToDisk(options.out / "metrics.jsonl"); // A resumed run keeps the lines up to here.
-  shelf.publish(draft, manifest.step, options.keepCheckpoints);
+  checkpoints.publish(draft, manifest.step, options.keepCheckpoints);
   for (int64_t rank = 1; rank < job.placement().ranks; ++rank)
     store->set(publishedKeyOf(manifest.step, rank), "");
 }

@@ -1,9 +1,9 @@
 // Writing checkpoints while training goes on.
 #pragma once
 
-#include "Worker.h"
+#include "checkpoint/CheckpointFolder.h"
 #include "checkpoint/Manifest.h"
-#include "checkpoint/Shelf.h"
+#include "device/Worker.h"
 #include "job/Job.h"
 
 namespace acc::runtime {
@@ -16,7 +16,7 @@ public:
   using Milliseconds = std::chrono::duration<double, std::milli>;
 
   /// The arguments outlive the saver.
-  Saver(Job &job, const Agenda &agenda, const Options &options, Recipe recipe);
+  Saver(Job &job, const RunPlan &plan, const Options &options, Recipe recipe);
 
   /// No call may be under way. It first waits for the save before.
   void save(Device &device, int64_t step, Identities inputs);
@@ -34,10 +34,10 @@ private:
   void publish(Manifest manifest, const std::filesystem::path &draft);
 
   const Job &job;
-  const Agenda &agenda;
+  const RunPlan &plan;
   const Options &options;
   Recipe recipe;
-  Shelf shelf;
+  CheckpointFolder checkpoints;
   std::string token;
   /// The storage of the shards that this rank writes.
   std::vector<program::State> pieces;

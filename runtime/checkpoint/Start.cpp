@@ -1,8 +1,9 @@
 #include "checkpoint/Start.h"
 
+#include "checkpoint/CheckpointFolder.h"
 #include "checkpoint/Replacement.h"
-#include "checkpoint/Shelf.h"
 #include "job/SharedFolder.h"
+#include "observe/Metrics.h"
 
 namespace fs = std::filesystem;
 
@@ -16,9 +17,9 @@ bool holdsModel(const fs::path &out) {
 
 class Chooser {
 public:
-  Chooser(Job &job, const Agenda &agenda, const Options &options, const Recipe &recipe)
-      : job(job), agenda(agenda), options(options), recipe(recipe),
-        shelf(Shelf::ofRun(options.out)), out(options.out) {}
+  Chooser(Job &job, const RunPlan &plan, const Options &options, const Recipe &recipe)
+      : job(job), plan(plan), options(options), recipe(recipe),
+        folder(CheckpointFolder::ofRun(options.out)), out(options.out) {}
 
   Start run(InputScan &scan) && {
     if (options.overwrite)
@@ -48,10 +49,10 @@ private:
     const Manifest &manifest = start.checkpoint->manifest;
     inputs = scan.identify(std::array{manifest.inputs});
     Differences differences(manifest.recipe, recipe);
-    bool isSame = start.checkpoint->mismatchWith(agenda.program()).empty() &&
+    bool isSame = start.checkpoint->mismatchWith(plan.program()).empty() &&
                   differences.essential.empty() && differences.minor.empty() &&
                   changedInputs(manifest.inputs, inputs).empty() &&
-                  manifest.step < agenda.train->batches.steps();
+                  manifest.step < plan.train->batches.steps();
     return job.broadcast(text(isSame)) == "1" ? std::move(start) : Start();
   }
 
@@ -59,7 +60,7 @@ private:
   void findWholeCheckpoint() {
     std::string steps;
     if (job.leads())
-      for (const auto &[step, path] : shelf.list())
+      for (const auto &[step, path] : folder.list())
         steps += text(step, ' ');
     std::istringstream newestFirst(job.broadcast(steps));
     for (int64_t step = 0; !start.checkpoint && newestFirst >> step;) {
@@ -69,15 +70,15 @@ private:
         return;
       start.checkpoint.reset();
       start.damaged.push_back(step);
-      job.say("warning: the checkpoint ", shelf.placeOf(step).string(),
+      job.say("warning: the checkpoint ", folder.placeOf(step).string(),
               " is damaged: ", faults.empty() ? "" : faults.front());
     }
   }
 
   std::string faultIn(int64_t step) {
     try {
-      appears(shelf.placeOf(step) / Manifest::fileName);
-      Checkpoint &checkpoint = start.checkpoint.emplace(shelf.placeOf(step));
+      appears(folder.placeOf(step) / Manifest::fileName);
+      Checkpoint &checkpoint = start.checkpoint.emplace(folder.placeOf(step));
       if (checkpoint.manifest.step != step)
         return text("it holds step ", checkpoint.manifest.step);
       checkpoint.verify(job.placement().rank, job.placement().ranks);
@@ -97,7 +98,7 @@ private:
     if (start.checkpoint)
       checkResumable(*start.checkpoint);
     if (finished) {
-      int64_t steps = agenda.train->batches.steps();
+      int64_t steps = plan.train->batches.steps();
       std::vector<std::string> changes = changedInputs(finished->inputs, inputs);
       start.hasOwnModel = finished->run == Stamp::of(recipe, steps, {}).run && changes.empty();
       int64_t finishedAt = 0;
@@ -114,7 +115,7 @@ private:
 
   void checkResumable(const Checkpoint &checkpoint) {
     std::string name = checkpoint.folder;
-    if (std::string mismatch = checkpoint.mismatchWith(agenda.program()); !mismatch.empty())
+    if (std::string mismatch = checkpoint.mismatchWith(plan.program()); !mismatch.empty())
       refuse(text(name, " is a checkpoint of another model or optimizer: ", mismatch));
     Differences differences(checkpoint.manifest.recipe, recipe);
     start.changes = differences.essential.empty()
@@ -124,16 +125,16 @@ private:
       refuse(text(name, " is a checkpoint of another run: ", join(start.changes, "; ")),
              ", go on from it with --resume-anyway");
     std::ranges::copy(differences.minor, std::back_inserter(start.changes));
-    if (checkpoint.manifest.step > agenda.train->batches.steps())
-      refuse(text(name, " lies past this run's last step, ", agenda.train->batches.steps()),
+    if (checkpoint.manifest.step > plan.train->batches.steps())
+      refuse(text(name, " lies past this run's last step, ", plan.train->batches.steps()),
              ", ask for more --steps or --epochs");
   }
 
   Job &job;
-  const Agenda &agenda;
+  const RunPlan &plan;
   const Options &options;
   const Recipe &recipe;
-  Shelf shelf;
+  CheckpointFolder folder;
   std::string out;
   std::optional<Stamp> finished;
   Identities inputs;
@@ -142,9 +143,9 @@ private:
 
 } // namespace
 
-Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const Recipe &recipe,
+Start chooseStart(Job &job, const RunPlan &plan, const Options &options, const Recipe &recipe,
                   InputScan &inputs) {
-  return Chooser(job, agenda, options, recipe).run(inputs);
+  return Chooser(job, plan, options, recipe).run(inputs);
 }
 
 static fs::path previousOf(const fs::path &out) { return out.string() + ".previous"; }
@@ -153,16 +154,6 @@ static fs::path previousOf(const fs::path &out) { return out.string() + ".previo
 static bool isKept(const fs::path &out) {
   std::error_code missing;
   return fs::equivalent(out / "model.safetensors", previousOf(out) / "model.safetensors", missing);
-}
-
-/// It may be all that an earlier run has left. The file itself is this run's lock, and stays.
-static void keepLog(const fs::path &out) {
-  if (std::error_code missing; fs::file_size(out / "metrics.jsonl", missing) == 0 || missing)
-    return;
-  int64_t number = 1;
-  while (fs::exists(out / text("metrics.", number, ".jsonl")))
-    ++number;
-  fs::copy_file(out / "metrics.jsonl", out / text("metrics.", number, ".jsonl"));
 }
 
 /// Links cost nothing, and leave the old model in place until the new one is whole.
@@ -185,10 +176,10 @@ static void keepPrevious(const fs::path &out) {
 }
 
 void prepareFolder(const Start &start, const Options &options) {
-  Shelf shelf = Shelf::ofRun(options.out);
-  shelf.removeDrafts();
+  CheckpointFolder folder = CheckpointFolder::ofRun(options.out);
+  folder.removeDrafts();
   for (int64_t step : start.damaged)
-    shelf.setAside(step);
+    folder.setAside(step);
   if (options.overwrite && !start.checkpoint) {
     beginReplacement(options.out, options.save);
   } else if (start.checkpoint) {
@@ -198,7 +189,7 @@ void prepareFolder(const Start &start, const Options &options) {
   } else if (holdsModel(options.out) && !start.hasOwnModel && !isKept(options.out)) {
     keepPrevious(options.out);
   } else {
-    keepLog(options.out);
+    keepEarlierLog(options.out);
   }
 }
 

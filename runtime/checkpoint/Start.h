@@ -22,7 +22,7 @@ struct Start {
 
 /// All ranks call this together, once rank 0 has claimed the folder. It changes nothing, and
 /// throws InputError if the folder holds another run.
-Start chooseStart(Job &job, const Agenda &agenda, const Options &options, const Recipe &recipe,
+Start chooseStart(Job &job, const RunPlan &plan, const Options &options, const Recipe &recipe,
                   InputScan &inputs);
 
 /// For rank 0, before training: clears what is in the way, and says how the run starts.

@@ -80,7 +80,7 @@ private:
   }
 
   float *at(const Strided &tensor, int64_t second, int64_t third) const {
-    return floatsAt(arena, tensor.offset) + sample * tensor.strides[0] +
+    return floatsAt(arena, tensor.address) + sample * tensor.strides[0] +
            second * tensor.strides[1] + third * tensor.strides[2];
   }
   Operand queryRows(const Strided &tensor) const {
@@ -130,7 +130,7 @@ void backwardForKeyHead(const Attention &op, std::byte *arena, int64_t sample, i
   for (const Strided *gradient : {&gradients.k, &gradients.v}) {
     const program::Shape &by = gradient->strides;
     for (int64_t key = 0; key < op.keys; ++key)
-      std::fill_n(floatsAt(arena, gradient->offset) + sample * by[0] + key * by[1] +
+      std::fill_n(floatsAt(arena, gradient->address) + sample * by[0] + key * by[1] +
                       keyHead * by[2],
                   op.width, 0.0F);
   }

@@ -1,10 +1,10 @@
 #include "cpu/Convolutions.h"
 
-#include "ConvolutionStrides.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "cpu/Matmul.h"
 #include "cpu/Winograd.h"
+#include "device/ConvolutionStrides.h"
 
 #include <algorithm>
 #include <array>
@@ -126,10 +126,10 @@ public:
   size_t scratchBytes() const { return scratchSize; }
 
   void run(const Convolution &op, std::byte *arena, std::byte *scratch, dnnl::stream &stream) {
-    ByPart<program::Offset> offsets{op.input, op.filter, op.output};
+    ByPart<program::Address> addresses{op.input, op.filter, op.output};
     Tensor &result = tensors.at(computedPart(op));
     for (size_t part = 0; Tensor &tensor : tensors) {
-      tensor.stored.set_data_handle(arena + offsets.at(part++));
+      tensor.stored.set_data_handle(arena + addresses.at(part++));
       if (!tensor.reorder)
         continue;
       tensor.seen.set_data_handle(scratch + tensor.scratchOffset);
@@ -172,7 +172,7 @@ void Convolutions::run(const Convolution &convolution, std::byte *arena) {
       convolution.resultType != program::DType::F32)
     throw RunError("the CPU convolves float32 tensors only");
   if (convolution.hasNoTerms()) {
-    std::fill_n(floatsAt(arena, convolution.resultOffset()),
+    std::fill_n(floatsAt(arena, convolution.resultAddress()),
                 program::elementCount(convolution.resultShape()), 0.0F);
     return;
   }

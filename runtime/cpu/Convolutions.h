@@ -1,8 +1,8 @@
 // Convolutions and their gradients, by oneDNN or by Winograd.h.
 #pragma once
 
-#include "Pages.h"
 #include "acc/Program/Program.h"
+#include "device/Pages.h"
 
 #include <cstddef>
 #include <memory>

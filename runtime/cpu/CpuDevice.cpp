@@ -1,8 +1,8 @@
 // The CPU back end. A step runs on the caller's thread, when the caller asks for its result.
-#include "Device.h"
 #include "cpu/Executor.h"
 #include "cpu/Machine.h"
 #include "cpu/Threads.h"
+#include "device/Device.h"
 
 #include <array>
 
@@ -18,13 +18,15 @@ public:
     cpu::useThreads(cpu::threadsPerRank(placement.localRanks));
   }
 
-  void write(program::Offset offset, std::span<const std::byte> bytes) override {
-    executor.memory().write(offset, bytes);
+  void write(program::Address address, std::span<const std::byte> bytes) override {
+    executor.memory().write(address, bytes);
   }
 
-  void read(program::Offset offset, std::span<std::byte> bytes) override {
-    executor.memory().read(offset, bytes);
+  void read(program::Address address, std::span<std::byte> bytes) override {
+    executor.memory().read(address, bytes);
   }
+
+  void remove(const program::Function &function) override { executor.forget(function); }
 
   void select(const program::Function &function) override {
     selected = &function;

@@ -21,7 +21,7 @@ Executor::Executor(std::span<const program::MeshAxis> mesh, std::byte *arena,
 
 void Executor::select(const program::Function &function) {
   selected = &function;
-  kernels.emplace(function.kernels);
+  kernels = &code.try_emplace(&function, function.kernels).first->second;
 }
 
 void Executor::call() { run(selected->instructions); }
@@ -62,8 +62,8 @@ void Executor::perform(const program::Instruction &instruction,
 
 void Executor::execute(const program::Launch &launch) {
   arguments.clear();
-  for (program::Offset offset : launch.arguments)
-    arguments.push_back(arena + offset);
+  for (program::Address address : launch.arguments)
+    arguments.push_back(arena + address);
   int64_t tasks = std::min<int64_t>(selected->kernels[launch.kernel].blocks, threadCount());
   auto runTask = [&](int64_t task) { (*kernels)[launch.kernel](arguments.data(), task, tasks); };
   parallelFor(tasks, std::ref(runTask));

@@ -2,12 +2,12 @@
 // and another copies offloaded state.
 #pragma once
 
-#include "HostMemory.h"
-#include "Pages.h"
-#include "Profile.h"
-#include "Worker.h"
 #include "cpu/Collectives.h"
 #include "cpu/Convolutions.h"
+#include "device/HostMemory.h"
+#include "device/Pages.h"
+#include "device/Worker.h"
+#include "observe/Profile.h"
 
 namespace acc::runtime::cpu {
 
@@ -21,6 +21,7 @@ public:
 
   /// Chooses what the calls run.
   void select(const program::Function &function);
+  void forget(const program::Function &function) { code.erase(&function); }
   void call();
   TimedCall callTimed();
 
@@ -45,7 +46,8 @@ private:
   /// Set during a timed call. Each thread writes to its own list.
   bool timed = false;
   std::vector<TimedInstruction> computed, communicated, copied;
-  std::optional<KernelCode> kernels;
+  std::map<const program::Function *, KernelCode> code;
+  const KernelCode *kernels = nullptr;
   std::vector<void *> arguments;
   Convolutions convolutions;
   Collectives collectives;

@@ -1,13 +1,12 @@
 #include "cpu/Group.h"
 
-#include "Mesh.h"
 #include "acc/Support/Text.h"
-#include "job/Protocol.h"
+#include "device/Mesh.h"
 
 namespace acc::runtime::cpu {
 
-RunError Membership::timedOut(int64_t peer) const {
-  return RunError(text(timedOutPrefix, timeout.count(), " s waiting for rank ", ranks[peer],
+TimedOut Membership::timedOut(int64_t peer) const {
+  return TimedOut(text("timed out after ", timeout.count(), " s waiting for rank ", ranks[peer],
                        "; acc-launch --timeout sets the limit"));
 }
 

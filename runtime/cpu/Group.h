@@ -1,8 +1,8 @@
 // The ranks along one mesh axis, and the means to pass bytes between them.
 #pragma once
 
-#include "Device.h"
 #include "acc/Support/Error.h"
+#include "device/Device.h"
 
 namespace acc::runtime::cpu {
 
@@ -19,7 +19,7 @@ struct Membership {
   /// Where the others reach this member.
   std::string address = Placement().address;
 
-  RunError timedOut(int64_t peer) const;
+  TimedOut timedOut(int64_t peer) const;
   RunError lost(int64_t peer, std::string_view reason) const;
 };
 

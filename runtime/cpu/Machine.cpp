@@ -1,10 +1,10 @@
 #include "cpu/Machine.h"
 
-#include "Device.h"
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
+#include "device/Device.h"
 
 #include <oneapi/dnnl/dnnl.h>
 

@@ -71,7 +71,7 @@ void runMatmul(const program::Matmul &matmul, std::byte *arena) {
     throw RunError("the CPU multiplies float32 matrices only");
   auto multiplyOne = [&](int64_t index) {
     auto operand = [&](const program::Matrices &matrices) -> Operand {
-      return {floatsAt(arena, matrices.offset) + index * matrices.batchStride, matrices.leading,
+      return {floatsAt(arena, matrices.address) + index * matrices.batchStride, matrices.leading,
               matrices.transposed};
     };
     int64_t start = index * matmul.m * matmul.n;

@@ -33,8 +33,8 @@ void multiply(const Product &product);
 
 void runMatmul(const program::Matmul &matmul, std::byte *arena);
 
-inline float *floatsAt(std::byte *arena, program::Offset offset) {
-  return reinterpret_cast<float *>(arena + offset);
+inline float *floatsAt(std::byte *arena, program::Address address) {
+  return reinterpret_cast<float *>(arena + address);
 }
 
 } // namespace acc::runtime::cpu

@@ -3,9 +3,9 @@
 // the result is summed in registers.
 #include "cpu/PackedProduct.h"
 
-#include "Pages.h"
 #include "acc/Support/Arithmetic.h"
 #include "cpu/Threads.h"
+#include "device/Pages.h"
 
 #include <algorithm>
 #include <array>

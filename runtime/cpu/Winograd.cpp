@@ -320,8 +320,8 @@ void convolveByWinograd(const Convolution &op, std::byte *arena, Scratch &scratc
   const program::Shape &tiled = backwards ? op.inputShape : op.outputShape;
   int64_t down = ceilDiv(tiled[2], 2);
   int64_t across = ceilDiv(tiled[3], 2);
-  auto imagesAt = [&](program::Offset offset, const program::Shape &shape) {
-    return Images{floatsAt(arena, offset), shape[2], shape[3], shape[1], down, across};
+  auto imagesAt = [&](program::Address address, const program::Shape &shape) {
+    return Images{floatsAt(arena, address), shape[2], shape[3], shape[1], down, across};
   };
   Images input = imagesAt(op.input, op.inputShape);
   Images output = imagesAt(op.output, op.outputShape);

@@ -3,8 +3,8 @@
 // sum. Larger tiles would lose digits.
 #pragma once
 
-#include "Pages.h"
 #include "acc/Program/Program.h"
+#include "device/Pages.h"
 
 #include <cstddef>
 

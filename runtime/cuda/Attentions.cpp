@@ -93,8 +93,8 @@ struct Call {
     // The program puts positions before heads.
     auto addSequence = [&](Role role, const Shape &dims, const program::Strided &tensor) {
       const Shape &by = tensor.strides;
-      requireAlignment(tensor.offset);
-      add(role, tensor.offset, makeLayout(dims, {by[0], by[2], by[1], by[3]}));
+      requireAlignment(tensor.address.offset);
+      add(role, tensor.address, makeLayout(dims, {by[0], by[2], by[1], by[3]}));
     };
 
     Shape queryDims{op.batch, op.heads, op.queries, op.width};
@@ -107,7 +107,7 @@ struct Call {
     add(Statistics, op.statistics, {perQuery, program::denseStrides(perQuery)});
     stageIfUnaligned(Statistics, DType::F32, /*isResult=*/!op.gradient);
     if (op.bias) {
-      add(Bias, op.bias->offset, biasLayout(op));
+      add(Bias, op.bias->address, biasLayout(op));
       stageIfUnaligned(Bias, op.type, /*isResult=*/false);
     }
     if (op.dropout > 0) {
@@ -126,14 +126,14 @@ struct Call {
           problem.layouts[KeyCounts] = {{op.batch, 1, 1, 1}, {1, 1, 1, 1}};
   }
 
-  void add(Role role, program::Offset offset, Layout layout) {
+  void add(Role role, program::Address address, Layout layout) {
     problem.layouts[role] = std::move(layout);
-    offsets[role] = offset;
+    addresses[role] = address;
   }
 
   void stageIfUnaligned(Role role, DType type, bool isResult) {
     constexpr int64_t workspaceAlignment = 256;
-    if (offsets[role] % cudnnAlignment == 0)
+    if (addresses[role].offset % cudnnAlignment == 0)
       return;
     const Layout &layout = problem.layouts[role];
     staged.push_back(
@@ -142,7 +142,7 @@ struct Call {
   }
 
   Problem problem;
-  std::map<Role, program::Offset> offsets;
+  std::map<Role, program::Address> addresses;
   std::vector<Staged> staged;
   /// cuDNN's own workspace follows.
   int64_t stagedBytes = 0;
@@ -284,13 +284,13 @@ struct Attentions::Library {
   void run(const Call &call, const CallMemory &memory) {
     Plan &plan = planFor(call, memory.workspaceBytes);
     std::unordered_map<int64_t, void *> pointers;
-    for (auto [role, offset] : call.offsets)
-      pointers[role] = memory.arena + offset;
+    for (auto [role, address] : call.addresses)
+      pointers[role] = memory.arena + address;
     for (const auto &[role, constant] : plan.constants)
       pointers[role] = constant.get();
     auto copyStaged = [&](bool results) {
       for (const Staged &tensor : call.staged) {
-        std::byte *own = memory.arena + call.offsets.at(tensor.role);
+        std::byte *own = memory.arena + call.addresses.at(tensor.role);
         std::byte *copy = memory.workspace + tensor.place;
         pointers[tensor.role] = copy;
         if (tensor.isResult == results)

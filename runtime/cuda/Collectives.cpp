@@ -1,8 +1,8 @@
 #include "Collectives.h"
 
-#include "Mesh.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "device/Mesh.h"
 
 #include <exception>
 

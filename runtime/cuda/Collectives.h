@@ -1,8 +1,8 @@
 // Collectives through NCCL, on a stream of their own.
 #pragma once
 
-#include "Device.h"
 #include "Resources.h"
+#include "device/Device.h"
 
 #include <nccl.h>
 

@@ -1,8 +1,8 @@
 #include "CudnnCalls.h"
 
-#include "ConvolutionStrides.h"
 #include "Cudnn.h"
 #include "Timing.h"
+#include "device/ConvolutionStrides.h"
 
 #include <map>
 #include <unordered_map>
@@ -168,8 +168,8 @@ struct Convolutions::Library {
     DType type = op.operandType;
     if (op.resultType != type || (type != DType::F32 && type != DType::F16 && type != DType::BF16))
       throw Declined("cuDNN needs a convolution's tensors all in float32, float16 or bfloat16");
-    for (program::Offset tensor : {op.input, op.filter, op.output})
-      requireAlignment(tensor);
+    for (program::Address tensor : {op.input, op.filter, op.output})
+      requireAlignment(tensor.offset);
     return plans.try_emplace(problemOf(op, workspaceBytes), op, workspaceBytes, handle.get())
         .first->second;
   }
@@ -195,7 +195,7 @@ void Convolutions::enqueue(const Convolution &op, const CallMemory &memory) {
   if (!op.hasNoTerms())
     return library().planFor(op, memory.workspaceBytes).enqueue(op, memory);
   int64_t bytes = program::elementCount(op.resultShape()) * program::byteSize(op.resultType);
-  check(cudaMemsetAsync(memory.arena + op.resultOffset(), 0, bytes, stream), "convolving");
+  check(cudaMemsetAsync(memory.arena + op.resultAddress(), 0, bytes, stream), "convolving");
 }
 
 } // namespace acc::runtime::cuda

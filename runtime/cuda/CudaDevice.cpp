@@ -1,15 +1,15 @@
 // The Device contract on one GPU.
 
-#include "Device.h"
 #include "Graphs.h"
 #include "Machine.h"
-#include "Mesh.h"
 #include "Range.h"
 #include "Uploader.h"
 #include "Watchdog.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "check/Examination.h"
+#include "device/Device.h"
+#include "device/Mesh.h"
 
 #include <array>
 
@@ -19,7 +19,7 @@ namespace {
 /// Stages call the libraries on different shapes, so the first rank of each chooses for it.
 Choices chooserFor(const program::Program &program, int64_t rank, Store *store,
                    const LibraryChoices &earlier) {
-  if (program.mesh.empty() || program.mesh.front().name != "pp")
+  if (program::countStages(program.mesh) == 1)
     return {describeGpu(), rank, store, earlier};
   int64_t each = axisStride(program.mesh, 0);
   return {describeGpu(), rank % each, store, earlier, text("stage ", rank / each, ": ")};
@@ -57,16 +57,16 @@ public:
     collectives.reset();
   }
 
-  void write(program::Offset offset, std::span<const std::byte> bytes) override {
-    if (offset >= program::hostBase)
-      return hostCopies.memory().write(offset, bytes);
-    copyToDevice(arena.get() + offset, bytes, stream.get());
+  void write(program::Address address, std::span<const std::byte> bytes) override {
+    if (address.space == program::Space::Host)
+      return hostCopies.memory().write(address, bytes);
+    copyToDevice(arena.get() + address, bytes, stream.get());
   }
 
-  void read(program::Offset offset, std::span<std::byte> bytes) override {
-    if (offset >= program::hostBase)
-      return hostCopies.memory().read(offset, bytes);
-    copyToHost(bytes, arena.get() + offset, stream.get());
+  void read(program::Address address, std::span<std::byte> bytes) override {
+    if (address.space == program::Space::Host)
+      return hostCopies.memory().read(address, bytes);
+    copyToHost(bytes, arena.get() + address, stream.get());
   }
 
   std::vector<Refusal> examine(const Functions &functions,
@@ -81,6 +81,8 @@ public:
   }
 
   void remove(const program::Function &function) override { graphs->remove(function); }
+
+  void unload(const program::Function &unbound) override { graphs->unload(unbound); }
 
   void select(const program::Function &function) override { selected = &function; }
 

@@ -1,8 +1,8 @@
 // Convolutions and fused attention, forward and backward, through cuDNN.
 #pragma once
 
-#include "Choices.h"
 #include "LibraryCall.h"
+#include "device/Choices.h"
 
 #include <memory>
 

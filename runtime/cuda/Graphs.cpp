@@ -38,14 +38,12 @@ void Graphs::add(const program::Function &function, const program::Function &unb
   capture(function);
 }
 
-void Graphs::remove(const program::Function &function) { graphs.erase(&function); }
-
 void Graphs::enqueue(const program::Function &function) const {
-  check(cudaGraphLaunch(graphs.at(&function).get(), stream), "starting a step");
+  check(cudaGraphLaunch(graphs.at(&function).graph.get(), stream), "starting a step");
 }
 
 void Graphs::enqueueTimed(const program::Function &function, Timeline &chosen) {
-  currentKernels = &kernels.at(&function);
+  currentKernels = graphs.at(&function).kernels;
   timeline = &chosen;
   issue(function.instructions);
   timeline = nullptr;
@@ -109,7 +107,8 @@ void Graphs::capture(const program::Function &function) {
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, captured, cudaGraphInstantiateFlagUseNodePriority),
         activity);
-  graphs[&function].reset(executable);
+  graphs[&function].graph.reset(executable);
+  graphs[&function].kernels = currentKernels;
 }
 
 void Graphs::issue(std::span<const program::Instruction> instructions) {

@@ -16,15 +16,21 @@ public:
       : arena(arena), stream(stream), libraries(libraries), collectives(collectives),
         hostCopies(hostCopies), choices(choices) {}
 
-  /// As Device::add and Device::remove. What it overwrites of the arena is left zeroed.
+  /// As in Device. What it overwrites of the arena is left zeroed.
   void add(const program::Function &function, const program::Function &unbound);
-  void remove(const program::Function &function);
+  void remove(const program::Function &function) { graphs.erase(&function); }
+  void unload(const program::Function &unbound) { kernels.erase(&unbound); }
 
   void enqueue(const program::Function &function) const;
   /// The same work, one instruction at a time, each in an NVTX range.
   void enqueueTimed(const program::Function &function, Timeline &chosen);
 
 private:
+  struct Captured {
+    Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+    const Kernels *kernels = nullptr;
+  };
+
   void warmUp(const program::Function &function);
   void warmUpCollectives(std::span<const program::Instruction> instructions);
   void capture(const program::Function &function);
@@ -48,7 +54,7 @@ private:
   /// Null unless the function being issued is timed.
   Timeline *timeline = nullptr;
   /// Last, so that they go before the kernels and plans that they refer to.
-  std::map<const program::Function *, Owned<cudaGraphExec_t, cudaGraphExecDestroy>> graphs;
+  std::map<const program::Function *, Captured> graphs;
 };
 
 } // namespace acc::runtime::cuda

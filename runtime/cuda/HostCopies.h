@@ -1,8 +1,8 @@
 // Offloaded state on its way to and from the GPU, on a stream for each direction.
 #pragma once
 
-#include "HostMemory.h"
 #include "Resources.h"
+#include "device/HostMemory.h"
 
 namespace acc::runtime::cuda {
 

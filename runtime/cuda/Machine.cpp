@@ -6,8 +6,8 @@
 #include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Flags.h"
-#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
+#include "acc/Target/Gpus.h"
 
 #include <algorithm>
 #include <unistd.h>
@@ -17,12 +17,13 @@ namespace {
 
 int capabilityOf(const cudaDeviceProp &gpu) { return gpu.major * 10 + gpu.minor; }
 
-/// Ranks are dealt to the GPUs in turn. Under an engine, this process may see only its own.
+/// Ranks are dealt to the GPUs in turn. Under srun, this process may see only its own.
 std::vector<int> gpusOfRanks(const Placement &placement) {
   int count = countGpus();
   std::vector<int> gpus;
   for (int64_t rank = 0; rank < placement.localRanks; ++rank)
-    if (!placement.isUnderEngine || rank == placement.localRank || placement.localRanks <= count)
+    if (!placement.isLaunchedExternally || rank == placement.localRank ||
+        placement.localRanks <= count)
       gpus.push_back(static_cast<int>(rank % count));
   return gpus;
 }

@@ -1,7 +1,7 @@
 // Which GPU a rank uses.
 #pragma once
 
-#include "Device.h"
+#include "device/Device.h"
 
 #include <cuda_runtime_api.h>
 

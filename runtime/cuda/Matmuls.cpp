@@ -91,7 +91,7 @@ std::vector<program::Matmul> splitBatch(const program::Matmul &whole) {
     program::Matmul &piece = pieces.emplace_back(whole);
     piece.batch = std::min(most, whole.batch - first);
     for (program::Matrices *operand : {&piece.lhs, &piece.rhs})
-      operand->offset += first * operand->batchStride * program::byteSize(whole.operandType);
+      operand->address += first * operand->batchStride * program::byteSize(whole.operandType);
     int64_t resultBytes = first * whole.m * whole.n * program::byteSize(whole.resultType);
     piece.result += resultBytes;
     if (piece.addend)
@@ -102,7 +102,7 @@ std::vector<program::Matmul> splitBatch(const program::Matmul &whole) {
 
 // Products of one shape share a plan. cuBLASLt copies the pointers during the call.
 void pointAtBiasAndScales(cublasLtMatmulDesc_t operation, const program::Matmul &matmul,
-                          const std::function<const void *(program::Offset)> &locate) {
+                          const std::function<const void *(program::Address)> &locate) {
   if (matmul.bias)
     set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, locate(*matmul.bias));
   if (matmul.fp8) {
@@ -125,8 +125,8 @@ Matmuls::Storage Matmuls::describe(const program::Matrices &matrices, DType type
   int64_t lines = matrices.transposed ? columns : rows;
   int64_t batchStride = batch == 1 ? 0 : matrices.batchStride;
   // Where any matrix of the batch may start.
-  int64_t alignment =
-      std::gcd(std::gcd(arenaAlignment, matrices.offset), batchStride * program::byteSize(type));
+  int64_t alignment = std::gcd(std::gcd(arenaAlignment, matrices.address.offset),
+                               batchStride * program::byteSize(type));
   return {.type = toCuda(type),
           .length = length,
           .lines = lines,
@@ -152,8 +152,8 @@ Matmuls::Layout Matmuls::createLayout(const Storage &storage) {
 }
 
 Matmuls::Problem Matmuls::describe(const program::Matmul &matmul) {
-  auto dense = [&](program::Offset offset) {
-    return describe({.offset = offset, .leading = matmul.n, .batchStride = matmul.m * matmul.n},
+  auto dense = [&](program::Address address) {
+    return describe({.address = address, .leading = matmul.n, .batchStride = matmul.m * matmul.n},
                     matmul.resultType, matmul.batch, matmul.m, matmul.n);
   };
   // cuBLASLt reads by columns, so it sees our matrices transposed: ask for result' = rhs' lhs'.
@@ -162,8 +162,8 @@ Matmuls::Problem Matmuls::describe(const program::Matmul &matmul) {
           .b = describe(matmul.lhs, matmul.operandType, matmul.batch, matmul.m, matmul.k),
           .c = dense(matmul.addend.value_or(matmul.result)),
           .d = dense(matmul.result),
-          .biasAlignment =
-              static_cast<uint32_t>(matmul.bias ? std::gcd(arenaAlignment, *matmul.bias) : 0),
+          .biasAlignment = static_cast<uint32_t>(
+              matmul.bias ? std::gcd(arenaAlignment, matmul.bias->offset) : 0),
           .hasAddend = matmul.addend.has_value(),
           .inPlace = matmul.addend == matmul.result};
 }
@@ -238,8 +238,8 @@ Matmuls::Plan &Matmuls::planFor(const program::Matmul &matmul) {
     return known->second;
   Plan plan = createPlan(problem);
   // The search reads nothing through them, but looks at how they are aligned.
-  pointAtBiasAndScales(plan.operation.get(), matmul, [&](program::Offset offset) {
-    return placeholder.get() + offset % arenaAlignment;
+  pointAtBiasAndScales(plan.operation.get(), matmul, [&](program::Address address) {
+    return placeholder.get() + address.offset % arenaAlignment;
   });
   plan.algorithms = suggestAlgorithms(problem, plan);
   return plans.emplace(problem, std::move(plan)).first->second;
@@ -251,9 +251,9 @@ cublasStatus_t Matmuls::multiply(const program::Matmul &matmul, const CallMemory
   const float beta = matmul.addend ? 1 : 0;
   std::byte *arena = memory.arena;
   pointAtBiasAndScales(plan.operation.get(), matmul,
-                       [&](program::Offset offset) { return arena + offset; });
-  return cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, arena + matmul.rhs.offset,
-                        plan.a.get(), arena + matmul.lhs.offset, plan.b.get(), &beta,
+                       [&](program::Address address) { return arena + address; });
+  return cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, arena + matmul.rhs.address,
+                        plan.a.get(), arena + matmul.lhs.address, plan.b.get(), &beta,
                         arena + matmul.addend.value_or(matmul.result), plan.result.get(),
                         arena + matmul.result, plan.result.get(), &plan.algorithms[algorithm],
                         memory.workspace, memory.workspaceBytes, stream);

@@ -1,8 +1,8 @@
 // Matrix products through cuBLASLt.
 #pragma once
 
-#include "Choices.h"
 #include "LibraryCall.h"
+#include "device/Choices.h"
 
 #include <cublasLt.h>
 

@@ -1,8 +1,8 @@
 // When each instruction of one call ran on the GPU.
 #pragma once
 
-#include "Profile.h"
 #include "Timing.h"
+#include "observe/Profile.h"
 
 namespace acc::runtime::cuda {
 

@@ -37,16 +37,17 @@ void Watchdog::patrol(const std::stop_token &stop) {
     if (!watch)
       continue;
     if (auto failure = watch->probe ? watch->probe() : std::nullopt)
-      fail(text(*failure, " (while ", watch->activity, ")"));
+      fail(RunError(text(*failure, " (while ", watch->activity, ")")));
     if (Clock::now() > watch->deadline)
-      fail(text(timedOutPrefix, placement.timeout.count(), " s while ", watch->activity,
-                ": a peer has stopped, or --timeout is too short"));
+      fail(TimedOut(text("timed out after ", placement.timeout.count(), " s while ",
+                         watch->activity, ": a peer has stopped, or --timeout is too short")));
   }
 }
 
-void Watchdog::fail(const std::string &cause) const {
+void Watchdog::fail(const RunError &cause) const {
   store->abandon(cause);
-  std::_Exit(runTool(text("rank ", placement.rank), [&]() -> int { throw RunError(cause); }));
+  std::_Exit(
+      runTool(text("rank ", placement.rank), [&]() -> int { throw RunError(cause.what()); }));
 }
 
 } // namespace acc::runtime::cuda

@@ -5,7 +5,8 @@
 // another thread reports the cause and ends the process, which the driver cleans up after.
 #pragma once
 
-#include "Device.h"
+#include "acc/Support/Error.h"
+#include "device/Device.h"
 
 #include <functional>
 #include <mutex>
@@ -42,7 +43,7 @@ private:
   };
 
   void patrol(const std::stop_token &stop);
-  [[noreturn]] void fail(const std::string &cause) const;
+  [[noreturn]] void fail(const RunError &cause) const;
 
   Placement placement;
   Store *store;

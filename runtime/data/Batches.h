@@ -1,7 +1,7 @@
 // Which rows of the data each step takes. The mesh has no say in it.
 #pragma once
 
-#include "Options.h"
+#include "train/Options.h"
 
 namespace acc::runtime {
 

@@ -1,8 +1,9 @@
-// Writing .npz. The shapes are known beforehand, so elements can be put in place in any order.
+// Writing .npz. The shapes are known beforehand, so the ranks can put the elements into one
+// plain file in any order, from which the archive is then made.
 #pragma once
 
-#include "SharedFile.h"
 #include "data/Element.h"
+#include "state/SharedFile.h"
 
 namespace acc::runtime {
 
@@ -14,17 +15,15 @@ public:
   /// Where the elements of an array go. Arrays are numbered as they were added.
   int64_t elementsAt(size_t array) const { return members[array].elementsAt; }
 
-  /// Once all elements are written, writes the rest of the archive around them.
-  void complete(const SharedFile &file) const;
+  /// Once all elements are written.
+  void pack(const SharedFile &elements, const std::filesystem::path &path) const;
 
 private:
   struct Member {
     std::string name;
     std::string npyHeader;
-    int64_t start = 0, elementsAt = 0, end = 0;
+    int64_t elementsAt = 0, end = 0;
   };
-
-  int64_t end() const { return members.empty() ? 0 : members.back().end; }
 
   std::vector<Member> members;
 };

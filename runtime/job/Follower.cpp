@@ -16,9 +16,9 @@ using namespace std::chrono_literals;
 
 class Follower {
 public:
-  Follower(const JobRequest &request, const Meeting &meeting, Signals &signals,
+  Follower(const JobRequest &request, const Rendezvous &rendezvous, Signals &signals,
            const CommandMaker &commandFor)
-      : request(request), meeting(meeting), signals(signals), commandFor(commandFor) {}
+      : request(request), rendezvous(rendezvous), signals(signals), commandFor(commandFor) {}
 
   Outcome run() {
     for (int64_t restarts = 0;; ++restarts) {
@@ -46,7 +46,7 @@ private:
         if (!leader)
           knock();
         std::optional<Note> answer = awaitAnswer();
-        if (answer && !meeting.secretFiles.empty() &&
+        if (answer && !rendezvous.secretFiles.empty() &&
             answer->words == std::vector<std::string>{wrongToken}) {
           staleSecrets.insert(invitation.token);
           throw RunError("the secret that was found is another job's");
@@ -62,38 +62,38 @@ private:
       if (std::vector<Signals::Signal> arrived = signals.take(); !arrived.empty())
         return Outcome::interruption(arrived[0].number);
       Clock::duration waited = Clock::now() - start;
-      if (waited > meeting.patience) {
-        Outcome outcome = Outcome::failure(text("could not join ", meeting.nameOf(0), " within ",
-                                                meeting.patience.count(), " s: ", obstacle));
+      if (waited > rendezvous.patience) {
+        Outcome outcome = Outcome::failure(text("could not join ", rendezvous.nameOf(0), " within ",
+                                                rendezvous.patience.count(), " s: ", obstacle));
         outcome.mayRestart = false;
         return outcome;
       }
       if (waited > 2s && !std::exchange(announced, true))
-        say(text("waiting for ", meeting.nameOf(0), ": ", obstacle));
+        say(text("waiting for ", rendezvous.nameOf(0), ": ", obstacle));
     }
   }
 
   void knock() {
-    invitation = meeting.lookUp ? meeting.lookUp() : meeting.invitation;
+    invitation = rendezvous.lookUp ? rendezvous.lookUp() : rendezvous.invitation;
     try {
       leader.emplace(connectTo(invitation.endpoint, 2s));
     } catch (const RunError &error) {
       throw RunError(text("cannot reach ", invitation.endpoint.describe(), ": ", error.what()));
     }
-    if (!meeting.secretFiles.empty())
+    if (!rendezvous.secretFiles.empty())
       invitation.token = findSecret();
-    Note hello(invitation.token, {text(buildId()), meeting.fingerprint, text(request.machines),
-                                  text(request.ranks), text(request.machine), meeting.site});
+    Note hello(invitation.token, {text(buildId()), rendezvous.fingerprint, text(request.machines),
+                                  text(request.ranks), text(request.machine), rendezvous.site});
     leader->send(hello.message(MessageKind::Hello));
   }
 
   /// Once the leader listens. "" if none shows in time, which the leader then refuses.
   std::string findSecret() {
-    for (const std::string &token : findSecrets(meeting.secretFiles))
+    for (const std::string &token : findSecrets(rendezvous.secretFiles))
       if (!staleSecrets.contains(token))
         return token;
     firstMiss = firstMiss.value_or(Clock::now());
-    if (Clock::now() - *firstMiss < std::min<Clock::duration>(5s, meeting.patience / 2))
+    if (Clock::now() - *firstMiss < std::min<Clock::duration>(5s, rendezvous.patience / 2))
       throw RunError("its secret has not shown in any folder yet");
     return "";
   }
@@ -109,7 +109,7 @@ private:
 
   Outcome refusal(const Note &answer) const {
     return Outcome::badInput(text("the job at ", invitation.endpoint.describe(), " refused ",
-                                  meeting.nameOf(request.machine), ": ",
+                                  rendezvous.nameOf(request.machine), ": ",
                                   answer.words.empty() ? answer.verb : answer.words[0]));
   }
 
@@ -128,7 +128,7 @@ private:
         if (std::optional<Outcome> outcome = carryOut(Note(*order)))
           return *outcome;
 
-      std::string name = text(meeting.nameOf(0), " (", invitation.endpoint.host, ')');
+      std::string name = text(rendezvous.nameOf(0), " (", invitation.endpoint.host, ')');
       if (leader->isBroken())
         return Outcome::failure("lost the connection to " + name);
       if (leader->silence() > longestSilence(request))
@@ -146,7 +146,7 @@ private:
     } else if (order.verb == verb::end) {
       // Where all launchers print to one place, the leader has said it.
       Outcome outcome{static_cast<int>(order.number(0)),
-                      meeting.site.empty() ? order.words.at(1) : ""};
+                      rendezvous.site.empty() ? order.words.at(1) : ""};
       if (order.number(2) == 0)
         return outcome;
       children.end();
@@ -169,12 +169,12 @@ private:
   }
 
   void say(const std::string &message) const {
-    if (!message.empty() && !meeting.isQuiet)
-      std::cerr << text(meeting.tool, ": ", message, '\n');
+    if (!message.empty() && !rendezvous.isQuiet)
+      std::cerr << text(rendezvous.tool, ": ", message, '\n');
   }
 
   const JobRequest &request;
-  const Meeting &meeting;
+  const Rendezvous &rendezvous;
   Signals &signals;
   const CommandMaker &commandFor;
   Invitation invitation;
@@ -187,9 +187,9 @@ private:
 
 } // namespace
 
-Outcome follow(const JobRequest &request, const Meeting &meeting, Signals &signals,
+Outcome follow(const JobRequest &request, const Rendezvous &rendezvous, Signals &signals,
                const CommandMaker &commandFor) {
-  return Follower(request, meeting, signals, commandFor).run();
+  return Follower(request, rendezvous, signals, commandFor).run();
 }
 
 } // namespace acc::runtime

@@ -1,7 +1,7 @@
 // A launcher that joins the leader, and starts and ends processes on its orders.
 #pragma once
 
-#include "job/Meeting.h"
+#include "job/Rendezvous.h"
 #include "job/Signals.h"
 
 namespace acc::runtime {
@@ -10,7 +10,7 @@ namespace acc::runtime {
 using CommandMaker = std::function<std::vector<std::string>(const std::string &runtime)>;
 
 /// Returns how the job has ended, having told the user. Nothing that it started is left.
-Outcome follow(const JobRequest &request, const Meeting &meeting, Signals &signals,
+Outcome follow(const JobRequest &request, const Rendezvous &rendezvous, Signals &signals,
                const CommandMaker &commandFor);
 
 } // namespace acc::runtime

@@ -36,7 +36,7 @@ Job::Job() {
   if (std::optional<std::string> machines = environment(variable::machineOf))
     placeOnMachine(place, *machines);
   place.shareGpu = readVariable(variable::shareGpu, 1) != 0;
-  place.isUnderEngine = environment(variable::underEngine) == "1";
+  place.isLaunchedExternally = environment(variable::externalLauncher) == "1";
   place.timeout = std::chrono::seconds(readVariable(variable::timeout, INT32_MAX));
   address = {environment(variable::host).value_or(loopback),
              static_cast<uint16_t>(readVariable(variable::port, UINT16_MAX))};
@@ -107,14 +107,8 @@ void Job::reportingFailure(const std::function<void()> &body) {
   }
   try {
     body();
-  } catch (const InputError &error) {
-    launcher->reportFailure(MessageKind::BadInput, error.what());
-    throw;
-  } catch (const std::bad_alloc &) {
-    launcher->reportFailure(MessageKind::Failure, "out of memory");
-    throw;
   } catch (const std::exception &error) {
-    launcher->reportFailure(MessageKind::Failure, error.what());
+    launcher->abandon(error);
     throw;
   }
 }

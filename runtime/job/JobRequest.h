@@ -1,7 +1,7 @@
 // What one launcher is asked to run, and its place among the job's launchers.
 #pragma once
 
-#include "Device.h"
+#include "device/Device.h"
 #include "job/Protocol.h"
 
 namespace acc::runtime {

@@ -1,7 +1,7 @@
 // The launcher that leads a job: it gathers the others, and makes attempts until one settles it.
 #pragma once
 
-#include "job/Crew.h"
+#include "job/Followers.h"
 #include "job/Signals.h"
 
 namespace acc::runtime {
@@ -12,21 +12,22 @@ public:
   using Attempt = std::function<Outcome(Leader &)>;
 
   /// The arguments outlive the leader. Throws InputError if the main port cannot be had.
-  Leader(const JobRequest &request, const Meeting &meeting, Signals &signals)
-      : request(request), meeting(meeting), signals(signals), crew(request, meeting) {}
+  Leader(const JobRequest &request, const Rendezvous &rendezvous, Signals &signals)
+      : request(request), rendezvous(rendezvous), signals(signals), followers(request, rendezvous) {
+  }
 
   /// Tells the user and the followers how each attempt has ended, and returns the last outcome.
   Outcome run(const Attempt &attempt);
 
-  /// The signals and the crew.
+  /// The signals and the followers.
   Watchlist watched() const;
   /// A number for a follower's process that no earlier one had, so that late news is known as such.
   int64_t newNumber() { return numbers++; }
 
   const JobRequest &request;
-  const Meeting &meeting;
+  const Rendezvous &rendezvous;
   Signals &signals;
-  Crew crew;
+  Followers followers;
   int64_t restarts = 0;
 
 private:

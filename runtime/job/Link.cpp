@@ -78,13 +78,13 @@ pollfd Link::watched() const {
           static_cast<short>(unsent.empty() ? POLLIN : POLLIN | POLLOUT)};
 }
 
-void Door::addTo(Watchlist &watched) const {
+void Listener::addTo(Watchlist &watched) const {
   watched.push_back({listener.get(), POLLIN});
   for (const Link &stranger : strangers)
     watched.push_back(stranger.watched());
 }
 
-std::vector<Door::Caller> Door::callers() {
+std::vector<Listener::Caller> Listener::callers() {
   if (Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)); socket)
     strangers.emplace_back(std::move(socket));
   else if (errno == EMFILE || errno == ENFILE)

@@ -46,14 +46,14 @@ private:
 
 /// Where callers wait until they have said hello. It holds few of them, reads little from each, and
 /// waits for none.
-class Door {
+class Listener {
 public:
   struct Caller {
     Link link;
     Message hello;
   };
 
-  explicit Door(const Endpoint &endpoint) : listener(listenOn(endpoint)) {}
+  explicit Listener(const Endpoint &endpoint) : listener(listenOn(endpoint)) {}
 
   Endpoint endpoint() const { return localEnd(listener); }
   void addTo(Watchlist &watched) const;

@@ -28,7 +28,7 @@ inline constexpr const char *token = "ACC_JOB_TOKEN";
 inline constexpr const char *timeout = "ACC_TIMEOUT";
 inline constexpr const char *shareGpu = "ACC_SHARE_GPU";
 /// 1 under torchrun, mpirun or srun.
-inline constexpr const char *underEngine = "ACC_UNDER_ENGINE";
+inline constexpr const char *externalLauncher = "ACC_EXTERNAL_LAUNCHER";
 /// The machine of each rank, as in "0,0,1,1". Empty for one machine.
 inline constexpr const char *machineOf = "ACC_MACHINE_OF_RANKS";
 inline constexpr const char *restarts = "ACC_RESTART_COUNT";
@@ -37,9 +37,9 @@ inline constexpr const char *mainAddress = "ACC_MAIN_ADDRESS";
 inline constexpr const char *innerJob = "ACC_INNER_JOB";
 
 /// What one machine may set on another.
-inline constexpr std::array<std::string_view, 12> all{rank,      ranks,    host,        port,
-                                                      token,     timeout,  shareGpu,    underEngine,
-                                                      machineOf, restarts, mainAddress, innerJob};
+inline constexpr std::array<std::string_view, 12> all{
+    rank,      ranks,    host,        port,    token, timeout, shareGpu, externalLauncher,
+    machineOf, restarts, mainAddress, innerJob};
 } // namespace variable
 
 inline constexpr const char *ranksKey = "job/ranks";
@@ -51,8 +51,6 @@ inline constexpr const char *forgetKey = "job/forget";
 
 /// The exit status after SIGTERM, of ranks and launcher alike.
 inline constexpr int exitStopped = 143;
-/// How the report of a rank starts that has waited too long for another.
-inline constexpr std::string_view timedOutPrefix = "timed out after ";
 
 /// As a rank's first argument: it takes commands from a script.
 inline constexpr const char *serveFlag = "--serve";
@@ -66,6 +64,7 @@ enum class MessageKind : uint8_t {
   Get,
   /// The value says why the rank cannot go on. It then waits for the launcher to end it.
   BadInput,
+  TimedOut,
   Failure,
 };
 

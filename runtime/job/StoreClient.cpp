@@ -48,7 +48,7 @@ std::string StoreClient::get(const std::string &key) {
     if (count > 0)
       received.append(buffer.data(), count);
     else if (count < 0 && errno == EAGAIN)
-      throw RunError(text(timedOutPrefix, timeout.count(), " s waiting for another rank (", key,
+      throw TimedOut(text("timed out after ", timeout.count(), " s waiting for another rank (", key,
                           "); acc-launch --timeout sets the limit"));
     else if (count == 0 || errno != EINTR)
       throw RunError("lost the connection to acc-launch");
@@ -61,9 +61,12 @@ std::string StoreClient::take(const std::string &key) {
   return value;
 }
 
-void StoreClient::abandon(const std::string &cause) { reportFailure(MessageKind::Failure, cause); }
-
-void StoreClient::reportFailure(MessageKind kind, std::string_view cause) {
+void StoreClient::abandon(const std::exception &error) {
+  MessageKind kind = dynamic_cast<const InputError *>(&error) ? MessageKind::BadInput
+                     : dynamic_cast<const TimedOut *>(&error) ? MessageKind::TimedOut
+                                                              : MessageKind::Failure;
+  std::string_view cause =
+      dynamic_cast<const std::bad_alloc *>(&error) ? "out of memory" : error.what();
   try {
     send({kind, "", std::string(cause.substr(0, longestMessage / 2))});
   } catch (const RunError &) {

@@ -1,7 +1,7 @@
 // A rank's connection to the launcher.
 #pragma once
 
-#include "Device.h"
+#include "device/Device.h"
 #include "job/Protocol.h"
 #include "job/Socket.h"
 
@@ -19,11 +19,7 @@ public:
   std::string get(const std::string &key) override;
   /// Gets a key that no other rank reads, and erases it.
   std::string take(const std::string &key);
-  void abandon(const std::string &cause) override;
-
-  /// Tells the launcher why this rank cannot go on, and waits to be ended. It returns only if the
-  /// launcher cannot be told. Any thread may call it at any time.
-  void reportFailure(MessageKind kind, std::string_view cause);
+  void abandon(const std::exception &error) override;
 
   /// This machine's numeric address on the way to the launcher.
   std::string ownAddress() const { return localEnd(socket).host; }

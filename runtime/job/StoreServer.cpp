@@ -5,12 +5,12 @@
 namespace acc::runtime {
 
 void StoreServer::serve(std::chrono::milliseconds patience, Watchlist also) {
-  door.addTo(also);
+  listener.addTo(also);
   for (const Connection &connection : connections)
     also.push_back(connection.link.watched());
   waitForAny(std::move(also), patience);
 
-  for (Door::Caller &caller : door.callers())
+  for (Listener::Caller &caller : listener.callers())
     admit(std::move(caller));
   for (Connection &connection : connections)
     while (std::optional<Message> message = connection.link.receive())
@@ -30,7 +30,7 @@ std::optional<std::string> StoreServer::find(const std::string &key) const {
   return found == table.end() ? std::nullopt : std::optional(found->second);
 }
 
-void StoreServer::admit(Door::Caller caller) {
+void StoreServer::admit(Listener::Caller caller) {
   if (isSameToken(caller.hello.key, secret))
     connections.push_back(
         {std::move(caller.link), parseInteger(caller.hello.value, 0, mostRanks - 1)});
@@ -48,9 +48,9 @@ void StoreServer::handle(Connection &connection, Message message) {
     connection.awaitedKey = std::move(message.key);
     break;
   case MessageKind::BadInput:
+  case MessageKind::TimedOut:
   case MessageKind::Failure:
-    reports.push_back(
-        {connection.rank, message.kind == MessageKind::BadInput, std::move(message.value)});
+    reports.push_back({connection.rank, message.kind, std::move(message.value)});
     break;
   case MessageKind::Hello:
     break;

@@ -10,14 +10,14 @@ namespace acc::runtime {
 /// A rank's word that it cannot go on.
 struct FailureReport {
   int64_t rank = 0;
-  bool badInput = false;
+  MessageKind kind = MessageKind::Failure;
   std::string message;
 };
 
 class StoreServer {
 public:
   /// Listens on a port that the kernel chooses.
-  explicit StoreServer(const std::string &host = loopback) : door({host}) {}
+  explicit StoreServer(const std::string &host = loopback) : listener({host}) {}
 
   uint16_t port() const { return boundPort; }
   /// Connections that do not open with this are dropped.
@@ -39,11 +39,11 @@ private:
     std::optional<std::string> awaitedKey;
   };
 
-  void admit(Door::Caller caller);
+  void admit(Listener::Caller caller);
   void handle(Connection &connection, Message message);
 
-  Door door;
-  uint16_t boundPort = door.endpoint().port;
+  Listener listener;
+  uint16_t boundPort = listener.endpoint().port;
   std::string secret = newToken();
   std::list<Connection> connections;
   std::map<std::string, std::string> table;

@@ -4,7 +4,7 @@
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
 #include "job/Children.h"
-#include "job/Evidence.h"
+#include "job/FailureDetector.h"
 #include "job/Follower.h"
 #include "job/Leader.h"
 
@@ -18,9 +18,9 @@ namespace {
 class Supervisor {
 public:
   explicit Supervisor(Leader &leader)
-      : leader(leader), request(leader.request), host(leader.crew.address()), store(host),
-        evidence(request.timeout, store.failures()), ranks(request.ranks) {
-    std::vector<int64_t> machines = leader.crew.machines();
+      : leader(leader), request(leader.request), host(leader.followers.address()), store(host),
+        detector(request.timeout, store.failures()), ranks(request.ranks) {
+    std::vector<int64_t> machines = leader.followers.machines();
     if (std::ranges::max(machines) > 0)
       for (int64_t rank = 0; rank < ranks; ++rank)
         machineOf.push_back(machines[launcherOf(rank)]);
@@ -28,25 +28,25 @@ public:
 
   Outcome run() {
     start(0);
-    while (!evidence.allEnded() && !interrupted && !evidence.isTroubled()) {
+    while (!detector.allEnded() && !interrupted && !detector.isTroubled()) {
       watch(tick);
-      if (!stopping && !evidence.isTroubled())
+      if (!stopping && !detector.isTroubled())
         startThoseDue();
     }
     // A signal to all processes kills the ranks too, and is then the cause.
-    watch(evidence.wasTerminated() ? tick : tick / 100);
+    watch(detector.wasTerminated() ? tick : tick / 100);
     for (Clock::time_point since = Clock::now();
-         !interrupted && evidence.isTroubled() && Clock::now() - since < evidence.patience();)
+         !interrupted && detector.isTroubled() && Clock::now() - since < detector.patience();)
       watch(tick);
 
     if (interrupted)
       return Outcome::interruption(SIGINT);
     // A rank with nothing to save just dies of SIGTERM.
-    if (evidence.isTroubled() ? stopping && evidence.wasTerminated() : evidence.hasStopped())
+    if (detector.isTroubled() ? stopping && detector.wasTerminated() : detector.hasStopped())
       return Outcome::interruption(SIGTERM);
-    if (!evidence.isTroubled())
+    if (!detector.isTroubled())
       return {};
-    Outcome verdict = evidence.verdict(leader.crew.suspect());
+    Outcome verdict = detector.verdict(leader.followers.suspect());
     verdict.mayRestart = verdict.mayRestart && !stopping;
     return verdict;
   }
@@ -67,7 +67,7 @@ private:
           machineOf.empty() ? 0 : std::ranges::find(machineOf, machineOf[rank]) - machineOf.begin();
       if (first != 0 && first != rank && !store.find(readyKey(first)))
         allStarted = false;
-      else if (!evidence.hasStarted(rank))
+      else if (!detector.hasStarted(rank))
         start(rank);
     }
   }
@@ -84,10 +84,10 @@ private:
         {variable::token, store.token()},
         {variable::timeout, text(request.timeout.count())},
         {variable::shareGpu, text(request.shareGpu)},
-        {variable::underEngine, text(!leader.meeting.site.empty())},
+        {variable::externalLauncher, text(!leader.rendezvous.site.empty())},
         {variable::machineOf, machines},
         {variable::restarts, text(leader.restarts)}};
-    evidence.addStart(rank);
+    detector.addStart(rank);
     if (launcherOf(rank) == 0)
       return children.start(rank, request.command, variables);
 
@@ -96,7 +96,7 @@ private:
     Note order(verb::start, {text(number), ""});
     for (const auto &[name, value] : variables)
       order.words.insert(order.words.end(), {name, value});
-    leader.crew.tell(launcherOf(rank), order);
+    leader.followers.tell(launcherOf(rank), order);
   }
 
   /// Waits briefly for news of any kind, and takes it in.
@@ -107,11 +107,11 @@ private:
     if (store.find(stopKey))
       handle(SIGTERM);
     for (auto [rank, status] : children.changes())
-      evidence.addChange(rank, status);
-    for (const auto &[launcher, note] : leader.crew.listen())
+      detector.addChange(rank, status);
+    for (const auto &[launcher, note] : leader.followers.listen())
       handle(note);
-    if (std::optional<std::string> loss = leader.crew.takeLoss())
-      evidence.addCause(Outcome::failure(*loss));
+    if (std::optional<std::string> loss = leader.followers.takeLoss())
+      detector.addCause(Outcome::failure(*loss));
   }
 
   void handle(const Note &note) {
@@ -121,9 +121,9 @@ private:
     if (rank == remoteRanks.end())
       return;
     if (note.verb == verb::change)
-      evidence.addChange(rank->second, static_cast<int>(note.number(1)));
+      detector.addChange(rank->second, static_cast<int>(note.number(1)));
     else if (note.verb == verb::unstarted)
-      evidence.addCause(Outcome::badInput(text("rank ", rank->second, ": ", note.words.at(1))));
+      detector.addCause(Outcome::badInput(text("rank ", rank->second, ": ", note.words.at(1))));
   }
 
   void handle(int signal) {
@@ -131,7 +131,7 @@ private:
       interrupted = true;
     } else if (!std::exchange(stopping, true)) {
       children.signal(SIGTERM);
-      leader.crew.tellAll({verb::stop});
+      leader.followers.tellAll({verb::stop});
     }
   }
 
@@ -139,7 +139,7 @@ private:
   const JobRequest &request;
   std::string host;
   StoreServer store;
-  Evidence evidence;
+  FailureDetector detector;
   Children children;
   /// 0 until rank 0 has said.
   int64_t ranks;
@@ -161,15 +161,15 @@ void allowManyConnections() {
 
 } // namespace
 
-int supervise(const JobRequest &request, const Meeting &meeting, Signals &signals) {
+int supervise(const JobRequest &request, const Rendezvous &rendezvous, Signals &signals) {
   // Slurm sends SIGTERM to every process. A script may then want to save, and needs its ranks.
   if (request.isServing())
     signals.ignoreTermination();
   if (request.machine > 0)
     return conclude(
-        follow(request, meeting, signals, [&](const auto &) { return request.command; }));
+        follow(request, rendezvous, signals, [&](const auto &) { return request.command; }));
   allowManyConnections();
-  Outcome outcome = Leader(request, meeting, signals).run([](Leader &leader) {
+  Outcome outcome = Leader(request, rendezvous, signals).run([](Leader &leader) {
     return Supervisor(leader).run();
   });
   return conclude(outcome);

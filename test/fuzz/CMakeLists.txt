@@ -3,15 +3,12 @@ if(NOT ACC_FUZZ)
   return()
 endif()
 
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(ZLIB REQUIRED)
-
 # The readers are compiled again, so that the rest of the build stays free of sanitizers.
 set(readers Array.cpp Element.cpp Npy.cpp Npz.cpp Safetensors.cpp)
 list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/runtime/data/)
 add_library(AccFuzzedReaders STATIC ${readers})
 target_include_directories(AccFuzzedReaders PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
-target_link_libraries(AccFuzzedReaders PUBLIC AccProgram nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(AccFuzzedReaders PUBLIC AccProgram ${ACC_MINIZIP} ZLIB::ZLIB)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(AccFuzzedReaders PUBLIC ${sanitizers} -O1 -gline-tables-only)
 target_link_options(AccFuzzedReaders PUBLIC ${sanitizers})

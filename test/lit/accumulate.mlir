@@ -1,4 +1,4 @@
-// RUN: acc-opt %s --split-input-file --verify-diagnostics --differentiate --simplify \
+// RUN: acc-opt %s --split-input-file --verify-diagnostics --request-gradients --differentiate --simplify \
 // RUN:   --accumulate=count=2 | FileCheck %s
 
 step.state parameter @w : tensor<f32>
@@ -31,7 +31,7 @@ func.func @root_of_a_sum(%x: tensor<8xf32>) -> tensor<f32> {
   %0 = step.broadcast %w dims [] : tensor<f32> -> tensor<8xf32>
   %1 = arith.mulf %0, %x : tensor<8xf32>
   %2 = step.reduce sum %1 over [0] : tensor<8xf32> -> tensor<f32>
-  // expected-error @+1 {{needs a reduction over the whole batch before it can go on}}
+  // expected-error @+1 {{needs the whole batch before it can go on}}
   %3 = math.sqrt %2 : tensor<f32>
   return %3 : tensor<f32>
 }

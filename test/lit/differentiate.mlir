@@ -1,4 +1,4 @@
-// RUN: acc-opt %s --split-input-file --verify-diagnostics --differentiate --simplify | FileCheck %s
+// RUN: acc-opt %s --split-input-file --verify-diagnostics --request-gradients --differentiate --simplify | FileCheck %s
 
 step.state parameter @w : tensor<3x5xf32>
 step.state frozen @frozen : tensor<3x5xf32>

@@ -3,7 +3,7 @@
 step.state parameter @w : tensor<8x8xf32>
 
 // CHECK-LABEL: @update_in_place
-// CHECK: step.fusion({{.*}}) {step.offsets = array<i64: 0>}
+// CHECK: step.fusion({{.*}}) {step.addresses = [#step.address<state at 0>]}
 func.func @update_in_place(%g: tensor<8x8xf32>) {
   %w = step.read @w : tensor<8x8xf32>
   %0 = arith.subf %w, %g : tensor<8x8xf32>
@@ -17,7 +17,7 @@ step.state parameter @w : tensor<8x8xf32>
 
 // It would overwrite elements that it has yet to read.
 // CHECK-LABEL: @transposed_update_is_not
-// CHECK: step.fusion({{.*}}) {step.offsets = array<i64: 256>}
+// CHECK: step.fusion({{.*}}) {step.addresses = [#step.address<arena at 0>]}
 func.func @transposed_update_is_not() {
   %w = step.read @w : tensor<8x8xf32>
   %0 = step.transpose %w [1, 0] : tensor<8x8xf32> -> tensor<8x8xf32>

@@ -1,4 +1,4 @@
-// RUN: acc-opt %s --split-input-file --verify-diagnostics --differentiate --decompose --simplify \
+// RUN: acc-opt %s --split-input-file --verify-diagnostics --request-gradients --differentiate --decompose --simplify \
 // RUN:   | FileCheck %s
 
 step.state parameter @x : tensor<7xf32>

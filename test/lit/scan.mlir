@@ -1,6 +1,6 @@
 // RUN: acc-opt %s --simplify | FileCheck %s --check-prefix=TIDY
-// RUN: acc-opt %s --simplify --differentiate --simplify | FileCheck %s --check-prefix=GRADIENT
-// RUN: acc-opt %s --simplify --differentiate --add-optimizer --simplify \
+// RUN: acc-opt %s --simplify --request-gradients --differentiate --simplify | FileCheck %s --check-prefix=GRADIENT
+// RUN: acc-opt %s --simplify --request-gradients --differentiate --add-optimizer --simplify \
 // RUN:   --seed-shardings='strategy=ddp devices=4' \
 // RUN:   --propagate-shardings=axis=dp --partition=axis=dp --simplify | FileCheck %s --check-prefix=SPLIT
 

@@ -1,10 +1,10 @@
-// RUN: acc-opt %s --split-input-file --differentiate --add-optimizer=optimizer=sgd --decompose --simplify --lower-products --simplify \
+// RUN: acc-opt %s --split-input-file --request-gradients --differentiate --add-optimizer=optimizer=sgd --decompose --simplify --lower-products --simplify \
 // RUN:   --sink-slices --simplify --form-views --fuse --plan-memory | FileCheck %s
 
 // The loss and its gradient are one kernel, which writes over the padded logits.
 // CHECK-LABEL: @padded_vocabulary
-// CHECK: %[[LOGITS:.*]] = step.matmul {{.*}} {step.offsets = array<i64: [[PLACE:[0-9]+]]>} {{.*}} -> tensor<1x8x1024xbf16>
-// CHECK: step.fusion({{.*}}%[[LOGITS]]{{.*}} {columns = 1024 : i64, step.offsets = array<i64: {{.*}}[[PLACE]]>}
+// CHECK: %[[LOGITS:.*]] = step.matmul {{.*}} {step.addresses = [#step.address<arena at [[PLACE:[0-9]+]]>]} {{.*}} -> tensor<1x8x1024xbf16>
+// CHECK: step.fusion({{.*}}%[[LOGITS]]{{.*}} {columns = 1024 : i64, step.addresses = [{{.*}}<arena at [[PLACE]]>]}
 // CHECK-NOT: step.fusion({{.*}}%[[LOGITS]]{{[,)]}}
 step.state parameter @x : tensor<8x64xf32>
 func.func @padded_vocabulary(%w: tensor<1001x64xbf16>, %labels: tensor<8xi64>) -> (tensor<f32> {step.name = "loss"}) {

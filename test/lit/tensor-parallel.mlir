@@ -1,6 +1,6 @@
-// RUN: acc-opt %s --differentiate --seed-layers=devices=2 --propagate-shardings=axis=tp \
+// RUN: acc-opt %s --request-gradients --differentiate --seed-layers=devices=2 --propagate-shardings=axis=tp \
 // RUN:   --partition=axis=tp | FileCheck %s --implicit-check-not=step.all_
-// RUN: acc-opt %s --differentiate --seed-layers=devices=2 --propagate-shardings='axis=tp sequence' \
+// RUN: acc-opt %s --request-gradients --differentiate --seed-layers=devices=2 --propagate-shardings='axis=tp sequence' \
 // RUN:   --partition=axis=tp | FileCheck %s --check-prefix=SEQUENCE --implicit-check-not=step.all_
 
 // CHECK: @in : {{.*}}#step.split<"tp", dim 1, tile 32>

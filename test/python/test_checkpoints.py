@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from harness.jobs import messages_of
 from harness.parity import assert_same_run
-from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, RUN_ERROR, Run, fails
+from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, RUN_ERROR, Run, elements_of, fails
 
 STORED = Path(__file__).parents[1] / "checkpoints"
 KILLS = int(os.environ.get("ACC_TEST_KILLS", 6))
@@ -163,7 +163,8 @@ def test_any_mesh_resumes_it(acc, subject, saved, mesh):
     run = resume(3, checkpoint_every=3)
     assert_same_run(run, saved, subject.model.state_dict())
     acc.run(BIN / "acc-merge", run.out, "-o", "merged")
-    assert (acc.folder / "merged").read_bytes() == run.outcome[1]
+    assert elements_of(acc.folder / "merged") == elements_of(run.out / "model.safetensors")
+    assert load_file(acc.folder / "merged").keys() == run.weights.keys()
 
 
 def test_replicas_share_the_writing(acc, mlp):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from harness.parity import assert_matches_pytorch, launch_epoch
-from harness.script_runs import SCRIPTS, assert_same_output, printed, printed_under
+from harness.script_runs import SCRIPTS, assert_same_output, outcome_of, outcome_under
 from harness.subjects import export_by_tracing
 from harness.zoo import Classify
 
@@ -48,5 +48,5 @@ def test_profiling_and_resuming_change_no_bit(acc, mlp):
 
 def test_script(acc):
     script = SCRIPTS / "tensors.py"
-    got = printed_under(acc, script, devices=2, strategy="fsdp")
-    assert_same_output(got, printed(script, acc.folder / "python"))
+    got = outcome_under(acc, script, devices=2, strategy="fsdp").printed
+    assert_same_output(got, outcome_of(script, acc.folder / "python").printed)

@@ -6,7 +6,7 @@ from torch import nn
 
 from harness.attention import causal, masked, subject_of
 from harness.parity import assert_agrees, assert_matches_pytorch, launch_epoch, train_in_pytorch
-from harness.script_runs import assert_same_output, printed
+from harness.script_runs import assert_same_output, outcome_of
 from harness.subjects import Formula, export_by_tracing
 from harness.tools import BIN, INPUT_ERROR, RUN_ERROR, fails
 
@@ -94,7 +94,9 @@ def test_a_script_does_without_it_too(acc):
     acc.emulate(fault="matmul", gpus=2)
     script = acc.folder / "train.py"
     script.write_text(SCRIPT)
-    assert_same_output(acc.run(BIN / "acc-launch", script), printed(script, acc.folder / "python"))
+    assert_same_output(
+        acc.run(BIN / "acc-launch", script), outcome_of(script, acc.folder / "python").printed
+    )
     assert "acc: warning: cuBLASLt" in acc.said
     assert "acc: note: Checking Emulated GPU" in acc.said
 

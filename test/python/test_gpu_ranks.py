@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.parity import launch_epoch
-from harness.script_runs import assert_same_output, printed
+from harness.script_runs import assert_same_output, outcome_of
 from harness.tools import BIN, HANG_SECONDS, INPUT_ERROR, Run, words
 
 
@@ -78,7 +78,7 @@ def assert_same_under(acc, source, *flags):
     script = acc.folder / "train.py"
     script.write_text("import torch\nfrom torch import nn\ntorch.manual_seed(0)\n" + source)
     got = acc.run(BIN / "acc-launch", *flags, script)
-    assert_same_output(got, printed(script, acc.folder / "python"))
+    assert_same_output(got, outcome_of(script, acc.folder / "python").printed)
 
 
 # In turn: a step in which the stages do alike, and one with a convolution on one stage. Only the

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.tools import BIN, ROOT, Run
+from harness.tools import BIN, ROOT, elements_of
 
 SCRIPT = """
 import acc, torch
@@ -58,5 +58,5 @@ def test_it_trains_a_file_and_a_script(acc, install):
     run("acc-compile", "model.mlir --loss causal-lm --strategy fsdp --target cpu")
     run("acc-launch", "-n 3 ./model --data synthetic --steps 4 --checkpoint-every 2 --out run")
     run("acc-merge", "run -o merged")
-    assert (acc.folder / "merged").read_bytes() == Run(acc.folder / "run").outcome[1]
+    assert elements_of(acc.folder / "merged") == elements_of(acc.folder / "run/model.safetensors")
     assert run("acc-launch", "--target cpu train.py").startswith(f"[4.0, 4.0] {prefix}")

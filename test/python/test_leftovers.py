@@ -44,7 +44,7 @@ def test_the_compiler_ends_with_a_script(acc, background, number):
     (acc.folder / "deep.py").write_text(DEEP)
     job = background([BIN / "acc-launch", "--target", "cpu", "-n", 1, "deep.py"], acc.folder)
     assert_ends_with_its_parent(
-        job, lambda x: "script" in x.cmdline() and x.cpu_times().user > 0.1, number
+        job, lambda x: "--serve" in x.cmdline() and x.cpu_times().user > 0.1, number
     )
     assert not list(scratch.glob("acc*"))
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness.machines import ADDRESSES, Machines
 from harness.parity import assert_same_run
-from harness.script_runs import SCRIPTS, assert_same_output, printed
+from harness.script_runs import SCRIPTS, assert_same_output, outcome_of
 from harness.tools import BIN, INPUT_ERROR, RUN_ERROR, Run, fails, words
 
 
@@ -140,7 +140,7 @@ def test_a_script_runs_once_with_the_ranks_of_both(acc, background, machines):
     launch = [BIN / "acc-launch", *flags]
     other = background([*machines.on(1), *launch, *place(1), script], acc.folder)
     output = acc.run(*machines.on(0), *launch, *place(0), script)
-    assert_same_output(output, printed(script, acc.folder / "plain"))
+    assert_same_output(output, outcome_of(script, acc.folder / "plain").printed)
     assert other.end()[0] == 0
 
 

@@ -154,13 +154,14 @@ def test_no_output_replaces_a_file_of_another_kind(acc, mlp, mlp_program, source
     config = acc.folder / "config.json"
     config.write_text('{"gradient_clipping": 1}')
     weights = shutil.copy(run.out / "model.safetensors", run.out / "checkpoints/step-2")
+    first_batch = {name: column[:8] for name, column in mlp.data.items()}
     before = contents(run.out), data.read_bytes(), config.read_text()
     for attempt in (
         lambda: acc.run_compiler(source, report=data),
         lambda: acc.run_compiler(source, config_file=config, explain_json=config),
         lambda: acc.run(BIN / "acc-merge", run.out, "-o", data),
         lambda: acc.run(BIN / "acc-merge", run.out, "-o", run.out / "model.safetensors"),
-        lambda: acc.launch(mlp_program, mlp.data, predict=data),
+        lambda: acc.launch(mlp_program, first_batch, predict=data),
     ):
         with fails(INPUT_ERROR, "would overwrite"):
             attempt()

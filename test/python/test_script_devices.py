@@ -16,8 +16,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.data import DataLoader, TensorDataset
 
 import acc as package
-from acc.script import eviction
-from acc.script.ranks import memory_of
+from acc.script.client.devices import memory_of
+from acc.script.tensor import eviction
 from harness.script_sessions import Trainee
 
 HAS_GPU = torch.cuda.is_available()

@@ -1,5 +1,6 @@
 """acc-launch SCRIPT, as a process: arguments, input, status, signals, the log and the cache."""
 
+import json
 import signal
 import subprocess
 
@@ -86,15 +87,24 @@ def test_log_has_every_step_and_a_second_run_compiles_nothing(acc):
 def test_enable_adds_to_the_flags(acc):
     source = f"""
 import acc
-from acc.script.engine import ENGINE
+from acc.script.session import SESSION
 acc.enable(3, grad_accum=2, memory_limit="1GiB", out="out", check=True)
 {TRAINING}
 step()
-used = ENGINE.runner.settings
-print(used.devices, used.grad_accum, used.memory_limit, used.check)
+used = SESSION.engine.runner.settings.values
+print(used["--devices"], used["--grad-accum"], used["--memory-limit"], "--check" in used)
 """
     assert acc.run(*command(acc, source), "train.py") == "2 2 1GiB True\n"
     assert Run(acc.folder / "out").column("step") == [1]
+
+
+def test_a_profile_and_a_report(acc):
+    source = TRAINING + "for _ in range(5): step().item()"
+    acc.run(*command(acc, source, "--profile", "--report", "plan.html"), "train.py")
+    events = json.loads((acc.folder / "train-out/trace.json").read_text())["traceEvents"]
+    assert len({event["pid"] for event in events}) == 2
+    assert "train.py:8" in acc.said
+    assert '"name":"differentiate"' in (acc.folder / "plan.html").read_text()
 
 
 @pytest.fixture
@@ -104,11 +114,13 @@ def running(acc):
     with acc.start(*words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as script:
         try:
             assert script.stdout.readline()
-            (supervisor,) = psutil.Process(script.pid).children()
+            compiler, supervisor = sorted(
+                psutil.Process(script.pid).children(), key=lambda x: x.name()
+            )
             ranks = supervisor.children()
             assert len(ranks) == 2
             yield script, ranks
-            _, alive = psutil.wait_procs([supervisor, *ranks], timeout=10)
+            _, alive = psutil.wait_procs([compiler, supervisor, *ranks], timeout=10)
             assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
         finally:
             script.kill()

@@ -3,9 +3,9 @@
 import copy
 import gc
 import inspect
-import random
 
 import accelerate
+import psutil
 import pytest
 import torch
 import transformers as hf
@@ -14,10 +14,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import acc as package
-from acc.script import nodes
-from acc.script.arena import Arena
-from acc.script.engine import ENGINE
-from harness.script_sessions import Trainee, work_of
+from acc.script.execution import runner
+from acc.script.graph import nodes
+from acc.script.session import SESSION
+from harness.script_sessions import Trainee, splits_of, work_of
 
 
 def test_a_loop_is_one_call_whatever_its_numbers(enable):
@@ -26,15 +26,15 @@ def test_a_loop_is_one_call_whatever_its_numbers(enable):
     assert work_of(lambda: trainee.step(1.0)) == (1, 1)
     assert work_of(lambda: trainee.step(0.9)) == (1, 1)
     weight = trainee.model[0].weight.cell
-    place = weight.node.remote.offsets
+    place = weight.node.remote.handle
     for number in (0.8, 0.7):
         trainee.optimizer.param_groups[0].update(lr=number, betas=(number, number))
         assert work_of(lambda number=number: trainee.step(number)) == (1, 0)
-    assert weight.node.remote.offsets == place
-    assert weight.node.remote.layout.splits == (("fsdp", 0, 3),)
+    assert weight.node.remote.handle == place
+    assert splits_of(weight.node.remote) == (("fsdp", 0, 3),)
     scores = trainee.scores.cell.node
     assert scores.host is None, "the outputs were gathered"
-    assert scores.remote.layout.splits == (("fsdp", 0, 4),)
+    assert splits_of(scores.remote) == (("fsdp", 0, 4),)
 
 
 def test_an_early_read_learns_to_compute_the_gradients_along(enable):
@@ -92,7 +92,7 @@ def test_training_goes_on_across_enabling_and_disabling(enable):
     for devices, strategy in ((2, "fsdp"), (3, "zero1")):
         enable(devices, strategy)
         losses.append(trainee.step())
-        assert len(ENGINE.runner.devices.ranks) == devices
+        assert SESSION.engine.runner.machine.devices == devices
     view = trainee.model[0].weight.data[1]
     package.disable()
     losses.append(trainee.step())
@@ -119,11 +119,13 @@ def test_cuda_names_the_ranks_and_autocast_their_precision(enable, acc):
 def test_options_set_in_code_yield_to_flags(enable, tmp_path):
     enable()
     accelerate.Accelerator(fsdp_plugin=accelerate.FullyShardedDataParallelPlugin())
-    assert ENGINE.runner.machine.strategy == "fsdp"
+    assert SESSION.engine.runner.machine.strategy == "fsdp"
     hf.TrainingArguments(tmp_path, deepspeed={"zero_optimization": {"stage": 1}})
-    assert ENGINE.runner.machine.strategy == "zero1"
+    assert SESSION.engine.runner.machine.strategy == "zero1"
     seen = []
-    accelerate.notebook_launcher(lambda x: seen.append((x, ENGINE.runner.machine.devices)), [5], 3)
+    accelerate.notebook_launcher(
+        lambda x: seen.append((x, SESSION.engine.runner.machine.devices)), [5], 3
+    )
     assert seen == [(5, 3)]
 
     enable(2, "ddp")
@@ -131,7 +133,10 @@ def test_options_set_in_code_yield_to_flags(enable, tmp_path):
         zero_stage=2, gradient_accumulation_steps=2, gradient_clipping=0.01
     )
     accelerator = accelerate.Accelerator(deepspeed_plugin=plugin)
-    assert (ENGINE.runner.machine.strategy, accelerator.gradient_accumulation_steps) == ("ddp", 2)
+    assert (SESSION.engine.runner.machine.strategy, accelerator.gradient_accumulation_steps) == (
+        "ddp",
+        2,
+    )
     trainee = Trainee()
     accelerator.prepare(trainee.model)
     accelerator.backward(trainee.loss())
@@ -207,7 +212,7 @@ def test_micro_batches_leave_the_outputs_on_the_devices(enable):
     wanted = [plain.step(), plain.step()]
     enable(2, "fsdp", grad_accum=2)
     assert [trainee.step(), trainee.step()] == pytest.approx(wanted, rel=1e-4)
-    assert trainee.scores.cell.node.remote.resident.layout.splits == (("fsdp", 1, 2),)
+    assert splits_of(trainee.scores.cell.node.remote.resident) == (("fsdp", 1, 2),)
     torch.testing.assert_close(trainee.scores.copied(), plain.scores.detach())
 
 
@@ -267,24 +272,72 @@ def test_running_totals_hold_no_earlier_steps(enable):
 def test_batch_is_found_behind_time(enable):
     enable(2)
     states, _ = nn.GRU(3, 5)(torch.randn(3, 4, 3))
-    ENGINE.synchronize()
-    assert states.cell.node.remote.layout.splits == (("dp", 1, 2),)
+    SESSION.engine.synchronize()
+    assert splits_of(states.cell.node.remote) == (("dp", 1, 2),)
 
 
-def test_arena_never_overlaps_and_gets_all_back():
-    choose = random.Random(0)
-    arena, held = Arena(1 << 20), {}
-    for _ in range(500):
-        if held and choose.random() < 0.45:
-            offset = choose.choice(list(held))
-            arena.release(offset, held.pop(offset))
-        else:
-            size = choose.randint(1, 5000)
-            offset = arena.allocate(size)
-            assert all(offset + size <= x or x + other <= offset for x, other in held.items())
-            held[offset] = size
-    with pytest.raises(package.AccError, match="out of memory"):
-        arena.reserve_for_work(1 << 20)
-    for offset, size in held.items():
-        arena.release(offset, size)
-    arena.reserve_for_work(1 << 20)
+def test_a_second_call_starts_before_the_first_has_ended(enable):
+    enable(2)
+    trainee, losses = Trainee(), []
+    for _ in range(4):
+        losses.append(trainee.loss())
+        losses[-1].backward()
+        trainee.optimizer.step()
+    SESSION.engine.flush()
+    under_way = [bool(loss.cell.node.remote.call.function) for loss in losses]
+    assert under_way == [False, False, True, True]
+
+
+def test_functions_that_are_no_longer_called_are_unloaded(enable, monkeypatch):
+    monkeypatch.setattr(runner, "MOST_FUNCTIONS", 3)
+    enable(2)
+    layer = nn.Linear(2, 2)
+    with torch.no_grad():
+        sums = [layer(torch.ones(rows, 2)).tolist()[0] for rows in (2, 3, 4, 5, 6, 2)]
+    assert len(SESSION.engine.runner.devices._loaded) == 3
+    assert sums == [pytest.approx(sums[0])] * 6
+
+
+def test_one_compiler_serves_the_whole_script(enable):
+    def compilers():
+        return {x.pid for x in psutil.Process().children() if x.name() == "acc-compile"}
+
+    enable(2)
+    first = compilers()
+    Trainee().step()
+    assert len(first) == 1
+    assert compilers() == first
+    package.disable()
+    assert not compilers()
+
+
+def test_narrow_copies_follow_every_change_of_a_weight(enable):
+    def losses(trainee):
+        found = []
+        for turn in range(6):
+            with torch.autocast("cpu", torch.bfloat16):
+                found.append(trainee.step())
+            with torch.no_grad():
+                if turn == 2:
+                    trainee.model[0].weight.mul_(-2)
+                if turn == 4:
+                    trainee.model[2].weight.copy_(torch.eye(5, 6))
+        return found
+
+    trainee = Trainee()
+    trainee.optimizer = torch.optim.SGD(trainee.model.parameters(), 0.5)
+    wanted = losses(copy.deepcopy(trainee))
+    enable(2)
+    assert losses(trainee) == pytest.approx(wanted, rel=1e-2)
+
+
+def test_a_config_in_code_is_read_like_a_file(enable, tmp_path, capsys):
+    enable(2)
+    zero = {"stage": 3, "offload_param": {"device": "nvme"}, "overlap_com": True}
+    config = {"zero_optimization": zero, "gradient_clipping": 0, "gradient_accumulation_steps": 3}
+    arguments = hf.TrainingArguments(tmp_path, deepspeed=config)
+    assert (arguments.max_grad_norm, arguments.gradient_accumulation_steps) == (0, 3)
+    assert SESSION.engine.runner.settings.values["--offload"] == "params"
+    said = capsys.readouterr().err
+    assert "host memory instead of a disk" in said
+    assert "did you mean 'overlap_comm'" in said

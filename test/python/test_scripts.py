@@ -1,11 +1,17 @@
-"""A script prints under acc what it prints under python."""
+"""A script prints under acc what it prints under python, and ends with the same weights."""
 
 import functools
 import importlib.util
 
 import pytest
 
-from harness.script_runs import SCRIPTS, assert_same_output, printed, printed_under
+from harness.script_runs import (
+    SCRIPTS,
+    assert_same_output,
+    assert_same_weights,
+    outcome_of,
+    outcome_under,
+)
 
 RUNS = [
     ("accelerated", {"devices": 2, "strategy": "fsdp"}),
@@ -28,17 +34,32 @@ RUNS = [
 NEEDS = {"accelerated": ["peft"], "preferences": ["datasets", "trl"]}
 
 
+def skip_if_missing(name):
+    for package in NEEDS.get(name, []):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+
+
 @pytest.fixture(scope="module")
 def under_python(tmp_path_factory):
     folder = tmp_path_factory.mktemp("python")
-    return functools.cache(lambda name: printed(SCRIPTS / f"{name}.py", folder / name))
+    return functools.cache(lambda name: outcome_of(SCRIPTS / f"{name}.py", folder / name))
 
 
 @pytest.mark.parametrize(
     ("name", "flags"), RUNS, ids=[f"{x}-{y.get('strategy', 'mesh')}" for x, y in RUNS]
 )
-def test_prints_the_same(acc, under_python, name, flags):
-    for package in NEEDS.get(name, []):
-        if not importlib.util.find_spec(package):
-            pytest.skip(f"{package} is not installed")
-    assert_same_output(printed_under(acc, SCRIPTS / f"{name}.py", **flags), under_python(name))
+def test_does_the_same(acc, under_python, name, flags):
+    skip_if_missing(name)
+    got, wanted = outcome_under(acc, SCRIPTS / f"{name}.py", **flags), under_python(name)
+    assert_same_output(got.printed, wanted.printed)
+    assert_same_weights(got, wanted)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", sorted(dict(RUNS)))
+def test_each_update_is_near_in_16_bits(acc, under_python, name, precision):
+    skip_if_missing(name)
+    flags = {"devices": 2, "strategy": "fsdp" if precision == "fp16" else "ddp"}
+    got = outcome_under(acc, SCRIPTS / f"{name}.py", mixed_precision=precision, **flags)
+    assert_same_weights(got, under_python(name), precision)

@@ -85,7 +85,7 @@ def test_its_own_exports_train(acc, other, name):
 def test_a_frozen_trace_compiles(acc, other):
     model, path = Regressor(4, 3).eval(), acc.folder / "frozen.pt"
     torch.jit.freeze(torch.jit.trace(model, torch.ones(3, 4))).save(path)
-    assert acc.plan(path, inference=True)["flops"] > 0
+    assert acc.plan(path, inference=True, input_shape="x=batch,4")["flops"] > 0
 
 
 TRANSFORMER = """
@@ -166,7 +166,7 @@ def test_a_missing_name_in_a_library_is_reported_with_versions(acc):
 def test_every_private_name_of_pytorch_is_checked_at_the_start():
     """Patches, imports and module-level names check themselves."""
     used = set()
-    for path in (ROOT / "python/acc/script").glob("*.py"):
+    for path in (ROOT / "python/acc/script").rglob("*.py"):
         lines = [
             x for x in path.read_text().splitlines() if x.startswith(" ") and "patches." not in x
         ]

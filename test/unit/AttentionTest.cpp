@@ -80,7 +80,7 @@ private:
   }
 
   const float *at(const Strided &tensor, int64_t a, int64_t b, int64_t c) {
-    return reinterpret_cast<float *>(arena.data() + tensor.offset) + a * tensor.strides[0] +
+    return reinterpret_cast<float *>(arena.data() + tensor.address) + a * tensor.strides[0] +
            b * tensor.strides[1] + c * tensor.strides[2];
   }
 
@@ -193,7 +193,7 @@ TEST(Attention, APieceFindsItsStatisticsAndBias) {
   whole.bias = Strided{0, {256, 64, 8, 1}};
   Attention last = program::splitAttention(whole, 0).back();
   EXPECT_EQ(last.statistics, (4 + 2) * 8 * 4);
-  EXPECT_EQ(last.bias->offset, (256 + 2 * 64) * 2);
+  EXPECT_EQ(last.bias->address, (256 + 2 * 64) * 2);
 }
 
 TEST(Softmax, IsAccurateOverItsRange) {

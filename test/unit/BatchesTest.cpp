@@ -1,5 +1,5 @@
-#include "Feed.h"
 #include "Fixtures.h"
+#include "train/Feed.h"
 
 namespace acc::test {
 namespace {

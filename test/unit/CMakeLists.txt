@@ -1,8 +1,7 @@
 find_package(GTest REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(ZLIB REQUIRED)
 
 add_executable(acc-unit-tests
+  AllocatorTest.cpp
   ArrayFileTest.cpp
   AttentionTest.cpp
   BatchesTest.cpp
@@ -24,8 +23,7 @@ add_executable(acc-unit-tests
   StoreTest.cpp
   SupportTest.cpp
   ToyJob.cpp)
-target_link_libraries(acc-unit-tests PRIVATE
-  AccCpu GTest::gmock nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(acc-unit-tests PRIVATE AccCpu GTest::gmock ZLIB::ZLIB)
 target_precompile_headers(acc-unit-tests PRIVATE <filesystem> <gmock/gmock.h>)
 # The tests' own code needs no speed, and builds several times faster this way.
 target_compile_options(acc-unit-tests PRIVATE -O0)

@@ -1,4 +1,4 @@
-#include "Choices.h"
+#include "device/Choices.h"
 #include "Fixtures.h"
 #include "ServedStore.h"
 

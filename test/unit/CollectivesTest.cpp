@@ -1,7 +1,7 @@
 #include "cpu/Collectives.h"
-#include "Mesh.h"
 #include "ServedStore.h"
 #include "ToyJob.h"
+#include "device/Mesh.h"
 
 #include <barrier>
 #include <cmath>

@@ -97,7 +97,7 @@ std::vector<float> computed(cpu::Convolutions &library, Convolution op, Tensors 
   op.filter = arena.add(given[1]);
   op.output = arena.add(given[2]);
   library.run(op, arena.data());
-  return arena.read(op.resultOffset(), std::ssize(given.at(part)));
+  return arena.read(op.resultAddress(), std::ssize(given.at(part)));
 }
 
 TEST(Convolution, AgreesWithPlainLoopsAndRepeats) {

@@ -84,8 +84,8 @@ public:
   }
 
   template <typename T = float>
-  std::vector<T> read(program::Offset offset, int64_t count) const {
-    return valuesOf<T>(std::string_view(bytes).substr(offset, count * sizeof(T)));
+  std::vector<T> read(program::Address address, int64_t count) const {
+    return valuesOf<T>(std::string_view(bytes).substr(address.offset, count * sizeof(T)));
   }
 
   std::byte *data() { return reinterpret_cast<std::byte *>(bytes.data()); }

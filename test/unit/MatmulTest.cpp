@@ -34,8 +34,8 @@ void expectRightProduct(Matmul op, bool hasBias = false, Addend kind = Addend::N
   }
 
   Arena arena;
-  op.lhs.offset = arena.add(lhs);
-  op.rhs.offset = arena.add(rhs);
+  op.lhs.address = arena.add(lhs);
+  op.rhs.address = arena.add(rhs);
   if (hasBias)
     op.bias = arena.add(bias);
   if (kind != Addend::None)

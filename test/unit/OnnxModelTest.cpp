@@ -1,4 +1,4 @@
-#include "OnnxModel.h"
+#include "state/OnnxModel.h"
 #include "Fixtures.h"
 
 namespace acc::test {

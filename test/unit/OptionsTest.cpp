@@ -1,4 +1,4 @@
-#include "Options.h"
+#include "train/Options.h"
 #include "Fixtures.h"
 
 namespace acc::test {

@@ -1,4 +1,4 @@
-#include "Profile.h"
+#include "observe/Profile.h"
 #include "ToyJob.h"
 
 #include <nlohmann/json.hpp>

@@ -1,8 +1,8 @@
 #include "ToyJob.h"
+#include "acc/Program/Binding.h"
 #include "acc/Program/Bundle.h"
 #include "acc/Program/CallKinds.h"
 #include "acc/Program/Isolation.h"
-#include "acc/Program/Relocation.h"
 
 namespace acc::test {
 namespace {
@@ -24,17 +24,18 @@ TEST(Serialization, KeepsNestedAndOptionalParts) {
   EXPECT_FALSE(std::get<Attention>(inner.action).gradient);
 }
 
-TEST(Relocation, MovesStateAndNothingElse) {
-  Attention attention{.bias = Strided{2 * stateSpacing + 8, {5, 1}}};
-  Function function;
-  function.instructions = {{Repeat{3, {{Launch{0, {256, stateSpacing}}}, {attention}}}}};
-  function.instructions[0].flops = stateSpacing;
+Address inState(int64_t number, Offset offset = 0) { return {Space::State, offset, number}; }
 
-  Function moved = relocate(function, std::array<Offset, 2>{1024, 4096});
-  const std::vector<Instruction> &body = std::get<Repeat>(moved.instructions[0].action).body;
+TEST(Binding, MovesStateAndNothingElse) {
+  Attention attention{.bias = Strided{inState(1, 8), {5, 1}}};
+  Function function;
+  function.instructions = {{Repeat{3, {{Launch{0, {256, inState(0)}}}, {attention}}}}};
+
+  EXPECT_THAT(stateUsedBy(function), ElementsAre(0, 1));
+  Function bound = bindState(function, std::array{Address(1024), Address(Space::Host, 4096)});
+  const std::vector<Instruction> &body = std::get<Repeat>(bound.instructions[0].action).body;
   EXPECT_THAT(std::get<Launch>(body[0].action).arguments, ElementsAre(256, 1024));
-  EXPECT_EQ(std::get<Attention>(body[1].action).bias->offset, 4104);
-  EXPECT_EQ(moved.instructions[0].flops, stateSpacing);
+  EXPECT_EQ(std::get<Attention>(body[1].action).bias->address, Address(Space::Host, 4104));
 }
 
 TEST(Isolation, KeepsAlignmentAndOverlapsAndPartsWhatWasApart) {
@@ -42,26 +43,24 @@ TEST(Isolation, KeepsAlignmentAndOverlapsAndPartsWhatWasApart) {
   Matmul product{.m = 8,
                  .n = 16,
                  .k = 8,
-                 .lhs = {stateSpacing, false, 24},
-                 .rhs = {stateSpacing + 32, false, 24},
-                 .result = 2 * stateSpacing + 4,
-                 .addend = 2 * stateSpacing + 4};
+                 .lhs = {inState(0), false, 24},
+                 .rhs = {inState(0, 32), false, 24},
+                 .result = inState(1, 4),
+                 .addend = inState(1, 4)};
   Instruction call{.action = product, .workspace = {1 << 20, 300}};
 
   EXPECT_EQ(isolate(call, {}), 1284 + 8 * 16 * 4);
   const auto &moved = std::get<Matmul>(call.action);
   EXPECT_EQ(call.workspace.offset, 0);
-  EXPECT_EQ(moved.lhs.offset, 512);
-  EXPECT_EQ(moved.rhs.offset, 544);
+  EXPECT_EQ(moved.lhs.address, 512);
+  EXPECT_EQ(moved.rhs.address, 544);
   EXPECT_EQ(moved.result, 1284);
   EXPECT_EQ(moved.addend, moved.result);
 }
 
 TEST(Isolation, GivesAGatherRoomForAllRanks) {
-  Instruction call{Collective{.kind = CollectiveKind::AllGather,
-                              .count = 64,
-                              .from = 2 * stateSpacing,
-                              .to = stateSpacing}};
+  Instruction call{Collective{
+      .kind = CollectiveKind::AllGather, .count = 64, .from = inState(1), .to = inState(0)}};
   EXPECT_EQ(isolate(call, std::array{MeshAxis{"fsdp", 3}}), 4 * 256);
   EXPECT_EQ(std::get<Collective>(call.action).from, 3 * 256);
 }

@@ -1,6 +1,6 @@
-#include "Shard.h"
+#include "state/Shard.h"
 #include "Fixtures.h"
-#include "Mesh.h"
+#include "device/Mesh.h"
 
 namespace acc::test {
 namespace {

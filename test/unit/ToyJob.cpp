@@ -21,11 +21,7 @@ Program toyProgram(int64_t ranks, int64_t width) {
     Norm = 2052,
     Fault = 2056,
     Ones = 3072,
-    Rows = 4096,
-    Columns = 4352,
-    Count = 4608,
-    Moment = 4864,
-    End = 5120
+    End = 4096
   };
   int64_t localRows = 12 / ranks;
   int64_t localSize = localRows * width;
@@ -37,10 +33,10 @@ Program toyProgram(int64_t ranks, int64_t width) {
       .optimizer = "sgd",
       .mesh = {{"dp", ranks}},
       .dims = {{"width", width}},
-      .state = {{"rows", DType::F32, {5, 7}, {{0, 0, tile(5)}}, Rows, Init::Weights, true},
-                {"columns", DType::F32, {5, 7}, {{0, 1, tile(7)}}, Columns, Init::Weights, true},
-                {"count", DType::I64, {}, {}, Count, Init::Weights, true},
-                {"moment", DType::F32, {3}, {}, Moment}},
+      .state = {{"rows", DType::F32, {5, 7}, {{0, 0, tile(5)}}, Init::Weights, true},
+                {"columns", DType::F32, {5, 7}, {{0, 1, tile(7)}}, Init::Weights, true},
+                {"count", DType::I64, {}, {}, Init::Weights, true},
+                {"moment", DType::F32, {3}}},
       .train = Function{.arenaBytes = End,
                         .feed = {X, Loss - X},
                         .fetch = {Loss, 12},

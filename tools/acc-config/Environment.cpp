@@ -2,10 +2,10 @@
 #include "Commands.h"
 #include "acc/Config/Config.h"
 #include "acc/Support/Cache.h"
-#include "acc/Support/Gpus.h"
 #include "acc/Support/Python.h"
 #include "acc/Support/Text.h"
 #include "acc/Support/Version.h"
+#include "acc/Target/Gpus.h"
 
 #include <algorithm>
 #include <cstdio>

@@ -2,8 +2,8 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 #include "acc/Support/Flags.h"
-#include "acc/Support/Gpus.h"
 #include "acc/Support/Text.h"
+#include "acc/Target/Gpus.h"
 
 #include <algorithm>
 #include <iostream>

@@ -25,7 +25,7 @@ static std::string compiledWith(const program::Bundle &bundle, const std::string
   throw InputError(text("the executable does not state its ", flag, "; compile the model again"));
 }
 
-static runtime::Meeting meetingOfExecutable(JobRequest &request) {
+static runtime::Rendezvous rendezvousOfExecutable(JobRequest &request) {
   program::Bundle bundle(request.command[0]);
   if (request.machines > 1 && request.ranks == 0) {
     request.ranks = parseInteger(compiledWith(bundle, "--devices"), 1);
@@ -41,15 +41,15 @@ static runtime::Meeting meetingOfExecutable(JobRequest &request) {
                             own.string(), ", which is missing"));
     request.command.insert(request.command.begin(), {own, runtime::executableFlag});
   }
-  return runtime::meetingFor(request, std::string(bundle.get(program::section::fingerprint)));
+  return runtime::rendezvousFor(request, std::string(bundle.get(program::section::fingerprint)));
 }
 
 int runProgram(JobRequest request) {
   request.command[0] = findProgram(request.command[0]);
-  runtime::Meeting meeting =
-      request.isServing() ? joinScript(request) : meetingOfExecutable(request);
+  runtime::Rendezvous rendezvous =
+      request.isServing() ? joinScript(request) : rendezvousOfExecutable(request);
   runtime::Signals signals;
-  return runtime::supervise(request, meeting, signals);
+  return runtime::supervise(request, rendezvous, signals);
 }
 
 } // namespace acc::launch

@@ -14,34 +14,31 @@ namespace fs = std::filesystem;
 namespace acc::launch {
 
 void ScriptRequest::declareFlags(FlagParser &parser) {
-  auto forward = [&](const std::string &name, const std::string &value, const std::string &help) {
-    parser.add({{name}, value, help, [this, name, value](const std::string &word) {
-                  flags.push_back(value.empty() ? name : text(name, '=', word));
+  auto forward = [&](const Flag &flag) {
+    parser.add({flag.names, flag.value, flag.help, [this, flag](const std::string &word) {
+                  if (flag.set)
+                    flag.set(word);
+                  flags.push_back(flag.value.empty() ? flag.names[0]
+                                                     : text(flag.names[0], '=', word));
                 }});
   };
   parser.group("For a Python script");
   parser.add({{"-m", "--module"}, "", "PROGRAM names a module, as in python -m", [this](auto &) {
                 isModule = true;
               }});
-  forward("--out", "DIR", "write metrics.jsonl there: a line for each optimizer.step()");
-  forward("--check", "", "compare the first step's loss and gradients with eager PyTorch");
+  forward({{"--out"}, "DIR", "write metrics.jsonl there: a line for each optimizer.step()"});
+  forward({{"--check"}, "", "compare the first step's loss and gradients with eager PyTorch"});
+  forward({{"--profile"},
+           "",
+           "time the first calls, print the top kernels, and write trace.json for Perfetto into "
+           "--out"});
+
   parser.group("For a Python script, as in acc-compile");
-  forward("--strategy", "NAME", "what is sharded");
-  forward("--devices", "N", "the same as -n");
-  forward("--mesh", "AXES", "devices along several axes, as in dp=2,fsdp=2,tp=2");
-  forward("--sequence-parallel", "", "with tp, split the sequence between the split layers");
-  forward("--shard", "REGEX=SPEC", "pin the sharding of parameters, as in fc1.weight=tp,_");
-  forward("--target", "NAME", "what runs it");
-  forward("--arch", "NAME", "the processor or GPU");
-  forward("--memory-limit", "SIZE", "the most memory to take on each device");
-  forward("--hardware", "NAME", "the machine that --strategy auto plans for");
-  forward("--recompute", "WHAT", "compute activations again instead of keeping them");
-  forward("--offload", "WHAT", "keep the optimizer's state in host memory, or the parameters too");
-  forward("--grad-accum", "K", "split each batch into K micro-batches");
-  forward("--mixed-precision", "TYPE", "the type of matrix products, whatever the script asks for");
-  forward("--strict", "", "turn warnings about the model into errors");
-  forward("--explain", "", "print each function's memory and traffic");
-  forward("--dump-passes", "DIR", "write each function's IR after every pass");
+  FlagParser compilers("", "");
+  declareSharedFlags(compilers, checkedOptions, checkedInspection);
+  for (const Flag &flag : compilers.flags())
+    if (!parser.knows(flag.names[0]))
+      forward(flag);
 }
 
 bool isScript(const std::string &program) {

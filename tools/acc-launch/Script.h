@@ -3,6 +3,8 @@
 
 #include "Options.h"
 
+#include "acc/Config/ProgramOptions.h"
+
 namespace acc::launch {
 
 /// The flags that only a script takes, as `python -m acc.script` takes them.
@@ -11,6 +13,11 @@ struct ScriptRequest {
   bool isModule = false;
 
   void declareFlags(FlagParser &parser);
+
+private:
+  /// Only so that a bad value is refused before Python starts.
+  ProgramOptions checkedOptions;
+  Inspection checkedInspection;
 };
 
 /// Whether the program is Python source, as told by its name or its first line.

@@ -43,7 +43,7 @@ public:
     std::map<std::string, std::string> variables{{variable::restarts, text(leader.restarts)}};
     if (leader.request.machines > 1) {
       variables[machinesVariable] = text(leader.request.machines);
-      variables[variable::mainAddress] = leader.crew.address();
+      variables[variable::mainAddress] = leader.followers.address();
       variables[outerVariable] = text(store.port(), ' ', store.token());
     }
     script.start(0, command, variables);
@@ -54,7 +54,7 @@ public:
       store.serve(tick, leader.watched());
       for (auto [signal, isFromTerminal] : leader.signals.take())
         pass(signal, isFromTerminal);
-      for (const auto &[launcher, note] : leader.crew.listen()) {
+      for (const auto &[launcher, note] : leader.followers.listen()) {
         if (note.verb == verb::signal)
           pass(static_cast<int>(note.number(0)), false);
         else if (note.verb == verb::unstarted)
@@ -63,7 +63,7 @@ public:
       for (auto [number, status] : script.changes())
         if (WIFEXITED(status) || WIFSIGNALED(status))
           return outcomeOf(status);
-      if (std::optional<std::string> loss = leader.crew.takeLoss(); loss && !wasSignalled) {
+      if (std::optional<std::string> loss = leader.followers.takeLoss(); loss && !wasSignalled) {
         script.signal(SIGKILL); // As the loss of its own machine would have ended it.
         return Outcome::failure(*loss);
       }
@@ -81,9 +81,10 @@ private:
 
   void startInnerLaunchers(const std::string &call) {
     size_t space = call.find(' ');
-    leader.crew.tellAll({verb::start,
-                         {text(leader.newNumber()), call.substr(0, space), variable::innerJob,
-                          call.substr(space + 1), variable::mainAddress, leader.crew.address()}});
+    leader.followers.tellAll(
+        {verb::start,
+         {text(leader.newNumber()), call.substr(0, space), variable::innerJob,
+          call.substr(space + 1), variable::mainAddress, leader.followers.address()}});
   }
 
   Outcome outcomeOf(int status) const {
@@ -110,9 +111,9 @@ void superviseScript(const JobRequest &request, const std::vector<std::string> &
     replaceProcess(command);
   if (request.maxRestarts > 0 && request.command[0] == "-")
     throw InputError("--max_restarts: a script on standard input cannot be read again");
-  Meeting meeting = meetingFor(request, fingerprintOf(request));
+  Rendezvous rendezvous = rendezvousFor(request, fingerprintOf(request));
   Signals signals;
-  Outcome outcome = Leader(request, meeting, signals).run([&](Leader &leader) {
+  Outcome outcome = Leader(request, rendezvous, signals).run([&](Leader &leader) {
     return ScriptRun(leader, command).run();
   });
   std::exit(conclude(outcome));
@@ -131,34 +132,34 @@ void attendScript(const JobRequest &request) {
             serveFlag};
   };
   Signals signals;
-  std::exit(
-      conclude(follow(request, meetingFor(request, fingerprintOf(request)), signals, commandFor)));
+  std::exit(conclude(
+      follow(request, rendezvousFor(request, fingerprintOf(request)), signals, commandFor)));
 }
 
-Meeting joinScript(JobRequest &request) {
+Rendezvous joinScript(JobRequest &request) {
   std::string runtime = fs::path(request.command[0]).filename();
-  Meeting meeting = meetingFor(request, runtime);
-  Invitation &invitation = meeting.invitation;
+  Rendezvous rendezvous = rendezvousFor(request, runtime);
+  Invitation &invitation = rendezvous.invitation;
   std::optional<std::string> outer = environment(outerVariable);
   std::optional<std::string> inner = environment(variable::innerJob);
   if (!outer && !inner)
-    return meeting;
-  meeting.secretFiles.clear();
+    return rendezvous;
+  rendezvous.secretFiles.clear();
   invitation.endpoint.host = environment(variable::mainAddress).value_or(loopback);
 
   if (inner) {
     int64_t seconds = 0;
     std::istringstream(*inner) >> invitation.endpoint.port >> invitation.token >> request.ranks >>
         seconds >> request.shareGpu;
-    meeting.patience = request.timeout = std::chrono::seconds(seconds);
-    meeting.isQuiet = true;
-    return meeting;
+    rendezvous.patience = request.timeout = std::chrono::seconds(seconds);
+    rendezvous.isQuiet = true;
+    return rendezvous;
   }
 
   request.machines = parseInteger(environment(machinesVariable).value_or(""), 2, mostRanks);
   requireEvenShares(request);
   invitation.token = newToken();
-  meeting.publish = [&request, runtime, outer](const std::optional<Invitation> &current) {
+  rendezvous.publish = [&request, runtime, outer](const std::optional<Invitation> &current) {
     if (!current)
       return;
     uint16_t port = 0;
@@ -168,7 +169,7 @@ Meeting joinScript(JobRequest &request) {
         .set(callKey, text(runtime, ' ', current->endpoint.port, ' ', current->token, ' ',
                            request.ranks, ' ', request.timeout.count(), ' ', request.shareGpu));
   };
-  return meeting;
+  return rendezvous;
 }
 
 } // namespace acc::launch

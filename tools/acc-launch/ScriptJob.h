@@ -6,7 +6,7 @@
 #pragma once
 
 #include "Options.h"
-#include "job/Meeting.h"
+#include "job/Rendezvous.h"
 
 namespace acc::launch {
 
@@ -19,6 +19,6 @@ namespace acc::launch {
 
 /// For the inner launcher: completes the request from what the outer one has left in the
 /// environment, and returns how to meet the others.
-runtime::Meeting joinScript(JobRequest &request);
+runtime::Rendezvous joinScript(JobRequest &request);
 
 } // namespace acc::launch

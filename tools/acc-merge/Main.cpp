@@ -2,8 +2,8 @@
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
 #include "checkpoint/Checkpoint.h"
+#include "checkpoint/CheckpointFolder.h"
 #include "checkpoint/Recipe.h"
-#include "checkpoint/Shelf.h"
 
 #include <iostream>
 
@@ -18,8 +18,8 @@ static Checkpoint openVerified(const fs::path &folder) {
 }
 
 static Checkpoint findCheckpoint(const fs::path &folder) {
-  auto all = Shelf::ofRun(folder).list();
-  all.merge(Shelf(folder).list());
+  auto all = CheckpointFolder::ofRun(folder).list();
+  all.merge(CheckpointFolder(folder).list());
   if (all.empty())
     return openVerified(folder);
   for (const auto &[step, path] : all)
@@ -49,7 +49,8 @@ static int merge(std::span<const std::string> words) {
     throw InputError("model.safetensors exists; name the file to write with -o");
 
   refuseToReplaceOtherKind("-o", *output, ".safetensors");
-  if (!Stamp::read(*output).run.empty())
+  if (output->filename() == "model.safetensors" && !Stamp::read(*output).run.empty() &&
+      fs::exists(output->parent_path() / "metrics.jsonl", missing))
     throw InputError(text("-o ", output->string(), " would overwrite the model of a finished run"));
 
   Checkpoint checkpoint = findCheckpoint(folders.front());

@@ -3,16 +3,14 @@
 
 #include "acc/IR/Step.h"
 #include "acc/Program/Program.h"
+#include "acc/Target/Target.h"
 
 #include <filesystem>
 
 namespace acc {
 
-struct Target {
-  bool isCuda = false;
-  /// "x86-64-v3", "x86-64-v4", or "sm_90" and the like.
-  std::string arch;
-};
+/// 128 bits in hexadecimal, to name compiled code by.
+std::string digestOf(StringRef bytes);
 
 /// The widest x86-64 level that this machine runs.
 std::string hostArch();
@@ -20,7 +18,6 @@ std::string hostArch();
 /// Whether kernels can be generated for the target.
 bool isSupported(const Target &target);
 
-std::vector<program::MeshAxis> emitMesh(ModuleOp module);
 std::vector<program::State> emitState(ModuleOp module);
 
 /// Each distinct kernel is generated once, and also written under `dumpFolder` unless that is

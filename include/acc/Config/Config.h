@@ -9,7 +9,13 @@
 namespace acc::config {
 
 /// What the settings are for.
-enum class Subject : uint8_t { ModelFile, Executable, Script };
+enum class Subject : uint8_t {
+  ModelFile,
+  Executable,
+  Script,
+  /// They come from a running script's own code, as its plugins do.
+  Code
+};
 
 /// Flags by their long names, spelt with dashes. A switch has the value "".
 using FlagValues = std::map<std::string, std::string>;
@@ -30,6 +36,9 @@ public:
 private:
   FlagValues given;
 };
+
+/// The same for JSON that a running script has, in the form of Accelerate's or DeepSpeed's file.
+Settings translateFromCode(const std::string &json, bool isDeepSpeeds);
 
 /// Where acc-config writes: $ACC_CONFIG_FILE, else acc/default_config.yaml in $XDG_CONFIG_HOME or
 /// ~/.config.

@@ -2,13 +2,12 @@
 #pragma once
 
 #include "acc/Support/Flags.h"
+#include "acc/Target/Mesh.h"
 
 #include <map>
 #include <optional>
 
 namespace acc::config {
-
-inline constexpr int64_t mostDevices = 1 << 16;
 
 struct Setting {
   /// One of acc's flags, or an environment variable.

@@ -47,6 +47,12 @@ def Step_StateKind : I32EnumAttr<"StateKind", "what a state tensor is for", [
   let cppNamespace = "::acc";
 }
 
+def Step_Space : I32EnumAttr<"Space", "a kind of memory, as in acc/Program/Address.h", [
+    I32EnumAttrCase<"Arena", 0, "arena">, I32EnumAttrCase<"Host", 1, "host">,
+    I32EnumAttrCase<"State", 2, "state">, I32EnumAttrCase<"Frame", 3, "frame">]> {
+  let cppNamespace = "::acc";
+}
+
 def Step_ConvolutionPart : I32EnumAttr<"ConvolutionPart", "one of a convolution's tensors", [
     I32EnumAttrCase<"Input", 0, "input">, I32EnumAttrCase<"Filter", 1, "filter">,
     I32EnumAttrCase<"Output", 2, "output">]> {
@@ -86,6 +92,13 @@ def Step_PendingAttr : Step_Attr<"Pending", "pending"> {
 }
 
 def Step_Layout : AnyAttrOf<[Step_WholeAttr, Step_SplitAttr, Step_PendingAttr]>;
+
+def Step_AddressAttr : Step_Attr<"Address", "address"> {
+  let summary = "Where a tensor lies: `#step.address<arena at 256>`, `#step.address<state buffer 3 at 0>`";
+  let parameters = (ins EnumParameter<Step_Space>:$space, DefaultValuedParameter<"int64_t", "0">:$buffer,
+                        "int64_t":$offset);
+  let assemblyFormat = "`<` $space (`buffer` $buffer^)? `at` $offset `>`";
+}
 
 def Step_NormalAttr : Step_Attr<"Normal", "normal"> {
   let summary = "Initial values drawn from a normal distribution, seeded by the state's name";

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "acc/IR/Step.h"
+#include "acc/Program/Program.h"
 
 namespace acc {
 
@@ -34,14 +35,16 @@ inline constexpr StringLiteral perRow = "step.per_row";
 inline constexpr StringLiteral mesh = "step.mesh";
 /// On an op, between propagation and partitioning: its operands' layouts, then its results'.
 inline constexpr StringLiteral layouts = "step.layouts";
-/// On an op, once memory is planned: where each result lies in the arena. On an argument likewise.
-inline constexpr StringLiteral offsets = "step.offsets";
+/// On an op, once memory is planned: the #step.address of each result. On an argument and a state
+/// likewise.
+inline constexpr StringLiteral addresses = "step.addresses";
 /// On a scan, once memory is planned: where each argument of its body lies.
-inline constexpr StringLiteral bodyOffsets = "step.body_offsets";
+inline constexpr StringLiteral bodyAddresses = "step.body_addresses";
 /// On a library call, once memory is planned for CUDA: its scratch memory, as [offset, bytes].
 inline constexpr StringLiteral workspace = "step.workspace";
-/// On the module, once memory is planned: `bytes`; `state`, `feed` and `fetch`, as
-/// [offset, bytes]; `host`, if state is offloaded; and the `workspace` in use at the peak, if any.
+/// On the module, once memory is planned: the `bytes` and the `host` memory of the function's own;
+/// what its other `state` takes on the device; `feed` and `fetch`, as [offset, bytes]; and the
+/// `workspace` in use at the peak, if any.
 inline constexpr StringLiteral arena = "step.arena";
 /// On the module, once memory is planned: the `kind`, `name` and `type` of each temporary that is
 /// alive when they take the most.
@@ -79,7 +82,7 @@ int64_t timesRun(Operation *op);
 /// Whether dimension 0 of every input is the batch.
 inline bool hasBatch(func::FuncOp function) { return !function->hasAttr(attr::whyNoBatch); }
 
-SmallVector<AxisAttr> meshOf(ModuleOp module);
+std::vector<program::MeshAxis> meshOf(ModuleOp module);
 /// 0 if the mesh has no such axis.
 int64_t axisSize(ModuleOp module, StringRef axis);
 

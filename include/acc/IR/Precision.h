@@ -23,21 +23,4 @@ inline constexpr StringLiteral lossScaleState = "step:loss_scale";
 inline constexpr StringLiteral cleanStepsState = "step:clean_steps";
 inline constexpr StringLiteral skippedStepsState = "step:skipped_steps";
 
-/// Reads a scalar moment, which is declared if the module lacks it.
-inline Expr readScalarState(Builder &b, ModuleOp module, StringRef name, Type element) {
-  auto type = RankedTensorType::get({}, element);
-  if (!module.lookupSymbol(name)) {
-    OpBuilder outside(*module.getOps<func::FuncOp>().begin());
-    StateOp::create(outside, NameLoc::get(b.getStringAttr(name)), StateKind::Moment, name, type);
-  }
-  return b.make<ReadOp>(type, name);
-}
-
-/// What this step multiplies the loss by.
-inline Expr lossScale(Builder &b, ModuleOp module) {
-  Expr kept = readScalarState(b, module, lossScaleState, b.getF32Type());
-  Expr first = b.scalar("loss_scale", b.getF32Type());
-  return b.select(kept > 0.0, kept, first);
-}
-
 } // namespace acc

@@ -1,4 +1,4 @@
-// What a function of a script records beyond that of a model file.
+// What a function records when it is one of many over the same tensors, as a script's are.
 #pragma once
 
 #include "acc/IR/StateLayout.h"
@@ -6,6 +6,8 @@
 namespace acc {
 
 namespace attr {
+/// On a function without one batch: dimension 0 of each input is a batch of its own size.
+inline constexpr StringLiteral ownRows = "step.own_rows";
 /// On an argument: it is no batch, so every device and micro-batch gets all of it.
 inline constexpr StringLiteral whole = "step.whole";
 /// On a state that is only written: it takes the layout in which its value is computed.
@@ -20,11 +22,6 @@ inline constexpr StringLiteral undecided = "step.undecided";
 inline bool isFixed(StateOp state) {
   return state->hasAttr(attr::pin) || state->hasAttr(attr::laidOut);
 }
-
-inline constexpr StringLiteral scriptFunctionName = "script";
-
-/// Such a function has no batch of one size, and its state lies wherever a call says.
-inline bool isScript(func::FuncOp function) { return function.getName() == scriptFunctionName; }
 
 /// Random streams from `n * streamsPerKey` on draw from the scalar `keyName(n)`, for n > 0, and
 /// not from the seed and the step. An op can then draw the same numbers in two functions.

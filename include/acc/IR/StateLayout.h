@@ -20,11 +20,16 @@ inline constexpr StringLiteral pin = "step.pin";
 /// The shape in which a state is loaded and saved.
 ArrayRef<int64_t> savedShapeOf(StateOp state);
 
-/// Gives a state that is never written another shape. Its reads are reshaped back.
+/// Gives a state another shape. Its reads and writes are reshaped.
 void viewState(StateOp state, ArrayRef<int64_t> shape);
 
 /// Gives each state of `module` the view and the split along `tensorAxis` that it has in `example`.
 void adoptTensorLayouts(ModuleOp module, ModuleOp example);
+
+/// The state's view, splits and stage, as a text that only `adoptLayout` needs to understand.
+std::string printLayout(StateOp state);
+/// Fixes the layout of a state that nothing reads yet.
+void adoptLayout(StateOp state, StringRef layout);
 
 /// The dimension that a pinned parameter has split along the axis, or -1 if it is whole along it.
 /// Nothing if the state is not pinned.

@@ -63,7 +63,11 @@ def VariableOp : Step_Op<"variable", [Pure, HasGradient, AllTypesMatch<["input",
 
 def BackwardOp : Step_Op<"backward", [Pure]> {
   let summary = "The gradients of a loss, as values that the function can go on with";
-  let arguments = (ins 0DTensorOf<[F32]>:$loss, Variadic<Step_Floats>:$variables);
+  let description = [{
+    With `for_optimizer`, the results are unused: `add-optimizer` will take the marked gradients.
+  }];
+  let arguments = (ins 0DTensorOf<[F32, F64]>:$loss, Variadic<Step_Floats>:$variables,
+                       UnitAttr:$for_optimizer);
   let results = (outs Variadic<Step_Floats>:$gradients);
   let assemblyFormat = "$loss `by` $variables attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;

@@ -33,8 +33,9 @@ public:
   /// Chooses the format by the file's extension. Throws InputError.
   static std::unique_ptr<Source> open(const std::filesystem::path &path, MLIRContext &context,
                                       const Reading &reading);
-  /// What python/acc/script has recorded.
-  static std::unique_ptr<Source> ofScript(std::string_view graph, MLIRContext &context);
+  /// What Python has captured. `path` names it in messages, and any weights lie beside that.
+  static std::unique_ptr<Source>
+  ofCaptured(std::string_view graph, const std::filesystem::path &path, MLIRContext &context);
   /// Reads what `graphBytes` wrote.
   static std::unique_ptr<Source> restore(std::string_view bytes, MLIRContext &context);
 

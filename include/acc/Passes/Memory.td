@@ -16,6 +16,7 @@ def QuantizeProducts : AccPass<"quantize-products", "Round the operands of large
     Each tensor has one scale, from its largest magnitude over all devices. Gradients take e5m2,
     and the rest e4m3. The products of the logits stay as they are.
   }];
+  let options = [PartialOption];
 }
 
 def SinkDequantize : AccPass<"sink-dequantize", "Move and gather fp8 tensors as they are">;
@@ -42,5 +43,6 @@ def Offload : AccPass<"offload", "Keep state in host memory, and copy it around 
     Likewise a narrow frozen weight is widened for each use, and no wide copy is kept.
   }];
   let options = [Option<"what", "what", "std::string", "\"none\"",
-                        "optimizer or params; none for the state that is marked already">];
+                        "optimizer or params; none for the state that is marked already">,
+                 HardwareOption];
 }

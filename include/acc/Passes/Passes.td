@@ -7,6 +7,11 @@ class AccPass<string name, string text> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::acc::StepDialect"];
 }
 
+def HardwareOption : Option<"hardware", "hardware", "std::string", "\"{}\"",
+                            "Figures for the cost model, in JSON as for --hardware">;
+def PartialOption : Option<"partial", "partial", "bool", "false",
+                           "The function has only some of the weights, and others may follow it">;
+
 include "acc/Passes/Simplify.td"
 include "acc/Passes/Pipeline.td"
 include "acc/Passes/Train.td"

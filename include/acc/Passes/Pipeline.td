@@ -9,7 +9,8 @@ def AssignStages : AccPass<"assign-stages", "Give each weight a stage, and mark 
   let options = [
     Option<"stages", "stages", "int64_t", "1", "Stages of the pipeline">,
     Option<"elementFlops", "element-flops", "int64_t", "10", "What an elementwise op costs for each element">,
-    Option<"choose", "choose", "bool", "true", "Else all stages hold the state that has no stage">];
+    Option<"choose", "choose", "bool", "true", "Else all stages hold the state that has no stage">,
+    PartialOption];
 }
 
 def SplitStages : AccPass<"split-stages", "Make a module for each stage, with sends and receives"> {

@@ -14,17 +14,15 @@ def Schedule : AccPass<"schedule", "Start collectives early and await them late"
     estimated time needs. Each kind may keep one tensor alive for this, and a 32nd of the step's
     memory. Totals of a loop that are reduced after it overlap its last turn.
   }];
+  let options = [HardwareOption];
 }
 
 def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one arena"> {
   let description = [{
-    The model's own state comes first, so that it lies alike in all functions of a program. A
+    State that outlives the function gets only a number, which the runtime binds to an address. A
     library's workspace is a temporary that lives for one call.
   }];
-  let options = [Option<"reserved", "reserved", "int64_t", "0",
-                        "Where another function's moments end: all else goes after it">,
-                 ListOption<"reservedByStage", "reserved-by-stage", "int64_t", "The same, in a pipeline">,
-                 Option<"listsPeak", "lists-peak", "bool", "false", "Record what is alive at the peak">,
+  let options = [Option<"listsPeak", "lists-peak", "bool", "false", "Record what is alive at the peak">,
                  Option<"listsUsage", "lists-usage", "bool", "false", "Record the bytes alive at each op">,
                  Option<"hasWorkspaces", "has-workspaces", "bool", "false", "Plan for CUDA's libraries">];
 }

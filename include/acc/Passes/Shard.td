@@ -3,7 +3,8 @@
 def PinShardings : AccPass<"pin-shardings", "Record the shardings that the user chose"> {
   let options = [
     ListOption<"pins", "pins", "std::string", "Each is REGEX=SPEC, as for --shard">,
-    ListOption<"axes", "axes", "std::string", "The mesh's axes">];
+    ListOption<"axes", "axes", "std::string", "The mesh's axes">,
+    PartialOption];
 }
 
 def UnpackWeights : AccPass<"unpack-weights", "Give each part of a packed projection its own product"> {
@@ -33,7 +34,8 @@ def SeedLayers : AccPass<"seed-layers", "Declare the axis `tp`, and which weight
   }];
   let options = [
     Option<"devices", "devices", "int64_t", "1", "Ranks along the axis">,
-    Option<"choose", "choose", "bool", "true", "Else keep the splits that the state has">];
+    Option<"choose", "choose", "bool", "true", "Else keep the splits that the state has">,
+    PartialOption];
 }
 
 def SeedShardings : AccPass<"seed-shardings", "Declare the mesh, and what the strategy splits"> {

@@ -1,8 +1,17 @@
 // The passes of passes/train.
 
-def Differentiate : AccPass<"differentiate", "Add the backward pass, ending in step.gradient ops"> {
-  let options = [Option<"scalesLoss", "scales-loss", "bool", "false", "Start from the loss scale, not from 1">];
+def RequestGradients : AccPass<"request-gradients", "Ask for the loss's gradient by each parameter"> {
+  let description = [{ This is what a script does with `loss.backward()`. }];
 }
+
+def ScaleLoss : AccPass<"scale-loss", "Multiply the loss by a scale that keeps fp16 gradients in range"> {
+  let description = [{
+    The scale is state. As under GradScaler, it halves after an overflow, and doubles after a window
+    without one. A call that overflows changes no tensor, and says so in its result `skipped`.
+  }];
+}
+
+def Differentiate : AccPass<"differentiate", "Replace each step.backward by its backward pass">;
 
 def Decompose : AccPass<"decompose", "Replace the composites that only had a gradient to offer">;
 

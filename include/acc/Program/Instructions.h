@@ -1,7 +1,8 @@
 // What a compiled function does: its kernels, library calls and collectives.
 #pragma once
 
-#include <cstdint>
+#include "acc/Program/Address.h"
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,12 +11,9 @@
 
 namespace acc::program {
 
-using Offset = int64_t;
 using Shape = std::vector<int64_t>;
 
-/// Offsets from here on are not in the arena but in host memory, where offloaded state lies.
-inline constexpr Offset hostBase = Offset{1} << 41;
-
+/// In the arena.
 struct Region {
   Offset offset = 0;
   int64_t bytes = 0;
@@ -58,12 +56,12 @@ using CpuKernel = void (*)(void *const *arguments, int64_t task, int64_t tasks);
 
 struct Launch {
   int64_t kernel = 0;
-  std::vector<Offset> arguments;
+  std::vector<Address> arguments;
 };
 
 struct Copy {
-  Offset from = 0;
-  Offset to = 0;
+  Address from;
+  Address to;
   int64_t bytes = 0;
   /// How far each moves on with each turn of the innermost `Repeat`.
   int64_t fromStride = 0, toStride = 0;
@@ -72,7 +70,7 @@ struct Copy {
 /// A batch of matrices, stored by rows, or by columns if `transposed`. `leading` is the stride
 /// between those rows or columns.
 struct Matrices {
-  Offset offset = 0;
+  Address address;
   bool transposed = false;
   int64_t leading = 0;
   int64_t batchStride = 0;
@@ -85,14 +83,14 @@ struct Matmul {
   DType operandType = DType::F32;
   DType resultType = DType::F32;
   Matrices lhs, rhs;
-  Offset result = 0;
+  Address result;
   /// Dense, and of `resultType`. The addend may be the result itself.
-  std::optional<Offset> bias, addend;
+  std::optional<Address> bias, addend;
 
   /// On CUDA: the type of `rhs`, which may be the other fp8, and an F32 that multiplies each.
   struct Fp8 {
     DType rhsType = DType::F8E4M3;
-    Offset lhsScale = 0, rhsScale = 0;
+    Address lhsScale, rhsScale;
   };
   /// Set if `operandType` is an fp8. Then `lhs` is stored by rows, and `rhs` by columns.
   std::optional<Fp8> fp8;
@@ -113,20 +111,20 @@ struct Convolution {
   Shape inputShape, filterShape, outputShape;
   /// For each dimension of space. The padding is on both sides.
   Shape strides, dilations, padding;
-  Offset input = 0, filter = 0, output = 0;
+  Address input, filter, output;
   /// If set, dimension 1 of each of the three tensors lies innermost in memory. The shapes above
   /// keep their order.
   bool channelsLast = false;
 
   const Shape &resultShape() const;
-  Offset resultOffset() const;
+  Address resultAddress() const;
   /// Whether a tensor is empty, which leaves the result all zeros.
   bool hasNoTerms() const;
 };
 
 /// A tensor of rank 4. The last stride is 1; a zero stride repeats the dimension.
 struct Strided {
-  Offset offset = 0;
+  Address address;
   Shape strides;
 };
 
@@ -148,17 +146,17 @@ struct Attention {
   /// zeros. On CUDA, each query sees a key with a bias of 0, and none is below `lowestBias`.
   std::optional<Strided> bias;
   /// Dense F32 [batch, heads, queries]: written forward and read backward, by the back end alone.
-  Offset statistics = 0;
+  Address statistics;
   /// If positive, `dropoutKeys` is dense I64 [batch, heads], and probability (i, j) is dropped when
   /// `uniform(key, i * keys + j) < dropout` (Random.h). cuDNN seeds its own generator with the
   /// first key instead.
   float dropout = 0;
-  Offset dropoutKeys = 0;
+  Address dropoutKeys;
 
   struct Gradient {
     Strided output;
     /// In the shapes of q, k and v.
-    Offset q = 0, k = 0, v = 0;
+    Address q, k, v;
     /// Each is empty for a dense tensor, or else as in `Strided`.
     Shape qStrides, kStrides, vStrides;
   };
@@ -194,8 +192,8 @@ struct Collective {
   int64_t axis = 0;
   DType type = DType::F32;
   int64_t count = 0;
-  Offset from = 0;
-  Offset to = 0;
+  Address from;
+  Address to;
   /// Numbers the function's collectives from 0.
   int64_t id = 0;
   /// A position along the axis.
@@ -206,7 +204,7 @@ struct Collective {
 /// own once all earlier instructions of the compute stream are done, and is numbered among them.
 struct HostCopy {
   bool toHost = false;
-  Offset device = 0, host = 0;
+  Address device, host;
   int64_t bytes = 0;
   int64_t id = 0;
 };

@@ -1,8 +1,9 @@
 // The compiled program: all that the compiler and the runtime share.
 //
 // The ranks of a pipeline's stage, and so without a pipeline all ranks, run the same instructions
-// over one arena that the compiler laid out. An `Offset` is a byte position in that arena. Tensors
-// are row-major unless they carry strides, which count elements.
+// over one arena. The compiler lays out what a function needs for itself, at the arena's start, and
+// the runtime places the state. Tensors are row-major unless they carry strides, which count
+// elements.
 #pragma once
 
 #include "acc/Program/Instructions.h"
@@ -16,6 +17,9 @@ struct MeshAxis {
   std::string name;
   int64_t size = 1;
 };
+
+/// The stages of a pipeline lie along the first axis, which is then called "pp".
+int64_t countStages(const std::vector<MeshAxis> &mesh);
 
 /// The device at position p of mesh axis `axis` holds indices [p * tile, (p + 1) * tile) of
 /// dimension `dim`. What lies past the end is padding. Several splits apply in order, each to what
@@ -35,6 +39,10 @@ enum class Init : uint8_t {
   Weights,
 };
 
+/// How the name of a state starts that belongs to the run and not to the model, as the loss scale
+/// does.
+inline constexpr std::string_view runStatePrefix = "step:";
+
 /// A tensor that lives from step to step.
 struct State {
   std::string name;
@@ -42,7 +50,6 @@ struct State {
   /// The whole tensor's shape. The arena holds what the splits leave of it.
   Shape shape;
   std::vector<Split> splits;
-  Offset offset = 0;
   Init init = Init::Zeros;
   /// Whether it belongs in model.safetensors.
   bool saved = false;
@@ -53,8 +60,13 @@ struct State {
   Shape view;
   /// If set, only the ranks at this position of mesh axis 0, the pipeline's, hold any of it.
   std::optional<int64_t> stage;
+  bool isOffloaded = false;
+  /// Set by the runtime.
+  Address address;
 
   const Shape &dividedShape() const { return view.empty() ? shape : view; }
+  /// Whether each rank holds the same bytes of both, in the same space.
+  bool liesLike(const State &other) const;
   /// The name, and then the aliases.
   std::vector<std::string> names() const;
 };
@@ -80,6 +92,10 @@ struct Input {
   std::string fallback;
   std::vector<IndexRange> ranges;
   Offset offset = 0;
+  /// As in BatchLayout, but for this input alone: each of a script's has its own count of rows.
+  /// With no local rows, it is not divided, and `rowShape` is its whole shape.
+  int64_t localRows = 0;
+  std::vector<Split> splits;
 };
 
 /// Micro-batch k is rows [k * microRows, (k + 1) * microRows) of the step's batch. `splits` divide
@@ -114,6 +130,8 @@ struct Scalar {
   std::string name;
   DType type = DType::F32;
   Offset offset = 0;
+  /// A script's result may be any small tensor.
+  int64_t count = 1;
 };
 
 inline constexpr std::string_view faultPrefix = "fault: ";
@@ -136,12 +154,14 @@ struct Constant {
   std::vector<uint8_t> bytes;
 };
 
-/// All functions agree on where the state lies. The rest of their memory overlaps, so it holds
-/// anything when a function takes over, until the runtime has written its `constants`. Between
-/// consecutive calls of one function, its memory stays as it was left.
+/// The functions' own memory overlaps, so it holds anything when a function takes over, until the
+/// runtime has written its `constants`. Between consecutive calls of one function, it stays as it
+/// was left.
 struct Function {
-  /// State included. The arena is aligned to 256 bytes.
-  int64_t arenaBytes = 0;
+  /// How much it reaches of the arena, and of host memory. State counts only once it is bound.
+  int64_t arenaBytes = 0, hostBytes = 0;
+  /// The name of each buffer of Space::State.
+  std::vector<std::string> state;
   /// `inputs` and `scalars` lie in `feed`, and `results` and `outputs` in `fetch`: one copy each
   /// way a call.
   Region feed, fetch;
@@ -156,10 +176,8 @@ struct Function {
   std::vector<Kernel> kernels;
   std::vector<Instruction> instructions;
 
-  /// The offloaded state, from `hostBase` on. It is no part of `arenaBytes`.
-  int64_t hostBytes = 0;
   /// If the function skips the steps whose gradients overflow: the I64 state that counts them.
-  std::optional<Offset> skippedSteps;
+  std::optional<Address> skippedSteps;
 };
 
 /// A small kernel, generated for the GPU and for the CPU. Before a GPU first runs kernels of its
@@ -197,11 +215,11 @@ struct Program {
   std::optional<Function> evaluate;
   std::optional<Function> predict;
   /// Called each time before `train` takes over. It fills the copies of the weights that `train`
-  /// then keeps up to date. They lie after the state, and are not listed in it.
+  /// then keeps up to date, in its own memory.
   std::optional<Function> prepare;
 
   /// In a pipeline, this is the program of the first stage, and these are the others'. All list the
-  /// same state, but for its offsets, and the same inputs and results. Only the first has outputs.
+  /// same state, and the same inputs and results. Only the first has outputs.
   std::vector<Program> laterStages;
 
   /// On CUDA, for every kind of kernel. Later stages have none.

@@ -28,7 +28,7 @@ inline constexpr int64_t mostScoreBytes = 1 << 30;
 std::vector<Attention> splitAttention(const Attention &whole, int64_t scoreBytes = mostScoreBytes);
 
 /// A bound on what any of its pieces takes. That includes room for aligned copies of the piece's
-/// statistics and bias, which at odd lengths start anywhere. No offset of `whole` matters.
+/// statistics and bias, which at odd lengths start anywhere. No address of `whole` matters.
 int64_t attentionWorkspaceBytes(const Attention &whole);
 
 } // namespace acc::program

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
+#include <optional>
+#include <string>
 
 namespace acc {
 
@@ -15,5 +16,11 @@ std::filesystem::path cacheFolder();
 void trimCache(std::string_view part);
 
 void markUsed(const std::filesystem::path &entry);
+
+/// What this very executable has stored under the key, unless it is damaged. `entry` is a path
+/// within the cache.
+std::optional<std::string> readCached(const std::filesystem::path &entry, std::string_view key);
+/// Returns whether it could.
+bool writeCached(const std::filesystem::path &entry, std::string_view key, std::string_view bytes);
 
 } // namespace acc

@@ -19,6 +19,12 @@ public:
   using runtime_error::runtime_error;
 };
 
+/// One process has waited too long for another, which is likelier to be at fault.
+class TimedOut : public RunError {
+public:
+  using RunError::RunError;
+};
+
 inline constexpr int exitRunError = 1;
 inline constexpr int exitInputError = 2;
 

@@ -55,6 +55,8 @@ public:
   int64_t size() const { return written; }
   /// The CRC-32 of what was appended since the last call.
   uint32_t takeChecksum() { return std::exchange(checksum, 0); }
+  /// A path by which a library can write the contents instead.
+  std::string draft() const { return "/proc/self/fd/" + std::to_string(descriptor); }
   void commit();
 
 private:

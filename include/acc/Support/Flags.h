@@ -21,6 +21,20 @@ struct Flag {
   std::function<void(const std::string &)> set;
 };
 
+/// A flag whose value is one of the choices. Help lists them, and what `option` holds as the
+/// default.
+Flag choice(const std::string &name, const std::string &value, const std::string &help,
+            const std::vector<std::string> &choices, std::string &option);
+Flag toggle(const std::string &name, const std::string &help, bool &option);
+
+// For `Flag::set`.
+auto store(auto &option) {
+  return [&option](const std::string &word) { option = word; };
+}
+inline auto append(std::vector<std::string> &option) {
+  return [&option](const std::string &word) { option.push_back(word); };
+}
+
 class FlagParser {
 public:
   FlagParser(std::string usage, std::string summary);
@@ -29,6 +43,7 @@ public:
   void group(std::string title);
   void add(Flag flag);
   bool knows(const std::string &name) const;
+  std::vector<Flag> flags() const;
 
   /// Hears of each flag that `parse` applies, with its value.
   using Observer = std::function<void(const Flag &, const std::string &)>;

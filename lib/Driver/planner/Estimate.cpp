@@ -1,7 +1,8 @@
-#include "Estimate.h"
+#include "planner/Estimate.h"
 
 #include "acc/IR/Module.h"
 #include "acc/Program/Workspaces.h"
+#include "acc/Target/Target.h"
 
 namespace acc {
 
@@ -34,7 +35,8 @@ public:
     // Only the last backward pass hides the replicas' sums, and in a pipeline none does.
     double hidden = mesh.pp > 1 ? 0 : compute / 2;
     return total + overlapped(hidden, replicas) - hidden +
-           (8 + 2 * momentBytes()) * trained / updateShards() / hardware.memoryBandwidth;
+           (8 + 2 * momentBytes()) * trained / updateShards() / hardware.memoryBandwidth +
+           hostSeconds();
   }
 
   double stateBytes() const {
@@ -65,7 +67,7 @@ private:
     return options.inference ? 1 : 2 + trained / std::max(weights, 1.0) + (recomputes ? 1 : 0);
   }
   double ring(StringRef axis, double bytes, double calls = 1) const {
-    return calls * hardware.along(mesh, axis).ringSeconds(bytes / std::max(calls, 1.0));
+    return calls * hardware.along(mesh.layout(), axis).ringSeconds(bytes / std::max(calls, 1.0));
   }
   double overlapped(double compute, double communication) const {
     constexpr double alwaysExposed = 0.1;
@@ -84,6 +86,14 @@ private:
            (turns > 1 ? 4 * trained / hardware.memoryBandwidth : 0);
   }
 
+  /// Moments come and go once in a step. Weights come for each pass.
+  double hostSeconds() const {
+    double moments = options.offload == "none" ? 0 : momentBytes() * trained / updateShards();
+    double streamed =
+        options.offload == "params" ? turns * passes() * width * weights / real(mesh.fsdp) : 0;
+    return (moments + streamed) / hardware.hostBandwidth;
+  }
+
   double shardSeconds() const {
     double calls = real(work.layers) / pp;
     double again = options.strategy == "zero2" ? (turns - 1) / turns : 0;
@@ -99,7 +109,7 @@ private:
 
   double sendSeconds() const {
     double bytes = 4 * rows * work.narrowActivations / std::max(work.narrowTensors, 1.0);
-    return mesh.pp > 1 ? 2 * hardware.along(mesh, "pp").sendSeconds(bytes) : 0;
+    return mesh.pp > 1 ? 2 * hardware.along(mesh.layout(), "pp").sendSeconds(bytes) : 0;
   }
 
   const Workload &work;
@@ -157,7 +167,8 @@ Workload::Workload(ModuleOp module) {
 
 Estimate estimate(const Workload &work, const ProgramOptions &options, const Hardware &hardware) {
   Share share(work, options, hardware);
-  int64_t communicators = options.target == "cuda" ? std::ssize(options.mesh->layout()) : 0;
+  int64_t communicators =
+      Target::of(options.arch).hasLibraryBuffers ? std::ssize(options.mesh->layout()) : 0;
   return {share.seconds(), share.stateBytes() + real(communicators * program::communicatorBytes),
           share.activationBytes()};
 }

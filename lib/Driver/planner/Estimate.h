@@ -1,7 +1,7 @@
 // A formula for time and memory, which only decides which plans are worth compiling.
 #pragma once
 
-#include "Hardware.h"
+#include "planner/Presets.h"
 
 #include "acc/IR/Step.h"
 

@@ -1,11 +1,10 @@
 // Compiling every candidate would take too long. So a formula ranks them, the most promising are
 // compiled and simulated, and each of those corrects the formula's idea of memory.
-#include "Search.h"
-
-#include "../MemoryPlan.h"
+#include "planner/Search.h"
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "acc/Target/Target.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -28,7 +27,7 @@ SmallVector<int64_t> divisorsOf(int64_t number) {
 }
 
 bool hasPinnedAxes(const Mesh &mesh, ArrayRef<std::string> pins) {
-  SmallVector<std::string> axes = mesh.axes();
+  std::vector<std::string> axes = mesh.axisNames();
   return llvm::all_of(pins, [&](StringRef pin) {
     return llvm::all_of(llvm::split(pin.rsplit('=').second, ','), [&](StringRef axis) {
       return !llvm::is_contained({"dp", "fsdp", "tp"}, axis.trim()) ||
@@ -47,8 +46,9 @@ std::vector<Mesh> meshesFor(const ProgramOptions &options, const Workload &work,
     for (int64_t pp : divisorsOf(devices / tp))
       for (int64_t fsdp : divisorsOf(devices / tp / pp)) {
         Mesh mesh{devices / tp / pp / fsdp, fsdp, tp, pp};
-        if (tp <= hardware.devicesPerMachine && pp <= std::max<int64_t>(work.layers, 1) &&
-            (tp > 1 || !options.sequenceParallel) && hasPinnedAxes(mesh, options.pins))
+        if (static_cast<double>(tp) <= hardware.devicesPerMachine &&
+            pp <= std::max<int64_t>(work.layers, 1) && (tp > 1 || !options.sequenceParallel) &&
+            hasPinnedAxes(mesh, options.pins))
           meshes.push_back(mesh);
       }
   return meshes;
@@ -132,7 +132,19 @@ private:
     }
   }
 
+  /// Offloading is slow, so the formula ranks it last. It is for where nothing else fits.
   void addVariants(ProgramOptions options) {
+    addSchedules(options);
+    if (given.offloadIsGiven || !Target::of(given.arch).hasOwnMemory)
+      return;
+    for (const char *what : {"optimizer", "params"}) {
+      options.offload = what;
+      if (!given.inference || options.offload == "params")
+        addSchedules(options);
+    }
+  }
+
+  void addSchedules(ProgramOptions options) {
     ++layouts;
     SmallVector<std::string, 2> recomputations{given.recompute};
     if (!given.recomputeIsGiven && !given.inference)
@@ -185,7 +197,7 @@ private:
   void learnFrom(Candidate &tried, const Trial &trial) {
     tried.isOpen = false;
     if (!trial.refusal.empty())
-      return closeWhatIsRefused(tried.options, trial.refusal);
+      return closeWhatIsRefused(tried.options, trial.refusingPhase);
     constexpr double leastCorrection = 0.25;
     correctionOf(tried) = std::max((static_cast<double>(trial.peakBytes) - tried.guess.stateBytes) /
                                        std::max(tried.guess.activationBytes, 1.0),
@@ -199,11 +211,11 @@ private:
   }
 
   /// A model refuses micro-batches at all, or a number of parts for its layers.
-  void closeWhatIsRefused(const ProgramOptions &refused, StringRef reason) {
+  void closeWhatIsRefused(const ProgramOptions &refused, StringRef phase) {
     for (Candidate &other : candidates)
-      if (reason.contains("micro-batches") ? other.options.gradAccum > 1
-          : refused.mesh->tp > 1           ? other.options.mesh->tp % refused.mesh->tp == 0
-                                           : other.options.mesh == refused.mesh)
+      if (phase == "accumulate"  ? other.options.gradAccum > 1
+          : refused.mesh->tp > 1 ? other.options.mesh->tp % refused.mesh->tp == 0
+                                 : other.options.mesh == refused.mesh)
         other.isOpen = false;
   }
 
@@ -235,7 +247,8 @@ std::string Trial::flags() const {
               options.gradAccum > 1 || options.mesh->pp > 1
                   ? text(" --grad-accum ", options.gradAccum)
                   : "",
-              options.recompute != "none" ? " --recompute " + options.recompute : "");
+              options.recompute != "none" ? " --recompute " + options.recompute : "",
+              options.offload != "none" ? " --offload " + options.offload : "");
 }
 
 std::string Trial::whyBehind(const Trial &winner) const {
@@ -256,14 +269,6 @@ std::string Trial::whyBehind(const Trial &winner) const {
                        formatSeconds(seconds), cause);
 }
 
-Trial assess(const ProgramOptions &options, ModuleOp planned, std::string errors,
-             const Hardware &hardware) {
-  if (!planned)
-    return {.options = options, .refusal = std::move(errors)};
-  return {options, MemoryPlan(planned, options.target).peakBytes,
-          simulate(planned, *options.mesh, hardware)};
-}
-
 std::vector<Trial> searchPlans(const ProgramOptions &options, const Workload &work,
                                const Hardware &hardware,
                                function_ref<Trial(const ProgramOptions &)> compile) {
@@ -275,7 +280,7 @@ std::vector<Trial> searchPlans(const ProgramOptions &options, const Workload &wo
     throw InputError(text(
         "no plan fits in ", formatBytes(*options.memoryLimit), " on each device. The smallest, ",
         best.flags(), ", needs ", formatBytes(best.peakBytes), ", which is ", best.whyBehind(best),
-        "; use more --devices", options.offload == "none" ? ", --offload" : "",
+        "; use more --devices", best.options.offload == "none" ? ", --offload" : "",
         options.mixedPrecision == "no" ? ", --mixed-precision bf16" : "", " or a smaller model"));
   return trials;
 }

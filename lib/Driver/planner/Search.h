@@ -1,8 +1,8 @@
 // --strategy auto: the fastest plan that fits.
 #pragma once
 
-#include "Estimate.h"
-#include "Simulation.h"
+#include "planner/Estimate.h"
+#include "planner/Simulation.h"
 
 namespace acc {
 
@@ -11,8 +11,8 @@ struct Trial {
   ProgramOptions options;
   int64_t peakBytes = 0;
   Forecast forecast;
-  /// Why the model does not compile so; or "".
-  std::string refusal;
+  /// Why the model does not compile so, and in which phase; or "".
+  std::string refusal, refusingPhase;
 
   bool fits() const { return refusal.empty() && peakBytes <= *options.memoryLimit; }
   /// Whether the search prefers it. Any that fits beats all that do not.
@@ -21,10 +21,6 @@ struct Trial {
   std::string flags() const;
   std::string whyBehind(const Trial &winner) const;
 };
-
-/// `planned` is null if the options were refused, for the reason `errors`.
-Trial assess(const ProgramOptions &options, ModuleOp planned, std::string errors,
-             const Hardware &hardware);
 
 /// The best trial comes first. `options` have a memory limit. Throws InputError if none fits.
 std::vector<Trial> searchPlans(const ProgramOptions &options, const Workload &work,

@@ -1,6 +1,6 @@
-#include "Simulation.h"
+#include "planner/Simulation.h"
 
-#include "acc/IR/Fusion.h"
+#include "acc/IR/CostModel.h"
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
 #include "acc/Support/Error.h"
@@ -57,9 +57,9 @@ private:
 /// One device of a stage. Its others do the same at the same time.
 class SimulatedDevice {
 public:
-  SimulatedDevice(ModuleOp module, const Mesh &mesh, const Hardware &hardware,
+  SimulatedDevice(ModuleOp module, const Hardware &hardware,
                   function_ref<void(const Span &)> record)
-      : stage(stageOf(module).value_or(0)), ops(Unroller(module).ops), mesh(mesh),
+      : stage(stageOf(module).value_or(0)), ops(Unroller(module).ops), costs(module, hardware),
         hardware(hardware), record(record) {}
 
   /// Runs up to the next send or receive, and returns it; null at the end.
@@ -94,7 +94,7 @@ private:
   double occupy(Lane lane, Operation *op) {
     auto [known, isNew] = durations.try_emplace(op);
     if (isNew)
-      known->second = secondsOf(op);
+      known->second = lane == Lane::Compute ? costs.computeSeconds(op) : costs.transferSeconds(op);
     double start = std::max(now(), freeAt(lane));
     freeAt(lane) = start + known->second;
     if (record)
@@ -119,32 +119,9 @@ private:
                 isCollective(started) ? forecast.awaitingCollectives : forecast.awaitingHost);
   }
 
-  double secondsOf(Operation *op) const {
-    auto bytesOfAll = [](ValueRange values) {
-      return static_cast<double>(llvm::sum_of(llvm::map_range(values, bytesOf), int64_t{0}));
-    };
-    if (isTransfer(op))
-      return hardware.along(mesh, pipelineAxis).sendSeconds(bytesOfAll(transferredBy(op)));
-    if (isCollective(op)) {
-      Hardware::Route route = hardware.along(mesh, op->getAttrOfType<StringAttr>("axis"));
-      return (isa<AllReduceOp>(op) ? route.link.allReduceFactor : 1) *
-             route.ringSeconds(
-                 std::max(bytesOfAll(op->getOperands()), bytesOfAll(op->getResults())));
-    }
-    if (isa<UploadOp, DownloadOp>(op))
-      return hardware.launchSeconds + bytesOfAll(op->getResults()) / hardware.hostBandwidth;
-    auto flops = static_cast<double>(cast<Costed>(op).flops());
-    auto bytes = static_cast<double>(bytesMoved(op));
-    if (auto fusion = dyn_cast<FusionOp>(op))
-      return hardware.kernelSeconds(flops, bytes) -
-             (fusion.getBatched() ? hardware.launchSeconds : 0);
-    return hardware.productSeconds(flops, bytes,
-                                   elementTypeOf(op->getOperand(0)).getIntOrFloatBitWidth());
-  }
-
   std::vector<Operation *> ops;
   size_t next = 0;
-  const Mesh &mesh;
+  CostModel costs;
   const Hardware &hardware;
   function_ref<void(const Span &)> record;
   std::array<double, 4> lanes{};
@@ -169,11 +146,11 @@ bool meet(SimulatedDevice &sender, std::vector<SimulatedDevice> &devices) {
 
 } // namespace
 
-Forecast simulate(ModuleOp module, const Mesh &mesh, const Hardware &hardware,
+Forecast simulate(ModuleOp module, const Hardware &hardware,
                   function_ref<void(const Span &)> record) {
   std::vector<SimulatedDevice> devices;
   for (ModuleOp stage : stagesOf(module))
-    devices.emplace_back(stage, mesh, hardware, record);
+    devices.emplace_back(stage, hardware, record);
   for (bool moved = true; moved;) {
     moved = false;
     for (SimulatedDevice &device : devices)

@@ -1,7 +1,7 @@
-// The cost model: a planned step, played through on a described machine.
+// A planned step, played through with the cost model on a described machine.
 #pragma once
 
-#include "Hardware.h"
+#include "acc/Target/Hardware.h"
 
 #include "acc/IR/Step.h"
 
@@ -25,7 +25,7 @@ struct Span {
 
 /// `module` has been through the whole pipeline. Throws RunError if its stages would wait for each
 /// other forever.
-Forecast simulate(ModuleOp module, const Mesh &mesh, const Hardware &hardware,
+Forecast simulate(ModuleOp module, const Hardware &hardware,
                   function_ref<void(const Span &)> record = nullptr);
 
 /// "1.25 ms".

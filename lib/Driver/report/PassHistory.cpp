@@ -1,4 +1,4 @@
-#include "PassHistory.h"
+#include "report/PassHistory.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Base64.h"
@@ -6,12 +6,10 @@
 
 namespace acc {
 
-namespace json = llvm::json;
-
-static json::Object countOps(ModuleOp module) {
+static Json countOps(ModuleOp module) {
   llvm::MapVector<StringRef, int64_t> counts;
   module.getBody()->walk([&](Operation *op) { ++counts[op->getName().getStringRef()]; });
-  json::Object byName;
+  Json byName = Json::object();
   for (auto [name, count] : counts)
     byName[name.str()] = count;
   return byName;
@@ -20,9 +18,8 @@ static json::Object countOps(ModuleOp module) {
 void PassHistory::add(Pass *pass, ModuleOp after) {
   if (!pass)
     *this = {};
-  json::Object entry{
-      {"name", pass ? pass->getArgument().str() : "import"},
-      {"summary", pass ? pass->getDescription().str() : "The model, as it was read"}};
+  Json entry{{"name", pass ? pass->getArgument().str() : "import"},
+             {"summary", pass ? pass->getDescription().str() : "The model, as it was read"}};
   constexpr int64_t longestConstant = 16;
   std::string printed;
   llvm::raw_string_ostream stream(printed);

@@ -1,7 +1,7 @@
 // The IR after each pass, kept for the report.
 #pragma once
 
-#include "../Json.h"
+#include "acc/Support/Json.h"
 
 #include "acc/IR/Step.h"
 
@@ -16,10 +16,10 @@ public:
 
   /// Each has a `name` and a `summary`. If it changed anything, also the counts of its `ops`, and
   /// its `ir`, deflated and in base 64.
-  const llvm::json::Array &passes() const { return entries; }
+  const Json &passes() const { return entries; }
 
 private:
-  llvm::json::Array entries;
+  Json entries = Json::array();
   std::string latest;
 };
 

@@ -1,16 +1,14 @@
-#include "Report.h"
+#include "report/Report.h"
 
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
 #include "acc/Support/Text.h"
 
-#include "llvm/Support/FormatVariadic.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace acc {
 
 namespace {
-
-namespace json = llvm::json;
 
 constexpr std::string_view pageHtml =
 #include "page.html.inc"
@@ -36,7 +34,7 @@ class Timeline {
 public:
   explicit Timeline(const ReportSubject &subject) : subject(subject) {
     double finest = finestShare * subject.plan.forecast.seconds;
-    simulate(subject.module, *subject.plan.options.mesh, subject.hardware, [&](const Span &span) {
+    simulate(subject.module, subject.hardware, [&](const Span &span) {
       std::vector<Span> &lane = lanes[{span.stage, span.lane}];
       if (!lane.empty() && span.end - lane.back().start < finest)
         lane.back().end = span.end;
@@ -45,40 +43,39 @@ public:
     });
   }
 
-  json::Object describeLanes() const {
+  Json describeLanes() const {
     constexpr std::array names{"compute", "communication", "from the host", "to the host"};
-    json::Array described;
+    Json described = Json::array();
     for (const auto &[place, spans] : lanes) {
-      json::Array marks;
+      Json marks = Json::array();
       for (const Span &span : spans)
-        marks.push_back(json::Array{span.start, span.end - span.start, kindOf(span.op),
-                                    asText(sourceName(span.op->getLoc()))});
-      described.push_back(json::Object{
-          {"name", text(subject.plan.stages.empty() ? "" : text("stage ", place.first, ": "),
-                        names[static_cast<size_t>(place.second)])},
-          {"spans", std::move(marks)}});
+        marks.push_back(Json::array(
+            {span.start, span.end - span.start, kindOf(span.op), sourceName(span.op->getLoc())}));
+      described.push_back(
+          Json{{"name", text(subject.plan.stages.empty() ? "" : text("stage ", place.first, ": "),
+                             names[static_cast<size_t>(place.second)])},
+               {"spans", std::move(marks)}});
     }
-    return json::Object{{"lanes", std::move(described)},
-                        {"seconds", subject.plan.forecast.seconds},
-                        {"hardware", asText(subject.hardware.name)}};
+    return Json{{"lanes", std::move(described)},
+                {"seconds", subject.plan.forecast.seconds},
+                {"hardware", subject.hardware.name}};
   }
 
-  json::Object describeMemory() const {
+  Json describeMemory() const {
     ModuleOp stage = subject.plan.memory.stage;
     ArrayRef<int64_t> usage = stage->getAttrOfType<DenseI64ArrayAttr>(attr::usage);
     DenseMap<Operation *, int64_t> bytes;
     for (Operation &op : mainFunction(stage).front())
       list(&op, usage, bytes);
-    json::Array points;
+    Json points = Json::array();
     auto lane = lanes.find({stageOf(stage).value_or(0), Span::Lane::Compute});
     if (lane != lanes.end())
       for (const Span &span : lane->second)
-        points.push_back(
-            json::Array{span.start, bytes[span.op], asText(sourceName(span.op->getLoc()))});
+        points.push_back(Json::array({span.start, bytes[span.op], sourceName(span.op->getLoc())}));
     int64_t fixed = 0;
     for (StringRef kind : {"weights", "optimizer", "narrow copies", "batch", "workspace"})
       fixed += subject.plan.memory.kinds.lookup(kind);
-    return json::Object{{"fixed", fixed}, {"points", std::move(points)}};
+    return Json{{"fixed", fixed}, {"points", std::move(points)}};
   }
 
 private:
@@ -94,22 +91,22 @@ private:
 };
 
 /// As a script's text. Without any `<`, no name can end the script.
-std::string asScript(json::Object data) {
-  return llvm::join(llvm::split(llvm::formatv("{0}", json::Value(std::move(data))).str(), '<'),
-                    "\\u003c");
+std::string asScript(const Json &data) {
+  return llvm::join(llvm::split(printJson(data), '<'), "\\u003c");
 }
 
 } // namespace
 
 std::string renderReport(const ReportSubject &subject) {
   Timeline timeline(subject);
-  json::Object data{
-      {"model", asText(subject.model)},      {"settings", asText(subject.settings)},
-      {"plan", subject.plan.toJsonObject()}, {"timeline", timeline.describeLanes()},
-      {"memory", timeline.describeMemory()}, {"passes", json::Array(subject.history.passes())}};
-  return text(pageHtml, "<style>\n", pageCss,
-              "</style>\n<script>\nconst report = ", asScript(std::move(data)), ";\n", diffJs,
-              pageJs, "</script>\n");
+  Json data{{"model", subject.model},
+            {"settings", subject.settings},
+            {"plan", subject.plan.toJson()},
+            {"timeline", timeline.describeLanes()},
+            {"memory", timeline.describeMemory()},
+            {"passes", subject.history.passes()}};
+  return text(pageHtml, "<style>\n", pageCss, "</style>\n<script>\nconst report = ", asScript(data),
+              ";\n", diffJs, pageJs, "</script>\n");
 }
 
 } // namespace acc

@@ -1,8 +1,8 @@
 // --report: one page that needs no other file.
 #pragma once
 
-#include "../Plan.h"
-#include "PassHistory.h"
+#include "report/PassHistory.h"
+#include "report/Plan.h"
 
 namespace acc {
 

@@ -1,4 +1,4 @@
-// One call of an ATen op, as python/acc/capture/carrier.py writes it.
+// One call of an ATen op, as Captured.cpp has written it.
 //
 // Arguments go by their names in the op's schema, so one importer serves all overloads. A constant
 // is an attribute. Anything else is an input, or several for a list, and the attribute `inputs`

@@ -5,7 +5,6 @@
 
 #include "acc/IR/Module.h"
 #include "acc/IR/Script.h"
-#include "acc/IR/Stages.h"
 #include "acc/IR/Updates.h"
 
 namespace acc::importer::aten {
@@ -16,24 +15,6 @@ func::FuncOp functionOf(Call &c) { return cast<func::FuncOp>(c.b.getBlock()->get
 
 RankedTensorType declaredType(Call &c) {
   return RankedTensorType::get(c.integers("size"), c.dtype(c.b.getF32Type()));
-}
-
-/// The layout that an earlier function gave the tensor.
-void layOut(Call &c, StateOp state) {
-  state->setAttr(attr::laidOut, c.b.getUnitAttr());
-  if (c.has("stage"))
-    setStage(state, c.integer("stage"));
-  if (c.has("view")) {
-    state->setAttr(attr::savedShape, c.b.getDenseI64ArrayAttr(c.integers("size")));
-    state.setType(state.getType().clone(c.integers("view")));
-  }
-  std::string listed = c.word("axes");
-  SmallVector<StringRef> axes;
-  StringRef(listed).split(axes, ',');
-  for (auto [axis, dim, tile] : llvm::zip(axes, c.integers("dims"), c.integers("tiles")))
-    state.setSplitsAttr(
-        appendSplit(state.getSplitsAttr(),
-                    SplitAttr::get(c.b.getContext(), c.b.getStringAttr(axis), dim, tile)));
 }
 
 /// Unless it is laid out, the strategy lays out a parameter or a moment. A buffer is whole along
@@ -51,8 +32,8 @@ StateOp declareState(Call &c) {
   auto state = StateOp::create(outside, c.b.getLoc(), kind, c.word("name"), type);
   if (c.has("alias"))
     state.setAliasesAttr(c.b.getStrArrayAttr({c.word("alias")}));
-  if (c.flag("laid_out"))
-    layOut(c, state);
+  if (c.has("layout"))
+    adoptLayout(state, c.word("layout"));
   return state;
 }
 
@@ -76,8 +57,8 @@ Value store(Call &c) {
   if (c.has("role"))
     if (StateOp state = declareState(c); c.word("role") == "value")
       state->setAttr(attr::followsValue, c.b.getUnitAttr());
-  WriteOp::create(c.b, c.word("name"),
-                  c.b.reshape(asDeclared(c), c.integers(c.has("view") ? "view" : "size")));
+  auto state = functionOf(c)->getParentOfType<ModuleOp>().lookupSymbol<StateOp>(c.word("name"));
+  WriteOp::create(c.b, state.getSymName(), c.b.reshape(asDeclared(c), state.getType().getShape()));
   return {};
 }
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <google/protobuf/wire_format_lite.h>
 
 namespace acc::importer {
 
@@ -29,7 +29,7 @@ enum class Message : uint8_t {
 /// A field of ONNX's schema whose message can hold any number of others.
 struct Nesting {
   Message outer;
-  uint64_t field;
+  int field;
   Message inner;
 };
 
@@ -46,19 +46,10 @@ constexpr auto schema = std::to_array<Nesting>({
     {Type, 1, TensorType},     {TensorType, 2, Shape},
 });
 
-std::optional<uint64_t> takeVarint(std::string_view &bytes) {
-  uint64_t value = 0;
-  for (unsigned shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80)
-      return value;
-  }
-  return std::nullopt;
-}
+using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
 
-/// Walks protobuf's wire format.
+/// Counts without building the messages.
 class Counter {
 public:
   explicit Counter(std::string_view file) : file(file) {}
@@ -68,38 +59,25 @@ public:
       throw InputError(text(file, " nests graphs more than ", limit::nesting, " deep"));
     if (message == Node && ++nodes > limit::nodes)
       throw InputError(text(file, " has more than ", limit::nodes, " nodes"));
-    while (!bytes.empty()) {
-      uint64_t tag = require(takeVarint(bytes));
-      uint64_t wire = tag % 8;
-      uint64_t length = require(lengthOf(wire, bytes));
-      if (length > bytes.size())
-        require(std::nullopt);
-      if (wire == delimited)
-        countField(bytes.substr(0, length), message, tag / 8, depth);
-      bytes.remove_prefix(length);
+    CodedInputStream input(reinterpret_cast<const uint8_t *>(bytes.data()),
+                           static_cast<int>(bytes.size()));
+    while (input.CurrentPosition() < std::ssize(bytes)) {
+      uint32_t tag = input.ReadTag();
+      WireFormatLite::WireType wire = WireFormatLite::GetTagWireType(tag);
+      if (wire != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+        require(wire != WireFormatLite::WIRETYPE_START_GROUP &&
+                WireFormatLite::SkipField(&input, tag));
+        continue;
+      }
+      int length = 0;
+      require(input.ReadVarintSizeAsInt(&length) && input.Skip(length));
+      countField(bytes.substr(input.CurrentPosition() - length, length), message,
+                 WireFormatLite::GetTagFieldNumber(tag), depth);
     }
   }
 
 private:
-  static constexpr uint64_t varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5;
-
-  /// What is left of a field once this has taken any varint from it.
-  static std::optional<uint64_t> lengthOf(uint64_t wire, std::string_view &bytes) {
-    switch (wire) {
-    case varint:
-      return takeVarint(bytes) ? std::optional<uint64_t>(0) : std::nullopt;
-    case fixed64:
-      return 8;
-    case delimited:
-      return takeVarint(bytes);
-    case fixed32:
-      return 4;
-    default:
-      return std::nullopt;
-    }
-  }
-
-  void countField(std::string_view bytes, Message outer, uint64_t field, int depth) {
+  void countField(std::string_view bytes, Message outer, int field, int depth) {
     if (++fields > limit::fields)
       throw InputError(text(file, " has more than ", limit::fields, " fields"));
     const auto *nesting = std::ranges::find_if(
@@ -108,10 +86,9 @@ private:
       count(bytes, nesting->inner, depth);
   }
 
-  uint64_t require(std::optional<uint64_t> value) const {
-    if (!value)
+  void require(bool isWellFormed) const {
+    if (!isWellFormed)
       throw InputError(text(file, " is not an ONNX model, or is truncated"));
-    return *value;
   }
 
   std::string_view file;

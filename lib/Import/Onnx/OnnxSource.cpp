@@ -1,3 +1,4 @@
+#include "../Aten/Captured.h"
 #include "../Formats.h"
 #include "Audit/Audit.h"
 #include "Functions.h"
@@ -61,10 +62,9 @@ enum class Origin : uint8_t { FileToTrain, FileToRun, Executable };
 
 class OnnxSource final : public Source {
 public:
-  OnnxSource(std::string_view bytes, const std::filesystem::path &path, Origin origin,
+  OnnxSource(onnx::ModelProto parsed, const std::filesystem::path &path, Origin origin,
              MLIRContext &context)
-      : file(path.string()), context(context), tensors(path, context),
-        model(parseModel(bytes, file)) {
+      : file(path.string()), context(context), tensors(path, context), model(std::move(parsed)) {
     inlineFunctions(model, file);
     checkOps(model.graph(), file);
     checkTensors();
@@ -206,12 +206,20 @@ private:
 
 std::unique_ptr<Source> readOnnx(std::string_view bytes, const std::filesystem::path &path,
                                  MLIRContext &context, bool trains) {
-  return std::make_unique<OnnxSource>(bytes, path, trains ? Origin::FileToTrain : Origin::FileToRun,
-                                      context);
+  return std::make_unique<OnnxSource>(parseModel(bytes, path), path,
+                                      trains ? Origin::FileToTrain : Origin::FileToRun, context);
 }
 
 std::unique_ptr<Source> restoreOnnx(std::string_view bytes, MLIRContext &context) {
-  return std::make_unique<OnnxSource>(bytes, "model.onnx", Origin::Executable, context);
+  return std::make_unique<OnnxSource>(parseModel(bytes, "model.onnx"), "model.onnx",
+                                      Origin::Executable, context);
+}
+
+std::unique_ptr<Source> Source::ofCaptured(std::string_view graph,
+                                           const std::filesystem::path &path,
+                                           MLIRContext &context) {
+  return std::make_unique<OnnxSource>(aten::parseCaptured(graph), path, Origin::FileToTrain,
+                                      context);
 }
 
 } // namespace acc

@@ -1,6 +1,6 @@
 """python -m acc.capture MODEL FOLDER [NAME=SHAPE ...]
 
-Writes FOLDER/model.onnx, its weights, warnings.txt and blind-spots.txt. If the model or a shape is
+Writes FOLDER/graph.json, its weights, warnings.txt and blind-spots.txt. If the model or a shape is
 at fault, writes error.txt instead. acc-compile runs this.
 """
 
@@ -23,14 +23,14 @@ def convert(model: Path, folder: Path, shapes: list[str]) -> str | None:
             f"reading it needs PyTorch, which {sys.executable} lacks; install torch, or set "
             "ACC_PYTHON to an interpreter that has it"
         )
-    from acc.capture.carrier import write_model
+    from acc.capture.encoding import write_model
     from acc.capture.files import read_model
     from acc.capture.graph import ModelError
 
     try:
         with reaching_into("torch"):
             graph = read_model(model, shapes)
-        write_model(graph, folder / "model.onnx")
+        write_model(graph, folder / "graph.json")
     except (AccError, ModelError) as error:
         return str(error)
     (folder / "warnings.txt").write_text("\n".join(graph.warnings))

@@ -8,6 +8,6 @@ def start(settings: Settings) -> None:
     """Enables acc, in a PyTorch that has all it needs."""
     versions.require(versions.FOR_SCRIPTS)
     with versions.reaching_into("torch"):
-        from acc.script import session
+        from acc.script import lifecycle
 
-        session.enable(settings)
+        lifecycle.enable(settings)

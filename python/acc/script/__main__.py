@@ -1,6 +1,5 @@
 """What acc-launch becomes for a script: Python, with acc enabled. Script.cpp passes the flags."""
 
-import argparse
 import builtins
 import contextlib
 import importlib.machinery
@@ -17,33 +16,6 @@ from acc.script.settings import Settings
 
 _EXIT_BAD_INPUT = 2
 _HIDDEN_FRAMES = (str(Path(__file__).parents[1]) + "/", "<frozen runpy>", contextlib.__file__)
-
-
-def _absolute_if_file(word: str) -> str:
-    """The script may change its folder."""
-    return str(Path(word).absolute()) if Path(word).exists() else word
-
-
-def _parse(words: list[str]) -> tuple[dict[str, Any], bool, list[str]]:
-    """The settings, whether the program is a module, and the program with its arguments."""
-    parser = argparse.ArgumentParser("acc-launch")
-    for name in ("strategy", "mesh", "mixed-precision", "target", "arch", "memory-limit"):
-        parser.add_argument(f"--{name}")
-    for name in ("recompute", "offload"):
-        parser.add_argument(f"--{name}")
-    parser.add_argument("--hardware", type=_absolute_if_file)
-    for name in ("devices", "grad-accum", "timeout"):
-        parser.add_argument(f"--{name}", type=int)
-    for name in ("out", "dump-passes", "tools"):
-        parser.add_argument(f"--{name}", type=lambda word: Path(word).absolute())
-    for name in ("share-gpu", "strict", "explain", "check"):
-        parser.add_argument(f"--{name}", action="store_true")
-    parser.add_argument("--sequence-parallel", action="store_true", default=None)
-    parser.add_argument("--shard", action="append")
-    end = next(i for i, word in enumerate(words) if word in ("--file", "--module"))
-    given = vars(parser.parse_args(words[:end]))
-    settings = {name: value for name, value in given.items() if value is not None}
-    return settings, words[end] == "--module", words[end + 1 :]
 
 
 def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -91,23 +63,26 @@ def _run(command: list[str], is_module: bool) -> None:
 
 
 def main() -> None:
-    settings, is_module, command = _parse(sys.argv[1:])
+    end = next(i for i, word in enumerate(sys.argv) if word in ("--file", "--module"))
+    flags, is_module, command = sys.argv[1:end], sys.argv[end] == "--module", sys.argv[end + 1 :]
+    if "--profile" in flags:
+        flags.insert(0, f"--out={Path(command[0]).stem}-out")
     try:
-        start(Settings(**settings, is_from_launcher=True))
+        start(Settings(tuple(flags), is_from_launcher=True))
     except (AccError, ModuleNotFoundError) as error:
         advice = "" if isinstance(error, AccError) else "; set ACC_PYTHON to the script's Python"
         print(f"acc-launch: error: {error}{advice}", file=sys.stderr)
         sys.exit(_EXIT_BAD_INPUT)
-    from acc.script import session
+    from acc.script import lifecycle
 
     sys.excepthook = _report
     try:
         _run(command, is_module)
     except SystemExit as request:
         if not request.code:
-            session.finish()
+            lifecycle.finish()
         raise
-    session.finish()
+    lifecycle.finish()
 
 
 if __name__ == "__main__":

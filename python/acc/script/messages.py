@@ -9,11 +9,11 @@ from types import FrameType
 import torch
 
 from acc.errors import CaptureError
+from acc.script.session import SESSION
 
 OWN_FOLDER = str(Path(__file__).parents[1]) + "/"
 _PLUMBING = (OWN_FOLDER, str(Path(torch.__file__).parent) + "/", "<frozen", "<string>")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_said: set[str] = set()
 
 
 def _callers() -> Iterator[FrameType]:
@@ -42,6 +42,6 @@ def refusal(what: str, way_forward: str) -> CaptureError:
 
 def tell(message: str, kind: str = "note", topic: str | None = None) -> None:
     """Prints once for each topic."""
-    if (topic or message) not in _said:
-        _said.add(topic or message)
+    if (topic or message) not in SESSION.topics_told:
+        SESSION.topics_told.add(topic or message)
         print(f"acc: {kind}: {message}", file=sys.stderr, flush=True)

@@ -10,9 +10,9 @@
 namespace acc::runtime::cuda {
 namespace {
 
+using program::Address;
 using program::Attention;
 using program::DType;
-using program::Offset;
 using program::Shape;
 
 int64_t indexOf(const Shape &strides, int64_t a, int64_t b, int64_t c, int64_t d) {
@@ -50,14 +50,14 @@ public:
       : op(std::move(small)), bench(bench), queryCount(op.batch * op.queries * op.heads * op.width),
         keyCount(op.batch * op.keys * op.keyHeads * op.width),
         scoreCount(op.batch * op.heads * op.queries * op.keys) {
-    op.q.offset = bench.add(Numbers(queryCount), op.type);
-    op.k.offset = bench.add(Numbers(keyCount), op.type);
-    op.v.offset = bench.add(Numbers(keyCount), op.type);
-    op.output.offset = bench.addResult(queryCount, op.type);
+    op.q.address = bench.add(Numbers(queryCount), op.type);
+    op.k.address = bench.add(Numbers(keyCount), op.type);
+    op.v.address = bench.add(Numbers(keyCount), op.type);
+    op.output.address = bench.addResult(queryCount, op.type);
     op.statistics = bench.addResult(op.batch * op.heads * op.queries, DType::F32);
     op.dropoutKeys = bench.add(Numbers(op.batch * op.heads, 1234), DType::I64);
     if (op.bias)
-      op.bias->offset = bench.add(Numbers(scoreCount), op.type);
+      op.bias->address = bench.add(Numbers(scoreCount), op.type);
   }
 
   Finding run() {
@@ -76,12 +76,12 @@ public:
       for (int64_t query = 0; query < op.queries; ++query)
         define(head, query);
 
-    Finding finding = judge(op.output.offset, output, "the result");
+    Finding finding = judge(op.output.address, output, "the result");
     if (op.gradient)
-      for (auto [offset, wanted, what] : {std::tuple(op.gradient->q, &dq, "q's gradient"),
-                                          {op.gradient->k, &dk, "k's gradient"},
-                                          {op.gradient->v, &dv, "v's gradient"}})
-        finding = finding ? finding : judge(offset, *wanted, what);
+      for (auto [address, wanted, what] : {std::tuple(op.gradient->q, &dq, "q's gradient"),
+                                           {op.gradient->k, &dk, "k's gradient"},
+                                           {op.gradient->v, &dv, "v's gradient"}})
+        finding = finding ? finding : judge(address, *wanted, what);
     return finding;
   }
 
@@ -95,9 +95,9 @@ private:
   /// cuDNN draws its own mask, and the backward pass must draw the same.
   void revealMask() {
     for (int64_t first = 0; first < op.keys; first += op.width) {
-      bench.write(op.v.offset, revealingValues(op, op.batch, first), op.type);
+      bench.write(op.v.address, revealingValues(op, op.batch, first), op.type);
       runForward();
-      forEachWeight(op, op.batch, first, bench.read(op.output.offset, queryCount, op.type),
+      forEachWeight(op, op.batch, first, bench.read(op.output.address, queryCount, op.type),
                     [&](int64_t head, int64_t query, int64_t key, bool isKept) {
                       kept[(head * op.queries + query) * op.keys + key] =
                           isKept ? 1 / (1 - double{op.dropout}) : 0;
@@ -105,7 +105,7 @@ private:
     }
   }
 
-  Numbers rounded(Offset tensor, const Numbers &numbers) {
+  Numbers rounded(Address tensor, const Numbers &numbers) {
     bench.write(tensor, numbers, op.type);
     return bench.read(tensor, std::ssize(numbers), op.type);
   }
@@ -119,9 +119,9 @@ private:
       for (size_t first = tensor->size() - tensor->size() / op.batch; first < tensor->size();
            first += op.width)
         (*tensor)[first] = sign * large;
-    q = rounded(op.q.offset, q);
-    k = rounded(op.k.offset, k);
-    v = rounded(op.v.offset, bench.random(keyCount));
+    q = rounded(op.q.address, q);
+    k = rounded(op.k.address, k);
+    v = rounded(op.v.address, bench.random(keyCount));
     slope = decode(encode(bench.random(queryCount), op.type), op.type);
     if (!op.bias)
       return;
@@ -132,7 +132,7 @@ private:
       if (int64_t key = index % op.keys; key == query || (key < query && query % 2 == 1))
         bias[index] = key == query ? 0 : program::lowestBias;
     }
-    bias = rounded(op.bias->offset, bias);
+    bias = rounded(op.bias->address, bias);
   }
 
   /// Adds one query's part to the results.
@@ -173,7 +173,7 @@ private:
     }
   }
 
-  Finding judge(Offset tensor, Numbers wanted, std::string_view what) const {
+  Finding judge(Address tensor, Numbers wanted, std::string_view what) const {
     Numbers got = bench.read(tensor, std::ssize(wanted), op.type);
     // The large first elements of q and k magnify rounding, so there a number is enough.
     for (size_t first = 0; first < got.size(); first += op.width)
@@ -237,14 +237,14 @@ Finding measureDropout(program::Instruction call, Libraries &libraries, std::byt
   std::vector<std::byte> output(
       program::extentOf({rows, op.queries, op.heads, op.width}, op.output.strides, op.type));
   check(cudaMemsetAsync(arena, 0, bytes, stream), "checking the GPU");
-  copyToDevice(arena + op.v.offset, encode(revealingValues(op, rows, 0), op.type), stream);
+  copyToDevice(arena + op.v.address, encode(revealingValues(op, rows, 0), op.type), stream);
 
   double weights = 0;
   double dropped = 0;
   for (int64_t run = 0; run < mostRuns && weights < enoughWeights; ++run) {
     copyToDevice(arena + op.dropoutKeys, std::as_bytes(std::span(&run, 1)), stream);
     libraries.enqueue(call, arena);
-    copyToHost(output, arena + op.output.offset, stream);
+    copyToHost(output, arena + op.output.address, stream);
     forEachWeight(op, rows, 0, decode(output, op.type),
                   [&](int64_t, int64_t, int64_t, bool isKept) {
                     ++weights;

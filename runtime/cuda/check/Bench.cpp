@@ -79,24 +79,25 @@ Numbers Bench::random(int64_t count, double least, double limit) {
   return numbers;
 }
 
-program::Offset Bench::addResult(int64_t count, DType type) {
-  program::Offset tensor = std::ssize(image);
-  image.resize(tensor + roundUp(count * program::byteSize(type), alignment), std::byte{0xff});
+program::Address Bench::addResult(int64_t count, DType type) {
+  program::Address tensor = std::ssize(image);
+  image.resize(tensor.offset + roundUp(count * program::byteSize(type), alignment),
+               std::byte{0xff});
   return tensor;
 }
 
-program::Offset Bench::add(const Numbers &numbers, DType type) {
-  program::Offset tensor = addResult(std::ssize(numbers), type);
+program::Address Bench::add(const Numbers &numbers, DType type) {
+  program::Address tensor = addResult(std::ssize(numbers), type);
   write(tensor, numbers, type);
   return tensor;
 }
 
-void Bench::write(program::Offset tensor, const Numbers &numbers, DType type) {
-  std::ranges::copy(encode(numbers, type), image.begin() + tensor);
+void Bench::write(program::Address tensor, const Numbers &numbers, DType type) {
+  std::ranges::copy(encode(numbers, type), image.begin() + tensor.offset);
 }
 
-Numbers Bench::read(program::Offset tensor, int64_t count, DType type) const {
-  return decode(std::span(image).subspan(tensor, count * program::byteSize(type)), type);
+Numbers Bench::read(program::Address tensor, int64_t count, DType type) const {
+  return decode(std::span(image).subspan(tensor.offset, count * program::byteSize(type)), type);
 }
 
 void Bench::run(const std::function<void(std::byte *)> &enqueue, int64_t spareBytes) {

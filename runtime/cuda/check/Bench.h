@@ -32,11 +32,11 @@ public:
   Numbers random(int64_t count, double least = -1, double limit = 1);
 
   /// These round to the type.
-  program::Offset add(const Numbers &numbers, program::DType type);
-  void write(program::Offset tensor, const Numbers &numbers, program::DType type);
+  program::Address add(const Numbers &numbers, program::DType type);
+  void write(program::Address tensor, const Numbers &numbers, program::DType type);
   /// It holds NaN, or -1, until something is written.
-  program::Offset addResult(int64_t count, program::DType type);
-  Numbers read(program::Offset tensor, int64_t count, program::DType type) const;
+  program::Address addResult(int64_t count, program::DType type);
+  Numbers read(program::Address tensor, int64_t count, program::DType type) const;
 
   /// Takes all tensors to the GPU, lets `enqueue` put work on the stream, and brings them back.
   void run(const std::function<void(std::byte *arena)> &enqueue, int64_t spareBytes = 0);

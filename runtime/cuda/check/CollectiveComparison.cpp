@@ -1,5 +1,5 @@
-#include "Mesh.h"
 #include "check/Comparisons.h"
+#include "device/Mesh.h"
 
 namespace acc::runtime::cuda {
 

@@ -1,6 +1,6 @@
-#include "ConvolutionStrides.h"
 #include "acc/Program/Workspaces.h"
 #include "check/Comparisons.h"
+#include "device/ConvolutionStrides.h"
 
 #include <array>
 #include <numeric>
@@ -40,7 +40,7 @@ static bool advance(Shape &index, const Shape &shape) {
 
 Finding compare(Convolution op, Bench &bench) {
   // All in the order of ConvolutionPart.
-  std::array offsets{&op.input, &op.filter, &op.output};
+  std::array addresses{&op.input, &op.filter, &op.output};
   std::array shapes{op.inputShape, op.filterShape, op.outputShape};
   std::array<Numbers, 3> parts;
   std::array<Shape, 3> strides;
@@ -48,10 +48,10 @@ Finding compare(Convolution op, Bench &bench) {
   for (size_t part = 0; part < parts.size(); ++part) {
     int64_t count = program::elementCount(shapes[part]);
     strides[part] = stridesOf(op, static_cast<ConvolutionPart>(part));
-    *offsets[part] = part == computed ? bench.addResult(count, op.resultType)
-                                      : bench.add(bench.random(count), op.operandType);
+    *addresses[part] = part == computed ? bench.addResult(count, op.resultType)
+                                        : bench.add(bench.random(count), op.operandType);
     parts[part] =
-        part == computed ? Numbers(count) : bench.read(*offsets[part], count, op.operandType);
+        part == computed ? Numbers(count) : bench.read(*addresses[part], count, op.operandType);
   }
   bench.call(op, program::leastWorkspaceBytes);
 
@@ -84,7 +84,7 @@ Finding compare(Convolution op, Bench &bench) {
   // Winograd's method and the FFT lose a few more digits than a plain sum.
   constexpr double ofTransforms = 2e-4;
   const Numbers &wanted = parts[computed];
-  return compareNumbers(bench.read(op.resultOffset(), std::ssize(wanted), op.resultType), wanted,
+  return compareNumbers(bench.read(op.resultAddress(), std::ssize(wanted), op.resultType), wanted,
                         toleranceOf(op.resultType) + ofTransforms, "the result");
 }
 

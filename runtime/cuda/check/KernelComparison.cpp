@@ -1,6 +1,6 @@
 #include "Kernels.h"
-#include "Pages.h"
 #include "check/Comparisons.h"
+#include "device/Pages.h"
 
 #include <cmath>
 #include <list>
@@ -10,7 +10,7 @@ namespace acc::runtime::cuda {
 using program::DType;
 
 Finding compare(const program::KernelSample &sample, Bench &bench, cudaStream_t stream) {
-  std::vector<program::Offset> onGpu;
+  std::vector<program::Address> onGpu;
   // Pages are as well aligned as the CPU's kernel assumes.
   std::list<Pages> pages;
   std::vector<void *> onCpu;

@@ -26,20 +26,20 @@ std::vector<Matmul> smallVersionsOf(const Matmul &op) {
 }
 
 Finding compare(Matmul op, Bench &bench) {
-  auto place = [&](program::Offset &offset, int64_t count, DType type) {
-    offset = bench.add(bench.random(count), type);
-    return bench.read(offset, count, type);
+  auto place = [&](program::Address &address, int64_t count, DType type) {
+    address = bench.add(bench.random(count), type);
+    return bench.read(address, count, type);
   };
   int64_t count = op.batch * op.m * op.n;
   bool isInPlace = op.addend == op.result;
-  Numbers lhs = place(op.lhs.offset, op.batch * op.lhs.batchStride, op.operandType);
-  Numbers rhs = place(op.rhs.offset, op.batch * op.rhs.batchStride,
+  Numbers lhs = place(op.lhs.address, op.batch * op.lhs.batchStride, op.operandType);
+  Numbers rhs = place(op.rhs.address, op.batch * op.rhs.batchStride,
                       op.fp8 ? op.fp8->rhsType : op.operandType);
   Numbers bias = op.bias ? place(*op.bias, op.n, op.resultType) : Numbers(op.n);
   Numbers wanted = op.addend ? place(*op.addend, count, op.resultType) : Numbers(count);
   double scale = 1;
   if (op.fp8)
-    for (program::Offset *factor : {&op.fp8->lhsScale, &op.fp8->rhsScale})
+    for (program::Address *factor : {&op.fp8->lhsScale, &op.fp8->rhsScale})
       scale *= place(*factor, 1, DType::F32)[0];
   op.result = isInPlace ? *op.addend : bench.addResult(count, op.resultType);
   bench.call(op, program::leastWorkspaceBytes);

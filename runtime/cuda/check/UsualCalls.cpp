@@ -77,7 +77,7 @@ public:
 
 private:
   void add(program::Matmul op) {
-    op.rhs.offset = apart;
+    op.rhs.address = apart;
     op.result = 2 * apart;
     for (int64_t columns : {8, 7}) {
       op.n = columns;

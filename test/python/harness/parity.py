@@ -19,18 +19,19 @@ OPTIMIZERS = {
 
 @dataclasses.dataclass(frozen=True)
 class Tolerance:
-    """Relative errors. `update` holds for each tensor in fp32, and else for the whole model."""
+    """Relative errors. `update` is that of all tensors' changes together."""
 
     loss: float
     grad_norm: float
     update: float
+    each_update: float
 
 
 TOLERANCES = {
-    "no": Tolerance(2e-5, 2e-4, 2e-3),
-    "fp16": Tolerance(1e-3, 5e-3, 0.05),
-    "bf16": Tolerance(2e-3, 2e-2, 0.15),
-    "fp8": Tolerance(2e-2, 0.15, 0.5),
+    "no": Tolerance(2e-5, 2e-4, 2e-3, 2e-3),
+    "fp16": Tolerance(1e-3, 5e-3, 0.05, 0.1),
+    "bf16": Tolerance(2e-3, 2e-2, 0.15, 0.3),
+    "fp8": Tolerance(2e-2, 0.15, 0.5, 1.0),
 }
 
 
@@ -79,12 +80,15 @@ def assert_agrees(run, before, losses, norms, weights, precision="no"):
     tolerance = TOLERANCES[precision]
     assert run.column("loss") == pytest.approx(losses, rel=tolerance.loss)
     assert run.column("grad_norm") == pytest.approx(norms, rel=tolerance.grad_norm)
-    each, whole = update_errors(before, weights, run.weights)
-    if precision == "no":
-        assert {name: error for name, error in each.items() if error > tolerance.update} == {}
-    else:
-        assert whole <= tolerance.update
-        assert whole > 2e-5, f"too exact to have been computed in {precision}"
+    assert_same_updates(before, weights, run.weights, precision)
+
+
+def assert_same_updates(before, wanted, got, precision="no"):
+    tolerance = TOLERANCES[precision]
+    each, whole = update_errors(before, wanted, got)
+    assert {name: error for name, error in each.items() if error > tolerance.each_update} == {}
+    assert whole <= tolerance.update
+    assert precision == "no" or whole > 2e-5, f"too exact to have been computed in {precision}"
 
 
 def assert_same_run(run, reference, before):

@@ -1,6 +1,6 @@
 """acc.enable() in the test's own process, and something to train under it."""
 
-import dataclasses
+import re
 
 import accelerate
 import torch
@@ -8,8 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import acc as package
-from acc.script import messages
-from acc.script.engine import ENGINE
+from acc.script.session import SESSION
 from acc.script.settings import Settings
 from harness.tools import BIN
 
@@ -19,16 +18,22 @@ def enabling(acc, monkeypatch):
     for name, value in acc.environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(BIN), prepend=":")
-    monkeypatch.setattr(Settings, "flags", sharing_the_gpu(Settings.flags))
-    monkeypatch.setattr(messages, "_said", set())
+    monkeypatch.setattr(Settings, "only", sharing_the_gpu(Settings.only))
+    monkeypatch.setattr(SESSION, "topics_told", set())
     torch.manual_seed(0)
     yield lambda *args, **options: package.enable(*args, target=acc.target, **options)
     package.disable()
     accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
-def sharing_the_gpu(flags):
-    return lambda self, *names: flags(dataclasses.replace(self, share_gpu=True), *names)
+def sharing_the_gpu(only):
+    return lambda self, *names: only(self.plus(["--share-gpu"]), *names)
+
+
+def splits_of(resident):
+    """Each as (axis, dimension, tile)."""
+    found = re.findall(r'split<"(\w+)", dim (\d+), tile (\d+)>', resident.slot.layout)
+    return tuple((axis, int(dim), int(tile)) for axis, dim, tile in found)
 
 
 class Trainee:
@@ -53,7 +58,7 @@ class Trainee:
 
 def work_of(action):
     """The calls of functions that it takes, and the compilations."""
-    runner = ENGINE.runner
+    runner = SESSION.engine.runner
     before = runner.calls, runner.compiler.compiled
     action()
     return runner.calls - before[0], runner.compiler.compiled - before[1]

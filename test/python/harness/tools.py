@@ -74,6 +74,12 @@ class Run:
         return load_file(self.out / "model.safetensors")
 
 
+def elements_of(path):
+    """All of a safetensors file but its header."""
+    content = path.read_bytes()
+    return content[8 + int.from_bytes(content[:8], "little") :]
+
+
 class Acc:
     def __init__(self, folder, target, wrapper):
         self.folder, self.target, self.wrapper = folder, target, wrapper

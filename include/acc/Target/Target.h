@@ -1,0 +1,45 @@
+// All that the passes and the planner know of a back end. The defaults are the CPU's.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace acc {
+
+struct Target {
+  /// From "x86-64-v3", "x86-64-v4", or "sm_90" and the like.
+  static Target of(const std::string &arch);
+
+  /// For generating kernels. All else asks for one of the properties below.
+  bool isCuda = false;
+  std::string arch;
+
+  /// Otherwise offloading frees nothing.
+  bool hasOwnMemory = false;
+  /// Otherwise the libraries take only fp32.
+  bool hasTensorCores = false;
+  /// Whether its libraries take workspaces from the arena, and its collectives have buffers.
+  bool hasLibraryBuffers = false;
+  /// Whether equal kernels can run in one launch.
+  bool batchesLaunches = false;
+  /// Whether a scatter's updates of one row are worth summing side by side.
+  bool splitsScatters = false;
+  /// Up to this many long rows leave the device idle, unless their reductions are split.
+  int64_t fewRows = 8;
+  /// Eight times the FLOPs that it does while it moves a byte.
+  int64_t ampleIntensity = 128;
+  /// What an elementwise op costs for each element, in a product's FLOPs.
+  int64_t elementFlops = 10;
+  /// The copies of the next batches that wait beside the arena.
+  int64_t waitingFeeds = 4;
+
+  struct AttentionLibrary {
+    int64_t widthMultiple = 1, widestHead = INT64_MAX;
+    bool takesFp32 = true;
+    /// Otherwise its backward pass takes no bias and no dropout.
+    bool hasFullGradient = true;
+    bool takesAnyBias = true;
+  } attention;
+};
+
+} // namespace acc

@@ -1,0 +1,76 @@
+#include "Compilation.h"
+
+#include "package/Generation.h"
+#include "planner/Presets.h"
+#include "report/Report.h"
+
+namespace acc {
+
+Compilation::Compilation(Model &model, Options &options, Model::Request main)
+    : model(model), options(options), main(std::move(main)), hardware(hardwareOf(options.program)) {
+}
+
+void Compilation::search() {
+  ProgramOptions &chosen = options.program;
+  ProgramOptions alone = chosen;
+  alone.mesh = Mesh();
+  alone.pins.clear();
+  Workload work(*model.compile(alone, {.kind = main.kind, .lastPhase = "simplify"}));
+  chosen.dims = alone.dims;
+
+  std::optional<Trial> best;
+  Messages remarks;
+  trials = searchPlans(chosen, work, hardware, [&](const ProgramOptions &candidate) -> Trial {
+    try {
+      OwningOpRef<ModuleOp> compiled = model.lower(candidate, main);
+      Messages said = model.diagnostics.take();
+      Trial trial{candidate, MemoryPlan(*compiled, Target::of(chosen.arch)).peakBytes,
+                  simulate(*compiled, hardware)};
+      if (!best || trial.beats(*best)) {
+        best = trial;
+        module = std::move(compiled);
+        remarks = std::move(said);
+      }
+      return trial;
+    } catch (const Rejection &rejection) {
+      return {.options = candidate, .refusal = rejection.what(), .refusingPhase = rejection.phase};
+    }
+  });
+  chosen = trials.front().options;
+  chosen.gradAccumIsGiven = true;
+  // The trials ran unwatched.
+  if (!options.emit.empty() || !options.dumpFolder.empty() || !options.report.empty())
+    module = nullptr;
+  else
+    model.diagnostics.report(remarks);
+}
+
+ModuleOp Compilation::lower() {
+  Model::Request watched = main;
+  watched.lastPhase = options.emit;
+  watched.watchers.dumpFolder = options.dumpFolder;
+  if (!options.report.empty())
+    watched.watchers.afterPass = [this](Pass *pass, ModuleOp after) { history.add(pass, after); };
+  if (!module)
+    module = model.compile(options.program, watched);
+  return *module;
+}
+
+Plan Compilation::plan() const {
+  Plan plan(*module, options.program);
+  plan.forecast = simulate(*module, hardware);
+  plan.trials = trials;
+  return plan;
+}
+
+std::string Compilation::report(const Plan &plan) const {
+  return renderReport({options.model.filename(),
+                       options.settings.explain(options.program.toFlags()), plan, *module, hardware,
+                       history});
+}
+
+program::Program Compilation::generate() {
+  return generateProgram(model, *module, main.kind, options);
+}
+
+} // namespace acc

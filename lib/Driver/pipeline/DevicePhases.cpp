@@ -1,0 +1,54 @@
+#include "pipeline/Fitting.h"
+
+#include "planner/Presets.h"
+
+#include "acc/Passes/Passes.h"
+#include "acc/Target/Target.h"
+
+namespace acc {
+
+void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &options,
+                        const FunctionOptions &function) {
+  auto begin = [&](const char *name) { phases.push_back({name}); };
+  auto add = [&](auto... passes) { (phases.back().passes.push_back(std::move(passes)), ...); };
+  Target target = Target::of(options.arch);
+  std::string hardware = hardwareToScheduleFor(options).figures();
+
+  begin("fuse");
+  if (options.mixedPrecision == "fp8")
+    add(createSinkDequantize());
+  if (options.recompute == "blocks")
+    add(createChunkLogits(), createRecomputeBlocks());
+  else if (options.recompute == "auto")
+    add(createFitMemory(options, function));
+  SmallVector<std::string> declined(options.decomposed.begin(), options.decomposed.end());
+  add(createDecomposeProducts({declined}));
+  add(createInvertScatters(), createChannelsLast({.tensorCores = target.hasTensorCores}),
+      createSimplify(), createMergeMoments(), createNarrowActivations());
+  add(createBucketCollectives(), createJoinParts(),
+      createLowerProducts({.widen = !target.hasTensorCores}), createSimplify(), createSinkSlices(),
+      createMergeProducts(), createFormEpilogues());
+  // Matmuls exist only now.
+  add(createDecomposeProducts({declined}));
+  if (target.splitsScatters)
+    add(createSplitScatters());
+  add(createLowerSorts(), createSplitCumulations());
+  add(createSimplify(), createDropBarriers(), createSplitReductions({.fewRows = target.fewRows}),
+      createFormViews());
+  if (function.trains)
+    add(createKeepCasts());
+  add(createRecomputeCheap({target.ampleIntensity}), createAssembleInPlace(), createFuse());
+
+  begin("schedule");
+  add(createSchedule({hardware}), createOffload({options.offload, hardware}),
+      createBatchLaunches());
+
+  begin("plan");
+  if (options.mesh && options.mesh->pp > 1)
+    add(createStaggerLoops());
+  add(createPlanMemory({.listsPeak = true,
+                        .listsUsage = function.listsUsage,
+                        .hasWorkspaces = target.hasLibraryBuffers}));
+}
+
+} // namespace acc

@@ -1,0 +1,208 @@
+"""Tensors and functions on the ranks, known by their handles, and calls of those functions."""
+
+import collections
+import ctypes
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from acc.errors import AccError
+from acc.script.client.channel import Reply, uninterrupted
+from acc.script.client.compiler import Function, Machine, Slot, with_sites
+from acc.script.client.ranks import Ranks
+from acc.script.graph.nodes import Meta, Role
+from acc.script.settings import Settings
+
+_CALLS_IN_FLIGHT = 2
+
+
+def memory_of(dense: torch.Tensor) -> memoryview:
+    """Good for as long as the tensor lives."""
+    if not dense.is_cpu:
+        raise ValueError(f"the memory of a tensor on {dense.device} is not the host's")
+    if not dense.nbytes:
+        return memoryview(bytearray())
+    return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())).cast("B")
+
+
+def _tensor_of(elements: bytearray, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    real = torch.empty(shape, dtype=dtype)
+    memory_of(real)[:] = elements
+    return real
+
+
+class Resident:
+    """A tensor that the ranks keep for as long as this object lives."""
+
+    def __init__(self, devices: "Devices", slot: Slot, role: Role) -> None:
+        self.devices, self.role = devices, role
+        self.handle = devices.handle_for(self)
+        self.slot = slot
+        """That of the last function to use it."""
+        self.is_decided = False
+        """Whether functions have to take its layout as it is."""
+
+    def read(self) -> torch.Tensor:
+        self.devices.wait()
+        reply = self.devices.ask("read", tensor=self.handle)
+        return _tensor_of(reply["attachments"][0], self.slot.shape, getattr(torch, reply["type"]))
+
+
+@dataclasses.dataclass(eq=False)
+class ByMicroBatch:
+    """Rows as --grad-accum leaves them: by micro-batch, of which the last may be padded."""
+
+    resident: Resident
+    rows: int
+
+    def read(self) -> torch.Tensor:
+        return self.resident.read().flatten(0, 1)[: self.rows]
+
+
+@dataclasses.dataclass(eq=False)
+class RunningCall:
+    devices: "Devices"
+    function: Function | None
+    """None once it has finished."""
+    on_arrival: Callable[[], None]
+    reply: Reply | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class Fetched:
+    """A small result, which comes with the end of its call."""
+
+    call: RunningCall
+    index: int
+    meta: Meta
+
+    def read(self) -> torch.Tensor:
+        while self.call.function:
+            self.call.devices.finish_oldest()
+        assert self.call.reply
+        return _tensor_of(
+            self.call.reply["attachments"][self.index], self.meta.shape, self.meta.stored
+        )
+
+
+class Devices:
+    """Two calls may be under way while the script goes on."""
+
+    def __init__(self, settings: Settings, machine: Machine) -> None:
+        self.ranks = Ranks(settings, machine)
+        self._running: collections.deque[RunningCall] = collections.deque()
+        self._finishing: RunningCall | None = None
+        """The call whose end has been asked for, if the reply is still to be read."""
+        self._unused_handles = itertools.count()
+        self._handles: dict[weakref.ref[object], int] = {}
+        self._dead_owners: list[weakref.ref[object]] = []
+        self._loaded: weakref.WeakKeyDictionary[Function, int] = weakref.WeakKeyDictionary()
+
+    def handle_for(self, owner: object) -> int:
+        """It is freed with the first request after the owner's end."""
+        # A built-in as the callback: Python drops a Ctrl-C that arrives in a finaliser's code.
+        self._handles[weakref.ref(owner, self._dead_owners.append)] = handle = next(
+            self._unused_handles
+        )
+        return handle
+
+    def ask(self, kind: str, *attachments: bytes | memoryview, **fields: Any) -> Reply:
+        with uninterrupted(), self.ranks.channel() as channel:
+            self._receive_end()
+            dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
+            channel.send(kind, *attachments, free=[self._handles.pop(x) for x in dead], **fields)
+            reply = channel.receive()
+        if "error" in reply:
+            raise AccError(reply["error"])
+        return reply
+
+    def load(self, function: Function) -> dict[str, list[str]]:
+        """It can be called unless the ranks refuse kinds of library call, each with a notice."""
+        if function in self._loaded:
+            return {}
+        self.wait()
+        with uninterrupted():
+            handle = self.handle_for(function)
+            refusals: dict[str, list[str]] = self.ask("load", function.program, function=handle)[
+                "refusals"
+            ]
+            if not refusals:
+                self._loaded[function] = handle
+        self.ranks.relay_notices()
+        return refusals
+
+    def write(
+        self, function: Function, slot: int, role: Role, real: torch.Tensor | None
+    ) -> Resident:
+        """As the function wants it. Without `real`, it is all zeros."""
+        resident = Resident(self, function.slots[slot], role)
+        dense = [] if real is None else [real.to(resident.slot.stored).contiguous()]
+        self.ask(
+            "write",
+            *map(memory_of, dense),
+            tensor=resident.handle,
+            function=self._loaded[function],
+            slot=slot,
+        )
+        return resident
+
+    def call(
+        self,
+        function: Function,
+        tensors: Sequence[Resident | None],
+        inputs: Sequence[torch.Tensor],
+        keys: dict[str, int],
+        on_arrival: Callable[[], None],
+    ) -> RunningCall:
+        """Raises IndexError for an input that would index outside a table."""
+        handles = [x.handle if x else 0 for x in tensors]
+        reply = self.ask(
+            "call",
+            *map(memory_of, inputs),
+            function=self._loaded[function],
+            tensors=handles,
+            keys=keys,
+        )
+        if "fault" in reply:
+            raise IndexError(with_sites(reply["fault"], function.sites))
+        self._running.append(call := RunningCall(self, function, on_arrival))
+        return call
+
+    def wait(self, calls_left: int = 0) -> None:
+        while len(self._running) > calls_left:
+            self.finish_oldest()
+
+    def make_room_for_call(self) -> None:
+        self.wait(_CALLS_IN_FLIGHT - 1)
+
+    def finish_oldest(self) -> None:
+        """Raises IndexError if the call met an index outside its table."""
+        call = self._running[0]
+        with self.ranks.channel() as channel:
+            with uninterrupted():
+                if not call.reply and not self._finishing and (function := call.function):
+                    channel.send("finish", function=self._loaded[function])
+                    self._finishing = call
+            # A signal's handler may use the ranks meanwhile, and finish this very call.
+            channel.await_reply(lambda: self._finishing is call)
+            with uninterrupted():
+                self._receive_end()
+                if not (function := call.function):
+                    return
+                call.function = None
+                self._running.popleft()
+        assert call.reply
+        if "error" in call.reply:
+            raise AccError(call.reply["error"])
+        if "fault" in call.reply:
+            raise IndexError(with_sites(call.reply["fault"], function.sites))
+        call.on_arrival()
+
+    def _receive_end(self) -> None:
+        if call := self._finishing:
+            with self.ranks.channel() as channel:
+                call.reply, self._finishing = channel.receive(), None

@@ -1,0 +1,1 @@
+"""When recorded work runs, and what is kept of it."""

@@ -1,0 +1,126 @@
+"""--check: a loss and its gradients, from the ranks and from eager PyTorch on the same ops."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from acc.errors import AccError
+from acc.script.graph.calls import DROPS
+from acc.script.graph.nodes import BACKWARD, VARIABLE, Call, Node, Role
+from acc.script.graph.plan import Output, Plan
+from acc.script.integrations.models import name_of
+from acc.script.messages import tell, where
+from acc.script.session import SESSION
+
+_TOLERANCE = {"no": 2e-2, "bf16": 1e-1, "fp16": 1e-1, "fp8": 3e-1}
+"""One ReLU that rounds to the other side of zero can make half a percent."""
+_NEGLIGIBLE = {"no": 1e-3, "bf16": 5e-2, "fp16": 5e-2, "fp8": 2e-1}
+"""A gradient this much smaller than the largest may be all rounding."""
+_TIMES_PYTORCHS_ERROR = 10
+
+
+def is_due(leaves: list[Node]) -> bool:
+    """Once for each model that is trained."""
+    weights = [leaf.note() for leaf in leaves if leaf.note().is_weight or not SESSION.checked]
+    is_new = any(weight not in SESSION.checked for weight in weights)
+    SESSION.checked.update(weights)
+    return is_new
+
+
+def _without_dropout(call: Call) -> Call:
+    """PyTorch would draw other masks."""
+    if not call.draws:
+        return call
+    return dataclasses.replace(call, arguments=call.arguments | {DROPS[call.op]: 0.0}, draws=False)
+
+
+def _copy(plan: Plan) -> dict[Node, Node]:
+    """The check must leave the script's own tensors as they are."""
+    copies: dict[Node, Node] = {}
+    for node in plan.nodes:
+        copies[node] = node
+        if node in plan.computed and node.call:
+            inputs = tuple(copies[x] for x in node.inputs)
+            numbers = () if node.call.draws else node.numbers
+            call = _without_dropout(node.call)
+            copies[node] = Node(call, inputs, node.meta, node.differentiable, numbers)
+            copies[node].is_checkpointed = node.is_checkpointed
+            if call.op == BACKWARD:
+                copies[node].note = [copies[x] for x in node.note]
+    return copies
+
+
+def _as(value: Any, precision: torch.dtype) -> Any:
+    """A tensor or a type, with any kind of float replaced."""
+    if isinstance(value, torch.dtype):
+        return precision if value.is_floating_point else value
+    return value.to(_as(value.dtype, precision)) if isinstance(value, torch.Tensor) else value
+
+
+def _stored(node: Node) -> torch.Tensor:
+    return node.remote.read() if node.remote else node.value()
+
+
+def _eagerly(plan: Plan, precision: torch.dtype) -> list[torch.Tensor]:
+    values: dict[Node, Any] = {}
+    variables = {x for y in plan.computed if y.call and y.call.op == BACKWARD for x in y.inputs[1:]}
+    for node in plan.nodes:
+        if node not in plan.computed or not node.call:
+            value: Any = _stored(node)
+        elif node.call.op == BACKWARD:
+            loss, *inputs = (values[x] for x in node.inputs)
+            options: dict[str, Any] = {"create_graph": node.differentiable, "retain_graph": True}
+            value = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True, **options)
+        else:
+            arguments = {name: _as(x, precision) for name, x in node.call.arguments.items()}
+            call = dataclasses.replace(node.call, arguments=arguments)
+            value = call.on_host([values[x] for x in node.inputs], node.numbers)
+        if isinstance(value, torch.Tensor) and (node.call is VARIABLE or not node.differentiable):
+            value = value.detach()
+        if node in variables and not value.requires_grad:
+            value = value.detach().requires_grad_()
+        values[node] = _as(value, precision)
+    return [values[output.node].detach() for output in plan.outputs]
+
+
+def _errors(found: list[torch.Tensor], wanted: list[torch.Tensor], mode: str) -> list[float]:
+    """Of the loss and then of each gradient, relative to its size."""
+    sizes = [float(x.nan_to_num(0, 0, 0).norm()) for x in wanted]
+    # A loss may be near zero only because its terms cancel.
+    floors = [_NEGLIGIBLE[mode], *[_NEGLIGIBLE[mode] * max(sizes[1:])] * len(sizes)]
+    return [
+        float((x - y).nan_to_num(0, 0, 0).norm()) / max(size, floor, 1e-30)
+        if torch.equal(x.isfinite(), y.isfinite())
+        else torch.inf
+        for x, y, size, floor in zip(found, wanted, sizes, floors, strict=False)
+    ]
+
+
+def compare(loss: Node, gradients: dict[Node, Node]) -> None:
+    """Raises AccError if they differ by more than rounding."""
+    copies = _copy(Plan([loss, *gradients.values()]))
+    plan = Plan(wanted := [copies[x] for x in (loss, *gradients.values())])
+    plan.outputs = [Output(x, Role.MOMENT if x is not wanted[0] else Role.VALUE) for x in wanted]
+    mode = SESSION.engine.runner.precision(plan)
+    with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False), torch.enable_grad():
+        SESSION.engine.runner.run(plan, lambda: None)
+        eager = _eagerly(plan, torch.float32)
+        errors = _errors([_stored(x) for x in wanted], eager, mode)
+        allowed = _TOLERANCE[mode]
+        if max(errors) > allowed:
+            # A deep network can magnify rounding, in PyTorch too.
+            noise = max(_errors(eager, _eagerly(plan, torch.float64), mode))
+            allowed = max(allowed, min(_TIMES_PYTORCHS_ERROR * noise, _TOLERANCE["bf16"]))
+    worst = max(range(len(errors)), key=errors.__getitem__)
+    if errors[worst] > allowed:
+        leaf = list(gradients)[worst - 1]
+        subject = f"the gradient of {name_of(leaf.note())}" if worst else "the loss"
+        raise AccError(
+            f"{where()}: --check: {subject} differs from PyTorch's by {errors[worst]:.1e} of its "
+            "size. Unless the model is numerically unstable, that is a fault in acc"
+        )
+    tell(
+        f"--check: at {where()}, the loss and {len(gradients)} gradients agree with PyTorch's to "
+        f"{errors[worst]:.1e}"
+    )

@@ -1,0 +1,254 @@
+"""Decides when recorded work runs, and what is kept of it."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+from acc.errors import AccError
+from acc.script.client.devices import Resident
+from acc.script.execution.runner import Runner
+from acc.script.execution.steplog import StepLog
+from acc.script.graph.nodes import SCALE, Node, Role
+from acc.script.graph.plan import Output, Plan
+from acc.script.integrations.configured import Configured
+from acc.script.tensor.cells import Cell
+
+SMALL = 1 << 20
+"""Outside a model, the host does the ops without gradients on up to this many elements."""
+_MANY_FORWARDS, _MANY_OPS = 8, 1000
+
+
+def _ancestors(roots: Iterable[Node], follows: Callable[[Node], bool]) -> set[Node]:
+    """The roots, and the inputs of each node found that `follows` accepts."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        if follows(node := stack.pop()):
+            fresh = [x for x in node.inputs if x not in found]
+            found.update(fresh)
+            stack += fresh
+    return found
+
+
+def _is_for_host(node: Node) -> bool:
+    if not node.pending or not node.call:
+        return False
+    if node.call.op == "item":
+        return _is_for_host(node.inputs[0])
+    if not node.call.is_view:
+        return node.light
+    source = node.inputs[0]
+    return source.meta.count <= SMALL or (node.meta.count <= SMALL and not source.pending)
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._runner: Runner | None = None
+        self.log: StepLog | None = None
+        self.configured = Configured({})
+        self.lock = threading.RLock()
+        self.depth = 0
+        """How many calls of models and optimizers the script is within."""
+        self.updates = 0
+        """How many of them are optimizers'."""
+        self.has_gradients = False
+        """Whether a backward pass or an update is pending."""
+        self.forwards = 0
+        """The calls of models that are pending."""
+        self.snapshots: dict[tuple[int, ...], Node] = {}
+        """Copies of the ordinary tensors that pending ops read."""
+        self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
+        self._light: list[weakref.ref[Node]] = []
+        self._awaiting_backward: list[weakref.ref[Cell]] = []
+        self._kept: dict[Node, Role] = {}
+
+    @property
+    def runner(self) -> Runner:
+        if not self._runner:
+            raise AccError("acc is not enabled in this process")
+        return self._runner
+
+    @property
+    def is_far_behind(self) -> bool:
+        """As in a loop that keeps a model's outputs, and never looks at them."""
+        return self.forwards >= _MANY_FORWARDS and len(self._changed) >= _MANY_OPS
+
+    def use(self, runner: Runner | None) -> None:
+        self._runner = runner
+
+    @contextlib.contextmanager
+    def within(self, is_update: bool) -> Iterator[None]:
+        """Around a call of a model or an optimizer."""
+        self.depth += 1
+        self.updates += is_update
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            self.updates -= is_update
+
+    def track(self, cell: Cell, before: Node | None = None) -> None:
+        """If the cell is still alive at the next flush, its node is computed."""
+        self._changed.append((weakref.ref(cell), before))
+
+    def keep(self, node: Node, role: Role = Role.VALUE) -> None:
+        """Has the next flush compute a node that no tensor holds."""
+        self._kept[node] = role
+
+    def pending_cells(self) -> list[Cell]:
+        alive = dict.fromkeys(cell for ref, _ in self._changed if (cell := ref()))
+        return [cell for cell in alive if cell.node.pending and not cell.base]
+
+    def compute(self, cell: Cell) -> None:
+        """Makes `cell.on_host()` possible."""
+        with self.lock, torch.autocast("cpu", enabled=False):
+            node = cell.root.node
+            if node.pending and not self._settle(node):
+                if not _is_for_host(node):
+                    self.keep(node, cell.root.role)
+                self.track(cell.root)
+                self.flush()
+                self._settle(node)
+
+    def flush(self) -> None:
+        """Starts one call that computes every pending tensor that the script can still reach."""
+        with self.lock, torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
+            for ref in self._light:
+                if node := ref():
+                    self._settle(node)
+            cells = self.pending_cells()
+            wanted = self._wanted(cells)
+            self._awaiting_backward = [ref for ref in self._awaiting_backward if ref()]
+            self._awaiting_backward += [weakref.ref(x) for x in cells if x.node.differentiable]
+            try:
+                if wanted:
+                    self._run(wanted)
+            except (AccError, IndexError):
+                self._undo()
+                raise
+            self._light = [weakref.ref(cell.node) for cell in cells if _is_for_host(cell.node)]
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._changed, self._kept, self.snapshots = [], {}, {}
+        self.has_gradients, self.forwards = False, 0
+
+    def _undo(self) -> None:
+        """Drops work that cannot run, so that a notebook can go on with the weights it had."""
+        for ref, before in reversed(self._changed):
+            if (cell := ref()) and cell.node.pending:
+                if before:
+                    cell.node, cell.copy = before, None
+                else:
+                    cell.node.forget_history()
+        if self.log:
+            self.log.drop_unfinished()
+        self._start_afresh()
+
+    def wait(self) -> None:
+        with self.lock, torch._C.DisableTorchFunction():
+            self.runner.wait()
+            self._on_arrival()
+
+    def synchronize(self) -> None:
+        self.flush()
+        self.wait()
+
+    def _on_arrival(self) -> None:
+        if self.log:
+            self.log.write_finished(self.runner)
+
+    def _wanted(self, cells: list[Cell]) -> dict[Node, Role]:
+        wanted = {node: role for node, role in self._kept.items() if node.pending}
+        for_host = []
+        for cell in cells:
+            node = cell.node
+            if node.call is SCALE:
+                gradient, factor = node.inputs
+                wanted.setdefault(gradient, Role.MOMENT)
+                wanted.setdefault(factor, Role.VALUE)
+            elif cell.role is Role.VALUE and _is_for_host(node):
+                for_host.append(node)
+            elif wanted.get(node, Role.VALUE) is Role.VALUE:
+                wanted[node] = cell.role
+        for node in _ancestors(for_host, _is_for_host):
+            node.shared = True  # The host will still read it.
+            if not _is_for_host(node):
+                wanted.setdefault(node, node.role)
+        return {node: role for node, role in wanted.items() if node.pending}
+
+    def _run(self, wanted: dict[Node, Role]) -> None:
+        plan, candidates = self._plan(wanted)
+        if self.runner.awaits_choice and plan.trains:
+            self.runner.vacate()
+            plan, candidates = self._plan(wanted)
+            self.runner.choose_for(plan)
+        self.runner.run(plan, self._on_arrival)
+        for node in (*wanted, *candidates):
+            node.replaces = None
+            if not node.pending and (node.spent or not node.differentiable):
+                node.forget_history()
+
+    def _plan(self, wanted: dict[Node, Role]) -> tuple[Plan, list[Node]]:
+        """With the nodes whose history may no longer be needed after it."""
+        plan = Plan(wanted)
+        candidates, unavailable = [], set()
+        if self.has_gradients or any(node.replaces for node in wanted):
+            candidates = [cell.node for ref in self._awaiting_backward if (cell := ref())]
+            unavailable = self._histories()
+        for node in sorted(wanted, key=plan.positions.__getitem__):
+            output, old = Output(node, wanted[node]), node.replaces
+            if old and old not in unavailable and _can_take(output, old, plan):
+                output.takes = old
+                unavailable.add(old)
+            plan.outputs.append(output)
+        return plan, candidates
+
+    def _histories(self) -> set[Node]:
+        """What a backward pass that may yet come would read."""
+        open_cells = []
+        for cell in dict.fromkeys(ref() for ref in self._awaiting_backward):
+            if not cell or not cell.node.differentiable:
+                continue
+            node = cell.node
+            history = _ancestors([node], lambda x: x.differentiable and not x.spent)
+            node.spent = any(x.spent and x.differentiable for x in history)
+            if not node.spent:
+                open_cells.append(cell)
+        self._awaiting_backward = [weakref.ref(cell) for cell in open_cells]
+        return _ancestors((cell.node for cell in open_cells), lambda _: True)
+
+    @staticmethod
+    def _settle(node: Node) -> bool:
+        """Computes a light node on the host, if all that it needs from the ranks has a place."""
+        if not node.pending:
+            return True
+        needed = _ancestors([node], _is_for_host)
+        steps = sorted(filter(_is_for_host, needed), key=lambda x: x.serial)
+        if sum(x.pending for x in needed) > len(steps):
+            return False
+        values: dict[Node, Any] = {}
+        for step in steps:
+            assert step.call
+            operands = [values[x] if x in values else x.value() for x in step.inputs]
+            values[step] = step.call.on_host(operands, step.numbers)
+        node.host = values[node]
+        node.replaces = None
+        if node.spent or not node.differentiable:
+            node.forget_history()
+        return True
+
+
+def _can_take(output: Output, old: Node, plan: Plan) -> bool:
+    role = old.remote.role if isinstance(old.remote, Resident) else old.role
+    return (
+        role is output.role
+        and role in (Role.PARAMETER, Role.MOMENT)
+        and not (old.shared or output.is_fetched)
+        and old in plan.positions
+        and old not in plan.computed
+    )

@@ -1,0 +1,1 @@
+"""The ops that are recorded, and their way into the compiler's graph."""

@@ -1,0 +1,210 @@
+"""What is known of each ATen operator, and of its calls on operands of given shapes."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+
+from acc.script.graph.nodes import Call, Meta, Number, Operand, meta_of
+from acc.script.messages import refusal
+from acc.script.session import SESSION
+from acc.script.tensor.standin import StandIn
+
+_ARITHMETIC = {
+    "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "div", "divide", "ge",
+    "gt", "le", "lerp", "lt", "mul", "multiply", "rsub", "sub", "subtract", "true_divide",
+}  # fmt: skip
+_NUMBERS = frozenset(["alpha", "max", "min", "other", "value", "weight"])
+"""These arguments of those ops may change from step to step without a new compilation."""
+
+DROPS = {
+    "dropout": "p",
+    "feature_dropout": "p",
+    "scaled_dot_product_attention": "dropout_p",
+    **dict.fromkeys(["gru", "lstm", "rnn_relu", "rnn_tanh"], "dropout"),
+}
+"""The ops whose random numbers the ranks draw, and the argument that says whether they do."""
+
+
+class Kind(enum.Enum):
+    PURE = enum.auto()
+    VIEW = enum.auto()
+    """Or, as `reshape` may be, a copy."""
+    WRITES = enum.auto()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Operator:
+    overload: Any
+    name: str
+    """Without the mark of an in-place op."""
+    kind: Kind
+    formals: list[Any]
+    written: list[str]
+    is_imported: bool
+    is_composite: bool
+    is_random: bool
+    gives_tensors: bool
+    varying: frozenset[int | str]
+    """The positions and names of the arguments that may become run-time numbers."""
+
+    @property
+    def is_reshape(self) -> bool:
+        """Strides on the host may differ from those that the script sees, so a view may copy."""
+        return self.name in ("view", "_unsafe_view")
+
+    def run(self, /, **arguments: Any) -> Any:
+        """Changes no operand, and stays on their device."""
+        if self.is_reshape:
+            return arguments["self"].reshape(arguments["size"])
+        for name in self.written:
+            arguments[name] = arguments[name].clone()
+        if arguments.get("device") is not None and "self" in arguments:
+            arguments["device"] = arguments["self"].device
+        return self.overload(**arguments)
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        defaults = {formal.name: formal.default_value for formal in self.formals}
+        return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+@functools.cache
+def operator_of(overload: Any) -> Operator:
+    schema = overload._schema
+    domain, name = schema.name.split("::")
+    formals = list(schema.arguments)
+    written = [x.name for x in formals if x.alias_info and x.alias_info.is_write]
+    if written == ["self"]:
+        name = name.replace("__i", "__") if name.startswith("__") else name.removesuffix("_")
+    aliases = any(result.alias_info for result in schema.returns)
+    is_random = torch.Tag.nondeterministic_seeded in overload.tags and name not in DROPS
+    numbers = [(i, x.name) for i, x in enumerate(formals) if x.name in _NUMBERS]
+    gives_tensors = bool(schema.returns) and all("Tensor" in str(x.type) for x in schema.returns)
+    return Operator(
+        overload,
+        name,
+        Kind.WRITES if written else Kind.VIEW if aliases else Kind.PURE,
+        formals,
+        written,
+        is_imported=f"{domain}.{name}" in SESSION.engine.runner.machine.ops
+        and gives_tensors
+        and not is_random
+        and written in ([], ["self"], ["out"]),
+        is_composite=overload.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd),
+        is_random=is_random,
+        gives_tensors=gives_tensors,
+        varying=frozenset(x for pair in numbers for x in pair if name in _ARITHMETIC),
+    )
+
+
+def _key_of(value: Any, tensors: list[torch.Tensor]) -> Any:
+    kind = type(value)
+    if kind is StandIn:
+        tensors.append(value)
+        return value.meta
+    if kind is list or kind is tuple:
+        return tuple([x if type(x) is int else _key_of(x, tensors) for x in value])
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return meta_of(value if value.layout is torch.strided else value.to_dense())
+    return kind, value
+
+
+def _template_of(value: Any, tensors: list[Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_template_of(part, tensors) for part in value]
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return Operand(len(tensors) - 1)
+    return value
+
+
+class Invocation:
+    """An operator with its arguments, sorted into tensors, numbers and all else."""
+
+    __slots__ = ("args", "key", "kwargs", "numbers", "operator", "tensors")
+
+    def __init__(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.operator, self.args, self.kwargs = operator, args, kwargs
+        self.tensors: list[torch.Tensor] = []
+        self.numbers: list[Any] = []
+        key: list[Any] = [operator, *kwargs]
+        varying = operator.varying
+        for place, value in (*enumerate(args), *kwargs.items()):
+            if place in varying and type(value) in (int, float):
+                self.numbers.append(value)
+                key.append(type(value))
+            else:
+                key.append(_key_of(value, self.tensors))
+        self.key = tuple(key)
+
+    def call(self) -> Call | None:
+        """None if the result is the first operand itself, as that of `to` may be."""
+        if known := SESSION.calls.get(self.key):
+            return known
+        if self.key not in SESSION.calls:
+            SESSION.calls[self.key] = self._describe()
+        return SESSION.calls[self.key]
+
+    def templates(self) -> tuple[list[Any], dict[str, Any]]:
+        tensors: list[Any] = []
+        numbers = iter(map(Number, range(len(self.numbers))))
+        filled = {
+            place: next(numbers)
+            if place in self.operator.varying and type(value) in (int, float)
+            else _template_of(value, tensors)
+            for place, value in (*enumerate(self.args), *self.kwargs.items())
+        }
+        return [filled[i] for i in range(len(self.args))], {x: filled[x] for x in self.kwargs}
+
+    def _describe(self) -> Call | None:
+        operator = self.operator
+        arguments = operator.bind(*self.templates())
+        metas = [_key_of(x, []) for x in self.tensors]
+        call = Call(
+            operator.name, arguments, (), False, operator.run, example=(metas, self.numbers)
+        )
+        first, outcome = self._try_out(call, metas)
+        several = isinstance(outcome, list | tuple)
+        results = list(outcome) if several else [outcome]
+        if outcome is first and operator.name in ("contiguous", "to", "dropout", "positive"):
+            return None
+        if any(result.is_complex() for result in results):
+            raise refusal(f"{operator.name} makes complex numbers", "use pairs of real ones")
+        call.results, call.several = tuple(map(meta_of, results)), several
+        call.is_view = operator.kind is Kind.VIEW and (
+            operator.is_reshape or all(_storage(result) == _storage(first) for result in results)
+        )
+        drops = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
+        call.draws = drops and arguments.get("train", True)
+        return call
+
+    def _try_out(self, call: Call, metas: list[Meta]) -> tuple[torch.Tensor, Any]:
+        """Where tensors without data fail, zeros give the shapes, or PyTorch's usual error."""
+        with torch.autocast("cpu", enabled=False), torch.no_grad():
+            try:
+                examples = [_example(shaped, "meta") for shaped in metas]
+                return examples[0], call.on_host(examples, self.numbers)
+            except (RuntimeError, AssertionError, IndexError, ValueError, TypeError):
+                pass
+            examples = [
+                _example(shaped, "cpu") if isinstance(x, StandIn) else x
+                for x, shaped in zip(self.tensors, metas, strict=True)
+            ]
+            with torch.random.fork_rng(devices=[]):
+                return examples[0], call.on_host(examples, self.numbers)
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _example(shaped: Meta, device: str) -> torch.Tensor:
+    example = shaped.empty(device)
+    if device != "meta":
+        example.new_empty(0).set_(example.untyped_storage()).zero_()
+    return example

@@ -1,0 +1,166 @@
+"""Writes a plan as the graph that the compiler reads."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from acc.capture import encoding, graph
+from acc.capture.graph import Ref
+from acc.script.graph.batches import Batches
+from acc.script.graph.nodes import (
+    BACKWARD,
+    DETACH,
+    VARIABLE,
+    Meta,
+    Node,
+    Role,
+    fill_in,
+    stored_type,
+)
+from acc.script.graph.plan import Output, Plan, decided_layout, placement
+
+
+@dataclasses.dataclass
+class Signature:
+    """What each of a function's names stands for, by position in any plan with the same key."""
+
+    inputs: dict[str, int] = dataclasses.field(default_factory=dict)
+    transposed: set[str] = dataclasses.field(default_factory=set)
+    """The inputs that are fed with their second dimension, the batch, first."""
+    numbers: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    keys: dict[str, int] = dataclasses.field(default_factory=dict)
+    loads: dict[str, int] = dataclasses.field(default_factory=dict)
+    stores: dict[str, int] = dataclasses.field(default_factory=dict)
+    results: dict[str, int] = dataclasses.field(default_factory=dict)
+    """These two count the plan's outputs."""
+
+
+def _type(shaped: Meta) -> dict[str, Any]:
+    return {"size": list(shaped.shape), "dtype": shaped.stored}
+
+
+class Lowering:
+    def __init__(
+        self, plan: Plan, constants: tuple[Any, ...], batches: Batches, with_names: bool
+    ) -> None:
+        self.signature = Signature()
+        self._plan, self._batches, self._with_names = plan, batches, with_names
+        self._constants = iter(constants)
+        self._graph = graph.Graph()
+        self._whole: list[Ref] = []
+        self._refs: dict[Node, Ref] = {}
+        self._variables = {
+            x for node in plan.computed if node.call and node.call.op == BACKWARD
+            for x in node.inputs[1:]
+        }  # fmt: skip
+        self._replaced = {output.takes for output in plan.outputs}
+
+        for position, node in enumerate(plan.nodes):
+            ref = self._op(node, position) if node in plan.computed else self._load(node, position)
+            if node in self._variables and node.call is not VARIABLE:
+                ref = self._emit("_acc_variable", f"{ref.name}.v", self=ref, number=position)
+            self._refs[node] = ref
+        # A new tensor may be a copy of an old one, so it is written before that is replaced.
+        for index, output in sorted(enumerate(plan.outputs), key=lambda x: bool(x[1].takes)):
+            self._store(output, index)
+        self._emit("_acc_keep_whole", "whole", 0, tensors=self._whole)
+        # The reply is how the script learns that a call is done, so it is never empty.
+        self._graph.outputs.append(self._emit("zeros", "done", size=[]))
+
+    def encoded(self) -> bytes:
+        return encoding.encode(self._graph)
+
+    def _emit(self, op: str, name: str, count: int | None = None, /, **arguments: Any) -> Ref:
+        results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
+        self._graph.nodes.append(graph.Node(f"aten.{op}", arguments, results, ""))
+        return Ref(name)
+
+    def _input(self, name: str, dtype: torch.dtype, shape: list[int]) -> Ref:
+        dim = self._batches.dim_of(tuple(shape))
+        if dim is None:
+            self._whole.append(Ref(name))
+        elif dim:
+            self.signature.transposed.add(name)
+            shape = [shape[1], shape[0], *shape[2:]]
+        self._graph.inputs.append(graph.Input(name, dtype, [*shape]))
+        return (
+            self._emit("transpose", f"{name}.t", self=Ref(name), dim0=0, dim1=1)
+            if dim
+            else Ref(name)
+        )
+
+    def _load(self, source: Node, position: int) -> Ref:
+        match placement(source):
+            case "constant", number:
+                return self._emit("full", f"c{position}", fill_value=number, **_type(source.meta))
+            case "state", role, stored:
+                name = f"{role}_{position}"
+                self.signature.loads[name] = position
+                about = _type(source.meta) | {"layout": decided_layout(source)}
+                if stored != source.meta.stored and source not in self._replaced:
+                    about["narrow"] = str(stored)
+                if self._with_names and source.name:
+                    about["alias"] = source.name
+                return self._emit("_acc_load", name, name=name, role=str(role), **about)
+        self.signature.inputs[f"input_{position}"] = position
+        return self._input(f"input_{position}", source.meta.stored, list(source.meta.shape))
+
+    def _op(self, node: Node, position: int) -> Ref:
+        call = node.call
+        assert call
+        if call.op == "item":
+            ref = Ref(f"{self._refs[node.inputs[0]].name}.{call.arguments['index']}")
+            is_cut = node.inputs[0].differentiable and not node.differentiable
+            return self._emit("detach", f"{ref.name}.d", self=ref) if is_cut else ref
+        name = f"{call.op.removeprefix('_acc_')}#{position}"
+        operands = [self._refs[x] for x in node.inputs]
+        if not node.differentiable and call is not DETACH and call.op != BACKWARD:
+            operands = [
+                self._emit("detach", f"{name}.d{index}", self=ref) if x.differentiable else ref
+                for index, (x, ref) in enumerate(zip(node.inputs, operands, strict=True))
+            ]
+        numbers = [self._number(node, position, index) for index in range(len(node.numbers))]
+        arguments = fill_in(call.arguments, operands, numbers)
+        arguments.pop("out", None)
+        if dtype := arguments.get("dtype"):
+            arguments["dtype"] = stored_type(dtype)
+        if call is VARIABLE:
+            arguments["number"] = position
+        if call.op == BACKWARD:
+            return self._backward(node, name, arguments)
+        return self._emit(call.op, name, len(call.results) if call.several else None, **arguments)
+
+    def _backward(self, node: Node, name: str, arguments: dict[str, Any]) -> Ref:
+        count = len(arguments["variables"])
+        gradients = self._emit(BACKWARD, name, count, **arguments)
+        if node.differentiable:
+            return gradients
+        for index in range(count):
+            self._emit("detach", f"{name}.d.{index}", self=Ref(f"{name}.{index}"))
+        return Ref(f"{name}.d")
+
+    def _number(self, node: Node, position: int, index: int) -> Any:
+        constant, number = next(self._constants), node.numbers[index]
+        if node.call and node.call.draws:
+            count = len(self.signature.keys) + 1
+            self.signature.keys[f"key.{count}"] = position
+            return self._emit("_acc_use_key", "key", 0, number=count)
+        if constant is not None:
+            return number
+        name = f"number_{position}_{index}"
+        self.signature.numbers[name] = position, index
+        return self._input(name, torch.float32 if isinstance(number, float) else torch.int64, [])
+
+    def _store(self, output: Output, index: int) -> None:
+        value = {"self": self._refs[output.node], **_type(output.node.meta)}
+        if output.is_fetched:
+            self.signature.results[f"result_{index}"] = index
+            self._graph.outputs.append(self._emit("_acc_result", f"result_{index}", **value))
+        elif output.takes:
+            name = f"{output.role}_{self._plan.positions[output.takes]}"
+            self._emit("_acc_store", name, 0, name=name, **value)
+        else:
+            name, role = f"new_{output.role}_{index}", Role(output.role)
+            self.signature.stores[name] = index
+            self._emit("_acc_store", name, 0, name=name, role=str(role), **value)

@@ -1,0 +1,122 @@
+"""The part of the recorded graph that one call computes, and a key that tells such parts apart."""
+
+import dataclasses
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from acc.script.client.devices import Resident
+from acc.script.graph.nodes import BACKWARD, Node, Role, filling
+from acc.script.messages import refusal
+
+_LARGEST_FETCHED = 16
+
+
+@dataclasses.dataclass(slots=True)
+class Output:
+    node: Node
+    role: Role
+    takes: Node | None = None
+    """The source in whose memory it is stored."""
+
+    @property
+    def is_fetched(self) -> bool:
+        count = self.node.meta.count
+        return count == 0 or (self.role is Role.VALUE and count <= _LARGEST_FETCHED)
+
+
+def _find_computed(wanted: Iterable[Node]) -> set[Node]:
+    """A backward pass computes its forward pass again, unless that is pending too."""
+    computed: set[Node] = set()
+    stack = list(wanted)
+    while stack:
+        node = stack.pop()
+        if node in computed:
+            continue
+        if node.call is None:
+            if node.role is Role.VALUE:
+                raise refusal("this needs a tensor that an earlier error has lost", "make it again")
+            raise refusal(
+                "a gradient needs a tensor that has since been modified by an in-place operation",
+                "call backward() before the optimizer changes the weights",
+            )
+        computed.add(node)
+        stack += [x for x in node.inputs if x.host is None and x.remote is None]
+        if node.call.op == BACKWARD:
+            stack += node.note
+    return computed
+
+
+def placement(source: Node) -> tuple[Any, ...]:
+    """How a value that is known gets into a function."""
+    if isinstance(resident := source.remote, Resident):
+        return "state", resident.role, resident.slot.stored
+    if source.meta.count == 0:
+        return "constant", 0
+    if source.role is not Role.VALUE:
+        stays_narrow = source.is_frozen and source.meta.dtype in (torch.bfloat16, torch.float16)
+        return "state", source.role, source.meta.dtype if stays_narrow else source.meta.stored
+    number = filling(source)
+    # Any other number may be a new one at every step.
+    return ("constant", number) if number in (0, 1, -math.inf) else ("feed",)
+
+
+def decided_layout(source: Node) -> str | None:
+    resident = source.remote
+    return resident.slot.layout if isinstance(resident, Resident) and resident.is_decided else None
+
+
+class Plan:
+    def __init__(self, wanted: Iterable[Node]) -> None:
+        self.computed = _find_computed(wanted)
+        self.nodes: list[Node] = []
+        """In the script's order, each source just before its first use."""
+        self.positions: dict[Node, int] = {}
+        self.outputs: list[Output] = []
+        self.numbered: list[Node] = []
+        self.has_checkpoints = any(node.is_checkpointed for node in self.computed)
+        self._parts: list[Any] = []
+        positions, parts = self.positions, self._parts
+        for node in sorted(self.computed, key=operator.attrgetter("serial")):
+            for source in node.inputs:
+                if source not in positions:
+                    positions[source] = len(parts)
+                    self.nodes.append(source)
+                    parts.append((source.meta.shape, source.meta.stored, *placement(source)))
+            positions[node] = len(parts)
+            self.nodes.append(node)
+            parts.append((node.call, node.differentiable, *[positions[x] for x in node.inputs]))
+            if node.numbers:
+                self.numbered.append(node)
+
+    @property
+    def trains(self) -> bool:
+        return any(node.call and node.call.op == BACKWARD for node in self.computed)
+
+    def key(self) -> tuple[Any, ...]:
+        at = self.positions
+        outputs = [(at[x.node], x.role, at[x.takes] if x.takes else None) for x in self.outputs]
+        return tuple(self._parts), tuple(outputs), self.has_checkpoints
+
+
+class Numbers:
+    """A number of the script's is a constant until it is seen to change, and then an input."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, ...], list[Any]] = {}
+
+    def constants(self, plan: Plan) -> tuple[Any, ...]:
+        """The numbers of the plan's nodes in order, with None for each that changes."""
+        ops: list[str] = []
+        numbers: list[Any] = []
+        for node in plan.numbered:
+            assert node.call
+            ops += [node.call.op] * len(node.numbers)
+            numbers += [None] if node.call.draws else node.numbers
+        seen = self._seen.setdefault(tuple(ops), numbers)
+        if seen != numbers:
+            seen[:] = [old if old == new else None for old, new in zip(seen, numbers, strict=True)]
+        return tuple(seen)

@@ -1,0 +1,227 @@
+"""SGD, Adam and clipping as the compiler's own ops. Other optimizers are recorded op by op."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from acc.script.graph.nodes import (
+    SCALAR,
+    SCALE,
+    Call,
+    Meta,
+    Node,
+    Operand,
+    Role,
+    apply,
+    filled,
+    given,
+)
+from acc.script.graph.recording import assign, node_of
+from acc.script.messages import tell
+from acc.script.session import SESSION
+from acc.script.tensor.adoption import adopt_as
+from acc.script.tensor.standin import StandIn, wrap
+
+
+def _scalar(number: float | torch.Tensor) -> Node:
+    """An input of the function, so that a scheduler causes no compilation."""
+    return given(torch.tensor(float(number), dtype=torch.float32))
+
+
+@functools.cache
+def _update_call(op: str, shaped: Meta, names: tuple[str, ...], count: int, **flags: bool) -> Call:
+    operands = {name: Operand(index) for index, name in enumerate(names)}
+    return Call(op, operands | flags, (shaped,) * count, several=True)
+
+
+def _update(
+    op: str,
+    changed: dict[str, Any],
+    gradient: torch.Tensor,
+    scalars: dict[str, Node],
+    **flags: bool,
+) -> None:
+    inputs = (*map(node_of, changed.values()), node_of(gradient), *scalars.values())
+    call = _update_call(
+        op, changed["self"].meta, (*changed, "grad", *scalars), len(changed), **flags
+    )
+    for tensor, node in zip(changed.values(), apply(call, inputs, False), strict=True):
+        assign(tensor.cell, node, builds_on_old=True)
+
+
+def _unscale(grads: list[torch.Tensor], options: dict[str, Any]) -> bool:
+    """GradScaler leaves this to a fused optimizer. False if the step is to be skipped."""
+    if options.get("found_inf") is not None and options["found_inf"].item():
+        return False
+    if options.get("grad_scale") is not None:
+        for gradient in grads:
+            gradient.div_(options["grad_scale"])
+    return True
+
+
+def sgd(params: list[Any], grads: list[Any], buffers: list[Any], **options: Any) -> None:
+    """In place of torch.optim.sgd.sgd."""
+    if not _unscale(grads, options):
+        return
+    with torch._C.DisableTorchFunction(), torch.no_grad():
+        names = [name for name in ("weight_decay", "momentum", "dampening") if options[name]]
+        later = {name: _scalar(options[name]) for name in ("lr", *names)}
+        # The first velocity is the gradient, undamped.
+        first = later | ({"dampening": _scalar(0)} if options["dampening"] else {})
+        adopt_as(params, Role.PARAMETER)
+        for index, parameter in enumerate(params):
+            changed, scalars = {"self": parameter}, later
+            if options["momentum"]:
+                if buffers[index] is None:
+                    buffers[index], scalars = wrap(filled(parameter.meta, 0)), first
+                adopt_as([buffers[index]], Role.MOMENT)
+                changed["momentum_buffer"] = buffers[index]
+            flags = {name: bool(options[name]) for name in ("nesterov", "maximize")}
+            _update("_acc_sgd", changed, grads[index], scalars, **flags)
+
+
+def adam(params: list[Any], grads: list[Any], *state: list[Any], **options: Any) -> None:
+    """In place of torch.optim.adam.adam, which AdamW calls too."""
+    if not _unscale(grads, options):
+        return
+    *moments, steps = state
+    with torch._C.DisableTorchFunction(), torch.no_grad():
+        names = [
+            "lr",
+            "beta1",
+            "beta2",
+            "eps",
+            *(["weight_decay"] if options["weight_decay"] else []),
+        ]
+        shared = {name: _scalar(options[name]) for name in names}
+        at_step = functools.cache(lambda step: shared | {"step": _scalar(step)})
+        flags = {
+            "maximize": bool(options["maximize"]),
+            "decoupled": bool(options.get("decoupled_weight_decay")),
+        }
+        adopt_as(params, Role.PARAMETER)
+        adopt_as((x for listed in moments for x in listed), Role.MOMENT)
+        for parameter, gradient, step, *own in zip(
+            params, grads, steps, *filter(None, moments), strict=True
+        ):
+            named = zip(("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), own, strict=False)
+            scalars = at_step(step.add_(1).item())
+            _update("_acc_adam", {"self": parameter, **dict(named)}, gradient, scalars, **flags)
+
+
+@functools.cache
+def _norm_call(count: int) -> Call:
+    return Call("_acc_total_norm", {"tensors": list(map(Operand, range(count)))}, (SCALAR,))
+
+
+def _norm(tensors: list[torch.Tensor]) -> Node:
+    with torch._C.DisableTorchFunction():
+        return Node(_norm_call(len(tensors)), tuple(map(node_of, tensors)), SCALAR)
+
+
+def total_norm(
+    original: Callable[..., torch.Tensor],
+    tensors: Any,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> torch.Tensor:
+    """In place of torch.nn.utils.get_total_norm: one sum over the devices, not one a tensor."""
+    tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
+    if not any(type(x) is StandIn for x in tensors):
+        return original(tensors, norm_type, error_if_nonfinite, foreach)
+    if float(norm_type) != 2:
+        return original(tensors, norm_type, error_if_nonfinite, False)
+    norm = wrap(_norm(tensors))
+    if SESSION.engine.log:
+        SESSION.engine.log.norm = norm.cell.node
+        SESSION.engine.keep(norm.cell.node)
+    if error_if_nonfinite and not norm.isfinite():
+        return original([norm.copied()], norm_type, error_if_nonfinite, False)
+    return norm
+
+
+def clip_with_norm(
+    original: Callable[..., None],
+    parameters: Any,
+    max_norm: float,
+    total_norm: torch.Tensor,
+    foreach: bool | None = None,
+) -> None:
+    parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+    grads = [x.grad for x in parameters if x.grad is not None]
+    if not grads or any(type(x) is not StandIn or x.cell.base for x in grads):
+        return original(parameters, max_norm, total_norm, False)
+    with torch.no_grad():
+        limit = torch.tensor(float(max_norm))
+        factor = torch.clamp(limit / (total_norm + 1e-6), max=1.0)
+        with torch._C.DisableTorchFunction():
+            scale = node_of(factor)
+            for gradient in grads:
+                assign(gradient.cell, Node(SCALE, (node_of(gradient), scale), gradient.meta))
+
+
+def _with_clipping(
+    optimizer: Any,
+    parameters: list[torch.Tensor],
+    limit: float,
+    closure: Callable[[], Any] | None = None,
+) -> tuple[Callable[[], Any], ...]:
+    """Clips now, or after the closure. Returns the arguments for `step`."""
+
+    def clip() -> None:
+        # GradScaler leaves the gradients of a fused optimizer scaled.
+        scale = getattr(optimizer, "grad_scale", None)
+        logged = SESSION.engine.log and SESSION.engine.log.norm
+        torch.nn.utils.clip_grad_norm_(parameters, limit * (1 if scale is None else float(scale)))
+        if SESSION.engine.log and logged:
+            SESSION.engine.log.norm = logged
+
+    def evaluate() -> Any:
+        assert closure
+        loss = closure()
+        clip()
+        return loss
+
+    if closure:
+        return (evaluate,)
+    clip()
+    return ()
+
+
+def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Wraps the `step` of every optimizer."""
+    if any(
+        optimizer is other for other in SESSION.stepping
+    ):  # It has called that of its base class.
+        return original(optimizer, *args, **kwargs)
+    parameters = [x for group in optimizer.param_groups for x in group["params"]]
+    is_fused = isinstance(optimizer, torch.optim.SGD | torch.optim.Adam)
+    if not is_fused:
+        name = type(optimizer).__name__
+        tell(f"{name} is recorded op by op, which is slower than SGD, Adam and AdamW")
+        adopt_as((x for x in parameters if x.grad is not None), Role.PARAMETER)
+    SESSION.engine.configured.compare(optimizer)
+    if limit := SESSION.engine.configured.gradient_limit:
+        args, kwargs = _with_clipping(optimizer, parameters, limit, *args, **kwargs), {}
+    SESSION.stepping.append(optimizer)
+    try:
+        with SESSION.engine.within(is_update=True):
+            result = original(optimizer, *args, **kwargs)
+    finally:
+        SESSION.stepping.pop()
+    if not is_fused:
+        for parameter, state in optimizer.state.items():
+            values = state.values() if isinstance(state, dict) else ()
+            alike = (x for x in values if type(x) is StandIn and x.shape == parameter.shape)
+            adopt_as(alike, Role.MOMENT)
+    SESSION.engine.has_gradients = True
+    if log := SESSION.engine.log:
+        if not log.norm and (grads := [x.grad for x in parameters if x.grad is not None]):
+            log.norm = _norm(grads)
+            SESSION.engine.keep(log.norm)
+        lr = optimizer.param_groups[0].get("lr")
+        log.end_step(None if lr is None else float(lr))
+    return result

@@ -1,0 +1,235 @@
+"""The places in PyTorch that acc takes over while it is enabled."""
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch.nn.utils import clip_grad
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from acc.script.integrations import models, optimizers, placement
+from acc.script.integrations.placement import host_for
+from acc.script.messages import refusal
+from acc.script.session import SESSION
+from acc.script.tensor.adoption import release_data
+
+_ABSENT = object()
+
+
+class Patches(contextlib.ExitStack):
+    """Closing it undoes them."""
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        """Replaces a name. One that is gone would no longer be called, so that is an error."""
+        getattr(owner, name)
+        before = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+        if before is _ABSENT:
+            self.callback(delattr, owner, name)
+        else:
+            self.callback(setattr, owner, name, before)
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """The wrapper gets the original first. Who kept it gets the original, once undone."""
+        original = getattr(owner, name)
+        is_active = [True]
+        self.callback(is_active.clear)
+
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs) if is_active else original(*args, **kwargs)
+
+        self.set(owner, name, wrapped)
+
+
+def _optimizer_classes(base: type = torch.optim.Optimizer) -> set[type]:
+    return {base}.union(*map(_optimizer_classes, base.__subclasses__()))
+
+
+def _patch_optimizers(patches: Patches) -> None:
+    patches.set(sys.modules["torch.optim.sgd"], "sgd", optimizers.sgd)
+    patches.set(sys.modules["torch.optim.adam"], "adam", optimizers.adam)
+    for owner, prefix in ((clip_grad, "_"), (torch.nn.utils, "")):
+        patches.wrap(owner, f"{prefix}get_total_norm", optimizers.total_norm)
+        patches.wrap(owner, f"{prefix}clip_grads_with_norm_", optimizers.clip_with_norm)
+
+    def on_first_use(original: Callable[..., None], optimizer: Any) -> None:
+        original(optimizer)
+        if (kind := type(optimizer)) not in wrapped:
+            wrapped.add(kind)
+            patches.wrap(kind, "step", optimizers.step)
+
+    wrapped = {x for x in _optimizer_classes() if getattr(vars(x).get("step"), "hooked", False)}
+    for kind in wrapped:
+        patches.wrap(kind, "step", optimizers.step)
+    patches.wrap(torch.optim.Optimizer, "_patch_step_function", on_first_use)
+
+
+def _compile(model: Any = None, **options: Any) -> Any:
+    """A module still gets PyTorch's wrapper, which shows in the names of its weights."""
+    if model is None:
+        return _compile
+    return torch._dynamo.disable(model) if isinstance(model, torch.nn.Module) else model
+
+
+def _has_gpu() -> bool:
+    """Without one, PyTorch turns off what is asked of "cuda", and so does acc."""
+    return SESSION.engine.runner.machine.target == "cuda" or torch.cuda.is_available()
+
+
+def _autocast(
+    original: Any,
+    self: Any,
+    device_type: str,
+    dtype: Any = None,
+    enabled: bool = True,
+    cache_enabled: bool | None = None,
+) -> None:
+    if device_type == "cuda" and _has_gpu():
+        device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+    is_overridden = SESSION.engine.runner.settings.values.get("--mixed-precision") == "no"
+    original(self, device_type, dtype, enabled and not is_overridden, cache_enabled)
+
+
+def _scaler(original: Any, self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
+    original(self, "cpu" if _has_gpu() else device, *args, **kwargs)
+    if self.is_enabled():
+        SESSION.scalers.add(self)
+
+
+def _parse_to(original: Any, *args: Any, **kwargs: Any) -> Any:
+    if args:
+        args = (host_for(args[0]), *args[1:])
+    if "device" in kwargs:
+        kwargs["device"] = host_for(kwargs["device"])
+    return original(*args, **kwargs)
+
+
+def _restore(original: Any, storage: Any, location: str) -> Any:
+    return original(storage, str(host_for(location)))
+
+
+def _storage_to(original: Any, storage: Any, device: torch.device, non_blocking: bool) -> Any:
+    return original(storage, host_for(device), non_blocking)
+
+
+def _patch_placement(patches: Patches) -> None:
+    patches.set(SESSION, "is_patched", True)
+    patches.wrap(threading.Thread, "_bootstrap_inner", placement.run_thread)
+    for method in placement.METHODS | placement.IDLE_METHODS:
+        patches.set(torch.Tensor, method.__name__, placement.PlacingMethod(method))
+    patches.set(torch, "Generator", placement.Generator)
+    patches.wrap(torch._C._nn, "_parse_to", _parse_to)
+    patches.wrap(torch.serialization, "default_restore_location", _restore)
+    patches.wrap(torch.storage, "_to", _storage_to)
+    patches.wrap(DeviceContext, "__init__", lambda init, self, device: init(self, host_for(device)))
+    for mode in _get_current_function_mode_stack():
+        if isinstance(mode, DeviceContext) and mode.device.type == "cuda":
+            patches.set(mode, "device", placement.HOST)
+    for name, kind in list(vars(torch.cuda).items()):
+        if isinstance(kind, type(torch.FloatTensor)):
+            patches.set(torch.cuda, name, getattr(torch, name))
+
+
+def _loader(original: Any, self: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+    if SESSION.engine.runner.devices:
+        release_data(dataset)
+    original(self, dataset, *args, **kwargs)
+
+
+def _call_inner(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    return wrapper.module(*args, **kwargs)
+
+
+def _encode(
+    original: Callable[..., Any],
+    encoder: torch.nn.TransformerEncoder,
+    src: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    src_key_padding_mask: torch.Tensor | None = None,
+    is_causal: bool | None = None,
+) -> Any:
+    """In inference PyTorch skips the padding and leaves zeros there, which a mean then sees."""
+    skips = (
+        getattr(encoder, "use_nested_tensor", False) and torch.backends.mha.get_fastpath_enabled()
+    )
+    skips = skips and mask is None and src.dim() == 3 and not encoder.layers[0].training
+    needs_gradient = any(x.requires_grad for x in (src, *encoder.layers[0].parameters()))
+    if not skips or src_key_padding_mask is None or (needs_gradient and torch.is_grad_enabled()):
+        return original(encoder, src, mask, src_key_padding_mask, is_causal)
+    is_padding = src_key_padding_mask != 0
+    if (is_padding[:, :-1] & ~is_padding[:, 1:]).any():
+        return original(encoder, src, mask, src_key_padding_mask, is_causal)
+    for layer in encoder.layers:
+        src = layer(src, src_key_padding_mask=src_key_padding_mask)
+    src = src.masked_fill(is_padding[..., None], 0)
+    return encoder.norm(src) if encoder.norm else src
+
+
+def _around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
+    """In place of the generator that a checkpoint without re-entry steps before and after."""
+    with SESSION.within_checkpoint():
+        yield
+
+
+def _apply_function(original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
+    """In place of the `apply` that every autograd.Function ends in."""
+    if kind is torch.utils.checkpoint.CheckpointFunction:
+        with SESSION.within_checkpoint():
+            return args[0](*args[2:])
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        _refuse_function(kind)
+    with torch.no_grad():
+        return original.__get__(None, kind)(*args, **kwargs)
+
+
+def _refuse_function(kind: Any) -> None:
+    raise refusal(
+        f"acc cannot run the backward of the autograd.Function {kind.__name__}",
+        "write it with ordinary ops, as in x + (x.round() - x).detach()",
+    )
+
+
+def _make_context(context: Any) -> None:
+    """With gradients on, only a native `apply` that was bound before acc.enable() gets here."""
+    if torch.is_grad_enabled():
+        _refuse_function(context._forward_cls)
+
+
+def _patch_functions(patches: Patches) -> None:
+    """At the native `apply`, which in PyTorch 2.16 no Python stands before."""
+    native = vars(torch._C._FunctionBase)["apply"]
+    is_direct = vars(torch.autograd.Function)["apply"] is native
+    owner = torch.autograd.Function if is_direct else torch.autograd.function._SingleLevelFunction
+    patches.set(owner, "apply", classmethod(functools.partial(_apply_function, native)))
+    patches.set(torch.autograd.function.BackwardCFunction, "__init__", _make_context)
+
+
+def patch_torch(patches: Patches) -> None:
+    _patch_optimizers(patches)
+    _patch_placement(patches)
+    patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
+    _patch_functions(patches)
+    hooks = "_checkpoint_without_reentrant_generator"
+    patches.set(torch.utils.checkpoint, hooks, _around_checkpoint)
+
+    patches.set(torch, "compile", _compile)
+    patches.set(torch.nn.Module, "compile", lambda *args, **kwargs: None)
+    patches.set(torch.nn.DataParallel, "forward", _call_inner)
+    patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_inner)
+
+    patches.wrap(torch.nn.TransformerEncoder, "forward", _encode)
+    patches.wrap(torch.utils.data.DataLoader, "__init__", _loader)
+    patches.wrap(torch.autocast, "__init__", _autocast)
+    patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)
+    patches.set(torch.cuda, "set_device", lambda device: None)
+    patches.wrap(torch.cuda, "device_count", lambda original: min(original(), 1))
+    for backend in (torch.cuda, torch.cpu, torch.accelerator):
+        patches.set(backend, "synchronize", lambda device=None: SESSION.engine.synchronize())

@@ -1,0 +1,1 @@
+"""The stand-in tensors that a script holds, and their gradients."""
