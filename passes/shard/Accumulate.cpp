@@ -53,6 +53,55 @@ void gatherAsTotal(AllGatherOp gather, int64_t count, SymbolTable &symbols) {
   gather.erase();
 }
 
+bool isPosition(Operation *op) {
+  auto scalar = dyn_cast<ScalarOp>(op);
+  return scalar && scalar.getName() == positionName(microAxis);
+}
+
+/// Adds what a scan's body makes of the values in the set, in any turn.
+void spreadThrough(ScanOp scan, DenseSet<Value> &varying) {
+  auto varies = [&](Value x) { return varying.contains(x); };
+  auto pass = [&](ValueRange from, ValueRange to) {
+    for (auto [source, target] : llvm::zip(from, to))
+      if (varies(source))
+        varying.insert(target);
+  };
+  pass(scan.getOperands(), scan.getBody()->getArguments());
+  for (size_t before = 0; std::exchange(before, varying.size()) != varying.size();) {
+    for (Operation &op : *scan.getBody())
+      if (llvm::any_of(op.getOperands(), varies))
+        varying.insert_range(op.getResults());
+    pass(scan.getNextCarried(), scan.getCarried());
+  }
+  pass(scan.getBody()->getTerminator()->getOperands(), scan.getResults());
+}
+
+/// Some of a scan's results, such as its counter, may be the same for all micro-batches. They come
+/// from a copy that reads no batch, and so can be used after the loop.
+void separateInvariantResults(func::FuncOp function) {
+  DenseSet<Value> varying(llvm::from_range,
+                          llvm::make_filter_range(function.getArguments(), isBatch));
+  auto varies = [&](Value x) { return varying.contains(x); };
+  for (Operation &op : function.front()) {
+    if (isa<AllReduceOp>(op) || (!isPosition(&op) && llvm::none_of(op.getOperands(), varies)))
+      continue;
+    auto scan = dyn_cast<ScanOp>(op);
+    if (!scan) {
+      varying.insert_range(op.getResults());
+      continue;
+    }
+    spreadThrough(scan, varying);
+    Builder b(scan);
+    IRMapping blind;
+    for (Value operand : llvm::make_filter_range(op.getOperands(), varies))
+      blind.map(operand, Value(b.fullLike(operand, 0)));
+    for (auto [result, copy] : llvm::zip(op.getResults(), b.clone(op, blind)->getResults()))
+      if (!varies(result))
+        result.replaceAllUsesWith(copy);
+  }
+  eraseDeadOps(function);
+}
+
 /// Turns a function that was partitioned along the micro-batch axis into loops.
 class LoopFormer {
 public:
@@ -99,11 +148,6 @@ private:
   bool readsParameter(Operation *op) {
     auto read = dyn_cast<ReadOp>(op);
     return read && symbols.lookup<StateOp>(read.getState()).getKind() == StateKind::Parameter;
-  }
-
-  static bool isPosition(Operation *op) {
-    auto scalar = dyn_cast<ScalarOp>(op);
-    return scalar && scalar.getName() == positionName(microAxis);
   }
 
   void findVarying() {
@@ -232,6 +276,7 @@ struct Accumulate : impl::AccumulateBase<Accumulate> {
     SymbolTable symbols(getOperation());
     for (AllGatherOp gather : collect<AllGatherOp>(function))
       gatherAsTotal(gather, count, symbols);
+    separateInvariantResults(function);
     function->setAttr(attr::microBatches, b.getI64IntegerAttr(count));
     Value batch = *llvm::find_if(function.getArguments(), isBatch);
     function->setAttr(attr::microRows, b.getI64IntegerAttr(shapeOf(batch)[0]));

@@ -107,4 +107,4 @@ def test_the_best_of_many_take_no_memory_of_their_own(acc):
     model = Formula(lambda m, x: (x * m.w).topk(5).values.mean(), w=torch.ones(50_000))
     path = saved(acc, model, {"a": torch.ones(3, 50_000)}, "export")
     scores = 8 * 50_000 * 4
-    assert acc.plan(path, devices=1, batch_size=8)["peak_bytes"] < 5 * scores
+    assert acc.plan(path, devices=1, batch_size=8)["memory"]["activations"] < 2 * scores
