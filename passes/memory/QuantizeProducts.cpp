@@ -1,6 +1,5 @@
 #include "Logits.h"
 
-#include "acc/IR/Blocks.h"
 #include "acc/IR/Precision.h"
 
 namespace acc {
@@ -42,6 +41,11 @@ public:
         e5m2(Float8E5M2Type::get(function.getContext())) {
     for (const Logits &logits : findLogits(function))
       spared.insert_range(logits.tensors);
+    function.walk([&](Operation *op) {
+      if (isa<SeedOp>(op) ||
+          llvm::any_of(op->getOperands(), [&](Value x) { return gradients.contains(x); }))
+        gradients.insert_range(op->getResults());
+    });
   }
 
   /// Returns whether it did.
@@ -49,11 +53,11 @@ public:
     if (!isLargeMatrixProduct(op) || spared.contains(op) || spared.contains(op.getLhs()) ||
         spared.contains(op.getRhs()))
       return false;
-    // The forward pass has rounded all but the gradients. cuBLASLt takes only one operand in e5m2.
-    bool hasGradient = blockOf(op->getLoc()) == backwardPass;
+    // cuBLASLt takes only one operand in e5m2.
+    bool mayBeWide = true;
     for (OpOperand &use : op->getOpOperands()) {
-      bool isGradient = !copies.contains({use.get(), e4m3}) && std::exchange(hasGradient, false);
-      use.set(rounded(use.get(), isGradient ? e5m2 : e4m3, op));
+      bool isWide = gradients.contains(use.get()) && std::exchange(mayBeWide, false);
+      use.set(rounded(use.get(), isWide ? e5m2 : e4m3, op));
     }
     return true;
   }
@@ -79,7 +83,7 @@ private:
   }
 
   FloatType e4m3, e5m2;
-  DenseSet<Value> spared;
+  DenseSet<Value> spared, gradients;
   DenseMap<std::pair<Value, Type>, Value> copies;
 };
 
@@ -91,6 +95,10 @@ struct QuantizeProducts : impl::QuantizeProductsBase<QuantizeProducts> {
     Quantizer quantizer(function);
     int64_t count = llvm::count_if(collectOutsideScans<DotOp>(function),
                                    [&](DotOp op) { return quantizer.quantize(op); });
+    for (SeedOp seed : collect<SeedOp>(function)) {
+      seed.replaceAllUsesWith(seed.getInput());
+      seed.erase();
+    }
     getOperation()->setAttr(attr::fp8Products, OpBuilder(function).getI64IntegerAttr(count));
     if (count == 0 && !partial)
       emitRemark(UnknownLoc::get(&getContext()))

@@ -47,7 +47,8 @@ bool differentiatesGradient(BackwardOp backward) {
   return false;
 }
 
-LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradients) {
+LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradients,
+                      bool marksSeed) {
   DenseMap<Value, Value> found;
   auto arrive = [&](Operation *op, Value g) {
     if (isa<VariableOp>(op))
@@ -59,7 +60,8 @@ LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradi
   DenseSet<Value> active = findValuesAfterVariables(backward);
   b.setLoc(backwardOf(backward.getLoss().getLoc()));
   BackwardSweep sweep(b, active);
-  sweep.add(backward.getLoss(), b.fullLike(backward.getLoss(), 1));
+  Value one = b.fullLike(backward.getLoss(), 1);
+  sweep.add(backward.getLoss(), marksSeed ? b.make<SeedOp>(one) : b(one));
   if (failed(sweep.run(forward, arrive)))
     return failure();
   if (found.empty() && backward.getForOptimizer())
@@ -81,7 +83,7 @@ LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradi
   return success();
 }
 
-LogicalResult resolveBackwardOps(func::FuncOp function) {
+LogicalResult resolveBackwardOps(func::FuncOp function, bool marksSeeds) {
   SmallVector<BackwardOp> backwards = collect<BackwardOp>(function);
   bool secondOrder =
       llvm::any_of(llvm::drop_begin(backwards, backwards.empty() ? 0 : 1), differentiatesGradient);
@@ -90,7 +92,7 @@ LogicalResult resolveBackwardOps(func::FuncOp function) {
     llvm::for_each(collect<Decomposable>(function), decompose);
   SymbolTable symbols(function->getParentOp());
   for (BackwardOp backward : backwards)
-    if (failed(resolve(backward, symbols, /*marksGradients=*/!secondOrder)))
+    if (failed(resolve(backward, symbols, /*marksGradients=*/!secondOrder, marksSeeds)))
       return failure();
   for (VariableOp variable : collect<VariableOp>(function)) {
     variable.replaceAllUsesWith(variable.getInput());
@@ -101,8 +103,10 @@ LogicalResult resolveBackwardOps(func::FuncOp function) {
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
 
+  using Base::Base;
+
   void runOnOperation() override {
-    if (failed(resolveBackwardOps(mainFunction(getOperation()))))
+    if (failed(resolveBackwardOps(mainFunction(getOperation()), marksSeeds)))
       signalPassFailure();
   }
 };

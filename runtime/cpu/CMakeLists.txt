@@ -11,7 +11,6 @@ add_library(AccCpu OBJECT
   Group.cpp
   Machine.cpp
   Matmul.cpp
-  PackedProduct.cpp
   SharedMemoryGroup.cpp
   Softmax.cpp
   Threads.cpp
@@ -20,7 +19,6 @@ add_library(AccCpu OBJECT
 target_link_libraries(AccCpu PUBLIC AccRuntime ${ACC_DNNL} ${ACC_GLOO} -l:libgomp.so.1)
 # The row loops are worthless unless vectorised, also in a debug build.
 set_source_files_properties(Softmax.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
-set_source_files_properties(PackedProduct.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 add_executable(acc-runtime-cpu)
 target_link_libraries(acc-runtime-cpu PRIVATE AccCpu)

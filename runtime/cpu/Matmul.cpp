@@ -2,7 +2,6 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
-#include "cpu/PackedProduct.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>
@@ -44,10 +43,6 @@ static void startSums(const Product &product) {
 }
 
 void multiply(const Product &product) {
-  if (suitsPacking(product)) {
-    multiplyPacked(product);
-    return;
-  }
   auto [m, n, k, lhs, rhs, result, resultLeading, scale, accumulate, bias, addend] = product;
   accumulate = accumulate || bias || addend || k == 0;
   if (accumulate)

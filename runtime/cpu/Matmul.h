@@ -1,4 +1,4 @@
-// Matrix products, by oneDNN or by PackedProduct.h.
+// Matrix products, by oneDNN.
 #pragma once
 
 #include "acc/Program/Program.h"

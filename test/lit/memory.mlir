@@ -4,6 +4,22 @@
 // RUN:   | FileCheck %s --check-prefix=OFFLOAD --implicit-check-not=step.upload --implicit-check-not=step.download
 // RUN: acc-compile %s --loss mse --devices 1 --target cpu --recompute blocks --emit fuse \
 // RUN:   | FileCheck %s --check-prefix=RECOMPUTE --implicit-check-not=step.barrier
+// RUN: acc-opt %s --mark-blocks --mlir-print-debuginfo --mlir-print-local-scope | FileCheck %s --check-prefix=MARK
+// RUN: acc-opt %s --mix-precision --quantize-products | FileCheck %s --check-prefix=QUANTIZE
+// RUN: acc-opt %s --add-loss=loss=mse --mask-rows --mark-blocks --request-gradients --differentiate --add-optimizer --simplify \
+// RUN:   --recompute-blocks -o %t
+// RUN: FileCheck %s --check-prefix=AGAIN < %t
+// RUN: acc-opt %t --drop-barriers | FileCheck %s --check-prefix=RECOMPUTE --implicit-check-not=step.barrier
+
+// A plain chain goes in stretches of two layers, and its last is the head.
+// MARK-COUNT-2: step.dot {{.*}}block = 0
+// MARK: step.dot {{.*}}block = 1
+// MARK: step.dot {{.*}}block = -2
+
+// QUANTIZE: step.fp8_products = 4
+
+// AGAIN: step.barrier
+// AGAIN: math.sin
 
 // Operands are rounded once each, and only gradients have the wider exponent.
 // FP8-COUNT-2: step.dequantize {{.*}}f8E4M3FN

@@ -2,6 +2,25 @@
 // RUN: acc-compile %s --loss mse --strategy pp --devices 2 --grad-accum 4 --target cpu --emit plan \
 // RUN:   | FileCheck %s --implicit-check-not=step.send --implicit-check-not=step.recv --implicit-check-not=step.all_
 
+// RUN: acc-opt %s --assign-stages=stages=2 | FileCheck %s --check-prefix=ASSIGN
+// RUN: acc-opt %s --add-loss=loss=mse --mask-rows --assign-stages=stages=2 --request-gradients --differentiate --add-optimizer \
+// RUN:   --simplify --accumulate=count=4 --seed-shardings --simplify --split-stages=stages=2 -o %t
+// RUN: FileCheck %s --check-prefix=SPLIT < %t
+// RUN: acc-opt %t --pass-pipeline='builtin.module(builtin.module(stagger-loops))' | FileCheck %s --check-prefix=STAGGER
+
+// ASSIGN: @first {{.*}}step.stage = 0
+// ASSIGN: @second {{.*}}step.stage = 1
+// ASSIGN: %[[ACTIVE:.*]] = math.tanh
+// ASSIGN: step.to_stage %[[ACTIVE]]
+
+// SPLIT: module @stage0
+// SPLIT: step.send
+// SPLIT: module @stage1
+// SPLIT: step.recv
+
+// STAGGER: step.lead = 1
+// STAGGER: step.lead = 0
+
 // The first stage runs one turn ahead, so it has two frames. After the loop, the stages add up the
 // gradient's norm, and share it, the clipping factor and the loss.
 // CHECK-LABEL: module @stage0

@@ -52,3 +52,25 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
+
+
+def test_the_walkthrough_shows_real_ir(acc):
+    def lines_of(ir):
+        """Without the names of values, locations and indentation."""
+        return {re.sub(r"%[\w#:]+| loc\(.*", "", line).strip() for line in ir.splitlines()}
+
+    page = (ROOT / "docs/architecture.md").read_text()
+    excerpts = re.findall(r"^```mlir\n// --emit (\w+)\n(.*?)^```", page, re.M | re.S)
+    assert len(excerpts) > 3
+    model = ROOT / "examples/one_layer/model.mlir"
+    for phase, excerpt in excerpts:
+        real = acc.run_compiler(
+            model, strategy="fsdp", devices=2, optimizer="sgd", target="cpu", emit=phase
+        )
+        assert lines_of(excerpt) - {"..."} <= lines_of(real)
+
+
+def test_each_pass_has_a_lit_test():
+    tested = "".join(path.read_text() for path in ROOT.glob("test/lit/**/*.mlir"))
+    passes = re.findall(r"^## `(.*)`", (ROOT / "docs/passes.md").read_text(), re.M)
+    assert [name for name in passes if not re.search(rf"(--|\(){name}\b", tested)] == []

@@ -47,6 +47,17 @@ def test_a_limit_changes_the_plan(acc, exported):
         acc.plan(path, **EIGHT_GPUS, memory_limit=1024)
 
 
+def test_it_offloads_where_nothing_else_fits(acc, exported):
+    path, flags = exported("llama").path, EIGHT_GPUS | {"devices": 1, "batch_size": 1}
+    plain = acc.plan(path, **flags)
+    offloaded = acc.plan(path, **flags, offload="params", recompute="blocks")
+    limit = offloaded["peak_bytes"]
+    assert plain["offload"] == "none"
+    assert acc.plan(path, **flags, memory_limit=limit)["offload"] != "none"
+    with fails(INPUT_ERROR, "no plan fits"):
+        acc.plan(path, **flags, memory_limit=limit, offload="none")
+
+
 def test_a_slow_link_makes_it_send_less(acc, exported):
     path = exported("llama").path
     flags = EIGHT_GPUS | {"devices": 2, "batch_size": 2}

@@ -3,6 +3,7 @@
 import copy
 import gc
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 import accelerate
 import psutil
@@ -341,3 +342,22 @@ def test_a_config_in_code_is_read_like_a_file(enable, tmp_path, capsys):
     said = capsys.readouterr().err
     assert "host memory instead of a disk" in said
     assert "did you mean 'overlap_comm'" in said
+
+
+def test_another_thread_reads_while_the_loop_goes_on(enable):
+    def losses(trainee):
+        with ThreadPoolExecutor(1) as logger:
+            read = []
+            for _ in range(100):
+                loss = trainee.loss()
+                loss.backward()
+                trainee.optimizer.step()
+                trainee.optimizer.zero_grad()
+                read.append(logger.submit(float, loss.detach()))
+        return [future.result() for future in read]
+
+    trainee = Trainee()
+    trainee.optimizer = torch.optim.SGD(trainee.model.parameters(), 0.1)
+    wanted = losses(copy.deepcopy(trainee))
+    enable(2)
+    assert losses(trainee) == pytest.approx(wanted, rel=1e-4)

@@ -1,6 +1,5 @@
 #include "cpu/Matmul.h"
 #include "Fixtures.h"
-#include "cpu/PackedProduct.h"
 #include "cpu/Threads.h"
 
 #include <cmath>
@@ -76,78 +75,6 @@ TEST(Matmul, AddsABiasAndAnAddend) {
                             .lhs = {0, false, k, m * k},
                             .rhs = {0, false, n, k * n}},
                            hasBias, addend);
-}
-
-/// Small whole numbers, so that every order of summing gives the same result.
-std::vector<float> wholeNumbers(int64_t count, uint64_t seed) {
-  std::vector<float> values = randomFloats(count, seed);
-  for (float &value : values)
-    value = std::round(8 * value);
-  return values;
-}
-
-/// It is tested wherever it can run, also where `multiply` would not choose it.
-class PackedProduct : public testing::Test {
-protected:
-  void SetUp() override {
-    if (!__builtin_cpu_supports("x86-64-v3"))
-      GTEST_SKIP() << "this processor lacks AVX2";
-  }
-};
-
-TEST_F(PackedProduct, IsExactAcrossTheEdgesOfTilesAndBlocks) {
-  for (auto [m, n, k] : {std::array<int64_t, 3>{1, 1, 1},
-                         {6, 16, 8},
-                         {13, 35, 21},
-                         {1041, 17, 9},
-                         {7, 403, 381},
-                         {14, 33, 811}}) {
-    for (int flips = 0; flips < 4; ++flips) {
-      Matrices left{0, flips % 2 == 1, (flips % 2 == 1 ? m : k) + 3};
-      Matrices right{0, flips / 2 == 1, (flips / 2 == 1 ? k : n) + 1};
-      std::vector<float> lhs = wholeNumbers(positionIn(left, 0, m - 1, k - 1) + 1, 1);
-      std::vector<float> rhs = wholeNumbers(positionIn(right, 0, k - 1, n - 1) + 1, 2);
-      std::vector<float> bias = wholeNumbers(n, 3);
-      std::vector<float> result = wholeNumbers(m * (n + 2), 4);
-      std::vector<float> wanted = result;
-      bool inPlace = flips % 3 == 0;
-      std::vector<float> addend = inPlace ? result : wholeNumbers(m * (n + 2), 5);
-      for (int64_t i = 0; i < m * n; ++i) {
-        float sum = 0;
-        for (int64_t j = 0; j < k; ++j)
-          sum += lhs[positionIn(left, 0, i / n, j)] * rhs[positionIn(right, 0, j, i % n)];
-        int64_t place = i / n * (n + 2) + i % n;
-        wanted[place] = sum / 2 + bias[i % n] + addend[place];
-      }
-      cpu::useThreads(1 + flips);
-      cpu::multiplyPacked({m,
-                           n,
-                           k,
-                           {lhs.data(), left.leading, left.transposed},
-                           {rhs.data(), right.leading, right.transposed},
-                           result.data(),
-                           n + 2,
-                           0.5F,
-                           inPlace,
-                           bias.data(),
-                           addend.data()});
-      EXPECT_TRUE(result == wanted) << m << 'x' << n << 'x' << k << ", layout " << flips;
-    }
-  }
-}
-
-TEST_F(PackedProduct, GivesTheSameBitsOnAnyCountOfThreads) {
-  constexpr int64_t m = 67, n = 83, k = 901;
-  std::vector<float> lhs = randomFloats(m * k, 1);
-  std::vector<float> rhs = randomFloats(k * n, 2);
-  auto resultOn = [&](int threads) {
-    std::vector<float> result(m * n, NAN);
-    cpu::useThreads(threads);
-    cpu::multiplyPacked({m, n, k, {lhs.data(), k}, {rhs.data(), n}, result.data(), n});
-    return result;
-  };
-  for (int threads : {2, 3, 4, 13})
-    EXPECT_TRUE(resultOn(threads) == resultOn(1));
 }
 
 } // namespace

@@ -73,6 +73,13 @@ def BackwardOp : Step_Op<"backward", [Pure]> {
   let hasVerifier = 1;
 }
 
+def SeedOp : Step_Op<"seed", [Pure, Elementwise, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, as the start of a backward pass: what depends on it is a gradient";
+  let arguments = (ins Step_Floats:$input);
+  let results = (outs Step_Floats:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
 def StopGradientOp : Step_Op<"stop_gradient",
     [Pure, Elementwise, HasGradient, AllTypesMatch<["input", "result"]>]> {
   let summary = "The input, as a constant to differentiation";

@@ -11,7 +11,9 @@ def ScaleLoss : AccPass<"scale-loss", "Multiply the loss by a scale that keeps f
   }];
 }
 
-def Differentiate : AccPass<"differentiate", "Replace each step.backward by its backward pass">;
+def Differentiate : AccPass<"differentiate", "Replace each step.backward by its backward pass"> {
+  let options = [Option<"marksSeeds", "marks-seeds", "bool", "false", "Start each from a step.seed">];
+}
 
 def Decompose : AccPass<"decompose", "Replace the composites that only had a gradient to offer">;
 

@@ -85,13 +85,13 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
                             .choose = !function.followsTraining,
                             .partial = isPartial}));
   bool isFp8 = options.mixedPrecision == "fp8", isFp16 = options.mixedPrecision == "fp16";
-  if (function.trains && (options.recompute != "none" || isFp8))
+  if (function.trains && options.recompute != "none")
     add(createMarkBlocks());
   if (addsUpdate)
     add(createRequestGradients());
   if (function.scalesLoss)
     add(createScaleLoss());
-  add(createDifferentiate(), createDecompose(), createSimplify());
+  add(createDifferentiate({.marksSeeds = isFp8}), createDecompose(), createSimplify());
 
   begin("precision");
   add(createNarrowFrozen({.all = options.inference}));

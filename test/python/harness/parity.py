@@ -80,7 +80,8 @@ def assert_agrees(run, before, losses, norms, weights, precision="no"):
     tolerance = TOLERANCES[precision]
     assert run.column("loss") == pytest.approx(losses, rel=tolerance.loss)
     assert run.column("grad_norm") == pytest.approx(norms, rel=tolerance.grad_norm)
-    assert_same_updates(before, weights, run.weights, precision)
+    whole = assert_same_updates(before, weights, run.weights, precision)
+    assert precision == "no" or whole > 2e-5, f"too exact to have been computed in {precision}"
 
 
 def assert_same_updates(before, wanted, got, precision="no"):
@@ -88,7 +89,7 @@ def assert_same_updates(before, wanted, got, precision="no"):
     each, whole = update_errors(before, wanted, got)
     assert {name: error for name, error in each.items() if error > tolerance.each_update} == {}
     assert whole <= tolerance.update
-    assert precision == "no" or whole > 2e-5, f"too exact to have been computed in {precision}"
+    return whole
 
 
 def assert_same_run(run, reference, before):

@@ -29,8 +29,8 @@ class Outcome:
     after: dict
     """Each tensor that an optimizer was given, as it was then and at the end."""
 
-    def tensors(self, when):
-        return {name: torch.tensor(x, dtype=torch.float32) for name, x in when.items()}
+    def updates(self):
+        return {x: torch.tensor(self.after[x]) - torch.tensor(self.before[x]) for x in self.after}
 
 
 def _watch_optimizers():
@@ -80,8 +80,7 @@ def outcome_under(acc, script, **flags):
 
 def assert_same_weights(got, wanted, precision="no"):
     assert got.after.keys() == wanted.after.keys()
-    states = map(wanted.tensors, (wanted.before, wanted.after, got.after))
-    assert_same_updates(*states, precision)
+    assert_same_updates(dict.fromkeys(wanted.after, 0), wanted.updates(), got.updates(), precision)
 
 
 def assert_same_output(got, wanted):

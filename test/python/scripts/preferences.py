@@ -24,6 +24,7 @@ model = hf.GPT2LMHeadModel(config)
 common = {
     "per_device_train_batch_size": 4, "learning_rate": 0.02, "num_train_epochs": 3, "bf16": False,
     "logging_steps": 1, "report_to": [], "disable_tqdm": True, "save_strategy": "no",
+    "adam_epsilon": 1e-5,
 }  # fmt: skip
 
 

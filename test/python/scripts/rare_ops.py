@@ -49,7 +49,11 @@ cases = {
     "sampling": lambda h: F.gumbel_softmax(h) + distributions.Normal(h, h.exp()).rsample(),
 }
 layer = torch.nn.Linear(6, 4)
+optimizer, total = torch.optim.SGD([layer.weight], 0.1), torch.zeros(4, 6)
 for name, case in cases.items():
     loss = case(layer(x)).square().mean()
     (gradient,) = torch.autograd.grad(loss, layer.weight)
     print(f"{name} {loss:.5f} {gradient.norm():.5f} {gradient[0, 0]:.5f}")
+    total += gradient / gradient.norm()
+layer.weight.grad = total
+optimizer.step()

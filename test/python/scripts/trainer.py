@@ -20,7 +20,7 @@ def train(resume):
     settings = hf.TrainingArguments(
         "run", per_device_train_batch_size=3, gradient_accumulation_steps=2, learning_rate=0.02,
         max_steps=4, save_steps=2, logging_steps=1, gradient_checkpointing=True, report_to=[],
-        disable_tqdm=True,
+        disable_tqdm=True, adam_epsilon=1e-5,
     )  # fmt: skip
     trainer = hf.Trainer(hf.LlamaForCausalLM(config), settings, train_dataset=data)
     trainer.remove_callback(hf.PrinterCallback)

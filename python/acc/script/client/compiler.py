@@ -62,7 +62,7 @@ def with_sites(message: str, sites: Sequence[str]) -> str:
     """A node is named "op#position", so that moving a line does not change the graph."""
     names = {f"'parameter_{position}'": f"'{site}'" for position, site in enumerate(sites) if site}
     message = re.sub(r"'parameter_\d+'", lambda name: names.get(name[0], name[0]), message)
-    pattern = r"(\w+)#(\d+)(?:\.\w+)*"
+    pattern = r"(?:\S+:\d+/)?(\w+)#(\d+)(?:\.\w+)*"
     return re.sub(pattern, lambda name: f"{name[1]} at {sites[int(name[2])]}", message)
 
 

@@ -82,11 +82,12 @@ class Engine:
 
     @contextlib.contextmanager
     def within(self, is_update: bool) -> Iterator[None]:
-        """Around a call of a model or an optimizer."""
+        """Around a call of a model or an optimizer. No other thread sees half of an update."""
         self.depth += 1
         self.updates += is_update
         try:
-            yield
+            with self.lock if is_update else contextlib.nullcontext():
+                yield
         finally:
             self.depth -= 1
             self.updates -= is_update

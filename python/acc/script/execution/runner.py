@@ -151,7 +151,11 @@ class Runner:
 
     def _lower(self, plan: Plan, constants: tuple[Any, ...]) -> Lowering:
         return Lowering(
-            plan, constants, find_batches(plan), with_names="--shard" in self.settings.values
+            plan,
+            constants,
+            find_batches(plan),
+            with_names="--shard" in self.settings.values,
+            with_sites=bool(self.settings.only("--profile", "--report")),
         )
 
     def _settings_for(self, plan: Plan) -> Settings:

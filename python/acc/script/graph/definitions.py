@@ -72,10 +72,13 @@ def _scatter_reduce(operator: Operator, a: dict[str, Any]) -> Any:
     own_counts = (total(torch.zeros_like(x), torch.ones_like(source)) == 0) | a["include_self"]
     counts = torch.ones_like(source, dtype=torch.bool)
     if how in ("amax", "amin"):
-        extremes = operator.overload(
-            **a | {name: real(a[name]).clone() for name in ("self", "index", "src")}
+        # The host picks the winners: in 16 bits, the backward pass may round them otherwise.
+        known = {name: real(a[name]).clone() for name in ("self", "index", "src")}
+        extremes = operator.overload(**a | known)
+        own_counts = own_counts & (known["self"] == extremes)
+        counts = known["src"][tuple(map(slice, index.shape))] == extremes.gather(
+            dim, known["index"]
         )
-        own_counts, counts = own_counts & (x == extremes), source == extremes.gather(dim, index)
     elif how not in ("sum", "mean"):
         raise refusal(f"acc has no gradient for scatter_reduce with '{how}'", "sum logarithms")
     result = total(torch.where(own_counts, x, 0), torch.where(counts, source, 0))

@@ -1,6 +1,7 @@
 """Writes a plan as the graph that the compiler reads."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,10 +43,16 @@ def _type(shaped: Meta) -> dict[str, Any]:
 
 class Lowering:
     def __init__(
-        self, plan: Plan, constants: tuple[Any, ...], batches: Batches, with_names: bool
+        self,
+        plan: Plan,
+        constants: tuple[Any, ...],
+        batches: Batches,
+        with_names: bool,
+        with_sites: bool,
     ) -> None:
         self.signature = Signature()
         self._plan, self._batches, self._with_names = plan, batches, with_names
+        self._with_sites, self._site = with_sites, ""
         self._constants = iter(constants)
         self._graph = graph.Graph()
         self._whole: list[Ref] = []
@@ -73,7 +80,7 @@ class Lowering:
 
     def _emit(self, op: str, name: str, count: int | None = None, /, **arguments: Any) -> Ref:
         results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
-        self._graph.nodes.append(graph.Node(f"aten.{op}", arguments, results, ""))
+        self._graph.nodes.append(graph.Node(f"aten.{op}", arguments, results, self._site))
         return Ref(name)
 
     def _input(self, name: str, dtype: torch.dtype, shape: list[int]) -> Ref:
@@ -109,6 +116,7 @@ class Lowering:
     def _op(self, node: Node, position: int) -> Ref:
         call = node.call
         assert call
+        self._site = Path(call.site.partition(" (in ")[0]).name if self._with_sites else ""
         if call.op == "item":
             ref = Ref(f"{self._refs[node.inputs[0]].name}.{call.arguments['index']}")
             is_cut = node.inputs[0].differentiable and not node.differentiable

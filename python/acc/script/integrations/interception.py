@@ -63,7 +63,8 @@ def _adopt_target(target: torch.Tensor, sources: list[torch.Tensor]) -> None:
 def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call that involves a stand-in."""
     if special := _SPECIAL.get(func):
-        return special(*args, **kwargs)
+        with SESSION.engine.lock:
+            return special(*args, **kwargs)
     if kwargs.get("requires_grad") and func is not torch.Tensor.requires_grad_:
         # A factory would set only PyTorch's own flag, which a stand-in does not read.
         return intercept(func, args, kwargs | {"requires_grad": False}).requires_grad_()

@@ -132,7 +132,7 @@ class StandIn(torch.Tensor):
 
     def read(self) -> torch.Tensor:
         """The elements, which are not to be changed."""
-        with torch._C.DisableTorchFunction():
+        with SESSION.engine.lock, torch._C.DisableTorchFunction():
             if self.cell.root.node.pending:
                 StandIn.before_read()
                 SESSION.engine.compute(self.cell)
