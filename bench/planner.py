@@ -20,6 +20,10 @@ MODELS = {
     "distilgpt2": WORKLOADS["cpu-distilgpt2"],
     "resnet18": WORKLOADS["cpu-resnet18"],
     "wide-mlp": Workload(lambda: workloads.mlp(8, 2048, layers=8), "cpu"),
+    # The CPU's preset was set without these.
+    "bert": Workload(lambda: workloads.bert(8, 64, num_hidden_layers=2), "cpu"),
+    "resnet50": Workload(lambda: workloads.resnet("resnet50", 8, 64), "cpu"),
+    "tall-mlp": Workload(lambda: workloads.mlp(2048, 256, layers=8), "cpu"),
 }
 STRATEGIES = ("auto", "ddp", "zero1", "fsdp", "tp", "pp")
 

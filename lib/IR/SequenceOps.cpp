@@ -88,7 +88,9 @@ DenseElementsAttr SortOp::evaluate(ArrayRef<DenseElementsAttr> operands) {
   forEachLine(shapeOf(getInput()), shapeOf(getResult()), static_cast<int64_t>(getDim()),
               [&](const Dims &from, const Dims &to) {
                 Dims order = dimRange(0, std::ssize(from));
-                llvm::stable_sort(order, [&](int64_t a, int64_t b) {
+                llvm::sort(order, [&](int64_t a, int64_t b) {
+                  if (values[from[a]] == values[from[b]])
+                    return a < b;
                   return getDescending() ? values[from[a]] > values[from[b]]
                                          : values[from[a]] < values[from[b]];
                 });

@@ -53,7 +53,11 @@ FactorRule GradientOp::factors() { return FactorRule::aligned(*this); }
 
 Value VariableOp::gradient(Builder &b, unsigned operand, Expr g) { return g; }
 
+Value FullPrecisionOp::gradient(Builder &b, unsigned operand, Expr g) { return g; }
+
 LogicalResult BackwardOp::verify() {
+  if (getOutputs().empty() || !llvm::equal(getOutputs().getTypes(), getSeeds().getTypes()))
+    return emitOpError() << "needs a seed of each output's type";
   if (llvm::equal(getVariables().getTypes(), getGradients().getTypes()))
     return success();
   return emitOpError() << "needs a gradient of each variable's type";

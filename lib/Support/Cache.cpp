@@ -65,9 +65,11 @@ void trimCache(std::string_view part) {
       entries.push_back(
           {{about.st_atim.tv_sec, about.st_atim.tv_nsec}, about.st_blocks * S_BLKSIZE, path});
   std::ranges::sort(entries, std::greater(), &Entry::lastUse);
-  for (const Entry &entry : entries)
-    if ((room -= entry.bytes) < 0)
+  for (const Entry &entry : entries) {
+    room -= entry.bytes;
+    if (room < 0)
       fs::remove(entry.path, ignored);
+  }
 }
 
 void markUsed(const fs::path &entry) {

@@ -5,6 +5,7 @@
 #include "acc/Support/Text.h"
 
 #include <cmath>
+#include <ranges>
 
 namespace acc {
 
@@ -68,17 +69,17 @@ double Hardware::Route::ringSeconds(double bytes) const {
 Hardware::Route Hardware::along(std::span<const program::MeshAxis> mesh,
                                 std::string_view axis) const {
   double stride = 1;
-  for (auto inner = mesh.rbegin(); inner != mesh.rend(); ++inner) {
-    double extent = stride * static_cast<double>(inner->size);
-    if (inner->name != axis) {
+  for (const program::MeshAxis &inner : std::views::reverse(mesh)) {
+    double extent = stride * static_cast<double>(inner.size);
+    if (inner.name != axis) {
       stride = extent;
       continue;
     }
     if (extent <= std::ceil(devicesPerMachine))
-      return {inner->size, inside};
+      return {inner.size, inside};
     // The members that share a machine pool their network adapters in a ring, but not in a send.
     double together = axis == "pp" ? 1 : std::max(std::floor(devicesPerMachine / stride), 1.0);
-    return {inner->size, {std::min(inside.bytes, together * between.bytes), between.latency}};
+    return {inner.size, {std::min(inside.bytes, together * between.bytes), between.latency}};
   }
   return {1, inside};
 }

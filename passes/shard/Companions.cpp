@@ -62,6 +62,14 @@ private:
   llvm::EquivalenceClasses<void *> groups;
 };
 
+/// The gradient that a `step.backward` gives for this use, if it is as one of its variables.
+Value gradientFor(OpOperand &use) {
+  auto backward = dyn_cast<BackwardOp>(use.getOwner());
+  unsigned first = backward ? backward.getVariables().getBeginOperandIndex() : UINT_MAX;
+  return use.getOperandNumber() >= first ? backward->getResult(use.getOperandNumber() - first)
+                                         : Value();
+}
+
 /// Makes `value` have the shape, while its users still see the old one.
 void retype(Value value, ArrayRef<int64_t> shape) {
   auto old = cast<RankedTensorType>(value.getType());
@@ -69,9 +77,8 @@ void retype(Value value, ArrayRef<int64_t> shape) {
   OpBuilder b(value.getContext());
   b.setInsertionPointAfterValue(value);
   auto reshape = ReshapeOp::create(b, value.getLoc(), old, value);
-  value.replaceUsesWithIf(reshape, [&](OpOperand &use) {
-    return use.getOwner() != reshape && !isa<BackwardOp>(use.getOwner());
-  });
+  value.replaceUsesWithIf(
+      reshape, [&](OpOperand &use) { return use.getOwner() != reshape && !gradientFor(use); });
 }
 
 /// Its gradient is then put together in the view, part by part.
@@ -79,8 +86,8 @@ void viewVariable(VariableOp variable, ArrayRef<int64_t> shape) {
   Builder b(variable);
   variable.getInputMutable().set(b.reshape(variable.getInput(), shape));
   for (OpOperand &use : variable->getUses())
-    if (isa<BackwardOp>(use.getOwner()) && use.getOperandNumber() > 0)
-      retype(use.getOwner()->getResult(use.getOperandNumber() - 1), shape);
+    if (Value gradient = gradientFor(use))
+      retype(gradient, shape);
   retype(variable, shape);
 }
 

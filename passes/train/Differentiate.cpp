@@ -26,7 +26,8 @@ DenseSet<Value> findValuesAfterVariables(BackwardOp backward) {
   for (Operation *op : opsBefore(backward)) {
     spreadActivity(op, active);
     // So is each gradient of an earlier backward pass.
-    if (isa<BackwardOp>(op) && op->getNumResults() > 0 && active.contains(op->getResult(0)))
+    if (isa<BackwardOp>(op) &&
+        llvm::any_of(op->getOperands(), [&](Value x) { return active.contains(x); }))
       active.insert_range(op->getResults());
   }
   return active;
@@ -34,7 +35,7 @@ DenseSet<Value> findValuesAfterVariables(BackwardOp backward) {
 
 bool differentiatesGradient(BackwardOp backward) {
   DenseSet<Value> active = findValuesAfterVariables(backward);
-  DenseSet<Value> needed{backward.getLoss()};
+  DenseSet<Value> needed(llvm::from_range, backward.getOutputs());
   SmallVector<Operation *> forward = opsBefore(backward);
   for (Operation *op : llvm::reverse(forward)) {
     if (llvm::none_of(op->getResults(),
@@ -42,32 +43,30 @@ bool differentiatesGradient(BackwardOp backward) {
       continue;
     if (isa<BackwardOp>(op))
       return true;
-    needed.insert_range(op->getOperands());
+    if (!llvm::is_contained(backward.getVariables(), op->getResult(0)))
+      needed.insert_range(op->getOperands());
   }
   return false;
 }
 
 LogicalResult resolve(BackwardOp backward, SymbolTable &symbols, bool marksGradients,
                       bool marksSeed) {
-  DenseMap<Value, Value> found;
-  auto arrive = [&](Operation *op, Value g) {
-    if (isa<VariableOp>(op))
-      found[op->getResult(0)] = g;
-    return true;
-  };
+  DenseSet<Value> variables(llvm::from_range, backward.getVariables());
+  auto goesOn = [&](Operation *op, Value) { return !variables.contains(op->getResult(0)); };
   Builder b(backward);
   SmallVector<Operation *> forward = opsBefore(backward);
   DenseSet<Value> active = findValuesAfterVariables(backward);
-  b.setLoc(backwardOf(backward.getLoss().getLoc()));
+  b.setLoc(backwardOf(backward.getOutputs().front().getLoc()));
   BackwardSweep sweep(b, active);
-  Value one = b.fullLike(backward.getLoss(), 1);
-  sweep.add(backward.getLoss(), marksSeed ? b.make<SeedOp>(one) : b(one));
-  if (failed(sweep.run(forward, arrive)))
+  for (auto [output, seed] : llvm::zip(backward.getOutputs(), backward.getSeeds()))
+    sweep.add(output, marksSeed ? Value(b.make<SeedOp>(seed)) : seed);
+  if (failed(sweep.run(forward, goesOn)))
     return failure();
-  if (found.empty() && backward.getForOptimizer())
+  auto isReached = [&](Value variable) { return static_cast<bool>(sweep.gradientOf(variable)); };
+  if (backward.getForOptimizer() && llvm::none_of(variables, isReached))
     return backward->getParentOp()->emitError() << "the loss depends on no trainable parameter";
   for (auto [variable, result] : llvm::zip(backward.getVariables(), backward.getGradients())) {
-    Value gradient = found.lookup(variable);
+    Value gradient = sweep.gradientOf(variable);
     auto marker = variable.getDefiningOp<VariableOp>();
     auto read = marker ? marker.getInput().getDefiningOp<ReadOp>() : nullptr;
     if (!gradient && result.use_empty())

@@ -35,6 +35,25 @@ DenseSet<Operation *> findOpsBeforeProducts(func::FuncOp function) {
   return found;
 }
 
+/// The products with a marked operand. Those of the backward pass read the same marks.
+DenseSet<Operation *> takeMarks(func::FuncOp function) {
+  DenseSet<Operation *> visited, products;
+  SmallVector<Operation *> pending;
+  for (FullPrecisionOp mark : collect<FullPrecisionOp>(function))
+    pending.push_back(mark);
+  while (!pending.empty())
+    for (Operation *user : pending.pop_back_val()->getUsers())
+      if (isProduct(user) || isa<ScanOp>(user))
+        user->walk([&](Operation *op) { products.insert(op); });
+      else if (user->hasTrait<Movement>() && visited.insert(user).second)
+        pending.push_back(user);
+  for (FullPrecisionOp mark : collect<FullPrecisionOp>(function)) {
+    mark.replaceAllUsesWith(mark.getInput());
+    mark.erase();
+  }
+  return products;
+}
+
 /// A mask that is merely very low must stay finite, since a row of infinities means something else.
 Expr withinRange(Expr bias, Type element) {
   double lowest = element.isF16() ? -65504 : -1e38;
@@ -96,12 +115,13 @@ struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
 
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
+    DenseSet<Operation *> marked = takeMarks(function);
     DenseSet<Operation *> afterWeights = findOpsAfterWeights(function);
     DenseSet<Operation *> beforeProducts = findOpsBeforeProducts(function);
     OpBuilder b(function);
     Narrower narrower(fp16 ? b.getF16Type() : b.getBF16Type());
     for (Operation *op : collect<Operation *>(function)) {
-      if (!isProduct(op) || !elementTypeOf(op->getResult(0)).isF32())
+      if (!isProduct(op) || marked.contains(op) || !elementTypeOf(op->getResult(0)).isF32())
         continue;
       // A dot that no product follows is a weight's gradient, which is summed in fp32.
       Operation *outermost = function.front().findAncestorOpInBlock(*op);

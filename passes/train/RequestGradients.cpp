@@ -24,7 +24,8 @@ struct RequestGradients : impl::RequestGradientsBase<RequestGradients> {
     func::ReturnOp end = returnOf(function);
     Builder b(end);
     auto all = llvm::to_vector(llvm::make_second_range(variables));
-    BackwardOp::create(b, ValueRange(all).getTypes(), end.getOperand(0), all,
+    Value loss = end.getOperand(0), one = b.fullLike(loss, 1);
+    BackwardOp::create(b, ValueRange(all).getTypes(), loss, one, all,
                        /*for_optimizer=*/true);
   }
 };

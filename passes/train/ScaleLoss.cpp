@@ -47,13 +47,15 @@ struct ScaleLoss : impl::ScaleLossBase<ScaleLoss> {
     SmallVector<Value> gradients;
     for (BackwardOp backward : collect<BackwardOp>(getOperation())) {
       Builder b(backward);
-      b.setLoc(backwardOf(backward.getLoss().getLoc()));
-      Expr scale = b.convert(LossScale(b, getOperation()).value, elementTypeOf(backward.getLoss()));
-      backward.getLossMutable().set(b(backward.getLoss()) * scale);
+      b.setLoc(backwardOf(backward.getOutputs().front().getLoc()));
+      Expr scale = LossScale(b, getOperation()).value;
+      for (OpOperand &seed : backward.getSeedsMutable())
+        seed.set(b(seed.get()) * b.convert(scale, elementTypeOf(seed.get())));
       b.setInsertionPointAfter(backward);
       for (Value scaled : backward.getGradients())
         if (!scaled.use_empty()) {
-          Value gradient = gradients.emplace_back(b(scaled) * (1.0 / scale));
+          Expr inverse = 1.0 / b.convert(scale, elementTypeOf(scaled));
+          Value gradient = gradients.emplace_back(b(scaled) * inverse);
           scaled.replaceAllUsesExcept(gradient, gradient.getDefiningOp());
         }
     }

@@ -17,7 +17,7 @@ namespace acc::runtime {
 SecretFiles secretFilesOf(const JobRequest &request) {
   std::vector<fs::path> folders{"."};
   if (!request.out.empty())
-    folders.push_back(request.out);
+    folders.emplace_back(request.out);
   for (const char *variable : {"SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD"})
     if (std::optional<std::string> folder = environment(variable))
       folders.emplace_back(*folder);

@@ -32,6 +32,7 @@ std::vector<Connection> admitRanks(Descriptor own, Listener *listener, const std
                             ::fcntl(link.socket().get(), F_DUPFD_CLOEXEC, 0));
   }
   std::vector<Connection> connections;
+  connections.reserve(sockets.size());
   for (auto &[rank, socket] : sockets)
     connections.emplace_back(std::move(socket), text("rank ", rank));
   return connections;

@@ -11,7 +11,7 @@ namespace acc::runtime {
 class Tensors {
 public:
   /// The ranks outlive it.
-  Tensors(std::span<RemoteRank> ranks, std::vector<program::MeshAxis> mesh);
+  Tensors(std::span<RemoteRank> ranks, std::vector<program::MeshAxis> given);
 
   /// Keeps the start of a stage's arena and host memory for the functions.
   void keepForWork(int64_t stage, int64_t arenaBytes, int64_t hostBytes);

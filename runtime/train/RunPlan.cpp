@@ -85,6 +85,7 @@ void RunPlan::placeState(std::span<Function *const> called, int64_t rank) {
   }
   for (Function *function : called) {
     std::vector<program::Address> own;
+    own.reserve(function->state.size());
     for (const std::string &name : function->state)
       own.push_back(addresses.at(name));
     *function = program::bindState(std::move(*function), own);

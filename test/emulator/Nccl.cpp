@@ -19,6 +19,7 @@
 #include <numeric>
 #include <optional>
 #include <random>
+#include <ranges>
 #include <set>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -332,11 +333,13 @@ ncclResult_t ncclGroupStart() {
 
 // A group's transfers all proceed together. One after the other, this order cannot hang.
 ncclResult_t ncclGroupEnd() {
+  std::multimap<std::pair<int, bool>, Transfer> ordered;
   std::vector<Transfer> transfers = std::move(*std::exchange(grouped, std::nullopt));
-  std::ranges::stable_sort(transfers, {}, [](const Transfer &transfer) {
-    return std::pair(transfer.peer,
-                     (transfer.from != nullptr) == (transfer.peer < transfer.comm->rank));
-  });
+  for (const Transfer &transfer : transfers)
+    ordered.emplace(std::pair(transfer.peer,
+                              (transfer.from != nullptr) == (transfer.peer < transfer.comm->rank)),
+                    transfer);
+  std::ranges::copy(std::views::values(ordered), transfers.begin());
   for (auto transfer = transfers.begin(); transfer != transfers.end(); ++transfer) {
     if (transfer->peer != transfer->comm->rank) {
       start(*transfer);

@@ -17,7 +17,8 @@ func.func @step() {
   %w = step.read @w : tensor<4xf32>
   %v = step.variable %w number 0 : tensor<4xf32>
   %loss = step.reduce sum %v over [0] : tensor<4xf32> -> tensor<f32>
-  %g = step.backward %loss by %v : (tensor<f32>, tensor<4xf32>) -> tensor<4xf32>
+  %one = arith.constant dense<1.0> : tensor<f32>
+  %g = step.backward %loss from %one by %v : (tensor<f32>, tensor<f32>, tensor<4xf32>) -> tensor<4xf32>
   %next = arith.subf %w, %g : tensor<4xf32>
   step.write @w, %next : tensor<4xf32>
   return

@@ -9,7 +9,7 @@ namespace {
 
 TEST(Allocator, NeverOverlapsAndGetsAllBack) {
   constexpr int64_t capacity = 1 << 20;
-  std::mt19937 random(0);
+  std::mt19937 random(0); // NOLINT(bugprone-random-generator-seed): the test must repeat.
   runtime::Allocator allocator(capacity);
   std::map<int64_t, int64_t> held;
   for (int turn = 0; turn < 500; ++turn) {

@@ -61,16 +61,28 @@ def VariableOp : Step_Op<"variable", [Pure, HasGradient, AllTypesMatch<["input",
   let assemblyFormat = "$input `number` $number attr-dict `:` type($input)";
 }
 
-def BackwardOp : Step_Op<"backward", [Pure]> {
-  let summary = "The gradients of a loss, as values that the function can go on with";
+def BackwardOp : Step_Op<"backward", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Gradients, as values that the function can go on with";
   let description = [{
+    Each seed is the gradient of its output. They go back as far as the variables, and stop there,
+    so a backward pass can be cut at any values: the results of one op are the seeds of the next.
     With `for_optimizer`, the results are unused: `add-optimizer` will take the marked gradients.
   }];
-  let arguments = (ins 0DTensorOf<[F32, F64]>:$loss, Variadic<Step_Floats>:$variables,
-                       UnitAttr:$for_optimizer);
+  let arguments = (ins Variadic<Step_Floats>:$outputs, Variadic<Step_Floats>:$seeds,
+                       Variadic<Step_Floats>:$variables, UnitAttr:$for_optimizer);
   let results = (outs Variadic<Step_Floats>:$gradients);
-  let assemblyFormat = "$loss `by` $variables attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = [{
+    $outputs `from` $seeds `by` $variables attr-dict `:` functional-type(operands, results)
+  }];
   let hasVerifier = 1;
+}
+
+def FullPrecisionOp : Step_Op<"full_precision",
+    [Pure, Elementwise, HasGradient, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, as an operand of products that `mix-precision` must leave alone";
+  let arguments = (ins Step_Floats:$input);
+  let results = (outs Step_Floats:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
 def SeedOp : Step_Op<"seed", [Pure, Elementwise, AllTypesMatch<["input", "result"]>]> {

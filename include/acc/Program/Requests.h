@@ -43,6 +43,12 @@ struct Compile {
   ACC_REQUEST(Compile, "compile", flags, micro_batches, scales_loss)
 };
 
+/// A graph is attached. Replies whether its import `succeeds`.
+struct Import {
+  static constexpr const char *kind = "import";
+  friend void from_json(const Json &, Import &) {}
+};
+
 /// Settings that the script has made in code, in the form of Accelerate's or DeepSpeed's file.
 /// Replies with their `flags` and `variables`.
 struct Translate {

@@ -87,6 +87,23 @@ Reply translate(const request::Translate &asked) {
   return reply;
 }
 
+/// Keeps one context, since a script asks for each form of each op.
+class Importer {
+public:
+  Reply answer(const std::string &graph) {
+    bool succeeds = false;
+    try {
+      succeeds = static_cast<bool>(Source::ofCaptured(graph, "script", empty.context)->import({}));
+    } catch (const InputError &) { // NOLINT(bugprone-empty-catch): that is the answer.
+    }
+    empty.diagnostics.takeErrors();
+    return {{{"succeeds", succeeds}}};
+  }
+
+private:
+  Model empty{[](MLIRContext &) { return nullptr; }, /*strict=*/false};
+};
+
 std::string explain(const Plan &plan) {
   const MemoryPlan &memory = plan.memory;
   std::string line =
@@ -201,7 +218,10 @@ void serveScript() {
   Connection script(Descriptor(STDIN_FILENO), "the script");
   script.endWithPeer();
   FunctionCompiler compiler;
+  Importer importer;
   request::Server server(script);
+  server.on<request::Import>(
+      [&](const auto &, auto &parts) { return importer.answer(parts.at(0)); });
   server.on<request::Describe>([](const auto &asked, auto &) { return describe(asked); });
   server.on<request::Translate>([](const auto &asked, auto &) { return translate(asked); });
   server.on<request::Compile>(

@@ -246,6 +246,25 @@ Value unfold(Call &c) {
   return c.b.moveDim(c.b.take(x, places, dim), dim + 1, rankOf(x));
 }
 
+/// As if `self` were the whole of a dense storage. If each row of the result comes from one stretch
+/// of it, the rows stay a dimension, along which devices can divide them.
+Value asStrided(Call &c) {
+  Shape size = c.integers("size"), stride = c.integers("stride");
+  int64_t offset = c.integer("storage_offset", 0), count = countOf(c.self()), last = offset;
+  c.require(size.size() == stride.size() && product(size) > 0, "it needs elements");
+  for (auto [entries, step] : llvm::zip(size, stride))
+    last += (entries - 1) * step;
+  c.require(offset >= 0 && last < count, "it reaches outside its operand");
+  bool keepsRows =
+      !size.empty() && size[0] * stride[0] == count && last - (size[0] - 1) * stride[0] < stride[0];
+  Shape window(ArrayRef(size).drop_front(keepsRows));
+  Expr places = c.b.full(window, c.b.getI64Type(), static_cast<double>(offset));
+  for (int64_t dim : dimRange(0, std::ssize(window)))
+    places = places + c.b.iota(window, dim) * c.b.integer(stride[dim + keepsRows]);
+  return c.b.take(c.reshape(c.self(), keepsRows ? Shape{size[0], stride[0]} : Shape{count}), places,
+                  keepsRows);
+}
+
 } // namespace
 
 void addIndexingOps(OpTable &table) {
@@ -285,6 +304,7 @@ void addIndexingOps(OpTable &table) {
           {"diag", [](Call &c) { return rankOf(c.self()) == 1 ? diagonalMatrix(c) : diagonal(c); }},
           {"trace", [](Call &c) { return c.b.sumAll(diagonal(c)); }},
           {"unfold", unfold},
+          {"_acc_strided", asStrided},
       });
 }
 

@@ -24,10 +24,10 @@ StateOp declareState(Call &c) {
   RankedTensorType type = declaredType(c);
   if (c.has("narrow"))
     type = type.clone(c.word("narrow") == "torch.bfloat16" ? c.b.getBF16Type() : c.b.getF16Type());
-  StateKind kind = role == "moment"                ? StateKind::Moment
-                   : role != "parameter"           ? StateKind::Constant
-                   : type.getElementType().isF32() ? StateKind::Parameter
-                                                   : StateKind::Frozen;
+  StateKind kind = role == "moment"                                       ? StateKind::Moment
+                   : role != "parameter"                                  ? StateKind::Constant
+                   : isa<Float32Type, Float64Type>(type.getElementType()) ? StateKind::Parameter
+                                                                          : StateKind::Frozen;
   OpBuilder outside(functionOf(c));
   auto state = StateOp::create(outside, c.b.getLoc(), kind, c.word("name"), type);
   if (c.has("alias"))
@@ -77,10 +77,16 @@ Value useKey(Call &c) {
 }
 
 Value backward(Call &c) {
+  SmallVector<Value> outputs = c.tensors("outputs"), seeds = c.tensors("seeds");
   SmallVector<Value> variables = c.tensors("variables");
-  auto op = BackwardOp::create(c.b, ValueRange(variables).getTypes(),
-                               c.reshape(c.floats("self"), {}), variables);
+  auto op = BackwardOp::create(c.b, ValueRange(variables).getTypes(), outputs, seeds, variables);
   return c.results(llvm::to_vector_of<Value>(op.getGradients()));
+}
+
+/// Unlike a file's cast, it rounds the gradient too.
+Value rounded(Call &c) {
+  Type narrow = c.flag("is_half") ? c.b.getF16Type() : c.b.getBF16Type();
+  return c.b.convert(c.b.convert(c.self(), narrow), c.b.getF32Type());
 }
 
 Expr given(Call &c, StringRef name) { return c.b(c.optional(name)); }
@@ -116,6 +122,9 @@ void addScriptOps(OpTable &table) {
           {"_acc_load", load},
           {"_acc_store", store},
           {"_acc_result", asDeclared},
+          {"_acc_number", [](Call &c) { return c.exact("self"); }},
+          {"_acc_full_precision", [](Call &c) { return c.b.make<FullPrecisionOp>(c.self()); }},
+          {"_acc_rounded", rounded},
           {"_acc_keep_whole", keepWhole},
           {"_acc_use_key", useKey},
           {"_acc_variable",

@@ -14,6 +14,12 @@ _RESHAPES = MAY_COPY | {
 }
 _OWN_INVERSES = {"mT", "numpy_T", "swapaxes", "swapdims", "t", "transpose"}
 _SPLITS = {"chunk", "split", "split_with_sizes", "tensor_split"}
+_SCATTERED = {"diagonal", "select", "slice"}
+_OTHERS = {"detach", "moveaxis", "movedim", "narrow", "permute", "unbind"}
+
+
+def has_inverse(op: str) -> bool:
+    return any(op in kind for kind in (_RESHAPES, _OWN_INVERSES, _SPLITS, _SCATTERED, _OTHERS))
 
 
 class Emit(Protocol):
@@ -52,7 +58,7 @@ class View:
         if self.op in {"movedim", "moveaxis"}:
             back = {"source": given["destination"], "destination": given["source"]}
             return "movedim", {"self": part, **back}
-        if self.op in {"diagonal", "select", "slice"}:
+        if self.op in _SCATTERED:
             return f"{self.op}_scatter", {"self": base, "src": part, **given}
         if self.op == "narrow":
             return "slice_scatter", {"self": base, "src": part, "step": 1, **given}

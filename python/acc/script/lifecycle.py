@@ -11,27 +11,29 @@ import torch
 import torch.onnx
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
+from acc.script.autograd import early
 from acc.script.execution.engine import Engine
 from acc.script.execution.runner import Runner
 from acc.script.execution.steplog import StepLog
 
 # Those that are not used here fill recording.REWRITES.
-from acc.script.graph import definitions, packing, recording, rewrites, rotations  # noqa: F401
+from acc.script.graph import complex_ops, definitions, packing, recording, rewrites  # noqa: F401
 from acc.script.integrations import interception, libraries
 from acc.script.integrations.configured import Configured
 from acc.script.integrations.patches import Patches, patch_torch
 from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.settings import DIVISION, Settings, fit_mesh
-from acc.script.tensor import adoption, autograd, eviction
+from acc.script.tensor import adoption, eviction
 from acc.script.tensor.standin import StandIn
 
 SESSION.engine = Engine()
 StandIn.intercept = interception.intercept
 StandIn.record = recording.record
-StandIn.before_read = autograd.before_read
+StandIn.before_read = early.before_read
 
 
+_FRAMES_OF_A_PATCH = 2
 _EXPORTERS = {
     torch.jit: ["script", "trace", "trace_module"],
     torch.export: ["export"],
@@ -70,6 +72,8 @@ class Activation:
     def _export(self, exporter: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """It gets an ordinary model, whose next call takes the weights back to the ranks."""
         if not any(isinstance(x, torch.nn.Module) for x in (*args, *kwargs.values())):
+            if exporter.__name__ == "script":  # It looks for a class's names among its caller's.
+                kwargs["_frames_up"] = kwargs.get("_frames_up", 0) + _FRAMES_OF_A_PATCH
             return exporter(*args, **kwargs)
         SESSION.engine.synchronize()
         adoption.release_all()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import itertools
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -11,10 +13,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import torch
 
+    from acc.script.autograd.backward import BackwardPass
     from acc.script.execution.engine import Engine
-    from acc.script.graph.nodes import Call, Node
+    from acc.script.graph.nodes import Call
     from acc.script.lifecycle import Activation
-    from acc.script.tensor.cells import Cell, Variable
+    from acc.script.tensor.standin import StandIn
+
+
+class Taping(enum.Enum):
+    """Who gives the results of the op at hand their `grad_fn`."""
+
+    ACC = enum.auto()
+    """PyTorch's autograd is bypassed, so that the op is recorded whole."""
+    FOLLOWED = enum.auto()
+    """PyTorch does, since it must know the views. The compiler can still differentiate them."""
+    PYTORCH = enum.auto()
+    """PyTorch does, and its own formulas will be recorded. So it is for any call from C++."""
+    HOSTED = enum.auto()
+    """The same, for an op that acc has handed back. Its results must be stand-ins again."""
+
+
+class ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.taping = Taping.PYTORCH
+        self.followed: list[StandIn] = []
+        """Results to which PyTorch has yet to give their `grad_fn`."""
+        self.passes: list[BackwardPass] = []
+        """Those under way. The script's code in one may start another."""
+        self.checkpoint_depth = 0
+        """How many calls of torch.utils.checkpoint the thread is within."""
+        self.wants_float32 = False
+        """Whether it is within `autocast(enabled=False)`."""
 
 
 class Session:
@@ -26,34 +55,42 @@ class Session:
         self.is_patched = False
         """For what outlives the patches: another thread's mode, and a class imported by name."""
         self.topics_told: set[str] = set()
+        self.thread = ThreadState()
 
         self.serials = itertools.count()
-        self.checkpoint_depth = 0
-        """How many calls of torch.utils.checkpoint the script is within."""
         self.calls: dict[tuple[Any, ...], Call | None] = {}
         self.calls_with_statistics: dict[Call, Call] = {}
-        self.functions_that_only_read: set[Any] = set()
+        self.importable: dict[str, bool] = {}
+        """What the compiler has said of each form of an op."""
 
-        self.early_reads: dict[tuple[str, int], bool] = {}
-        """The reads of a loss that backward() has followed, and whether it followed the last."""
-        self.retained: dict[Node, tuple[Variable, weakref.ref[Cell]]] = {}
-        """For retain_grad(). An entry goes when its cell does."""
-        self.checked: weakref.WeakSet[Variable] = weakref.WeakSet()
+        self.early_reads: set[tuple[str, int]] = set()
+        """The losses that a backward pass followed when they were last read."""
+        self.checked: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
         self.models: weakref.WeakValueDictionary[int, torch.nn.Module]
         self.models = weakref.WeakValueDictionary()
+        self.parameters: weakref.WeakValueDictionary[int, StandIn] = weakref.WeakValueDictionary()
         self.parameter_names: set[str] = set()
         self.stepping: list[torch.optim.Optimizer] = []
         self.scalers: weakref.WeakSet[object] = weakref.WeakSet()
         """The script's enabled GradScalers. While there is one, acc scales no loss."""
 
     @contextlib.contextmanager
-    def within_checkpoint(self) -> Iterator[None]:
-        self.checkpoint_depth += 1
+    def in_float32(self) -> Iterator[None]:
+        """For products that stand for another op, which no policy would narrow."""
+        before, self.thread.wants_float32 = self.thread.wants_float32, True
         try:
             yield
         finally:
-            self.checkpoint_depth -= 1
+            self.thread.wants_float32 = before
+
+    @contextlib.contextmanager
+    def within_checkpoint(self) -> Iterator[None]:
+        self.thread.checkpoint_depth += 1
+        try:
+            yield
+        finally:
+            self.thread.checkpoint_depth -= 1
 
 
 SESSION = Session()

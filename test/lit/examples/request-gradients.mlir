@@ -2,7 +2,7 @@
 
 // CHECK: %[[W:.*]] = step.variable
 // CHECK: %[[LOSS:.*]] = step.dot "i,i->" %arg0, %[[W]]
-// CHECK: step.backward %[[LOSS]] by %[[W]] {for_optimizer}
+// CHECK: step.backward %[[LOSS]] from %{{.*}} by %[[W]] {for_optimizer}
 
 step.state parameter @w : tensor<4xf32>
 

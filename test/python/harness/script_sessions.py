@@ -56,6 +56,48 @@ class Trainee:
         return loss.item()
 
 
+def as_numbers(value):
+    """Tensors become what is left of them once acc is disabled."""
+    if isinstance(value, torch.Tensor):
+        dense = value.to_dense() if value.is_sparse else value
+        elements = torch.tensor(dense.tolist(), dtype=torch.complex128).view(value.shape)
+        return [str(value.dtype), value.is_sparse, elements]
+    if isinstance(value, list | tuple):
+        return [as_numbers(part) for part in value]
+    return value
+
+
+def assert_same(got, wanted, tolerance=1e-4, place=()):
+    if isinstance(wanted, list):
+        assert isinstance(got, list), (place, got)
+        assert len(got) == len(wanted), (place, got, wanted)
+        for index, pair in enumerate(zip(got, wanted, strict=True)):
+            assert_same(*pair, tolerance, (*place, index))
+    elif isinstance(wanted, torch.Tensor):
+        scale = wanted.abs().nan_to_num(0, 0).max().item() if wanted.numel() else 0
+        torch.testing.assert_close(
+            got, wanted, rtol=tolerance, atol=tolerance * max(scale, 0.01), equal_nan=True,
+            msg=lambda said: f"result {place}: {said}",
+        )  # fmt: skip
+    else:
+        assert got == wanted, place
+
+
+def seeded_outcome(program):
+    torch.manual_seed(0)
+    return as_numbers(program())
+
+
+def error_of(action):
+    """The name of what it raises."""
+    try:
+        action()
+    except (RuntimeError, IndexError) as error:
+        assert not isinstance(error, package.AccError), error  # noqa: PT017
+        return type(error).__name__
+    return "nothing"
+
+
 def work_of(action):
     """The calls of functions that it takes, and the compilations."""
     runner = SESSION.engine.runner

@@ -121,6 +121,9 @@ class Compiler:
         reply = self._ask("translate", config=plain, is_deepspeed=is_deepspeed)
         return reply["flags"], reply["variables"]
 
+    def can_import(self, graph: bytes) -> bool:
+        return bool(self._ask("import", graph)["succeeds"])
+
     def search(
         self, graph: bytes, sites: Sequence[str], settings: Settings, **options: Any
     ) -> tuple[list[str], int]:

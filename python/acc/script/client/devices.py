@@ -14,7 +14,7 @@ from acc.errors import AccError
 from acc.script.client.channel import Reply, uninterrupted
 from acc.script.client.compiler import Function, Machine, Slot, with_sites
 from acc.script.client.ranks import Ranks
-from acc.script.graph.nodes import Meta, Role
+from acc.script.graph.nodes import Meta, Role, as_pairs
 from acc.script.settings import Settings
 
 _CALLS_IN_FLIGHT = 2
@@ -85,7 +85,7 @@ class Fetched:
             self.call.devices.finish_oldest()
         assert self.call.reply
         return _tensor_of(
-            self.call.reply["attachments"][self.index], self.meta.shape, self.meta.stored
+            self.call.reply["attachments"][self.index], self.meta.stored_shape, self.meta.stored
         )
 
 
@@ -140,7 +140,7 @@ class Devices:
     ) -> Resident:
         """As the function wants it. Without `real`, it is all zeros."""
         resident = Resident(self, function.slots[slot], role)
-        dense = [] if real is None else [real.to(resident.slot.stored).contiguous()]
+        dense = [] if real is None else [as_pairs(real).to(resident.slot.stored).contiguous()]
         self.ask(
             "write",
             *map(memory_of, dense),

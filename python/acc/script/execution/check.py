@@ -1,13 +1,15 @@
 """--check: a loss and its gradients, from the ranks and from eager PyTorch on the same ops."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import torch
 
 from acc.errors import AccError
+from acc.script.autograd.segments import Segment
 from acc.script.graph.calls import DROPS
-from acc.script.graph.nodes import BACKWARD, VARIABLE, Call, Node, Role
+from acc.script.graph.nodes import BACKWARD, VARIABLE, Call, Node, Role, variables_of
 from acc.script.graph.plan import Output, Plan
 from acc.script.integrations.models import name_of
 from acc.script.messages import tell, where
@@ -20,12 +22,21 @@ _NEGLIGIBLE = {"no": 1e-3, "bf16": 5e-2, "fp16": 5e-2, "fp8": 2e-1}
 _TIMES_PYTORCHS_ERROR = 10
 
 
-def is_due(leaves: list[Node]) -> bool:
+def compare_if_due(segments: list[Segment]) -> None:
     """Once for each model that is trained."""
-    weights = [leaf.note() for leaf in leaves if leaf.note().is_weight or not SESSION.checked]
-    is_new = any(weight not in SESSION.checked for weight in weights)
-    SESSION.checked.update(weights)
-    return is_new
+    if "--check" not in SESSION.engine.runner.settings.values:
+        return
+    leaves = [
+        (tensor, gradient)
+        for segment in segments
+        for variable, gradient in segment.gradients.items()
+        if variable.call is VARIABLE and gradient.pending
+        if (tensor := variable.note()) is not None and tensor.is_leaf
+    ]
+    weights = {id(x): x for x, _ in leaves if id(x) in SESSION.parameters or not SESSION.checked}
+    if weights.keys() - SESSION.checked.keys():
+        SESSION.checked.update(weights)
+        _compare(segments[0].seeds[0][0], leaves)
 
 
 def _without_dropout(call: Call) -> Call:
@@ -46,6 +57,7 @@ def _copy(plan: Plan) -> dict[Node, Node]:
             call = _without_dropout(node.call)
             copies[node] = Node(call, inputs, node.meta, node.differentiable, numbers)
             copies[node].is_checkpointed = node.is_checkpointed
+            copies[node].wants_float32 = node.wants_float32
             if call.op == BACKWARD:
                 copies[node].note = [copies[x] for x in node.note]
     return copies
@@ -59,19 +71,35 @@ def _as(value: Any, precision: torch.dtype) -> Any:
 
 
 def _stored(node: Node) -> torch.Tensor:
-    return node.remote.read() if node.remote else node.value()
+    is_wider = node.remote and node.meta.dtype.is_floating_point
+    return node.remote.read() if node.remote and is_wider else node.value()
+
+
+def _backward(node: Node, values: dict[Node, Any]) -> list[torch.Tensor]:
+    variables = [values[x] for x in variables_of(node)]
+    given = [values[x] for x in node.inputs[: -len(variables)]]
+    found = [torch.zeros_like(x) for x in variables]
+
+    def stop(index: int, gradient: torch.Tensor | None) -> torch.Tensor | None:
+        found[index] = found[index] if gradient is None else gradient
+        return None if gradient is None else torch.zeros_like(gradient)
+
+    hooks = [x.register_hook(functools.partial(stop, index)) for index, x in enumerate(variables)]
+    outputs, seeds = given[: len(given) // 2], given[len(given) // 2 :]
+    torch.autograd.grad(outputs, variables, seeds, True, node.differentiable, allow_unused=True)
+    for hook in hooks:
+        hook.remove()
+    return found
 
 
 def _eagerly(plan: Plan, precision: torch.dtype) -> list[torch.Tensor]:
     values: dict[Node, Any] = {}
-    variables = {x for y in plan.computed if y.call and y.call.op == BACKWARD for x in y.inputs[1:]}
+    variables = {x for node in plan.computed for x in variables_of(node)}
     for node in plan.nodes:
         if node not in plan.computed or not node.call:
             value: Any = _stored(node)
         elif node.call.op == BACKWARD:
-            loss, *inputs = (values[x] for x in node.inputs)
-            options: dict[str, Any] = {"create_graph": node.differentiable, "retain_graph": True}
-            value = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True, **options)
+            value = _backward(node, values)
         else:
             arguments = {name: _as(x, precision) for name, x in node.call.arguments.items()}
             call = dataclasses.replace(node.call, arguments=arguments)
@@ -97,10 +125,10 @@ def _errors(found: list[torch.Tensor], wanted: list[torch.Tensor], mode: str) ->
     ]
 
 
-def compare(loss: Node, gradients: dict[Node, Node]) -> None:
+def _compare(loss: Node, gradients: list[tuple[torch.Tensor, Node]]) -> None:
     """Raises AccError if they differ by more than rounding."""
-    copies = _copy(Plan([loss, *gradients.values()]))
-    plan = Plan(wanted := [copies[x] for x in (loss, *gradients.values())])
+    copies = _copy(Plan(nodes := [loss, *(x for _, x in gradients)]))
+    plan = Plan(wanted := [copies[x] for x in nodes])
     plan.outputs = [Output(x, Role.MOMENT if x is not wanted[0] else Role.VALUE) for x in wanted]
     mode = SESSION.engine.runner.precision(plan)
     with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False), torch.enable_grad():
@@ -114,8 +142,7 @@ def compare(loss: Node, gradients: dict[Node, Node]) -> None:
             allowed = max(allowed, min(_TIMES_PYTORCHS_ERROR * noise, _TOLERANCE["bf16"]))
     worst = max(range(len(errors)), key=errors.__getitem__)
     if errors[worst] > allowed:
-        leaf = list(gradients)[worst - 1]
-        subject = f"the gradient of {name_of(leaf.note())}" if worst else "the loss"
+        subject = f"the gradient of {name_of(gradients[worst - 1][0])}" if worst else "the loss"
         raise AccError(
             f"{where()}: --check: {subject} differs from PyTorch's by {errors[worst]:.1e} of its "
             "size. Unless the model is numerically unstable, that is a fault in acc"

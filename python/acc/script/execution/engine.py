@@ -4,9 +4,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from acc.errors import AccError
 from acc.script.client.devices import Resident
@@ -16,6 +14,11 @@ from acc.script.graph.nodes import SCALE, Node, Role
 from acc.script.graph.plan import Output, Plan
 from acc.script.integrations.configured import Configured
 from acc.script.tensor.cells import Cell
+from acc.script.tensor.dispatch import apart_from_script
+
+if TYPE_CHECKING:
+    from acc.script.autograd.backward import BackwardPass
+    from acc.script.autograd.tape import Op
 
 SMALL = 1 << 20
 """Outside a model, the host does the ops without gradients on up to this many elements."""
@@ -61,9 +64,17 @@ class Engine:
         """The calls of models that are pending."""
         self.snapshots: dict[tuple[int, ...], Node] = {}
         """Copies of the ordinary tensors that pending ops read."""
+        self.tape: list[weakref.ref[Op]] = []
+        """The ops that a backward pass may yet go through."""
+        self.passes: list[BackwardPass] = []
+        self.assumptions: list[tuple[Node, Exception]] = []
+        """Conditions on pending values, each with what to raise if it is false."""
+        self.out_of_step: set[Cell] = set()
+        """Those that have changed since their memory on the host was written."""
         self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
         self._light: list[weakref.ref[Node]] = []
-        self._awaiting_backward: list[weakref.ref[Cell]] = []
+        self._with_history: list[weakref.ref[Node]] = []
+        """Computed nodes that a backward pass may have to compute again."""
         self._kept: dict[Node, Role] = {}
 
     @property
@@ -91,6 +102,18 @@ class Engine:
         finally:
             self.depth -= 1
             self.updates -= is_update
+        self.write_back()
+
+    def write_back(self) -> None:
+        """Before the script can look at memory that it shares with a tensor. An update is whole."""
+        if self.out_of_step and not self.updates:
+            with self.lock, apart_from_script():
+                while self.out_of_step:
+                    self.out_of_step.pop().write_back()
+
+    def assume(self, condition: Node, violation: Exception) -> None:
+        self.assumptions.append((condition, violation))
+        self.keep(condition)
 
     def track(self, cell: Cell, before: Node | None = None) -> None:
         """If the cell is still alive at the next flush, its node is computed."""
@@ -106,7 +129,7 @@ class Engine:
 
     def compute(self, cell: Cell) -> None:
         """Makes `cell.on_host()` possible."""
-        with self.lock, torch.autocast("cpu", enabled=False):
+        with self.lock, apart_from_script():
             node = cell.root.node
             if node.pending and not self._settle(node):
                 if not _is_for_host(node):
@@ -117,14 +140,15 @@ class Engine:
 
     def flush(self) -> None:
         """Starts one call that computes every pending tensor that the script can still reach."""
-        with self.lock, torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
+        with self.lock, apart_from_script():
+            for backward in self.passes:
+                backward.before_flush()
+            assumptions, self.assumptions = self.assumptions, []
             for ref in self._light:
                 if node := ref():
                     self._settle(node)
             cells = self.pending_cells()
             wanted = self._wanted(cells)
-            self._awaiting_backward = [ref for ref in self._awaiting_backward if ref()]
-            self._awaiting_backward += [weakref.ref(x) for x in cells if x.node.differentiable]
             try:
                 if wanted:
                     self._run(wanted)
@@ -133,6 +157,9 @@ class Engine:
                 raise
             self._light = [weakref.ref(cell.node) for cell in cells if _is_for_host(cell.node)]
             self._start_afresh()
+            for condition, violation in assumptions:
+                if not condition.value():
+                    raise violation
 
     def _start_afresh(self) -> None:
         self._changed, self._kept, self.snapshots = [], {}, {}
@@ -143,7 +170,7 @@ class Engine:
         for ref, before in reversed(self._changed):
             if (cell := ref()) and cell.node.pending:
                 if before:
-                    cell.node, cell.copy = before, None
+                    cell.replace(before)
                 else:
                     cell.node.forget_history()
         if self.log:
@@ -151,7 +178,7 @@ class Engine:
         self._start_afresh()
 
     def wait(self) -> None:
-        with self.lock, torch._C.DisableTorchFunction():
+        with self.lock, apart_from_script():
             self.runner.wait()
             self._on_arrival()
 
@@ -183,48 +210,42 @@ class Engine:
         return {node: role for node, role in wanted.items() if node.pending}
 
     def _run(self, wanted: dict[Node, Role]) -> None:
-        plan, candidates = self._plan(wanted)
+        histories = self._histories()
+        plan = self._plan(wanted, histories)
         if self.runner.awaits_choice and plan.trains:
             self.runner.vacate()
-            plan, candidates = self._plan(wanted)
+            plan = self._plan(wanted, histories)
             self.runner.choose_for(plan)
         self.runner.run(plan, self._on_arrival)
-        for node in (*wanted, *candidates):
+        earlier, self._with_history = self._with_history, []
+        for node in (*wanted, *filter(None, (ref() for ref in earlier))):
             node.replaces = None
-            if not node.pending and (node.spent or not node.differentiable):
+            if node.differentiable and node in histories:
+                self._with_history.append(weakref.ref(node))
+            else:
                 node.forget_history()
 
-    def _plan(self, wanted: dict[Node, Role]) -> tuple[Plan, list[Node]]:
-        """With the nodes whose history may no longer be needed after it."""
-        plan = Plan(wanted)
-        candidates, unavailable = [], set()
-        if self.has_gradients or any(node.replaces for node in wanted):
-            candidates = [cell.node for ref in self._awaiting_backward if (cell := ref())]
-            unavailable = self._histories()
+    @staticmethod
+    def _plan(wanted: dict[Node, Role], histories: set[Node]) -> Plan:
+        plan, taken = Plan(wanted), set()
         for node in sorted(wanted, key=plan.positions.__getitem__):
             output, old = Output(node, wanted[node]), node.replaces
-            if old and old not in unavailable and _can_take(output, old, plan):
+            if old and old not in histories and old not in taken and _can_take(output, old, plan):
                 output.takes = old
-                unavailable.add(old)
+                taken.add(old)
             plan.outputs.append(output)
-        return plan, candidates
+        return plan
 
     def _histories(self) -> set[Node]:
         """What a backward pass that may yet come would read."""
-        open_cells = []
-        for cell in dict.fromkeys(ref() for ref in self._awaiting_backward):
-            if not cell or not cell.node.differentiable:
-                continue
-            node = cell.node
-            history = _ancestors([node], lambda x: x.differentiable and not x.spent)
-            node.spent = any(x.spent and x.differentiable for x in history)
-            if not node.spent:
-                open_cells.append(cell)
-        self._awaiting_backward = [weakref.ref(cell) for cell in open_cells]
-        return _ancestors((cell.node for cell in open_cells), lambda _: True)
+        ops = [op for ref in self.tape if (op := ref()) and op.results]
+        for op in ops if not self.passes else ():
+            if op.follows_spent:
+                op.release()
+        self.tape = [weakref.ref(op) for op in ops if op.results]
+        return _ancestors((x for op in ops for x in op.results), lambda _: True)
 
-    @staticmethod
-    def _settle(node: Node) -> bool:
+    def _settle(self, node: Node) -> bool:
         """Computes a light node on the host, if all that it needs from the ranks has a place."""
         if not node.pending:
             return True
@@ -239,7 +260,9 @@ class Engine:
             values[step] = step.call.on_host(operands, step.numbers)
         node.host = values[node]
         node.replaces = None
-        if node.spent or not node.differentiable:
+        if node.differentiable:
+            self._with_history.append(weakref.ref(node))
+        else:
             node.forget_history()
         return True
 

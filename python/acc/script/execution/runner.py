@@ -14,7 +14,7 @@ from acc.script.client.compiler import Compiler, Function
 from acc.script.client.devices import ByMicroBatch, Devices, Fetched, Resident
 from acc.script.graph.batches import PRODUCTS, find_batches
 from acc.script.graph.lowering import Lowering, Signature
-from acc.script.graph.nodes import Node, Role, filling
+from acc.script.graph.nodes import Node, Role, as_pairs, filling
 from acc.script.graph.plan import Numbers, Plan, decided_layout
 from acc.script.messages import tell
 from acc.script.session import SESSION
@@ -154,6 +154,8 @@ class Runner:
             plan,
             constants,
             find_batches(plan),
+            precision=self.precision(plan),
+            is_policy="--mixed-precision" in self.settings.values,
             with_names="--shard" in self.settings.values,
             with_sites=bool(self.settings.only("--profile", "--report")),
         )
@@ -185,8 +187,6 @@ class Runner:
             for node in plan.computed
             if node.call and node.call.op in PRODUCTS
         }
-        if torch.float64 in types:
-            tell("the ranks compute in float32, also where the script has float64", "warning")
         own = "bf16" if torch.bfloat16 in types else "fp16" if torch.float16 in types else "no"
         return self.settings.values.get("--mixed-precision", own)
 
@@ -218,11 +218,11 @@ def _inputs(plan: Plan, known: _Callable) -> list[torch.Tensor]:
     nodes, signature = plan.nodes, known.signature
     inputs = {}
     for name, position in signature.inputs.items():
-        real = nodes[position].value().to(nodes[position].meta.stored)
+        real = as_pairs(nodes[position].value()).to(nodes[position].meta.stored)
         inputs[name] = (real.transpose(0, 1) if name in signature.transposed else real).contiguous()
     for name, (position, index) in signature.numbers.items():
         number = nodes[position].numbers[index]
-        dtype = torch.float32 if isinstance(number, float) else torch.int64
+        dtype = torch.float64 if isinstance(number, float) else torch.int64
         inputs[name] = torch.tensor(number, dtype=dtype)
     return [inputs[name] for name in known.function.inputs]
 
@@ -254,7 +254,7 @@ def _call(
             resident.is_decided |= slot.is_decided
         if resident and slot.name in signature.stores:
             node = plan.outputs[signature.stores[slot.name]].node
-            is_whole = tuple(slot.shape) == node.meta.shape
+            is_whole = tuple(slot.shape) == tuple(node.meta.stored_shape)
             node.remote = resident if is_whole else ByMicroBatch(resident, node.meta.shape[0])
     for index, name in enumerate(function.results):
         if name in signature.results:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
 
+from acc.script.autograd.formulas import storage_of
+from acc.script.graph.importing import ONLY_FOR_SCRIPTS, can_import
 from acc.script.graph.nodes import Call, Meta, Number, Operand, meta_of
-from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.standin import StandIn
 
@@ -49,6 +49,8 @@ class Operator:
     is_composite: bool
     is_random: bool
     gives_tensors: bool
+    changes_geometry: bool
+    """Whether it changes its operand's sizes or strides, or its place in autograd."""
     varying: frozenset[int | str]
     """The positions and names of the arguments that may become run-time numbers."""
 
@@ -59,8 +61,11 @@ class Operator:
 
     def run(self, /, **arguments: Any) -> Any:
         """Changes no operand, and stays on their device."""
-        if self.is_reshape:
+        if self.is_reshape and "size" in arguments:
             return arguments["self"].reshape(arguments["size"])
+        if self.name == "as_strided":  # Within its operand. See rewrites.py.
+            x = arguments["self"] = arguments["self"].contiguous()
+            arguments["storage_offset"] += x.storage_offset()
         for name in self.written:
             arguments[name] = arguments[name].clone()
         if arguments.get("device") is not None and "self" in arguments:
@@ -90,13 +95,18 @@ def operator_of(overload: Any) -> Operator:
         Kind.WRITES if written else Kind.VIEW if aliases else Kind.PURE,
         formals,
         written,
-        is_imported=f"{domain}.{name}" in SESSION.engine.runner.machine.ops
+        is_imported=(
+            f"{domain}.{name}" in SESSION.engine.runner.machine.ops or name in ONLY_FOR_SCRIPTS
+        )
         and gives_tensors
         and not is_random
         and written in ([], ["self"], ["out"]),
-        is_composite=overload.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd),
+        is_composite=torch._C._dispatch_has_kernel_for_dispatch_key(
+            overload.name(), "CompositeImplicitAutograd"
+        ),
         is_random=is_random,
         gives_tensors=gives_tensors,
+        changes_geometry=torch.Tag.inplace_view in overload.tags,
         varying=frozenset(x for pair in numbers for x in pair if name in _ARITHMETIC),
     )
 
@@ -150,6 +160,9 @@ class Invocation:
             SESSION.calls[self.key] = self._describe()
         return SESSION.calls[self.key]
 
+    def arguments(self) -> dict[str, Any]:
+        return self.operator.bind(self.args, self.kwargs)
+
     def templates(self) -> tuple[list[Any], dict[str, Any]]:
         tensors: list[Any] = []
         numbers = iter(map(Number, range(len(self.numbers))))
@@ -161,26 +174,28 @@ class Invocation:
         }
         return [filled[i] for i in range(len(self.args))], {x: filled[x] for x in self.kwargs}
 
-    def _describe(self) -> Call | None:
+    def plain_call(self) -> Call:
+        """Nothing is known of its results."""
         operator = self.operator
-        arguments = operator.bind(*self.templates())
-        metas = [_key_of(x, []) for x in self.tensors]
-        call = Call(
-            operator.name, arguments, (), False, operator.run, example=(metas, self.numbers)
-        )
+        return Call(operator.name, operator.bind(*self.templates()), (), False, operator.run)
+
+    def _describe(self) -> Call | None:
+        operator, call = self.operator, self.plain_call()
+        arguments, metas = call.arguments, [_key_of(x, []) for x in self.tensors]
         first, outcome = self._try_out(call, metas)
         several = isinstance(outcome, list | tuple)
         results = list(outcome) if several else [outcome]
         if outcome is first and operator.name in ("contiguous", "to", "dropout", "positive"):
             return None
-        if any(result.is_complex() for result in results):
-            raise refusal(f"{operator.name} makes complex numbers", "use pairs of real ones")
         call.results, call.several = tuple(map(meta_of, results)), several
         call.is_view = operator.kind is Kind.VIEW and (
-            operator.is_reshape or all(_storage(result) == _storage(first) for result in results)
+            operator.is_reshape
+            or all(storage_of(result) == storage_of(first) for result in results)
         )
         drops = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
         call.draws = drops and arguments.get("train", True)
+        call.offsets = tuple(int(result.storage_offset()) for result in results)
+        call.is_for_ranks = can_import(call, metas, self.numbers)
         return call
 
     def _try_out(self, call: Call, metas: list[Meta]) -> tuple[torch.Tensor, Any]:
@@ -197,10 +212,6 @@ class Invocation:
             ]
             with torch.random.fork_rng(devices=[]):
                 return examples[0], call.on_host(examples, self.numbers)
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def _example(shaped: Meta, device: str) -> torch.Tensor:

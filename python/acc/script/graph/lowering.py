@@ -9,16 +9,9 @@ import torch
 from acc.capture import encoding, graph
 from acc.capture.graph import Ref
 from acc.script.graph.batches import Batches
-from acc.script.graph.nodes import (
-    BACKWARD,
-    DETACH,
-    VARIABLE,
-    Meta,
-    Node,
-    Role,
-    fill_in,
-    stored_type,
-)
+from acc.script.graph.dtypes import Dtypes
+from acc.script.graph.importing import for_importer, type_of
+from acc.script.graph.nodes import BACKWARD, DETACH, VARIABLE, Node, Role, fill_in, variables_of
 from acc.script.graph.plan import Output, Plan, decided_layout, placement
 
 
@@ -37,16 +30,14 @@ class Signature:
     """These two count the plan's outputs."""
 
 
-def _type(shaped: Meta) -> dict[str, Any]:
-    return {"size": list(shaped.shape), "dtype": shaped.stored}
-
-
 class Lowering:
     def __init__(
         self,
         plan: Plan,
         constants: tuple[Any, ...],
         batches: Batches,
+        precision: str,
+        is_policy: bool,
         with_names: bool,
         with_sites: bool,
     ) -> None:
@@ -57,14 +48,14 @@ class Lowering:
         self._graph = graph.Graph()
         self._whole: list[Ref] = []
         self._refs: dict[Node, Ref] = {}
-        self._variables = {
-            x for node in plan.computed if node.call and node.call.op == BACKWARD
-            for x in node.inputs[1:]
-        }  # fmt: skip
+        self._variables = {x for node in plan.computed for x in variables_of(node)}
+        self._dtypes = Dtypes(plan, precision, is_policy)
         self._replaced = {output.takes for output in plan.outputs}
 
         for position, node in enumerate(plan.nodes):
             ref = self._op(node, position) if node in plan.computed else self._load(node, position)
+            if node not in plan.computed and node.meta.dtype.to_real() != node.meta.stored:
+                ref = self._as_written(ref, node)
             if node in self._variables and node.call is not VARIABLE:
                 ref = self._emit("_acc_variable", f"{ref.name}.v", self=ref, number=position)
             self._refs[node] = ref
@@ -100,18 +91,25 @@ class Lowering:
     def _load(self, source: Node, position: int) -> Ref:
         match placement(source):
             case "constant", number:
-                return self._emit("full", f"c{position}", fill_value=number, **_type(source.meta))
+                return self._emit("full", f"c{position}", fill_value=number, **type_of(source.meta))
             case "state", role, stored:
                 name = f"{role}_{position}"
                 self.signature.loads[name] = position
-                about = _type(source.meta) | {"layout": decided_layout(source)}
+                about = type_of(source.meta) | {"layout": decided_layout(source)}
                 if stored != source.meta.stored and source not in self._replaced:
                     about["narrow"] = str(stored)
                 if self._with_names and source.name:
                     about["alias"] = source.name
                 return self._emit("_acc_load", name, name=name, role=str(role), **about)
         self.signature.inputs[f"input_{position}"] = position
-        return self._input(f"input_{position}", source.meta.stored, list(source.meta.shape))
+        return self._input(f"input_{position}", source.meta.stored, list(source.meta.stored_shape))
+
+    def _as_written(self, ref: Ref, source: Node) -> Ref:
+        """The ranks keep it in a wider type, but integers must wrap around in their own."""
+        dtype = source.meta.dtype
+        if source.meta.is_continuous or dtype not in graph.SCALAR_TYPES:
+            return ref
+        return self._emit("to", f"{ref.name}.w", self=ref, dtype=dtype)
 
     def _op(self, node: Node, position: int) -> Ref:
         call = node.call
@@ -129,15 +127,26 @@ class Lowering:
                 for index, (x, ref) in enumerate(zip(node.inputs, operands, strict=True))
             ]
         numbers = [self._number(node, position, index) for index in range(len(node.numbers))]
-        arguments = fill_in(call.arguments, operands, numbers)
-        arguments.pop("out", None)
-        if dtype := arguments.get("dtype"):
-            arguments["dtype"] = stored_type(dtype)
+        if self._dtypes.stays_wide(node):
+            operands = [
+                self._emit("_acc_full_precision", f"{name}.f{index}", self=ref)
+                if x.meta.is_continuous
+                else ref
+                for index, (x, ref) in enumerate(zip(node.inputs, operands, strict=True))
+            ]
+        form = for_importer(call, [x.meta for x in node.inputs])
+        assert form
+        op, arguments = form[0], fill_in(form[1], operands, numbers)
+        if arguments.get("dtype") and not self._dtypes.rounds(node):
+            arguments["dtype"] = call.results[0].stored
+        elif arguments.get("dtype") and self._dtypes.rounds_gradient(node):
+            op, is_half = "_acc_rounded", node.meta.dtype is torch.float16
+            arguments = {"self": operands[0], "is_half": is_half}
         if call is VARIABLE:
             arguments["number"] = position
         if call.op == BACKWARD:
             return self._backward(node, name, arguments)
-        return self._emit(call.op, name, len(call.results) if call.several else None, **arguments)
+        return self._emit(op, name, len(call.results) if call.several else None, **arguments)
 
     def _backward(self, node: Node, name: str, arguments: dict[str, Any]) -> Ref:
         count = len(arguments["variables"])
@@ -158,10 +167,11 @@ class Lowering:
             return number
         name = f"number_{position}_{index}"
         self.signature.numbers[name] = position, index
-        return self._input(name, torch.float32 if isinstance(number, float) else torch.int64, [])
+        given = self._input(name, torch.float64 if isinstance(number, float) else torch.int64, [])
+        return self._emit("_acc_number", f"{name}.n", self=given, gives_number=True)
 
     def _store(self, output: Output, index: int) -> None:
-        value = {"self": self._refs[output.node], **_type(output.node.meta)}
+        value = {"self": self._refs[output.node], **type_of(output.node.meta)}
         if output.is_fetched:
             self.signature.results[f"result_{index}"] = index
             self._graph.outputs.append(self._emit("_acc_result", f"result_{index}", **value))

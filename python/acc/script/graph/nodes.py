@@ -33,20 +33,35 @@ class Meta:
     count: int
     stored: torch.dtype
     """The type that the ranks keep it in."""
+    is_continuous: bool
+    """Whether it can have a gradient."""
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return (*self.shape, 2) if self.dtype.is_complex else self.shape
 
     def empty(self, device: str = "cpu") -> torch.Tensor:
         return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
 
+    def from_stored(self, real: torch.Tensor) -> torch.Tensor:
+        real = real.to(self.dtype.to_real())
+        return torch.view_as_complex(real.contiguous()) if self.dtype.is_complex else real
 
-def stored_type(dtype: torch.dtype) -> torch.dtype:
+
+def as_pairs(real: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(real.resolve_conj()) if real.is_complex() else real
+
+
+def _stored_type(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_floating_point:
-        return torch.float32
+        return torch.float64 if dtype is torch.float64 else torch.float32
     return dtype if dtype in (torch.bool, torch.int64) else torch.int32
 
 
 @functools.cache
 def meta(shape: torch.Size, stride: tuple[int, ...], dtype: torch.dtype) -> Meta:
-    return Meta(torch.Size(shape), stride, dtype, math.prod(shape), stored_type(dtype))
+    stored, is_continuous = _stored_type(dtype.to_real()), dtype.to_real().is_floating_point
+    return Meta(torch.Size(shape), stride, dtype, math.prod(shape), stored, is_continuous)
 
 
 def meta_of(real: torch.Tensor) -> Meta:
@@ -99,10 +114,14 @@ class Call:
     function: Callable[..., Any] | None = None
     """PyTorch's way to do it, given the arguments by name."""
     is_view: bool = False
+    offsets: tuple[int, ...] = ()
+    """For each result of a view, how far it begins after its operand."""
+    is_for_ranks: bool = True
+    """Whether the compiler has a rule for it."""
     draws: bool = False
     """Whether its node's last number is the key of its random numbers."""
-    example: tuple[list[Meta], list[Any]] | None = None
-    """Its operands, and numbers that it has had."""
+    formulas: dict[tuple[bool, ...], Any] = dataclasses.field(default_factory=dict, init=False)
+    """What autograd/formulas.py has found, by the operands that need gradients."""
     site: str = dataclasses.field(default_factory=where)
 
     def on_host(self, operands: Sequence[Any], numbers: Sequence[Any]) -> Any:
@@ -130,13 +149,12 @@ class Node:
         "name",
         "note",
         "numbers",
-        "origin",
         "remote",
         "replaces",
         "role",
         "serial",
         "shared",
-        "spent",
+        "wants_float32",
     )
 
     def __init__(
@@ -149,7 +167,6 @@ class Node:
     ) -> None:
         self.call = call
         """None for a value that was given, and once nothing may compute it again."""
-        self.origin = inputs[0].call if call and call.op == "item" else call
         self.inputs = inputs
         self.numbers = numbers
         self.meta = shaped
@@ -162,17 +179,16 @@ class Node:
         """Of the parameter that it is a version of."""
         self.is_frozen = False
         """Whether it was a parameter that requires no gradient when its model was first called."""
-        self.is_checkpointed = SESSION.checkpoint_depth > 0
+        thread = SESSION.thread
+        self.is_checkpointed, self.wants_float32 = thread.checkpoint_depth > 0, thread.wants_float32
         self.light = False
         """Bookkeeping, such as a running total, which the host does unless a step needs it."""
-        self.spent = False
-        """A backward pass has gone through it, and did not retain the graph."""
         self.replaces: Node | None = None
         """The earlier version of its tensor, whose memory it may take."""
         self.shared = False
         """Several tensors have held it, so no later version may take its memory."""
         self.note: Any = None
-        """What autograd.py keeps with a variable, a backward pass or a loss."""
+        """What autograd/ keeps with a variable, a backward pass or a loss."""
 
     @property
     def pending(self) -> bool:
@@ -182,16 +198,16 @@ class Node:
         if self.host is None:
             assert self.remote
             with torch.inference_mode(False):
-                self.host = self.remote.read().to(self.meta.dtype)
+                self.host = self.meta.from_stored(self.remote.read())
         return self.host
 
     def forget_history(self) -> None:
         self.call, self.inputs = None, ()
 
 
-def given(real: torch.Tensor, role: Role = Role.VALUE) -> Node:
+def given(real: torch.Tensor, role: Role = Role.VALUE, shaped: Meta | None = None) -> Node:
     """`real` must not change afterwards."""
-    node = Node(None, (), meta_of(real))
+    node = Node(None, (), shaped or meta_of(real))
     node.host, node.role = real, role
     return node
 
@@ -205,13 +221,13 @@ def filled(shaped: Meta, number: Any) -> Node:
 def filling(node: Node) -> Any:
     """The one number that all elements share in memory, or None."""
     host = node.host
-    if host is None or node.meta.count < 2 or any(host.stride()):
+    if host is None or node.meta.count < 2 or any(host.stride()) or host.is_complex():
         return None
     return host.as_strided((), ()).item()
 
 
 @functools.cache
-def _item(index: int) -> Call:
+def item(index: int) -> Call:
     return Call(
         "item", {"of": Operand(0), "index": index}, (), function=lambda of, index: of[index]
     )
@@ -223,11 +239,11 @@ def apply(
     """A node for each result."""
     if not call.several:
         result = call.results[0]
-        differentiable = differentiable and result.dtype.is_floating_point
+        differentiable = differentiable and result.is_continuous
         return [Node(call, inputs, result, differentiable, numbers)]
     whole = (Node(call, inputs, SCALAR, differentiable, numbers),)
     return [
-        Node(_item(index), whole, result, differentiable and result.dtype.is_floating_point)
+        Node(item(index), whole, result, differentiable and result.is_continuous)
         for index, result in enumerate(call.results)
     ]
 
@@ -242,15 +258,18 @@ def _identity(op: str) -> Call:
 
 
 # The calls that acc adds itself. Their results are shaped like their first operands.
-ADD = _binary("add", "other", torch.add)
-MULTIPLY = _binary("mul", "other", torch.mul)
-SET_DATA = _binary("_acc_set_data", "src", lambda old, new: old - old.detach() + new)
 DETACH = _identity("detach")
 VARIABLE = _identity("_acc_variable")
 BACKWARD = "_acc_backward"
 SCALE = _binary("mul", "other", torch.mul)
-"""A clipped gradient. It is stored only if it is read, since the update is usually its one use."""
+"""A gradient times a number. It is stored only if it is read: the update is usually its one use."""
 
 
 def detached(node: Node) -> Node:
     return Node(DETACH, (node,), node.meta) if node.differentiable else node
+
+
+def variables_of(node: Node) -> tuple[Node, ...]:
+    """Those at which it stops and whose gradients it gives, if it is a backward pass."""
+    is_backward = node.call and node.call.op == BACKWARD and node.call.results
+    return node.inputs[-len(node.call.results) :] if node.call and is_backward else ()

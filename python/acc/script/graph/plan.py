@@ -85,10 +85,11 @@ class Plan:
                 if source not in positions:
                     positions[source] = len(parts)
                     self.nodes.append(source)
-                    parts.append((source.meta.shape, source.meta.stored, *placement(source)))
+                    parts.append((source.meta.shape, source.meta.dtype, *placement(source)))
             positions[node] = len(parts)
             self.nodes.append(node)
-            parts.append((node.call, node.differentiable, *[positions[x] for x in node.inputs]))
+            flags = node.differentiable, node.wants_float32
+            parts.append((node.call, *flags, *[positions[x] for x in node.inputs]))
             if node.numbers:
                 self.numbered.append(node)
 

@@ -1,44 +1,46 @@
-"""Takes each ATen op that meets a stand-in, and records it or does it on the host."""
+"""Takes each ATen op that meets a stand-in, and records it or has it done otherwise."""
 
-import contextlib
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from acc.capture.graph import ModelError
-from acc.capture.views import View
-from acc.script.execution.engine import SMALL
-from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
-from acc.script.graph.nodes import (
-    DETACH,
-    SET_DATA,
-    Call,
-    Node,
-    Role,
-    apply,
-    detached,
-    fill_in,
-    given,
+from acc.script.autograd.formulas import formula_of
+from acc.script.autograd.tape import (
+    attach,
+    follow,
+    has_history,
+    is_plain_view,
+    link_of,
+    needs_gradient,
+    requires_grad,
 )
-from acc.script.messages import refusal, tell, where
-from acc.script.session import SESSION
-from acc.script.tensor.cells import Cell
-from acc.script.tensor.standin import StandIn, wrap, wrap_cell
+from acc.script.execution.engine import SMALL
+from acc.script.graph import domains
+from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
+from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
+from acc.script.graph.nodes import Call, Role, apply, detached
+from acc.script.graph.values import node_of
+from acc.script.graph.viewing import is_followed, view_on_host, view_on_ranks
+from acc.script.graph.writing import is_invertible, with_part, write
+from acc.script.session import SESSION, Taping
+from acc.script.tensor.dispatch import by_pytorch, without_overrides
+from acc.script.tensor.standin import StandIn, wrap
 
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 """By name, the ops that need more than recording. A rule may decline with NotImplemented."""
+COMPLEX_REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
+"""The same, for ops that the ranks have only on real numbers."""
 
-_PICKS = {"chunk", "narrow", "select", "slice", "split", "split_with_sizes", "unbind"}
-_WITHOUT_GRADIENT = frozenset(["bernoulli", "histc", "normal", "poisson"])
+_COPIES_FOR_VIEWS = frozenset(["_unsafe_view", "clone", "index"])
+"""What `reshape` and indexing come to where they cannot make a view."""
 
 
 def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    with SESSION.engine.lock:
+    with SESSION.engine.lock, without_overrides():
         operator = operator_of(overload)
+        if operator.changes_geometry and SESSION.thread.taping is Taping.ACC:
+            return by_pytorch(Taping.HOSTED, overload, args, kwargs)
         if rewrite := REWRITES.get(operator.name):
             result = rewrite(operator, operator.bind(args, kwargs))
             if result is not NotImplemented:
@@ -47,152 +49,107 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def record_as_it_is(invocation: Invocation) -> Any:
-    operator = invocation.operator
+    operator, tensors, thread = invocation.operator, invocation.tensors, SESSION.thread
+    if operator.kind is Kind.VIEW and (view := _as_view(invocation)) is not NotImplemented:
+        return view
     if not operator.is_imported:
-        return _do_otherwise(invocation)
-    if operator.kind is Kind.VIEW and type(invocation.tensors[0]) is StandIn:
-        if not (call := invocation.call()):
-            return invocation.tensors[0]
-        if call.is_view:
-            return _view(invocation.tensors[0], call)
+        return do_otherwise(invocation)
     target = None
     if operator.written:
         target = invocation.kwargs["out"] if operator.written == ["out"] else invocation.args[0]
-    is_bookkeeping = not SESSION.engine.depth and not needs_gradient(invocation.tensors)
-    # It keeps its history, so that a second backward pass through it fails as in PyTorch.
-    is_after_backward = is_bookkeeping and _has_history(invocation.tensors)
-    stays_here = is_bookkeeping and not is_after_backward and not _is_resident(target)
-    if stays_here and all(map(_is_at_hand, invocation.tensors)):
+    is_in_step = SESSION.engine.depth or thread.passes or thread.taping is Taping.HOSTED
+    is_bookkeeping = not is_in_step and not needs_gradient(tensors)
+    stays_here = is_bookkeeping and not has_history(tensors) and not _is_resident(target)
+    if stays_here and all(map(_is_at_hand, tensors)):
         return run_on_host(invocation)
     if target is not None and (type(target) is not StandIn or not target.meta.count):
-        return _do_otherwise(invocation)
+        return do_otherwise(invocation)
     if not (call := invocation.call()):
-        return invocation.tensors[0]
+        return tensors[0]
+    if not call.is_for_ranks and any(x.dtype.is_complex for x in (*tensors, *call.results)):
+        rule, arguments = COMPLEX_REWRITES.get(call.op), invocation.arguments()
+        if rule and (result := rule(operator, arguments)) is not NotImplemented:
+            return result
+    if not call.is_for_ranks or (call.op in domains.RESTRICTED and not domains.admit(invocation)):
+        return do_otherwise(invocation)
 
-    tracks = torch.is_grad_enabled()
-    inputs = tuple([node_of(x, tracks) for x in invocation.tensors])
     numbers = (int(torch.randint(2**62, ())),) if call.draws else tuple(invocation.numbers)
-    nodes = apply(call, inputs, tracks and any(x.differentiable for x in inputs), numbers)
-    for node in nodes if is_after_backward else ():
-        node.spent = True
-    if is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE):
+    is_taped_write = target is not None and thread.taping is Taping.ACC and has_history(tensors)
+    if is_taped_write and (operator.written == ["out"] or not _can_tape_write(target)):
+        return hand_back(invocation)
+    is_light = is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE)
+    results = record_call(call, tensors, numbers, target, is_light)
+    return results if call.several else results[0]
+
+
+def _as_view(invocation: Invocation) -> Any:
+    operator, base = invocation.operator, invocation.tensors[0]
+    if type(base) is not StandIn:
+        return NotImplemented
+    call = invocation.call() if operator.is_imported else None
+    if operator.is_imported and not call:
+        return base
+    if (call and not call.is_view) or (operator.is_composite and not (call and call.is_for_ranks)):
+        return NotImplemented
+    if SESSION.thread.taping is Taping.ACC:
+        return by_pytorch(Taping.FOLLOWED, operator.overload, invocation.args, invocation.kwargs)
+    return view_on_ranks(base, call) if call and call.is_for_ranks else view_on_host(invocation)
+
+
+def record_call(
+    call: Call,
+    tensors: Sequence[torch.Tensor],
+    numbers: tuple[Any, ...] = (),
+    target: StandIn | None = None,
+    is_light: bool = False,
+) -> list[StandIn]:
+    """With a target, the one result is written there."""
+    inputs, formula, links = [node_of(x) for x in tensors], None, []
+    if SESSION.thread.taping is Taping.ACC and torch.is_grad_enabled():
+        wanted = tuple([requires_grad(x) for x in tensors])
+        if any(wanted) and (found := formula_of(call, inputs, numbers, wanted)).differentiable:
+            formula = found
+            links = [
+                link_of(x) if wants else None for x, wants in zip(tensors, wanted, strict=True)
+            ]
+    elif call.op in _COPIES_FOR_VIEWS and is_followed(tensors[0]):
+        links = [link_of(tensors[0]), *[None] * (len(tensors) - 1)]
+    if links:
+        inputs = [link.node if link else detached(x) for x, link in zip(inputs, links, strict=True)]
+    nodes = apply(call, tuple(inputs), bool(links), numbers)
+    if formula and call.several:
+        for index, node in enumerate(nodes):
+            node.differentiable = index in formula.differentiable
+    if is_light:
         whole = nodes[0].inputs[0] if call.several else nodes[0]
         whole.light = all(x.meta.count <= SMALL for x in (*inputs, *nodes))
+
+    if target is not None and not formula:
+        write(target, nodes[0], builds_on_old=target is tensors[0])
+        return [target]
+    if target is not None and target._base is None:
+        assert formula
+        attach(formula, tensors, links, nodes, [target])
+        return [target]
+    results = [wrap(node) for node in nodes]
+    if formula:
+        attach(formula, tensors, links, nodes, results)
+    elif links and links[0]:
+        follow(tensors[0], links[0], results)
     if target is not None:
-        assign(target.cell, nodes[0], builds_on_old=operator.written == ["self"])
-        return target
-    return [wrap(node) for node in nodes] if call.several else wrap(nodes[0])
+        base: Any = target._base
+        base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))
+        return [target]
+    return results
 
 
-def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
-    """What a backward pass has used up, as a loss that is added to a total, needs none."""
-    if torch.is_grad_enabled():
-        for x in tensors:
-            if type(x) is not StandIn:
-                if x.requires_grad:
-                    return True
-            elif x.cell.tracked().differentiable and not x.cell.is_spent:
-                return True
-    return False
-
-
-def _has_history(tensors: Sequence[torch.Tensor]) -> bool:
-    standins = (x for x in tensors if type(x) is StandIn)
-    return torch.is_grad_enabled() and any(x.cell.current().differentiable for x in standins)
-
-
-def node_of(tensor: torch.Tensor, tracks: bool = False) -> Node:
-    if type(tensor) is StandIn:
-        return tensor.cell.tracked() if tracks else tensor.cell.current()
-    if tracks and tensor.requires_grad:
-        raise refusal(
-            "a tensor that requires a gradient is used where acc cannot take it over",
-            "run this part as ordinary Python, without TorchScript",
-        )
-    return snapshot(tensor)
-
-
-def snapshot(real: torch.Tensor) -> Node:
-    """The script may change its tensor before the op runs. Equal uses share one copy."""
-    if real.layout is not torch.strided:
-        tell("sparse tensors are sent to the ranks as dense ones")
-        return given(real.detach().cpu().to_dense())
-    if real.is_complex():
-        raise refusal("the ranks have no complex numbers", "use pairs of real ones")
-    real = real.detach().cpu()
-    key = real.data_ptr(), *real.shape, *real.stride()
-    known = SESSION.engine.snapshots.get(key)
-    if not known or known.meta.dtype != real.dtype or not torch.equal(known.value(), real):
-        known = SESSION.engine.snapshots[key] = given(real.clone())
-    return known
-
-
-def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
-    """Gives a tensor, and whatever shares its memory, new elements."""
-    tracks = torch.is_grad_enabled()
-    if tracks and cell.is_trained:
-        raise RuntimeError(
-            "a leaf Variable that requires grad is being used in an in-place operation."
-        )
-    if cell.base:
-        with torch.set_grad_enabled(tracks and cell.tracks):
-            whole = node if cell.view is DETACH else _written_through(cell, node)
-            return assign(cell.base, whole, builds_on_old and cell.view is DETACH)
-    old = cell.node
-    if old.differentiable and not tracks and not old.spent:
-        node = Node(SET_DATA, (old, detached(node)), old.meta, differentiable=True)
-    elif not tracks:
-        node = detached(node)
-    if node.pending:
-        SESSION.engine.track(cell, old)
-        if builds_on_old:
-            node.replaces = old.replaces if old.pending else old
-    elif node.remote is None and cell.role is not Role.VALUE:
-        node.role = cell.role
-    node.name = old.name or node.name
-    cell.node, cell.copy = node, None
-
-
-def _written_through(cell: Cell, part: Node) -> Node:
-    def emit(op: str, arguments: dict[str, Any], count: int = 1) -> Any:
-        result = getattr(torch.ops.aten, op.removeprefix("aten."))(**arguments)
-        return list(result) if isinstance(result, list | tuple) else [result]
-
-    assert cell.base
-    others = {name: value for name, value in cell.view.arguments.items() if name != "self"}
-    op = cell.view.op
-    if op == "narrow":
-        dim, start = others["dim"], others["start"]
-        start += cell.base.meta.shape[dim] if start < 0 else 0
-        op, others = "slice", {"dim": dim, "start": start, "end": start + others["length"]}
-    view = View(op, others, cell.index, len(cell.view.results))
-    tracks = torch.is_grad_enabled()
-    base: Any = wrap(cell.base.tracked() if tracks else cell.base.current())
-    try:
-        with torch._C._AutoDispatchBelowADInplaceOrView():
-            whole: Any = view.write(emit, base, cast(Any, wrap(part)))
-    except ModelError as error:
-        raise refusal(*str(error).split("; ")) from None
-    return node_of(whole, tracks)
-
-
-def _view(base: StandIn, call: Call) -> Any:
-    tracks = torch.is_grad_enabled()
-    source = base.cell.tracked() if tracks else base.cell.current()
-    root = base.cell.root
-    # Rows of a data set that a model has made. As data, they need no function for each position.
-    is_data = not SESSION.engine.depth and call.op in _PICKS and call.arguments["dim"] == 0
-    is_data = (
-        is_data and root.role is Role.VALUE and not (root.node.pending or source.differentiable)
-    )
-    views = []
-    for index, node in enumerate(apply(call, (source,), tracks and source.differentiable)):
-        cell = Cell(node)
-        cell.become_view(base.cell, call, index, source, tracks)
-        if is_data:
-            node.host = cell.on_host()
-        views.append(wrap_cell(cell, node.meta))
-    return views if call.several else views[0]
+def _can_tape_write(target: Any) -> bool:
+    if (base := target._base) is None:
+        return not (target.is_leaf and requires_grad(target))
+    if not is_plain_view(target) or any(x.is_leaf and requires_grad(x) for x in (base, target)):
+        return False
+    path = target.cell.path_from(base.cell)
+    return bool(path and is_invertible(base.cell, path))
 
 
 def _role(tensor: StandIn) -> Role:
@@ -213,107 +170,3 @@ def _is_resident(target: torch.Tensor | None) -> bool:
     if type(target) is not StandIn:
         return False
     return _role(target) is not Role.VALUE and target.cell.root.node.remote is not None
-
-
-class _MakingStandIns(TorchDispatchMode):
-    """PyTorch's C++ may make a tensor and then fill it from stand-ins, as pad_sequence does."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        is_blank = func._schema.name in ("aten::empty", "aten::full", "aten::ones", "aten::zeros")
-        return wrap(given(result)) if is_blank else result
-
-
-def _do_otherwise(invocation: Invocation) -> Any:
-    """For what the ranks have no op for."""
-    operator, args, kwargs = invocation.operator, invocation.args, invocation.kwargs
-    overload = operator.overload
-    if operator.name.startswith("_foreach_"):
-        return _one_by_one(invocation)
-    if operator.is_composite and not operator.is_imported:
-        makes = (
-            _MakingStandIns() if needs_gradient(invocation.tensors) else contextlib.nullcontext()
-        )
-        with torch._C._AutoDispatchBelowADInplaceOrView(), makes:
-            return overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-    gives_floats = operator.gives_tensors and operator.name not in _WITHOUT_GRADIENT
-    if not gives_floats or not needs_gradient(invocation.tensors):
-        if (
-            SESSION.engine.depth
-            and gives_floats
-            and not operator.is_random
-            and not operator.is_imported
-        ):
-            tell(f"{where()}: the script's own process runs {operator.name}, which the ranks lack",
-                 topic=operator.name)  # fmt: skip
-        return run_on_host(invocation)
-    if not operator.is_imported and (rule := _decompositions().get(overload)):
-        with torch._C._AutoDispatchBelowADInplaceOrView():
-            if (result := rule(*args, **kwargs)) is not NotImplemented:
-                return result
-    if not operator.written:
-        result = run_on_host(invocation)
-        results = result if isinstance(result, list | tuple) else [result]
-        if not any(x.is_floating_point() or x.is_complex() for x in results):
-            return result
-    raise refusal(
-        f"acc has no gradient for {overload} here",
-        "write it with the ops of docs/ops.md, or detach its operands if it needs no gradient",
-    )
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    """PyTorch's definitions in simpler ATen ops. Its others lead to ops that acc lacks."""
-    own = {op: rule for op, rule in decomposition_table.items() if "_decomp" in rule.__module__}
-    return own | dict(core_aten_decompositions().items())
-
-
-def _one_by_one(invocation: Invocation) -> Any:
-    name = invocation.operator.overload._schema.name.removeprefix("aten::_foreach_")
-    each = getattr(
-        torch.Tensor, {"minimum_": "clamp_max_", "maximum_": "clamp_min_"}.get(name, name)
-    )
-    results = []
-    for index in range(len(invocation.args[0])):
-        args = [x[index] if isinstance(x, list | tuple) else x for x in invocation.args]
-        kwargs = {key: value for key, value in invocation.kwargs.items() if value is not None}
-        if name.startswith("addc") and len(args) > 3:
-            scalar = args.pop()
-            is_listed = isinstance(scalar, torch.Tensor) and scalar.dim()
-            kwargs["value"] = scalar[index].item() if is_listed else scalar
-        with torch._C._AutoDispatchBelowADInplaceOrView():
-            results.append(each(*args, **kwargs))
-    return None if invocation.operator.written else results
-
-
-def run_on_host(invocation: Invocation) -> Any:
-    """Reads the operands, and lets PyTorch do it. New tensors are ordinary ones."""
-    operator, tensors = invocation.operator, invocation.tensors
-    args, kwargs = invocation.templates()
-    bound = operator.bind(args, kwargs)
-    indices = range(len(tensors))
-    written = torch.utils._pytree.tree_leaves(
-        fill_in([bound[name] for name in operator.written], indices, ())
-    )
-    copies = operator.kind is Kind.VIEW
-    reals = [
-        x if type(x) is not StandIn else x.copied() if copies or index in written else x.read()
-        for index, x in enumerate(tensors)
-    ]
-    with torch.no_grad():
-        result = operator.overload(
-            *fill_in(args, reals, invocation.numbers), **fill_in(kwargs, reals, invocation.numbers)
-        )
-    for index in written:
-        if type(target := tensors[index]) is StandIn:
-            if reals[index].shape != target.meta.shape:
-                target.data = reals[index]
-            else:
-                assign(target.cell, given(reals[index]))
-    originals = {id(real): tensor for real, tensor in zip(reals, tensors, strict=True)}
-    if copies:
-        return result
-    if isinstance(result, tuple):
-        return tuple(originals.get(id(part), part) for part in result)
-    return originals.get(id(result), result)

@@ -7,24 +7,25 @@ from typing import Any
 
 import torch
 
+from acc.script.autograd.tape import has_history, needs_gradient
 from acc.script.graph.calls import Invocation, Operator
-from acc.script.graph.nodes import apply, dense, detached, filled, given
-from acc.script.graph.recording import REWRITES, assign, needs_gradient, node_of, record_as_it_is
-from acc.script.messages import refusal
-from acc.script.session import SESSION
-from acc.script.tensor.standin import StandIn, wrap
+from acc.script.graph.fallback import do_otherwise
+from acc.script.graph.nodes import dense, detached, filled, filling, given, meta
+from acc.script.graph.recording import COMPLEX_REWRITES, REWRITES, record_as_it_is, record_call
+from acc.script.graph.values import node_of
+from acc.script.graph.viewing import alias_of, view_on_host
+from acc.script.graph.writing import assign, write
+from acc.script.session import SESSION, Taping
+from acc.script.tensor.dispatch import by_pytorch
+from acc.script.tensor.standin import StandIn, rebind, wrap
 
 aten = torch.ops.aten
 Rule = Callable[[Operator, dict[str, Any]], Any]
 
 
-def rewrites(names: str) -> Callable[[Rule], Rule]:
+def rewrites(names: str, on_complex: bool = False) -> Callable[[Rule], Rule]:
     def enter(rule: Rule) -> Rule:
-        def without_autograd(operator: Operator, given: dict[str, Any]) -> Any:
-            with torch._C._AutoDispatchBelowADInplaceOrView():
-                return rule(operator, given)
-
-        REWRITES.update(dict.fromkeys(names.split(), without_autograd))
+        (COMPLEX_REWRITES if on_complex else REWRITES).update(dict.fromkeys(names.split(), rule))
         return rule
 
     return enter
@@ -46,7 +47,10 @@ def _in_simpler_ops(operator: Operator, a: dict[str, Any]) -> Any:
 
 @rewrites("detach")
 def _detach(operator: Operator, a: dict[str, Any]) -> Any:
-    return a["self"].detach_() if operator.written else a["self"].detach()
+    x = a["self"]
+    if SESSION.thread.taping is Taping.ACC:
+        return by_pytorch(Taping.FOLLOWED, operator.overload, (x,), {})
+    return x if operator.written else alias_of(x, x.cell)
 
 
 @rewrites("_has_compatible_shallow_copy_type")
@@ -58,17 +62,38 @@ def _takes_any_data(operator: Operator, a: dict[str, Any]) -> Any:
 def _reshape_in_place(operator: Operator, a: dict[str, Any]) -> Any:
     if not operator.written:
         return NotImplemented
-    target = a["self"]
-    view = getattr(aten, operator.name)(**a)
-    view.cell.variable = target.cell.variable
-    vars(target).update(cell=view.cell, meta=view.meta)
-    torch._C._swap_tensor_impl(target, view)
-    return target
+    rebind(a["self"], getattr(aten, operator.name)(**a))
+    return a["self"]
+
+
+@rewrites("set")
+def _set(operator: Operator, a: dict[str, Any]) -> Any:
+    if a.keys() != {"self", "source"} or not all(type(x) is StandIn for x in a.values()):
+        return NotImplemented
+    rebind(a["self"], a["source"])
+    return a["self"]
+
+
+@rewrites("as_strided")
+def _as_strided(operator: Operator, a: dict[str, Any]) -> Any:
+    """The ranks know no storage, so they take only a window that lies within the operand."""
+    x, offset = a["self"], a["storage_offset"]
+    if operator.written:
+        return _reshape_in_place(operator, a)
+    if SESSION.thread.taping is Taping.ACC:
+        return by_pytorch(Taping.FOLLOWED, operator.overload, (), a)
+    start = 0 if offset is None else offset - x.cell.offset
+    reach = sum((size - 1) * stride for size, stride in zip(a["size"], a["stride"], strict=True))
+    if x.is_contiguous() and not x.is_complex() and 0 <= start < x.meta.count - reach:
+        return record_as_it_is(Invocation(operator, [x, a["size"], a["stride"], start], {}))
+    return view_on_host(Invocation(operator, list(a.values()), {}))
 
 
 @rewrites("view")
 def _view_as_type(operator: Operator, a: dict[str, Any]) -> Any:
-    return a["self"].copied().view(a["dtype"]) if "dtype" in a else NotImplemented
+    if "dtype" not in a or SESSION.thread.taping is Taping.ACC:
+        return NotImplemented
+    return view_on_host(Invocation(operator, list(a.values()), {}))
 
 
 @rewrites("to")
@@ -78,14 +103,11 @@ def _convert(operator: Operator, a: dict[str, Any]) -> Any:
         return x.to(other.dtype, copy=a["copy"])
     if a.get("device") is not None and a["device"].type == "meta":
         return torch.empty(x.shape, dtype=a["dtype"] or x.dtype, device="meta")
-    # The ranks would keep it in float32.
-    widens = a["dtype"] == torch.float64 and x.dtype != torch.float64
-    if widens and not SESSION.engine.depth and not needs_gradient([x]):
-        return x.read().double()
     return NotImplemented
 
 
-@rewrites("zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_full")
+@rewrites("zeros_like ones_like empty_like full_like")
+@rewrites("new_zeros new_ones new_empty new_empty_strided new_full")
 def _constant(operator: Operator, a: dict[str, Any]) -> Any:
     shape = a.get("size", a["self"].shape)
     dtype = a["dtype"] or a["self"].dtype
@@ -93,6 +115,10 @@ def _constant(operator: Operator, a: dict[str, Any]) -> Any:
     number = a["fill_value"] if kind == "full" else int(kind == "ones")
     if a["device"] is not None and a["device"].type == "meta":
         return torch.empty(shape, dtype=dtype, device="meta")
+    keeps_strides = a.get("memory_format", False) in (None, torch.preserve_format)
+    if "stride" in a or (keeps_strides and not a["self"].is_contiguous()):
+        strides = a.get("stride") or torch.empty_like(a["self"].meta.empty("meta")).stride()
+        return wrap(filled(meta(torch.Size(shape), tuple(strides), dtype), number))
     return wrap(filled(dense(shape, dtype), number))
 
 
@@ -105,40 +131,53 @@ def _draw(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("zero fill")
 def _overwrite(operator: Operator, a: dict[str, Any]) -> Any:
     target, number = a["self"], a.get("value", 0)
-    if operator.written != ["self"] or isinstance(number, StandIn):
+    if operator.written != ["self"] or isinstance(number, StandIn) or has_history([target]):
         return NotImplemented
-    assign(target.cell, filled(target.meta, number.item() if torch.is_tensor(number) else number))
+    write(target, filled(target.meta, number.item() if torch.is_tensor(number) else number))
     return target
 
 
 @rewrites("copy")
 def _copy(operator: Operator, a: dict[str, Any]) -> Any:
     target, source = a["self"], a["src"]
-    if not operator.written or type(target) is not StandIn:
+    if not operator.written or type(target) is not StandIn or has_history([target, source]):
         return NotImplemented
-    if type(source) is not StandIn and not needs_gradient([source]):
-        elements = torch.empty(target.shape, dtype=target.dtype).copy_(source.detach())
-        assign(target.cell, given(elements))
+    if type(source) is not StandIn:
+        write(target, given(torch.empty(target.shape, dtype=target.dtype).copy_(source.detach())))
     elif source.shape == target.shape and source.dtype == target.dtype:
-        if needs_gradient([source]):
-            return NotImplemented
         node = node_of(source)
         node.shared = True
-        assign(target.cell, detached(node))
+        write(target, detached(node))
     else:
         return NotImplemented
     return target
 
 
+@rewrites("add")
+def _add_to_zeros(operator: Operator, a: dict[str, Any]) -> Any:
+    """As a gradient is after `zero_grad(set_to_none=False)`."""
+    target, other = a["self"], a["other"]
+    if operator.written != ["self"] or type(target) is not StandIn or type(other) is not StandIn:
+        return NotImplemented
+    is_copy = a["alpha"] == 1 and filling(target.cell.current()) == 0
+    return target.copy_(other) if is_copy and target.meta is other.meta else NotImplemented
+
+
 @rewrites("clone")
 def _clone(operator: Operator, a: dict[str, Any]) -> Any:
     x = a["self"]
-    node = x.cell.current()
+    node = node_of(x)
     keeps_strides = a["memory_format"] in (None, torch.preserve_format)
-    if node.differentiable or needs_gradient([x]) or node.pending or not keeps_strides:
+    if (
+        type(x) is not StandIn
+        or has_history([x])
+        or node.differentiable
+        or node.pending
+        or not keeps_strides
+    ):
         return NotImplemented
     node.shared = True
-    return wrap(node, x.cell.root.role)
+    return wrap(node, x.cell.root.role) if node.meta is x.meta else NotImplemented
 
 
 @rewrites("batch_norm")
@@ -148,24 +187,28 @@ def _batch_norm(operator: Operator, a: dict[str, Any]) -> Any:
     statistics = [a["running_mean"], a["running_var"]]
     if not a["training"] or statistics[0] is None:
         return record_as_it_is(invocation)
-    if any(type(x) is not StandIn for x in statistics):
-        raise refusal("BatchNorm's statistics are not the model's", "register them as buffers")
     plain = invocation.call()
     assert plain
+    if not plain.is_for_ranks or any(type(x) is not StandIn for x in statistics):
+        return do_otherwise(invocation)
     if plain not in SESSION.calls_with_statistics:
         results = (*plain.results, *[statistics[0].meta] * 4)
         function = functools.partial(_batch_norm_on_host, operator)
         SESSION.calls_with_statistics[plain] = dataclasses.replace(
             plain, results=results, several=True, function=function
         )
-    tracks = torch.is_grad_enabled()
-    inputs = tuple(node_of(x, tracks) for x in invocation.tensors)
-    differentiable = tracks and any(x.differentiable for x in inputs)
-    output, _, _, *updated = apply(SESSION.calls_with_statistics[plain], inputs, differentiable)
-    for statistic, node in zip(statistics, updated, strict=True):
-        node.differentiable = False
-        assign(statistic.cell, node)
-    return wrap(output)
+    output, _, _, *updated = record_call(SESSION.calls_with_statistics[plain], invocation.tensors)
+    for statistic, new in zip(statistics, updated, strict=True):
+        assign(statistic.cell, new.cell.node)
+    return output
+
+
+@rewrites("native_batch_norm")
+def _native_batch_norm(operator: Operator, a: dict[str, Any]) -> Any:
+    """Its schema hides that it writes the statistics."""
+    if not a["training"] or a["running_mean"] is None or has_history([a["input"]]):
+        return NotImplemented
+    return aten._native_batch_norm_legit(**a)
 
 
 def _batch_norm_on_host(operator: Operator, **a: Any) -> list[torch.Tensor]:
@@ -242,12 +285,17 @@ def _repeat_interleave(operator: Operator, a: dict[str, Any]) -> Any:
 
 @rewrites("embedding")
 def _embedding(operator: Operator, a: dict[str, Any]) -> Any:
+    """A sparse gradient comes from PyTorch's formula."""
+    if a["sparse"] and SESSION.thread.taping is Taping.ACC and has_history([a["weight"]]):
+        return by_pytorch(Taping.HOSTED, operator.overload, (), a)
     return operator.overload(**a | {"sparse": False}) if a["sparse"] else NotImplemented
 
 
 @rewrites("embedding_bag")
 def _embedding_bag(operator: Operator, a: dict[str, Any]) -> Any:
     """Pads the bags to one length, since the offsets are data."""
+    if a["sparse"]:
+        return decomposed(operator, a)
     indices, offsets = real(a["indices"]), real(a["offsets"]).long()
     if not a["include_last_offset"]:
         offsets = torch.cat([offsets, torch.tensor([len(indices)])])
@@ -266,11 +314,6 @@ def _embedding_bag(operator: Operator, a: dict[str, Any]) -> Any:
     else:
         bags = torch.where(counts[..., None], rows, 0).sum(1)
     return bags / sizes.clamp(min=1) if a["mode"] == 1 else bags, *[offsets] * 3
-
-
-@rewrites("_sparse_mm")
-def _sparse_product(operator: Operator, a: dict[str, Any]) -> Any:
-    return torch.mm(a["sparse"], a["dense"])
 
 
 @rewrites("_amp_foreach_non_finite_check_and_unscale_")

@@ -5,24 +5,40 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
-from acc.script.graph.nodes import Role
-from acc.script.graph.recording import needs_gradient
+from acc.script.autograd.tape import TapeNode, grad_fn_of, watch
+from acc.script.graph.fallback import WithOrdinaryHistory
+from acc.script.graph.nodes import Role, filled, meta_of
 from acc.script.integrations.placement import IDLE_METHODS, KEYWORDS, METHODS, on_host
-from acc.script.messages import refusal
-from acc.script.session import SESSION
-from acc.script.tensor import autograd
-from acc.script.tensor.adoption import NO_HOOKS, ORDINARY, adopt, sharers
-from acc.script.tensor.standin import StandIn
+from acc.script.session import SESSION, Taping
+from acc.script.tensor.adoption import (
+    adopt,
+    adopt_for_writing,
+    can_adopt,
+    is_alone,
+    release,
+    sharing_memory_with,
+)
+from acc.script.tensor.dispatch import below_autograd, under, without_overrides
+from acc.script.tensor.memory import note_array
+from acc.script.tensor.standin import StandIn, rebind, wrap
 
-_NoOverrides: Any = torch._C.DisableTorchFunction
-_NoAutograd = torch._C._AutoDispatchBelowADInplaceOrView
 _any_requires_grad = torch._C._any_requires_grad
-_AUGMENTED = {
-    f"__i{x}__"
-    for x in ["add", "and", "div", "floordiv", "mod", "mul", "or", "pow", "sub", "truediv", "xor"]
+_is_transforming = torch._C._are_functorch_transforms_active
+_ARITHMETIC = ["add", "and", "div", "floordiv", "matmul", "mod", "mul", "or", "pow", "sub"]
+_ARITHMETIC += ["truediv", "xor"]
+_AUGMENTED = {f"__i{x}__" for x in _ARITHMETIC}
+_VIEW_NAMES = ["__getitem__", "chunk", "detach", "expand", "flatten", "narrow", "permute"]
+_VIEW_NAMES += ["reshape", "select", "split", "squeeze", "t", "transpose", "unbind", "unsqueeze"]
+_VIEWS = {
+    getattr(owner, x, None) for owner in (torch, torch.Tensor) for x in (*_VIEW_NAMES, "view")
 }
+_VIEWS |= {getattr(torch.Tensor, x).__get__ for x in ("T", "data", "mT")}
+"""PyTorch would be handed these back in any case, so they go straight to it."""
+_BLANKS = {torch.empty: 0, torch.full: None, torch.ones: 1, torch.zeros: 0}
 
 
 def _tensors(args: Any, kwargs: dict[str, Any]) -> Iterator[torch.Tensor]:
@@ -32,17 +48,6 @@ def _tensors(args: Any, kwargs: dict[str, Any]) -> Iterator[torch.Tensor]:
                 yield part
 
 
-def _adopt_leaves(args: Any, kwargs: dict[str, Any]) -> None:
-    leaves = [x for x in _tensors(args, kwargs) if type(x) is not StandIn and x.requires_grad]
-    if torch._C._are_functorch_transforms_active():
-        raise refusal("acc cannot follow torch.func's transforms", "use torch.autograd.grad")
-    for leaf in leaves:
-        if type(leaf) not in ORDINARY:
-            raise refusal(f"acc cannot train a {type(leaf).__name__}", "use nn.Parameter")
-    adopt((x for x in leaves if isinstance(x, torch.nn.Parameter)), Role.PARAMETER)
-    adopt(leaves, Role.VALUE, with_views=False)
-
-
 @functools.cache
 def _changes_first_argument(func: Any) -> bool:
     name = getattr(func, "__name__", "")
@@ -50,39 +55,79 @@ def _changes_first_argument(func: Any) -> bool:
     return in_place or name == "__setitem__" or name in _AUGMENTED
 
 
+@functools.cache
+def _computes(func: Any) -> bool:
+    """Whether it derives tensors from its operands' elements. A wrong answer costs only time."""
+    name = getattr(func, "__name__", "")
+    if getattr(func, "__module__", None) == "torch.nn.functional":
+        return True
+    if name.startswith("__"):
+        return func in _VIEWS - {torch.Tensor.data.__get__} or any(  # type: ignore[attr-defined]
+            name in (f"__{x}__", f"__r{x}__") for x in _ARITHMETIC
+        )
+    if name.startswith(("new_", "detach", "requires_grad")) or name.endswith(("_like", "_")):
+        return False
+    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    return any("Tensor" in str(result.type) for x in schemas for result in x.returns)
+
+
+def _adopt_leaves(tensors: list[torch.Tensor]) -> None:
+    """Those that will get gradients. The others' aliases would have to be searched for."""
+    leaves = [x for x in tensors if can_adopt(x) and x.requires_grad]
+    adopt((x for x in leaves if isinstance(x, torch.nn.Parameter)), Role.PARAMETER)
+    adopt((x for x in leaves if type(x) is torch.Tensor and is_alone(x)), Role.VALUE)
+
+
 def _adopt_target(target: torch.Tensor, sources: list[torch.Tensor]) -> None:
     """An ordinary tensor that is about to take a stand-in's elements."""
-    base = target if target._base is None else target._base
-    role = Role.PARAMETER if isinstance(base, torch.nn.Parameter) else Role.VALUE
-    is_alone = base is target and not sharers(base) and base.untyped_storage().resizable()
     is_early = any(type(x) is StandIn and x.cell.root.node.pending for x in sources)
-    if (needs_gradient(sources) and target.is_floating_point()) or (is_alone and is_early):
-        adopt([base], role)
+    is_taped = torch.is_grad_enabled() and any(x.requires_grad for x in sources)
+    if is_early or (is_taped and target.is_floating_point()):
+        adopt_for_writing(target)
 
 
 def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call that involves a stand-in."""
-    if special := _SPECIAL.get(func):
-        with SESSION.engine.lock:
-            return special(*args, **kwargs)
-    if kwargs.get("requires_grad") and func is not torch.Tensor.requires_grad_:
-        # A factory would set only PyTorch's own flag, which a stand-in does not read.
-        return intercept(func, args, kwargs | {"requires_grad": False}).requires_grad_()
+    if not SESSION.activation:  # As in a forked process.
+        release([x for x in _tensors(args, kwargs) if type(x) is StandIn])
+        args, kwargs = tree_map_only(StandIn, StandIn.lent, (args, kwargs))
+        return func(*args, **kwargs)
     if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
         args, kwargs = on_host(func, args, kwargs)
-    with _NoOverrides():
-        if _any_requires_grad(*args, **kwargs) and torch.is_grad_enabled():
-            _adopt_leaves(args, kwargs)
-        if args and type(args[0]) in ORDINARY and _changes_first_argument(func):
-            _adopt_target(args[0], list(_tensors(args[1:], kwargs)))
+    with without_overrides():
+        if special := _SPECIAL.get(func):
+            return special(*args, **kwargs)
+        result = _dispatch(func, args, kwargs)
+    if SESSION.engine.out_of_step:
+        SESSION.engine.write_back()
+    return result
+
+
+def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if _is_transforming() or forward_ad._current_level >= 0:
+        return under(Taping.PYTORCH, func, args, kwargs)
+    if func in _VIEWS:
+        return under(Taping.FOLLOWED, func, args, kwargs)
+    if ordinary := [x for x in _tensors(args, kwargs) if type(x) is not StandIn]:
+        if torch.is_grad_enabled():
+            _adopt_leaves(ordinary)
         if func is torch.nn.functional.batch_norm:
             adopt(_tensors(args[1:3], {}), Role.BUFFER)
-        with _NoAutograd():
-            return func(*args, **kwargs)
+        target = args[0] if args and _changes_first_argument(func) else kwargs.get("out")
+        if any(target is x for x in ordinary):
+            _adopt_target(target, list(_tensors(args, kwargs)))
+            if type(target) is not StandIn:
+                return under(Taping.PYTORCH, func, args, kwargs)
+        if torch.is_grad_enabled() and any(
+            type(x) is not StandIn and x.requires_grad for x in ordinary
+        ):
+            with WithOrdinaryHistory():
+                return below_autograd(Taping.ACC, func, args, kwargs)
+    return below_autograd(Taping.ACC, func, args, kwargs)
 
 
 class Watch(TorchFunctionMode):
-    """Whatever would get a gradient goes to the ranks, so that none is left to PyTorch."""
+    """A leaf goes to the ranks with the first op that would give it a gradient."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -90,48 +135,93 @@ class Watch(TorchFunctionMode):
             return intercept(func, args, kwargs)
         if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
             args, kwargs = on_host(func, args, kwargs)
-        if not (torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs)):
+        is_taped = torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs)
+        if is_taped and _computes(func) and not _is_transforming():
+            _adopt_leaves(tensors := list(_tensors(args, kwargs)))
+            if any(type(x) is StandIn for x in tensors):
+                return intercept(func, args, kwargs)
+        if func in _BLANKS and _is_in_users_gradient():
+            return _blank(func, args, kwargs)
+        result = func(*args, **kwargs)
+        if func in (torch.as_tensor, torch.asarray) and args:
+            note_array(result, args[0])
+        return result
+
+
+def _is_in_users_gradient() -> bool:
+    """Only an autograd.Function's `forward` and inference turn the forward mode off."""
+    is_in_forward = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return (is_in_forward and bool(SESSION.models)) or bool(SESSION.thread.passes)
+
+
+def _blank(func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+    """Such code fills its buffers piece by piece through views, which are costly to adopt."""
+    with without_overrides():
+        like = func(*args, **kwargs | {"device": "meta"})
+        if kwargs.keys() - {"device", "dtype", "fill_value", "size"} or not like.numel():
             return func(*args, **kwargs)
-        if any(x.is_meta for x in _tensors(args, kwargs)):
-            return func(*args, **kwargs)
-        if not _changes_first_argument(func):
-            state = torch.get_rng_state() if func not in SESSION.functions_that_only_read else None
-            result = func(*args, **kwargs)
-            if not any(x.grad_fn for x in _tensors([result], {})):
-                SESSION.functions_that_only_read.add(func)
-                return result
-            del result
-            if state is not None:
-                torch.set_rng_state(state)
-        return intercept(func, args, kwargs)
-
-
-def _refuse_hook(tensor: torch.Tensor, hook: Any) -> None:
-    raise refusal("acc cannot run a gradient hook", NO_HOOKS)
-
-
-def _backward(tensor: torch.Tensor, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
-    autograd.backward(tensor, gradient, *args, **kwargs)
+        number = (
+            kwargs.get("fill_value", args[-1] if args else 0)
+            if func is torch.full
+            else _BLANKS[func]
+        )
+        return wrap(filled(meta_of(like), number))
 
 
 def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
     """What a script takes off its GPU is to leave the GPUs."""
     if type(tensor) is not StandIn:
         return tensor.cpu(**options)
-    leaves = SESSION.engine.runner.machine.target == "cuda" and not needs_gradient([tensor])
+    is_taped = torch.is_grad_enabled() and tensor.requires_grad
+    leaves = SESSION.engine.runner.machine.target == "cuda" and not is_taped
     return tensor.copied() if leaves else tensor
 
 
 def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
-    with _NoOverrides():
-        if type(data) is StandIn:
+    with SESSION.engine.lock:
+        if type(data) is StandIn and type(tensor) is not StandIn:
             adopt([tensor], Role.PARAMETER if tensor.requires_grad else Role.VALUE)
-        tensor.data = data
+        if type(tensor) is StandIn:
+            rebind(tensor, data if type(data) is StandIn else sharing_memory_with(data))
+        else:
+            tensor.data = data.lent() if type(data) is StandIn else data
 
 
-def _set_grad(tensor: torch.Tensor, gradient: torch.Tensor | None) -> None:
-    with _NoOverrides():
-        tensor.grad = gradient
+def _watching(method: Any) -> Callable[..., Any]:
+    def call(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        watch(tensor)
+        return method(tensor, *args, **kwargs)
+
+    return call
+
+
+def _grad_fn(tensor: torch.Tensor) -> Any:
+    """acc would not learn of a hook on one of PyTorch's own nodes."""
+    if not isinstance(function := grad_fn_of(tensor), TapeNode):
+        watch(tensor)
+    return function
+
+
+def _differentiating(func: Any) -> Callable[..., Any]:
+    """The script's hooks and functions run within."""
+    return lambda *args, **kwargs: under(Taping.PYTORCH, func, args, kwargs)
+
+
+def _grad(outputs: Any, inputs: Any, **options: Any) -> tuple[torch.Tensor | None, ...]:
+    """A batch of gradients takes a pass for each."""
+    if not options.pop("is_grads_batched", False):
+        return _differentiating(torch.autograd.grad)(outputs, inputs, **options)  # type: ignore[no-any-return]
+    given = options.pop("grad_outputs")
+    seeds = [given] if isinstance(given, torch.Tensor) else given
+    with torch._C._EnableTorchFunction():
+        rows = list(zip(*seeds, strict=True))
+    found = [
+        _grad(outputs, inputs, **options | {"retain_graph": True}, grad_outputs=x)
+        for x in rows[:-1]
+    ]
+    found.append(_grad(outputs, inputs, **options, grad_outputs=rows[-1]))
+    with torch._C._EnableTorchFunction():
+        return tuple(None if x[0] is None else torch.stack(x) for x in zip(*found, strict=True))
 
 
 def _unchanged(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -139,14 +229,11 @@ def _unchanged(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
 
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {
-    torch.Tensor.backward: _backward,
-    torch.autograd.backward: autograd.backward,
-    torch.autograd.grad: autograd.grad,
-    torch.Tensor.retain_grad: autograd.retain_grad,
-    torch.Tensor.register_hook: _refuse_hook,
-    torch.Tensor.register_post_accumulate_grad_hook: _refuse_hook,
+    **{x: _differentiating(x) for x in (torch.Tensor.backward, torch.autograd.backward)},
+    torch.autograd.grad: _grad,
+    **{x: _watching(x) for x in (torch.Tensor.register_hook, torch.Tensor.retain_grad)},
     **dict.fromkeys(IDLE_METHODS, _unchanged),
     torch.Tensor.cpu: _cpu,
-    torch.Tensor.grad.__set__: _set_grad,  # type: ignore[union-attr]
+    torch.Tensor.grad_fn.__get__: _grad_fn,  # type: ignore[union-attr]
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
 }

@@ -1,4 +1,4 @@
-"""Accelerate, Transformers and TRL: what a script asks of them becomes acc's options.
+"""Accelerate and Transformers: what a script asks of them becomes acc's options.
 
 They then see one process with one device. Each is patched when the script imports it.
 """
@@ -11,7 +11,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -128,9 +128,6 @@ class _Libraries:
 
         self._patches.set(module.PreTrainedModel, "from_pretrained", classmethod(load))
 
-    def token_scores(self, module: Any) -> None:
-        self._patches.set(module.ChunkedLogProbFunction, "apply", staticmethod(_token_scores))
-
     def _make_accelerator(self, original: Any, *args: Any, **kwargs: Any) -> None:
         bound = inspect.signature(original).bind(*args, **kwargs)
         given = bound.arguments
@@ -207,36 +204,6 @@ class _Libraries:
         original(arguments)
 
 
-def _token_scores(
-    hidden: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    targets: torch.Tensor,
-    temperature: float,
-    chunk_size: int,
-    cap: float | None = None,
-    scale: float = 1.0,
-    outputs: Collection[str] | None = None,
-    *candidates: torch.Tensor | None,
-) -> tuple[torch.Tensor | None, ...]:
-    """What TRL's trainers compute in an autograd.Function, as ops that the compiler can fuse."""
-    if any(tensor is not None for tensor in candidates):
-        raise refusal("acc cannot score a subset of the vocabulary for TRL", "turn that off")
-    logits = torch.nn.functional.linear(hidden, weight, bias).float() * scale
-    logits = (logits if cap is None else (logits / cap).tanh() * cap) / temperature
-    logarithms, fixed = logits.log_softmax(-1), logits.detach()
-    extras: dict[str, Callable[[], torch.Tensor]] = {
-        "entropy": lambda: -(logarithms.exp() * logarithms).sum(-1),
-        "log_sum_sq_probs": lambda: (2 * logarithms.detach()).logsumexp(-1),
-        "mean_logits": lambda: fixed.mean(-1),
-        "is_top1": lambda: fixed.argmax(-1) == targets,
-    }
-    asked = [
-        make() if outputs is None or name in outputs else None for name, make in extras.items()
-    ]
-    return -torch.nn.functional.cross_entropy(logits, targets, reduction="none"), *asked, None
-
-
 def _loaded(config: Any) -> dict[str, Any]:
     """A dictionary, JSON, or the name of a file of it."""
     if isinstance(config, str | Path):
@@ -254,7 +221,6 @@ def patch_libraries(patches: Patches, request: Request) -> None:
             "accelerate.utils.dataclasses": libraries.plugins,
             "transformers.modeling_utils": libraries.pretrained_models,
             "transformers.training_args": libraries.training_arguments,
-            "trl.kernels.chunked_logprob": libraries.token_scores,
         }
     )
     sys.meta_path.insert(0, finder)

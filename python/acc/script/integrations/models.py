@@ -1,5 +1,6 @@
 """Calls of modules: where parameters move to the ranks, and where one function ends."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,8 @@ import torch
 from torch import nn
 
 from acc.script.graph.nodes import Role
-from acc.script.messages import refusal, tell
 from acc.script.session import SESSION
-from acc.script.tensor.adoption import NO_HOOKS, ORDINARY, adopt, adopt_as
-from acc.script.tensor.cells import Variable
+from acc.script.tensor.adoption import ORDINARY, adopt, adopt_as
 from acc.script.tensor.standin import StandIn
 
 _LARGEST_HOST_BUFFER = 1 << 12
@@ -18,23 +17,22 @@ _LARGEST_HOST_BUFFER = 1 << 12
 
 def _adopt_module(module: nn.Module) -> bool:
     """Small counters and flags stay with the script. Returns whether it has any parameters."""
-    parameters = list(module.parameters())
-    scripted = [x for x in module.modules() if isinstance(x, torch.jit.ScriptModule)]
-    if hidden := [x for part in scripted for x in part.parameters()]:
-        if torch.is_grad_enabled() and any(x.requires_grad for x in hidden):
-            raise refusal(
-                "acc cannot train a TorchScript module",
-                "train the module unscripted, or call it under torch.no_grad()",
-            )
-        tell("the weights of a TorchScript module stay in the script's process")
+    if not (parameters := list(module.parameters())):
         return False
-    if parameters:
-        adopt_as(parameters, Role.PARAMETER)
-        _label_parameters(module)
-        buffers = (x for x in module.buffers() if type(x) in ORDINARY and not x.is_sparse)
-        adopt((x for x in buffers if _belongs_on_ranks(x)), Role.BUFFER)
-        SESSION.models[id(module)] = module
-    return bool(parameters)
+    scripted = [
+        (part, name, tensor)
+        for part in module.modules()
+        if isinstance(part, torch.jit.ScriptModule)
+        for name, tensor in (*part._parameters.items(), *part._buffers.items())
+    ]
+    buffers = [x for x in module.buffers() if type(x) in ORDINARY and _belongs_on_ranks(x)]
+    adopt_as(parameters, Role.PARAMETER)
+    adopt(buffers, Role.BUFFER)
+    for part, name, tensor in scripted:  # Its C++ holds what the tensor was before.
+        setattr(part, name, tensor)
+    _label_parameters(module)
+    SESSION.models[id(module)] = module
+    return True
 
 
 def _label_parameters(module: nn.Module) -> None:
@@ -49,25 +47,27 @@ def _label_parameters(module: nn.Module) -> None:
 
 
 def _belongs_on_ranks(buffer: torch.Tensor) -> bool:
-    if buffer.is_complex() or buffer.dtype == torch.float64 or buffer.grad_fn is not None:
-        return False
     return buffer.is_floating_point() or buffer.numel() > _LARGEST_HOST_BUFFER
 
 
-def name_of(variable: Variable) -> str:
+def name_of(tensor: torch.Tensor) -> str:
     for module in SESSION.models.values():
         for name, parameter in module.named_parameters():
-            if isinstance(parameter, StandIn) and parameter.cell.variable is variable:
+            if parameter is tensor:
                 return name
     return "a tensor outside the models"
 
 
+def _call_scripted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """TorchScript's fused kernels would read a stand-in's memory."""
+    with torch.jit.optimized_execution(False):
+        return original(*args, **kwargs)
+
+
 def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     """In place of Module._call_impl."""
-    if (module._backward_hooks or module._backward_pre_hooks) and torch.is_grad_enabled():
-        raise refusal(
-            f"{type(module).__name__} has a backward hook, which acc cannot run", NO_HOOKS
-        )
+    if isinstance(module, torch.jit.ScriptModule):
+        original = functools.partial(_call_scripted, original)
     for parameter in module._parameters.values():
         if type(parameter) in ORDINARY:
             _adopt_module(module)

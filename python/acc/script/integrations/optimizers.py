@@ -18,7 +18,8 @@ from acc.script.graph.nodes import (
     filled,
     given,
 )
-from acc.script.graph.recording import assign, node_of
+from acc.script.graph.values import node_of
+from acc.script.graph.writing import assign
 from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.tensor.adoption import adopt_as
@@ -49,6 +50,14 @@ def _update(
     )
     for tensor, node in zip(changed.values(), apply(call, inputs, False), strict=True):
         assign(tensor.cell, node, builds_on_old=True)
+    torch.autograd.graph.increment_version(changed["self"])
+
+
+def _can_fuse(params: list[Any], grads: list[Any], options: dict[str, Any]) -> bool:
+    adopt_as(params, Role.PARAMETER)
+    is_plain = all(type(x) is StandIn and x.meta.stored is torch.float32 for x in params)
+    is_special = options.get("differentiable") or options.get("has_complex")
+    return is_plain and not is_special and not any(x.is_sparse for x in grads)
 
 
 def _unscale(grads: list[torch.Tensor], options: dict[str, Any]) -> bool:
@@ -61,8 +70,16 @@ def _unscale(grads: list[torch.Tensor], options: dict[str, Any]) -> bool:
     return True
 
 
-def sgd(params: list[Any], grads: list[Any], buffers: list[Any], **options: Any) -> None:
+def sgd(
+    original: Callable[..., None],
+    params: list[Any],
+    grads: list[Any],
+    buffers: list[Any],
+    **options: Any,
+) -> None:
     """In place of torch.optim.sgd.sgd."""
+    if not _can_fuse(params, grads, options):
+        return original(params, grads, buffers, **options)
     if not _unscale(grads, options):
         return
     with torch._C.DisableTorchFunction(), torch.no_grad():
@@ -70,7 +87,6 @@ def sgd(params: list[Any], grads: list[Any], buffers: list[Any], **options: Any)
         later = {name: _scalar(options[name]) for name in ("lr", *names)}
         # The first velocity is the gradient, undamped.
         first = later | ({"dampening": _scalar(0)} if options["dampening"] else {})
-        adopt_as(params, Role.PARAMETER)
         for index, parameter in enumerate(params):
             changed, scalars = {"self": parameter}, later
             if options["momentum"]:
@@ -82,8 +98,16 @@ def sgd(params: list[Any], grads: list[Any], buffers: list[Any], **options: Any)
             _update("_acc_sgd", changed, grads[index], scalars, **flags)
 
 
-def adam(params: list[Any], grads: list[Any], *state: list[Any], **options: Any) -> None:
+def adam(
+    original: Callable[..., None],
+    params: list[Any],
+    grads: list[Any],
+    *state: list[Any],
+    **options: Any,
+) -> None:
     """In place of torch.optim.adam.adam, which AdamW calls too."""
+    if not _can_fuse(params, grads, options):
+        return original(params, grads, *state, **options)
     if not _unscale(grads, options):
         return
     *moments, steps = state
@@ -101,7 +125,6 @@ def adam(params: list[Any], grads: list[Any], *state: list[Any], **options: Any)
             "maximize": bool(options["maximize"]),
             "decoupled": bool(options.get("decoupled_weight_decay")),
         }
-        adopt_as(params, Role.PARAMETER)
         adopt_as((x for listed in moments for x in listed), Role.MOMENT)
         for parameter, gradient, step, *own in zip(
             params, grads, steps, *filter(None, moments), strict=True
@@ -132,7 +155,8 @@ def total_norm(
     tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
     if not any(type(x) is StandIn for x in tensors):
         return original(tensors, norm_type, error_if_nonfinite, foreach)
-    if float(norm_type) != 2:
+    is_plain = all(x.dtype.is_floating_point and x.dtype.itemsize <= 4 for x in tensors)
+    if float(norm_type) != 2 or not is_plain:
         return original(tensors, norm_type, error_if_nonfinite, False)
     norm = wrap(_norm(tensors))
     if SESSION.engine.log:
@@ -152,7 +176,7 @@ def clip_with_norm(
 ) -> None:
     parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
     grads = [x.grad for x in parameters if x.grad is not None]
-    if not grads or any(type(x) is not StandIn or x.cell.base for x in grads):
+    if not grads or any(type(x) is not StandIn or x.meta.dtype is not torch.float32 for x in grads):
         return original(parameters, max_norm, total_norm, False)
     with torch.no_grad():
         limit = torch.tensor(float(max_norm))
@@ -161,6 +185,7 @@ def clip_with_norm(
             scale = node_of(factor)
             for gradient in grads:
                 assign(gradient.cell, Node(SCALE, (node_of(gradient), scale), gradient.meta))
+    SESSION.engine.write_back()
 
 
 def _with_clipping(
@@ -220,7 +245,9 @@ def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
     SESSION.engine.has_gradients = True
     if log := SESSION.engine.log:
         if not log.norm and (grads := [x.grad for x in parameters if x.grad is not None]):
-            log.norm = _norm(grads)
+            log.norm = _norm(
+                [x if x.is_sparse or x.itemsize <= 4 else x.abs().float() for x in grads]
+            )
             SESSION.engine.keep(log.norm)
         lr = optimizer.param_groups[0].get("lr")
         log.end_step(None if lr is None else float(lr))

@@ -13,11 +13,13 @@ from torch.nn.utils import clip_grad
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+from acc.script.autograd import backward
 from acc.script.integrations import models, optimizers, placement
+from acc.script.integrations.interception import Watch
 from acc.script.integrations.placement import host_for
-from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.adoption import release_data
+from acc.script.tensor.memory import note_array
 
 _ABSENT = object()
 
@@ -53,8 +55,8 @@ def _optimizer_classes(base: type = torch.optim.Optimizer) -> set[type]:
 
 
 def _patch_optimizers(patches: Patches) -> None:
-    patches.set(sys.modules["torch.optim.sgd"], "sgd", optimizers.sgd)
-    patches.set(sys.modules["torch.optim.adam"], "adam", optimizers.adam)
+    patches.wrap(sys.modules["torch.optim.sgd"], "sgd", optimizers.sgd)
+    patches.wrap(sys.modules["torch.optim.adam"], "adam", optimizers.adam)
     for owner, prefix in ((clip_grad, "_"), (torch.nn.utils, "")):
         patches.wrap(owner, f"{prefix}get_total_norm", optimizers.total_norm)
         patches.wrap(owner, f"{prefix}clip_grads_with_norm_", optimizers.clip_with_norm)
@@ -94,7 +96,20 @@ def _autocast(
     if device_type == "cuda" and _has_gpu():
         device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
     is_overridden = SESSION.engine.runner.settings.values.get("--mixed-precision") == "no"
-    original(self, device_type, dtype, enabled and not is_overridden, cache_enabled)
+    # A cached cast would count as a tensor that the script holds, and be computed and kept.
+    original(self, device_type, dtype, enabled and not is_overridden, False)
+    self._acc_wants_float32 = not enabled
+
+
+def _enter_autocast(original: Any, self: Any) -> Any:
+    self._acc_before = SESSION.thread.wants_float32
+    SESSION.thread.wants_float32 = getattr(self, "_acc_wants_float32", False)
+    return original(self)
+
+
+def _exit_autocast(original: Any, self: Any, *error: Any) -> Any:
+    SESSION.thread.wants_float32 = getattr(self, "_acc_before", False)
+    return original(self, *error)
 
 
 def _scaler(original: Any, self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
@@ -178,45 +193,30 @@ def _around_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
         yield
 
 
-def _apply_function(original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
-    """In place of the `apply` that every autograd.Function ends in."""
-    if kind is torch.utils.checkpoint.CheckpointFunction:
-        with SESSION.within_checkpoint():
-            return args[0](*args[2:])
-    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        _refuse_function(kind)
-    with torch.no_grad():
-        return original.__get__(None, kind)(*args, **kwargs)
+def _checkpoint(node: Any, function: Callable[..., Any], keeps_rng: bool, *args: Any) -> Any:
+    """In place of the `apply` of a checkpoint with re-entry."""
+    with SESSION.within_checkpoint():
+        return function(*args)
 
 
-def _refuse_function(kind: Any) -> None:
-    raise refusal(
-        f"acc cannot run the backward of the autograd.Function {kind.__name__}",
-        "write it with ordinary ops, as in x + (x.round() - x).detach()",
-    )
+def _run_engine(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The script's code that the engine calls must find acc as the rest of the script does."""
+    with torch._C._EnableTorchFunction(), Watch():
+        return backward.run_engine(original, *args, **kwargs)
 
 
-def _make_context(context: Any) -> None:
-    """With gradients on, only a native `apply` that was bound before acc.enable() gets here."""
-    if torch.is_grad_enabled():
-        _refuse_function(context._forward_cls)
-
-
-def _patch_functions(patches: Patches) -> None:
-    """At the native `apply`, which in PyTorch 2.16 no Python stands before."""
-    native = vars(torch._C._FunctionBase)["apply"]
-    is_direct = vars(torch.autograd.Function)["apply"] is native
-    owner = torch.autograd.Function if is_direct else torch.autograd.function._SingleLevelFunction
-    patches.set(owner, "apply", classmethod(functools.partial(_apply_function, native)))
-    patches.set(torch.autograd.function.BackwardCFunction, "__init__", _make_context)
+def _from_numpy(original: Callable[[Any], torch.Tensor], array: Any) -> torch.Tensor:
+    note_array(tensor := original(array), array)
+    return tensor
 
 
 def patch_torch(patches: Patches) -> None:
     _patch_optimizers(patches)
     _patch_placement(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
-    _patch_functions(patches)
+    patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+    patches.wrap(torch, "from_numpy", _from_numpy)
+    patches.set(torch.utils.checkpoint.CheckpointFunction, "apply", classmethod(_checkpoint))
     hooks = "_checkpoint_without_reentrant_generator"
     patches.set(torch.utils.checkpoint, hooks, _around_checkpoint)
 
@@ -228,6 +228,8 @@ def patch_torch(patches: Patches) -> None:
     patches.wrap(torch.nn.TransformerEncoder, "forward", _encode)
     patches.wrap(torch.utils.data.DataLoader, "__init__", _loader)
     patches.wrap(torch.autocast, "__init__", _autocast)
+    patches.wrap(torch.autocast, "__enter__", _enter_autocast)
+    patches.wrap(torch.autocast, "__exit__", _exit_autocast)
     patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)
     patches.set(torch.cuda, "set_device", lambda device: None)
     patches.wrap(torch.cuda, "device_count", lambda original: min(original(), 1))

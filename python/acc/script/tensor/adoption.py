@@ -1,6 +1,8 @@
 """Turns the script's own tensors into stand-ins, and back."""
 
+import functools
 import gc
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,52 +10,103 @@ import torch
 from torch.utils.data import Dataset
 
 from acc.script.graph.nodes import Role, given
-from acc.script.messages import refusal, tell, where
-from acc.script.session import SESSION
+from acc.script.session import SESSION, Taping
+from acc.script.tensor.dispatch import by_pytorch, without_overrides
 from acc.script.tensor.eviction import evict_all, is_on_device
-from acc.script.tensor.standin import StandIn, become, wrap
+from acc.script.tensor.memory import HostMemory, is_visible_outside, sharers
+from acc.script.tensor.standin import StandIn, become, wrap, wrap_cell
 
 ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 _DEEPEST_DATA = 6
-NO_HOOKS = "change the .grad of the parameters after backward() instead"
 
 
-def sharers(real: torch.Tensor) -> int:
-    """How many other tensors use its memory."""
-    return int(torch._C._storage_Use_Count(real.untyped_storage()._cdata)) - 2
+def is_alone(real: torch.Tensor) -> bool:
+    """Whether nothing else uses its memory."""
+    return not sharers(real) and not is_visible_outside(real)
+
+
+def is_writable_view(view: torch.Tensor) -> bool:
+    """PyTorch refuses to tape a write to one that a Function, `split` or `no_grad` has made."""
+    autograd: Any = torch._C._autograd
+    return bool(autograd._get_creation_meta(view) == autograd.CreationMeta.DEFAULT)
 
 
 def _is_dense(real: torch.Tensor) -> bool:
     return real.stride() == torch.empty_like(real, device="meta").stride()
 
 
-def adopt(tensors: Iterable[torch.Tensor], role: Role, with_views: bool = True) -> None:
-    """Makes each a stand-in. Whatever else views its memory becomes a view of that."""
-    with torch._C.DisableTorchFunction(), torch.inference_mode(False):
-        fresh = list({id(x): x for x in tensors if type(x) in ORDINARY and not x.is_meta}.values())
-        for real in fresh:
-            _check_adoptable(real)
+def can_adopt(tensor: Any) -> bool:
+    """Any other stays with the script, and its elements travel with each op that reads them."""
+    if type(tensor) not in ORDINARY or tensor.layout is not torch.strided:
+        return False
+    is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_complex()
+    return not is_special and torch._C._has_storage(tensor) and tensor.is_leaf
+
+
+def adopt(tensors: Iterable[torch.Tensor], role: Role) -> None:
+    """Makes each a stand-in. What else uses its memory becomes a view of it, or is kept in step."""
+    with SESSION.engine.lock, without_overrides(), torch.inference_mode(False):
+        fresh = list({id(x): x for x in tensors if can_adopt(x)}.values())
         if any(map(is_on_device, fresh)):  # An extension's C++ may have made it.
             evict_all()
-        shared = {x.untyped_storage()._cdata for x in fresh if with_views and sharers(x) > 0}
+        shared = {x.untyped_storage()._cdata for x in fresh if sharers(x) > 0}
         users = _find_users(shared) if shared else {}
         for real in fresh:
-            if isinstance(real, StandIn):  # As a view of an earlier one.
-                continue
-            others = users.get(real.untyped_storage()._cdata, [])
-            is_safe = with_views and not others and real.untyped_storage().resizable()
-            data = real.detach() if is_safe and _is_dense(real) else real.detach().clone()
-            views = [x for x in others if x is not real and _overlap(x, real)]
-            found = [(x, _way_to(x, real), _passes_gradients(x, real)) for x in views]
-            _replace(real, wrap(given(data, role), role))
-            for view, way, passes_gradients in found:
-                if way:
-                    with torch._C._AutoDispatchBelowADInplaceOrView():
-                        _replace(view, way(real if passes_gradients else real.detach()))
-                else:
-                    tell(f"{where()}: a tensor that shares memory with one that has moved to the "
-                         "devices no longer follows it", "warning")  # fmt: skip
+            if type(real) is not StandIn:  # It may have become a view of an earlier one.
+                _adopt(real, role, users.get(real.untyped_storage()._cdata, [real]))
+
+
+def adopt_for_writing(target: torch.Tensor) -> None:
+    """Only if nothing else knows its memory: PyTorch's books on it would be left behind."""
+    with SESSION.engine.lock, torch.inference_mode(False):
+        base = target if target._base is None else target._base
+        views = [] if base is target else [target]
+        if not can_adopt(base) or is_on_device(base) or not base.untyped_storage().resizable():
+            return
+        is_unknown = sharers(base) == base._use_count() - 1 == len(views) and not base.is_shared()
+        if is_unknown and all(is_writable_view(x) and _way_to(x, base) for x in views):
+            is_parameter = isinstance(base, torch.nn.Parameter)
+            _adopt(base, Role.PARAMETER if is_parameter else Role.VALUE, views)
+
+
+def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
+    # Memory that cannot be resized is a file's or an array's, which must not be freed.
+    is_own, is_trained = real.untyped_storage().resizable(), real.requires_grad
+    views = [x for x in users if x is not real and _overlap(x, real)]
+    ways = [
+        (view, way, passes_gradients)
+        for view in (views if is_own else ())
+        if (way := _way_to(view, real))
+        if (passes_gradients := _passes_gradients(view, real)) or view.is_leaf
+    ]
+    has_graph = real._use_count() > 1 + sum(x._base is real for x, _, _ in ways)
+    is_seen = (sharers(real) > len(ways) if is_own else bool(views)) or has_graph
+    is_seen = is_seen or is_visible_outside(real)
+    data = real.detach()
+    is_safe = is_own and not is_seen and _is_dense(data)
+    old = wrap(given(data if is_safe else data.clone(), role), role)
+    old.cell.memory = HostMemory(data) if is_seen else None
+    become(real, old)
+    for view, way, passes_gradients in ways:
+        operand = real if passes_gradients else real.detach()
+        with torch.enable_grad():
+            become(view, by_pytorch(Taping.FOLLOWED, way, (operand,), {}))
+    if is_trained and has_graph:
+        old.register_post_accumulate_grad_hook(functools.partial(_pass_on, weakref.ref(real)))
+    assert isinstance(real, StandIn)
+    real.take_role(role)
+    if is_trained and (gradient := real.grad) is not None and role is Role.PARAMETER:
+        real.grad = None
+        adopt([gradient], Role.MOMENT)
+        real.grad = gradient
+
+
+def _pass_on(reference: Callable[[], torch.Tensor | None], old: torch.Tensor) -> None:
+    """From a graph that PyTorch recorded before the tensor became a stand-in."""
+    gradient, old.grad = old.grad, None
+    if (tensor := reference()) is not None and tensor.requires_grad:
+        tensor.backward(gradient)
 
 
 def _passes_gradients(view: torch.Tensor, base: torch.Tensor) -> bool:
@@ -70,25 +123,13 @@ def adopt_as(tensors: Iterable[Any], role: Role) -> None:
             x.take_role(role)
 
 
-def _check_adoptable(real: torch.Tensor) -> None:
-    if real.grad_fn is not None:
-        raise refusal(
-            "PyTorch has recorded the gradient of this tensor, which acc cannot continue",
-            "compute it in the main thread, without TorchScript, and after acc.enable()",
-        )
-    if real._backward_hooks or real._post_accumulate_grad_hooks:
-        raise refusal("a tensor has a gradient hook, which acc cannot run", NO_HOOKS)
-    if real.layout != torch.strided or real.is_complex():
-        raise refusal("acc trains only dense tensors of real numbers", "store it as one")
-
-
-def _replace(real: torch.Tensor, standin: StandIn) -> None:
-    is_trained, gradient = real.requires_grad and real.is_leaf, real.grad if real.is_leaf else None
-    become(real, standin)
-    if is_trained:
-        real.requires_grad = True
-    if gradient is not None:
-        real.grad = gradient
+def sharing_memory_with(real: torch.Tensor) -> StandIn:
+    """For `data = real`."""
+    data = real.detach()
+    cell = wrap(given(data.cpu().clone())).cell
+    if data.is_cpu:
+        cell.memory = HostMemory(data)
+    return wrap_cell(cell)
 
 
 def _find_users(storages: set[int]) -> dict[int, list[torch.Tensor]]:
@@ -138,6 +179,9 @@ def _way_to(view: torch.Tensor, base: torch.Tensor) -> Callable[[Any], Any] | No
         lambda x: x[tuple(index)].permute(order).view(shape),
         lambda x: x.view(-1)[first : first + shape.numel()].view(shape),
     ]
+    if _is_dense(base) and _span(base)[0] <= _span(view)[0] and _span(view)[1] <= _span(base)[1]:
+        strides = view.stride()
+        ways.append(lambda x: x.as_strided(shape, strides, x.storage_offset() + first))
     for way in ways:
         try:
             if _geometry(way(base.detach())) == _geometry(view):
@@ -163,20 +207,11 @@ def release_all() -> None:
 
 def release(standins: list[StandIn]) -> None:
     """Makes them ordinary tensors again. Those that shared memory still do."""
-    with torch._C.DisableTorchFunction():
+    with without_overrides(), torch.inference_mode(False):
         lost = [x for x in standins if x.cell.root.node.pending and not x.cell.root.node.call]
         for standin in lost:
             become(standin, torch.full(standin.shape, torch.nan))  # An error has lost its value.
         standins = [x for x in standins if type(x) is StandIn]
-        for standin in standins:
-            SESSION.engine.compute(standin.cell)
-        roots = {root: root.laid_out() for root in {standin.cell.root for standin in standins}}
-        reals = []
-        for standin in standins:
-            real = standin.cell.on_host(roots[standin.cell.root]).data
-            reals.append((real.requires_grad_(standin.cell.is_trained), standin.grad))
-        for standin, (real, _) in zip(standins, reals, strict=True):
-            become(standin, real)
-        for tensor, (_, gradient) in zip(standins, reals, strict=True):
-            if gradient is not None:
-                tensor.grad = gradient
+        for standin, real in [(x, x.lent().data) for x in standins]:
+            if not standin.retains_grad:  # A hook points to it, which forbids a swap.
+                become(standin, real)

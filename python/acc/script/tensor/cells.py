@@ -1,39 +1,36 @@
 """What a stand-in tensor holds now, and how views follow the tensor that they view."""
 
-import dataclasses
-import weakref
-from typing import Any
-
 import torch
 
-from acc.script.graph.nodes import DETACH, VARIABLE, Call, Node, Role, apply, detached
+from acc.script.graph.nodes import Call, Meta, Node, Role, apply, given
+from acc.script.messages import refusal, tell
+from acc.script.session import SESSION
+from acc.script.tensor.dispatch import apart_from_script
+from acc.script.tensor.memory import HostMemory, sharers
 
+Path = list[tuple[Call, int]]
+"""The views that lead from one cell to another, each with the index of its result."""
 
-@dataclasses.dataclass(eq=False)
-class Variable:
-    """A tensor's identity to autograd, which outlasts a change of its `data`."""
-
-    requires_grad: bool = False
-    grad: Any = None
-    is_weight: bool = False
-    """Then its gradient is divided as the strategy says."""
+_COSTLY_TO_SHARE = 1 << 18
 
 
 class Cell:
-    """Holds a tensor's latest node. A view holds none of its own: it derives one from its base."""
+    """Holds a tensor's latest node. A view holds none of its own: it derives one from its base.
+
+    It knows nothing of gradients, so a tensor and its `detach()` or `data` have the same one.
+    """
 
     __slots__ = (
         "__weakref__",
-        "_leaf",
         "_source",
         "base",
-        "copy",
         "index",
+        "latest",
+        "memory",
         "meta",
         "node",
+        "offset",
         "role",
-        "tracks",
-        "variable",
         "view",
     )
 
@@ -41,64 +38,103 @@ class Cell:
         self.node = node
         self.meta = node.meta
         """Later nodes may have other strides, which the tensor does not take on."""
+        self.offset = 0
         self.role = role
         self.base: Cell | None = None
-        self.variable: Variable | None = None
-        self.copy: torch.Tensor | None = None
-        """The node's value in memory of this cell's own, for those who ask for its address."""
-        self._leaf: Node | None = None
+        self.memory: HostMemory | None = None
+        self.latest: list[Node] | None = None
+        """Shows the node to the tape, which must not keep the cell alive: that would compute it."""
 
-    def become_view(self, base: "Cell", view: Call, index: int, source: Node, tracks: bool) -> None:
-        """`node` is result `index` of the call on `source`. Gradients pass if the view `tracks`."""
-        self.base, self.view, self.index, self.tracks = base, view, index, tracks
-        self._source = source
-
-    def alias(self) -> "Cell":
-        """The same memory, without gradients."""
-        base = self
-        while base.base and base.view is DETACH:
-            base = base.base
-        source = base.current()
-        cell = Cell(detached(source))
-        cell.become_view(base, DETACH, 0, source, tracks=False)
+    def viewed(self, view: Call, index: int, node: Node | None = None) -> "Cell":
+        """The cell of a view. `node` is its present one, if the caller has it."""
+        cell = Cell(node or self.node)
+        cell.meta, cell.offset = view.results[index], self.offset + view.offsets[index]
+        cell.base, cell.view, cell.index = self, view, index
+        cell._source = self.node if node else None
         return cell
+
+    def along(self, path: Path) -> "Cell":
+        cell = self
+        for view, index in path:
+            cell = cell.viewed(view, index)
+        return cell
+
+    def path_from(self, ancestor: "Cell") -> Path | None:
+        path: Path = []
+        cell = self
+        while cell is not ancestor:
+            if not cell.base:
+                return None
+            path.insert(0, (cell.view, cell.index))
+            cell = cell.base
+        return path
 
     @property
     def root(self) -> "Cell":
         return self.base.root if self.base else self
 
-    @property
-    def is_trained(self) -> bool:
-        return self.variable is not None and self.variable.requires_grad
-
-    @property
-    def is_spent(self) -> bool:
-        """Whether a backward pass has used up the way that its gradient would take."""
-        return not self.is_trained and (self.base.is_spent if self.base else self.node.spent)
-
     def current(self) -> Node:
         if base := self.base:
-            source = base.tracked() if self.tracks else base.current()
+            source = base.current()
             if source is not self._source:
-                if self.view is DETACH:
-                    self.node = detached(source)
+                if self.view.is_for_ranks:
+                    self.node = apply(self.view, (source,), False)[self.index]
                 else:
-                    differentiable = self.tracks and source.differentiable
-                    self.node = apply(self.view, (source,), differentiable)[self.index]
+                    SESSION.engine.compute(self)
+                    with apart_from_script():
+                        self.node = given(self.on_host().clone(), shaped=self.meta)
                 self._source = source
+        elif (memory := self.memory) and memory.is_lent:
+            memory.is_lent = memory.has_holders()
+            if memory.take_change():
+                self._hold(given(memory.real.clone()))
         return self.node
 
-    def tracked(self) -> Node:
-        """The node for an op that gradients go through."""
-        node = self.current() if self.base else self.node
-        if self.variable is None or not self.variable.requires_grad:
-            return node
-        if self._leaf is None or self._leaf.inputs[0] is not node:
-            leaf = Node(VARIABLE, (node,), node.meta, differentiable=True)
-            leaf.note = weakref.ref(self.variable)
-            self.variable.is_weight = self.root.role is Role.PARAMETER
-            self._leaf = leaf
-        return self._leaf
+    def replace(self, node: Node) -> None:
+        """Gives a root new elements."""
+        self._hold(node)
+        if self.memory and self.memory.has_holders():
+            SESSION.engine.out_of_step.add(self)
+        else:
+            self.memory = None
+
+    def _hold(self, node: Node) -> None:
+        if node.host is not None and node.remote is None and self.role is not Role.VALUE:
+            node.role = self.role
+        node.name = self.node.name or node.name
+        self.node = node
+        if self.latest:
+            self.latest[0] = node
+
+    def lend(self) -> torch.Tensor:
+        """The computed root in memory that stays the tensor's for as long as anyone holds it."""
+        if not self.memory:
+            node, real = self.node, self.node.value()
+            if (
+                node.remote
+                and real.stride() == self.meta.stride
+                and not (node.shared or sharers(real))
+            ):
+                node.host = None  # So that a model is on the host once while it is saved.
+            else:
+                real = self.laid_out()
+            self.memory = HostMemory(real)
+        self.memory.is_lent = True
+        return self.memory.real
+
+    def write_back(self) -> None:
+        if not (memory := self.memory):
+            return
+        if memory.take_change():
+            raise refusal(
+                "another process or thread wrote to a tensor while the ranks were changing it",
+                "let only one of them train it",
+            )
+        if self.meta.count >= _COSTLY_TO_SHARE:
+            tell(f"{self.node.name or 'a tensor'} is fetched after each change, since an array, "
+                 "another tensor or a process shares its memory", topic="shared")  # fmt: skip
+        SESSION.engine.compute(self)
+        memory.write(self.node.value())
 
     def laid_out(self) -> torch.Tensor:
         """A copy of the computed value, with the tensor's strides."""
@@ -108,6 +144,16 @@ class Cell:
         """As a view of `root`, or of the root's computed value, which is not to be changed."""
         if not self.base:
             return self.node.value() if root is None else root
-        result: Any = self.view.on_host([self.base.on_host(root)], ())
+        if root is None and not self.view.is_for_ranks:  # It may depend on the strides.
+            root = self.root.laid_out()
+        result = self.view.on_host([self.base.on_host(root)], ())
         real: torch.Tensor = result[self.index] if self.view.several else result
         return real
+
+
+def root_cell(node: Node, shaped: Meta, role: Role = Role.VALUE) -> Cell:
+    cell = Cell(node, role)
+    cell.meta = shaped
+    if node.pending:
+        SESSION.engine.track(cell)
+    return cell

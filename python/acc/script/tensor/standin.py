@@ -2,27 +2,45 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-from acc.script.graph.nodes import Meta, Node, Role, given
+from acc.script.graph.nodes import Meta, Node, Role
 from acc.script.session import SESSION
-from acc.script.tensor.cells import Cell, Variable
-from acc.script.tensor.printing import gradient_function, with_gradient_function
+from acc.script.tensor.cells import Cell, root_cell
+from acc.script.tensor.dispatch import apart_from_script, without_overrides
+from acc.script.tensor.printing import with_gradient_function
 
-_make_wrapper = torch.Tensor._make_wrapper_subclass
+if TYPE_CHECKING:
+    from acc.script.autograd.tape import Link
+
+_make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _CPU = torch.device("cpu")
+_OWN_ATTRIBUTES = ("cell", "meta", "link", "_is_param", "padded")
+
+
+def _native(name: str) -> Any:
+    """PyTorch's own attribute, without the detour through __torch_function__."""
+    descriptor = getattr(torch._C.TensorBase, name)
+
+    def read(self: torch.Tensor) -> Any:
+        with without_overrides():
+            return descriptor.__get__(self)
+
+    def write(self: torch.Tensor, value: Any) -> None:
+        with without_overrides():
+            descriptor.__set__(self, value)
+
+    return property(read, write, lambda self: write(self, None))
 
 
 class StandIn(torch.Tensor):
-    """Has a shape and a type. Ops on it are recorded, and reading it runs them.
-
-    To PyTorch's own autograd it never requires a gradient.
-    """
+    """Has a shape, a type and a place in autograd. Ops on it are recorded; reading it runs them."""
 
     cell: Cell
     meta: Meta
+    link: "Link | None" = None
     intercept: ClassVar[Callable[..., Any]]
     record: ClassVar[Callable[..., Any]]
     before_read: ClassVar[Callable[[], None]]
@@ -42,6 +60,8 @@ class StandIn(torch.Tensor):
     shape = property(lambda self: self.meta.shape)
     dtype = property(lambda self: self.meta.dtype)
     ndim = property(lambda self: len(self.meta.shape))
+    requires_grad = _native("requires_grad")
+    grad = _native("grad")
     device = _CPU
     is_sparse = False
 
@@ -52,75 +72,7 @@ class StandIn(torch.Tensor):
         return len(self.meta.shape)
 
     def is_complex(self) -> bool:
-        return False
-
-    @property
-    def variable(self) -> Variable:
-        self.cell.variable = self.cell.variable or Variable()
-        return self.cell.variable
-
-    @property
-    def requires_grad(self) -> bool:
-        return self.cell.is_trained or self.cell.current().differentiable
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        if wanted and not self.meta.dtype.is_floating_point:
-            raise RuntimeError("only Tensors of floating point dtype can require gradients")
-        if self.is_leaf:
-            self.variable.requires_grad = wanted
-        elif not wanted:
-            raise RuntimeError("you can only change requires_grad flags of leaf variables")
-
-    def requires_grad_(self, requires_grad: bool = True) -> "StandIn":
-        self.requires_grad = requires_grad
-        return self
-
-    @property
-    def is_leaf(self) -> bool:  # type: ignore[override]
-        return not self.cell.current().differentiable
-
-    @property
-    def grad_fn(self) -> Any:  # type: ignore[override]
-        return None if self.is_leaf else gradient_function(self.cell.current().origin)
-
-    @property
-    def grad(self) -> torch.Tensor | None:
-        return self.cell.variable.grad if self.cell.variable else None
-
-    @grad.setter
-    def grad(self, gradient: torch.Tensor | None) -> None:
-        if gradient is not None and gradient.shape != self.meta.shape:
-            raise RuntimeError(f"a gradient of shape {gradient.shape} does not fit {self.shape}")
-        self.variable.grad = gradient
-
-    @property
-    def data(self) -> torch.Tensor:
-        return wrap_cell(self.cell.alias(), self.meta)
-
-    @data.setter
-    def data(self, other: torch.Tensor) -> None:
-        """Views of the old data keep it, as in PyTorch."""
-        old = self.cell
-        if not isinstance(other, StandIn):
-            with torch._C.DisableTorchFunction():
-                other = wrap(given(other.detach().to(_CPU, copy=True)))
-        if other.cell is old:
-            return
-        other.take_role(old.root.role)
-        other.cell.root.node.name = old.root.node.name
-        self.cell = other.cell.alias()
-        self.cell.variable, old.variable = old.variable, None
-        if other.meta is not self.meta:
-            self.meta = other.meta
-            torch._C._swap_tensor_impl(self, _shell(other.meta))
-
-    def detach(self) -> torch.Tensor:
-        return self.data
-
-    def detach_(self) -> "StandIn":
-        self.cell = self.cell.alias()
-        return self
+        return self.meta.dtype.is_complex
 
     def take_role(self, role: Role) -> None:
         """Unless it has one, or is only a part of its root."""
@@ -129,19 +81,33 @@ class StandIn(torch.Tensor):
             root.role = role
             if root.node.host is not None and root.node.remote is None:
                 root.node.role = role
+        if role is Role.PARAMETER:
+            SESSION.parameters[id(self)] = self
+
+    def _compute(self) -> Cell:
+        root = self.cell.root
+        if root.current().pending:
+            StandIn.before_read()
+            SESSION.engine.compute(root)
+        return root
 
     def read(self) -> torch.Tensor:
         """The elements, which are not to be changed."""
-        with SESSION.engine.lock, torch._C.DisableTorchFunction():
-            if self.cell.root.node.pending:
-                StandIn.before_read()
-                SESSION.engine.compute(self.cell)
-            return self.cell.on_host()
+        with SESSION.engine.lock, apart_from_script():
+            root = self._compute()
+            is_in_step = root.memory and root not in SESSION.engine.out_of_step
+            return self.cell.on_host(root.lend() if is_in_step else None)
 
     def copied(self) -> torch.Tensor:
         """An ordinary tensor with the same elements."""
-        with torch._C.DisableTorchFunction():
+        with apart_from_script():
             return self.read().clone()
+
+    def lent(self) -> torch.Tensor:
+        """An ordinary tensor that shares this one's memory."""
+        with SESSION.engine.lock, apart_from_script(), torch.inference_mode(False):
+            SESSION.engine.write_back()
+            return self.cell.on_host(self._compute().lend()).detach()
 
     def item(self) -> Any:
         return self.read().item()
@@ -155,6 +121,9 @@ class StandIn(torch.Tensor):
     def __float__(self) -> float:
         return float(self.read())
 
+    def __complex__(self) -> complex:
+        return complex(self.read())
+
     def __int__(self) -> int:
         return int(self.read())
 
@@ -165,72 +134,73 @@ class StandIn(torch.Tensor):
         return id(self)
 
     def numpy(self, *, force: bool = False) -> Any:
-        if self.requires_grad and torch.is_grad_enabled() and not force:
-            raise RuntimeError(
-                "Can't call numpy() on Tensor that requires grad. "
-                "Use tensor.detach().numpy() instead."
-            )
-        array = self.copied().numpy()
-        if self.cell.root.role is not Role.VALUE:
-            array.flags.writeable = False  # It is a copy, so a write would never reach the model.
-        return array
+        return self._ordinary(self.lent()).numpy(force=force)
 
     def __array__(self, dtype: Any = None) -> Any:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
-    # Savers tell tied weights by these, and read the bytes there.
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._ordinary(self.lent()).__dlpack__(**options)
+
     def data_ptr(self) -> int:
-        return self._dense().data_ptr()
+        return self.lent().data_ptr()
 
     def untyped_storage(self) -> Any:
-        return self._dense().untyped_storage()
+        return self.lent().untyped_storage()
 
     def storage(self) -> Any:
-        return self._dense().storage()
+        return self.lent().storage()
 
-    def storage_offset(self) -> int:
-        return int(self._dense().storage_offset())
+    def _typed_storage(self) -> Any:
+        return self.lent()._typed_storage()  # type: ignore[no-untyped-call]
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.copied().__dlpack__(**options)
+    def is_shared(self) -> bool:
+        memory = self.cell.root.memory
+        return bool(memory and memory.real.is_shared())
 
-    def _dense(self) -> torch.Tensor:
-        self.read()
-        root = self.cell.root
-        with torch._C.DisableTorchFunction(), torch.inference_mode(False):
-            if root.copy is None:
-                fits = not root.node.shared and root.node.value().stride() == root.meta.stride
-                root.copy = root.node.value() if fits else root.laid_out()
-            return self.cell.on_host(root.copy)
+    def apply_(self, callable: Callable[[Any], Any]) -> "StandIn":
+        self._ordinary(self.lent()).apply_(callable)
+        return self
 
     def _ordinary(self, real: torch.Tensor) -> torch.Tensor:
-        if isinstance(self, torch.nn.Parameter):
-            return torch.nn.Parameter(real, self.requires_grad)
-        return real.detach().requires_grad_(self.requires_grad)
+        """With this one's type and attributes."""
+        with without_overrides():
+            if isinstance(self, torch.nn.Parameter):
+                real = torch.nn.Parameter(real, self.requires_grad)
+            else:
+                real = real.detach().requires_grad_(self.requires_grad)
+        vars(real).update((x, value) for x, value in vars(self).items() if x not in _OWN_ATTRIBUTES)
+        return real
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._ordinary(self._dense()).__reduce_ex__(protocol)
+        return self._ordinary(self.lent()).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        if not self.is_leaf:
-            raise RuntimeError(
-                "Only Tensors created explicitly by the user (graph leaves) support the deepcopy "
-                "protocol at the moment"
-            )
-        node = self.cell.current()
-        node.shared = True
-        twin = wrap(node, self.cell.root.role)
-        twin.requires_grad = self.requires_grad
-        if isinstance(self, torch.nn.Parameter):
-            twin._is_param = True
-        else:
-            twin.grad = copy.deepcopy(self.grad, memo)
+        """The copy shares the node, so no element moves."""
+        with without_overrides():
+            # PyTorch's rules for a tensor of this kind give its attributes, or its error.
+            empty = self._ordinary(torch.empty(0, dtype=self.dtype))
+            attributes = vars(copy.deepcopy(empty if self.is_leaf else empty.clone(), memo))
+            root, is_parameter = self.cell.root, isinstance(self, torch.nn.Parameter)
+            node = self.cell.current() if is_parameter else root.current()
+            node.shared = True
+            if is_parameter:
+                twin = wrap(node, root.role)
+                twin._is_param = True
+            else:
+                own = memo.setdefault(id(root), root_cell(node, root.meta, root.role))
+                twin = wrap_cell(own.along(self.cell.path_from(root) or []))
+                twin.grad = copy.deepcopy(self.grad, memo)
+            twin.requires_grad = self.requires_grad
+        vars(twin).update(attributes)
         return twin
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        if self.is_leaf:
-            return repr(self._ordinary(self.read()))
-        return with_gradient_function(self.read(), self.grad_fn)
+        with without_overrides():
+            function = self.grad_fn
+        if function:
+            return with_gradient_function(self.read(), function)
+        return repr(self._ordinary(self.read()))
 
     def __format__(self, spec: str) -> str:
         if not self.meta.shape:
@@ -238,34 +208,53 @@ class StandIn(torch.Tensor):
         return object.__format__(self, spec)
 
 
-def _shell(shaped: Meta) -> StandIn:
-    return _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
-
-
-def wrap_cell(cell: Cell, shaped: Meta) -> StandIn:
-    tensor = _shell(shaped)
+def wrap_cell(cell: Cell) -> StandIn:
+    shaped = cell.meta
+    tensor: StandIn = _make_wrapper(
+        StandIn, shaped.shape, shaped.stride, cell.offset, dtype=shaped.dtype
+    )
     tensor.cell, tensor.meta = cell, shaped
     return tensor
 
 
 def wrap(node: Node, role: Role = Role.VALUE) -> StandIn:
-    cell = Cell(node, role)
-    if node.host is None and node.remote is None:
-        SESSION.engine.track(cell)
-    return wrap_cell(cell, node.meta)
+    return wrap_cell(root_cell(node, node.meta, role))
+
+
+def rebind(tensor: StandIn, other: StandIn) -> None:
+    """`tensor.data = other`. Views of the old data keep it."""
+    old = tensor.cell.root
+    torch._C.TensorBase.data.__set__(tensor, other)  # type: ignore[attr-defined]
+    tensor.cell, tensor.meta = other.cell, other.meta
+    tensor.take_role(old.role)
+    other.cell.root.node.name = other.cell.root.node.name or old.node.name
 
 
 def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
-    """Changes an ordinary tensor into a stand-in or back, for all who hold it."""
-    was_parameter = isinstance(tensor, torch.nn.Parameter)
+    """Changes an ordinary tensor into a stand-in or back, for all who hold it.
+
+    `other` is left with what `tensor` was. A leaf keeps its gradient and its hooks.
+    """
+    was_parameter, is_trained = isinstance(tensor, torch.nn.Parameter), False
+    if is_leaf := tensor.is_leaf:
+        is_trained, gradient, tensor.grad = tensor.requires_grad, tensor.grad, None
+        hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
     torch._C._swap_tensor_impl(tensor, other)
     if isinstance(other, StandIn):
-        vars(tensor).update(cell=other.cell, meta=other.meta, _is_param=was_parameter)
-        # C++ may still hold the old tensor, as TorchScript does.
+        vars(tensor).update(vars(other), _is_param=was_parameter)
         vars(other).clear()
         kinds: Any = StandIn, type(tensor)
         tensor.__class__, other.__class__ = kinds
     else:
-        tensor.__class__ = torch.nn.Parameter if was_parameter else torch.Tensor
-        for name in ("cell", "meta", "_is_param"):
-            vars(tensor).pop(name, None)
+        own = {name: vars(tensor).pop(name) for name in _OWN_ATTRIBUTES if name in vars(tensor)}
+        vars(other).update(own)
+        kinds = torch.nn.Parameter if was_parameter else torch.Tensor, StandIn
+        tensor.__class__, other.__class__ = kinds
+    if is_trained:
+        tensor.requires_grad = True
+        if hooks[0] is not None:
+            tensor._backward_hooks = hooks[0]
+        if hooks[1] is not None:
+            tensor._post_accumulate_grad_hooks = hooks[1]
+    if is_leaf and gradient is not None:
+        tensor.grad = gradient

@@ -1,0 +1,73 @@
+"""What PyTorch's own gradient of an op is called and what it saves, found by asking PyTorch."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from acc.script.graph.nodes import Call, Node
+from acc.script.tensor.dispatch import with_autograd
+
+_RECURRENT = frozenset(["gru", "lstm", "rnn_relu", "rnn_tanh"])
+"""Without data, PyTorch would go through them step by step."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Formula:
+    name: str
+    differentiable: tuple[int, ...]
+    """The results that get a `grad_fn`."""
+    saves: bool = True
+    """Whether a backward pass frees anything, which then forbids a second one."""
+    operands: tuple[tuple[int, bool], ...] = ()
+    """Those whose memory is saved, and whether as the tensor itself rather than as a view."""
+    results: tuple[int, ...] = ()
+
+
+def formula_of(
+    call: Call, operands: Sequence[Node], numbers: Sequence[Any], wanted: tuple[bool, ...]
+) -> Formula:
+    formula: Formula | None = call.formulas.get(wanted)
+    if not formula:
+        formula = call.formulas[wanted] = _try_out(call, operands, numbers, wanted)
+    return formula
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _try_out(
+    call: Call, operands: Sequence[Node], numbers: Sequence[Any], wanted: tuple[bool, ...]
+) -> Formula:
+    floats = (i for i, x in enumerate(call.results) if x.is_continuous)
+    saves_operands = Formula(
+        f"{call.op.title().replace('_', '')}Backward0",
+        tuple(floats),
+        operands=tuple((index, True) for index in range(len(operands))),
+    )
+    if call.op in _RECURRENT:
+        return saves_operands
+    saved: list[torch.Tensor] = []
+    with with_autograd(), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda x: x):
+        pairs = zip(operands, wanted, strict=True)
+        examples = [x.meta.empty("meta").requires_grad_(wants) for x, wants in pairs]
+        try:
+            outcome = call.on_host(examples, numbers)
+        except (RuntimeError, AssertionError, IndexError, ValueError, TypeError):
+            return saves_operands  # It needs data.
+    results = list(outcome) if call.several else [outcome]
+    differentiable = tuple(index for index, x in enumerate(results) if x.requires_grad)
+    storages = {storage_of(x) for x in saved if x.layout is torch.strided}
+    return Formula(
+        type(results[differentiable[0]].grad_fn).__name__ if differentiable else "",
+        differentiable,
+        bool(saved),
+        tuple(
+            (index, any(x is other for other in saved))
+            for index, x in enumerate(examples)
+            if storage_of(x) in storages
+        ),
+        tuple(index for index, x in enumerate(results) if storage_of(x) in storages),
+    )

@@ -1,0 +1,77 @@
+"""The tensors that PyTorch would save for a gradient. It checks their versions, and frees them."""
+
+import weakref
+from typing import Any
+
+import torch
+
+from acc.script.graph.nodes import Node
+from acc.script.graph.values import node_of
+from acc.script.tensor.cells import Cell
+from acc.script.tensor.dispatch import as_plain_tensors, with_autograd
+from acc.script.tensor.standin import StandIn
+
+_hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks  # type: ignore[attr-defined]
+
+
+class _Watched:
+    """Notices a change that leaves the version alone, as one through `data` does."""
+
+    __slots__ = ("_cell", "_latest", "_node", "_path", "_shaped", "_tensor")
+
+    def __init__(self, tensor: StandIn, is_itself_saved: bool) -> None:
+        cell, root = tensor.cell, tensor.cell.root
+        root.latest = self._latest = root.latest or [root.node]
+        self._node, self._shaped = root.node, root.meta
+        self._path = cell.base and cell.path_from(root)
+        self._tensor = weakref.ref(tensor) if is_itself_saved else None
+        self._cell = weakref.ref(cell)
+
+    def change(self, unpacked: torch.Tensor) -> Node | None:
+        tensor, cell = self._tensor and self._tensor(), self._cell()
+        if tensor is not None and tensor.cell is not cell:
+            return tensor.cell.current()
+        if cell and cell.root.memory:
+            cell.root.current()
+        if self._latest[0] is self._node:
+            return None
+        root = Cell(self._latest[0])
+        root.meta = self._shaped
+        return root.along(self._path or []).current()
+
+
+class _Compared:
+    """For an ordinary tensor, and under the script's hooks, which may give back anything."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._node = node_of(tensor)
+
+    def change(self, unpacked: torch.Tensor) -> Node | None:
+        old = self._node
+        if type(unpacked) is StandIn:
+            return None if (node := node_of(unpacked)) is old else node
+        if unpacked.layout is not torch.strided:
+            return None
+        is_same = old.host is not None and (
+            torch.equal(unpacked, old.host) or unpacked.allclose(old.host, 0, 0, equal_nan=True)
+        )
+        return None if is_same else node_of(unpacked)
+
+
+Saved = _Watched | _Compared
+
+
+def save(tensors: list[tuple[Any, bool]]) -> tuple[list[torch.Tensor], list[Saved]]:
+    """What PyTorch is to save for each, and what can tell whether that has changed.
+
+    A saved stand-in would count as one that the script holds, and be computed and kept. So it is
+    a twin, which shares only the version.
+    """
+    if _hooks_in_force(False):
+        with with_autograd():
+            return [x.detach() for x, _ in tensors], [_Compared(x) for x, _ in tensors]
+    with as_plain_tensors():
+        twins = [x if itself and type(x) is not StandIn else x.detach() for x, itself in tensors]
+    return twins, [
+        _Watched(x, itself) if type(x) is StandIn else _Compared(x) for x, itself in tensors
+    ]

@@ -1,0 +1,283 @@
+"""Gives each recorded op a node on PyTorch's tape.
+
+Between two such nodes no gradient travels, since the compiler differentiates them together. One is
+handed over only where the tape goes on in other hands: at a leaf, a hook, an autograd.Function or
+a formula of PyTorch's. That is right at any edge, so whatever acc does not know is such a place.
+"""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd.function import BackwardCFunction
+
+from acc.script.autograd.formulas import Formula
+from acc.script.autograd.saved import Saved, save
+from acc.script.graph.nodes import VARIABLE, Call, Node, apply
+from acc.script.graph.values import node_of
+from acc.script.graph.writing import assign
+from acc.script.messages import refusal
+from acc.script.session import SESSION, Taping
+from acc.script.tensor.adoption import is_writable_view
+from acc.script.tensor.standin import StandIn
+
+grad_fn_of = torch._C.TensorBase.grad_fn.__get__  # type: ignore[attr-defined]
+requires_grad = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-defined]
+_native_apply = vars(torch._C._FunctionBase)["apply"]
+_NOT_YET = object()
+
+Source = tuple[Node, "Op | None"]
+"""An operand that needs a gradient, and the op that made it, if that is one of acc's."""
+
+
+class Op:
+    """acc's side of a node on the tape."""
+
+    __slots__ = (
+        "__weakref__",
+        "differentiated",
+        "is_followed",
+        "is_spent",
+        "is_watched",
+        "origins",
+        "results",
+        "saved",
+        "sources",
+        "whole",
+    )
+
+    def __init__(
+        self, nodes: Sequence[Node], sources: list[Source | None], is_followed: bool = False
+    ) -> None:
+        self.results = nodes
+        """Those with gradients. None are left once it is released."""
+        first = nodes[0]
+        self.whole = first.inputs[0] if first.call and first.call.op == "item" else first
+        self.sources = sources
+        self.is_followed = is_followed
+        """Whether its node is PyTorch's own, which lets the absence of a gradient pass."""
+        self.is_watched = False
+        """Whether the script will look at the gradients of its results."""
+        self.is_spent = False
+        """Whether a backward pass has freed what another one from here would need."""
+        self.origins: dict[int, int] | None = None
+        """For a source that is a view of a leaf or the like, the edge that leads straight there."""
+        self.saved: Sequence[Saved] = ()
+        self.differentiated: Sequence[Op] = ()
+        """If it computes gradients: the ops that it goes back through."""
+        SESSION.engine.tape.append(weakref.ref(self))
+
+    def release(self, frees: bool = False) -> None:
+        """Lets go of the nodes, and with them of memory on the ranks."""
+        self.is_spent = frees or self.follows_spent
+        self.results = self.saved = self.differentiated = ()
+        self.sources = []
+        del self.whole
+
+    @property
+    def follows_spent(self) -> bool:
+        return any(x and x[1] and x[1].is_spent for x in self.sources)
+
+
+@dataclasses.dataclass(slots=True)
+class Link:
+    """A tensor's place among the recorded gradients, good while it has this value and `grad_fn`."""
+
+    function: Any
+    value: Node
+    node: Node
+    producer: Op | None
+    origin: tuple[torch.Tensor, Node] | None = None
+    """For a view of a tensor that has no producer: that tensor, and its node."""
+
+
+def link_of(tensor: Any) -> Link:
+    """For a tensor that requires a gradient."""
+    function, value = grad_fn_of(tensor), node_of(tensor)
+    is_standin = type(tensor) is StandIn
+    old: Link | None = tensor.link if is_standin else None
+    if old and (old.function is function or old.function is _NOT_YET):
+        if old.value is value:
+            return old
+        if old.producer:  # A hook that comes later would not find it.
+            old.producer.is_watched = True
+    if is_standin and function and (link := _through_base(tensor, function)):
+        tensor.link = link
+        return link
+    variable = Node(VARIABLE, (value,), value.meta, differentiable=True)
+    variable.note = weakref.ref(tensor)
+    link = Link(function, value, variable, None)
+    if is_standin:
+        tensor.link = link
+    return link
+
+
+def is_plain_view(tensor: StandIn) -> bool:
+    """Whether PyTorch lets it be written, and then derives its gradient from its base's."""
+    return (
+        type(tensor._base) is StandIn
+        and is_writable_view(tensor)
+        and not (tensor.retains_grad or tensor._backward_hooks)
+    )
+
+
+def _through_base(view: Any, function: Any) -> Link | None:
+    """After a write to their memory, PyTorch makes a view's node anew on top of its base's."""
+    is_renewed = view.link and view.link.producer and view.link.function is not function
+    if not (is_renewed and is_plain_view(view) and grad_fn_of(base := view._base)):
+        return None
+    path = view.cell.path_from(base.cell)
+    link = link_of(base)
+    if not path or not link.producer or not all(call.is_for_ranks for call, _ in path):
+        return None
+    node, producer = link.node, link.producer
+    for call, index in path:
+        source, node = (node, producer), apply(call, (node,), True)[index]
+        producer = Op([node], [source], is_followed=True)
+    return Link(function, view.cell.current(), node, producer)
+
+
+def has_history(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether acc has a part in the gradient of an op on these."""
+    is_taped = SESSION.thread.taping in (Taping.ACC, Taping.FOLLOWED) and torch.is_grad_enabled()
+    return is_taped and any(map(requires_grad, tensors))
+
+
+def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
+    """What a backward pass has used up, as a loss that is added to a total, needs none."""
+    return has_history(tensors) and any(requires_grad(x) and not _is_spent(x) for x in tensors)
+
+
+def _is_spent(tensor: torch.Tensor) -> bool:
+    link = tensor.link if type(tensor) is StandIn else None
+    return bool(link and link.producer and link.producer.is_spent and grad_fn_of(tensor))
+
+
+def watch(tensor: torch.Tensor) -> None:
+    """From now on, its gradient is a tensor that travels along the tape."""
+    if type(tensor) is StandIn and tensor.link and tensor.link.producer:
+        tensor.link.producer.is_watched = True
+
+
+def follow(operand: torch.Tensor, link: Link, results: Sequence[StandIn]) -> None:
+    """For an op with one differentiable operand, to whose results PyTorch will give a node."""
+    nodes = [x.cell.node for x in results]
+    op = Op(nodes, [(link.node, link.producer)], is_followed=True)
+    op.is_spent = op.follows_spent
+    origin = link.origin if link.producer else (operand, link.node)
+    for tensor, node in zip(results, nodes, strict=True):
+        tensor.link = Link(_NOT_YET, node, node, op, origin)
+    SESSION.thread.followed += results
+
+
+class TapeNode(BackwardCFunction):
+    """The `grad_fn` of a recorded op. Its last output is the anchor, an empty tensor."""
+
+    op: Op
+    call: Call
+    numbers: tuple[Any, ...]
+    formula: Formula
+    operands: tuple[tuple[Any, bool], ...]
+    """The shape of each, and whether it needs a gradient."""
+    edges: int
+    is_isolated = False
+    """Whether the script will look at the gradients of this op alone."""
+
+    def apply(self, *gradients: torch.Tensor | None) -> Any:
+        if not SESSION.thread.passes:
+            raise refusal(
+                "this gradient was recorded by acc, which no longer runs", "compute again"
+            )
+        return None, *SESSION.thread.passes[-1].run(self, gradients[:-1])
+
+    @property
+    def next_functions(self) -> Any:  # type: ignore[override]
+        for _, producer in filter(None, self.op.sources):
+            while producer and producer.is_followed:  # acc cannot see hooks on those.
+                producer.is_watched = True
+                producer = source[1] if (source := next(iter(producer.sources), None)) else None
+        return super().next_functions[: len(self.operands)]  # type: ignore[misc]
+
+    def register_prehook(self, hook: Callable[..., Any]) -> Any:
+        def without_anchor(outputs: tuple[Any, ...]) -> Any:
+            return (changed := hook(outputs[:-1])) and (*changed, outputs[-1])
+
+        self.op.is_watched = True
+        return super().register_prehook(without_anchor)  # type: ignore[misc]
+
+    def register_hook(self, hook: Callable[..., Any]) -> Any:
+        count = len(self.operands)
+
+        def without_anchor(inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
+            return (changed := hook(inputs[:count], outputs[:-1])) and (*changed, *inputs[count:])
+
+        self.op.is_watched = self.is_isolated = True
+        return super().register_hook(without_anchor)  # type: ignore[misc]
+
+
+def _forward(node: Any, given: tuple[Any, ...], *edges: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    outputs, saved, is_in_place = given
+    # A gradient of this op's gradient needs an edge to this node, and gets it from the anchor.
+    anchor = torch.empty(0)
+    node.to_save = (anchor, *saved)
+    node.materialize_grads = False
+    if is_in_place:
+        node.dirty_tensors = (outputs[0],)
+    return *outputs, anchor
+
+
+@functools.cache
+def _maker_of_nodes(name: str) -> Callable[..., Any]:
+    """They bear the name of PyTorch's, which shows in a printed tensor and in errors."""
+    function: Any = type(name, (torch.autograd.Function,), {"forward": staticmethod(_forward)})
+    function._backward_cls = type(
+        name, (TapeNode,), {"_forward_cls": function, "__module__": "builtins"}
+    )
+    maker: Callable[..., Any] = _native_apply.__get__(None, function)
+    return maker
+
+
+def attach(
+    formula: Formula,
+    operands: Sequence[torch.Tensor],
+    links: Sequence[Link | None],
+    nodes: Sequence[Node],
+    results: Sequence[StandIn],
+    anchors: Sequence[torch.Tensor] = (),
+) -> Op:
+    """The results have these nodes' values. If the first is an operand too, it is written."""
+    outputs = [results[index] for index in formula.differentiable]
+    nodes = [nodes[index] for index in formula.differentiable]
+    op = Op(nodes, [link and (link.node, link.producer) for link in links])
+    op.is_spent = op.follows_spent
+    if is_in_place := bool(operands) and results[0] is operands[0]:
+        assign(results[0].cell, nodes[0], builds_on_old=True)
+    edges = [*operands, *anchors]
+    for index, link in enumerate(links):
+        origin, then = link.origin if link and link.origin else (None, None)
+        if origin is not None and requires_grad(origin) and link_of(origin).node is then:
+            op.origins = (op.origins or {}) | {index: len(edges)}
+            edges.append(origin)
+    saved: Sequence[torch.Tensor] = ()
+    if formula.operands or formula.results:
+        saved, op.saved = save(
+            [(operands[index], itself) for index, itself in formula.operands]
+            + [(results[index], False) for index in formula.results]
+        )
+    op.is_watched = is_in_place and results[0].retains_grad
+    retained = results[0].grad if op.is_watched else None
+    _maker_of_nodes(formula.name)((outputs, saved, is_in_place), *edges)
+    if retained is not None:  # A Function's write clears it, and an op's does not.
+        results[0].grad = retained
+
+    node: TapeNode = grad_fn_of(outputs[0])
+    assert op.whole.call
+    node.op, node.call, node.numbers = op, op.whole.call, op.whole.numbers
+    node.formula, node.edges = formula, len(edges)
+    node.operands = tuple([(x.meta, x.differentiable) for x in op.whole.inputs[: len(operands)]])
+    for tensor, result in zip(outputs, nodes, strict=True):
+        tensor.link = Link(node, tensor.cell.current(), result, op)
+    return op

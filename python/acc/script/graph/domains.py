@@ -1,0 +1,142 @@
+"""Ops that PyTorch refuses for some values. acc must, too, before a weight or a count changes."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from acc.script.graph.calls import Invocation
+from acc.script.graph.nodes import Node
+from acc.script.messages import where
+from acc.script.session import SESSION, Taping
+from acc.script.tensor.dispatch import below_autograd
+from acc.script.tensor.standin import StandIn
+
+
+@dataclasses.dataclass
+class _Domain:
+    operand: torch.Tensor
+    lowest: int
+    highest: int
+    error: type[Exception] = IndexError
+    exception: int | None = None
+
+    def holds(self, x: torch.Tensor) -> torch.Tensor:
+        inside = (x >= self.lowest) & (x <= self.highest)
+        return (inside if self.exception is None else inside | (x == self.exception)).all()
+
+    def violation(self, op: str) -> Exception:
+        what = "a value" if self.operand.is_floating_point() else "an index"
+        return self.error(
+            f"{where()}: {op} has {what} that is out of range [{self.lowest}, {self.highest}]"
+        )
+
+
+def _size(x: torch.Tensor, dim: int) -> int:
+    return x.shape[dim] if x.dim() else 1
+
+
+def _along_dim(error: type[Exception]) -> Callable[[dict[str, Any]], list[_Domain]]:
+    return lambda a: [_Domain(a["index"], 0, _size(a["self"], a["dim"]) - 1, error)]
+
+
+def _subscripts(a: dict[str, Any]) -> Iterator[_Domain]:
+    for size, index in zip(a["self"].shape, a["indices"], strict=False):
+        if index is not None and index.dtype is not torch.bool:
+            yield _Domain(index, -size, size - 1)
+
+
+def _labels(a: dict[str, Any]) -> Iterator[_Domain]:
+    if not a["target"].is_floating_point():
+        classes = a["self"].shape[min(1, a["self"].dim() - 1)]
+        yield _Domain(a["target"], 0, classes - 1, exception=a["ignore_index"])
+
+
+RESTRICTED: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "embedding": lambda a: [_Domain(a["indices"], 0, len(a["weight"]) - 1)],
+    "one_hot": lambda a: [_Domain(a["self"], 0, a["num_classes"] - 1, RuntimeError)],
+    "binary_cross_entropy": lambda a: [
+        _Domain(a[name], 0, 1, RuntimeError) for name in ("self", "target")
+    ],
+    **dict.fromkeys(["gather", "scatter", "scatter_add"], _along_dim(RuntimeError)),
+    **dict.fromkeys(["index_add", "index_copy", "index_select"], _along_dim(IndexError)),
+    **dict.fromkeys(["_index_put_impl", "index", "index_put"], _subscripts),
+    **dict.fromkeys(["cross_entropy_loss", "nll_loss", "nll_loss2d", "nll_loss_nd"], _labels),
+}
+
+_MOVE_ELEMENTS = {"_unsafe_view", "clone", "contiguous", "flatten", "flip", "gather", "index"}
+_MOVE_ELEMENTS |= {"index_select", "repeat", "reshape", "roll", "take_along_dim"}
+_FIND_PLACES = {"argmax": 0, "argmin": 0, "argsort": 0, "max": 1, "min": 1, "sort": 1, "topk": 1}
+"""By op, the result that holds places along a dimension of the operand."""
+
+
+def _bounds(node: Node) -> tuple[float, float] | None:
+    """As far as they follow from the ops that make it."""
+    index = 0
+    while node.pending and (call := node.call) and node.inputs:
+        source = node.inputs[0]
+        if call.op in ("sigmoid", "softmax"):
+            return 0, 1
+        if _FIND_PLACES.get(call.op) == index and call.arguments.get("dim") is not None:
+            return 0, (source.meta.shape[call.arguments["dim"]] if source.meta.shape else 1) - 1
+        if not (call.is_view or call.op == "item" or call.op in _MOVE_ELEMENTS):
+            return None
+        node, index = source, call.arguments["index"] if call.op == "item" else 0
+    return None if node.pending else tuple(x.item() for x in node.value().aminmax())
+
+
+def _is_known(x: torch.Tensor) -> bool:
+    return type(x) is not StandIn or not x.cell.root.current().pending
+
+
+def _real(x: torch.Tensor) -> torch.Tensor:
+    return x.read() if type(x) is StandIn else x
+
+
+def admit(invocation: Invocation) -> bool:
+    """Raises what is known to be wrong, and leaves the rest for the next flush to confirm.
+
+    False if the op is valid, but the ranks would give another result than PyTorch.
+    """
+    op = invocation.operator.name
+    arguments = invocation.arguments()
+    domains = [x for x in RESTRICTED[op](arguments) if x.operand.numel()]
+    for domain in domains:
+        if _is_known(x := domain.operand):
+            if not domain.holds(_real(x)):
+                raise domain.violation(op)
+            continue
+        assert isinstance(x, StandIn)
+        bounds = _bounds(x.cell.current())
+        if not (bounds and domain.lowest <= bounds[0] and bounds[1] <= domain.highest):
+            holds = below_autograd(Taping.HOSTED, domain.holds, (x,), {})
+            SESSION.engine.assume(holds.cell.current(), domain.violation(op))
+    return not _writes_one_place_twice(op, arguments, domains)
+
+
+def _writes_one_place_twice(op: str, a: dict[str, Any], domains: list[_Domain]) -> bool:
+    """PyTorch keeps one of the values, and the ranks would take their mean."""
+    written = a.get("values", a.get("src", a.get("source")))
+    overwrites = op in ("_index_put_impl", "index_copy", "index_put", "scatter")
+    if not overwrites or a.get("accumulate") or a.get("reduce") or written is None:
+        return False
+    if written.numel() < 2 or not domains or all(_are_distinct(x.operand) for x in domains):
+        return False
+    places = torch.zeros((), dtype=torch.int64)
+    for domain in domains:
+        size = domain.highest + 1
+        places = places * size + _real(domain.operand) % size
+    is_by_row = op == "scatter" and places.dim()
+    ordered = (
+        places.movedim(a["dim"], -1).sort().values if is_by_row else places.flatten().sort()[0]
+    )
+    return bool((ordered.diff() == 0).any())
+
+
+def _are_distinct(indices: torch.Tensor) -> bool:
+    """Without a read, which would end the function: a sort gives each place once."""
+    node = indices.cell.current() if type(indices) is StandIn else None
+    if node and node.call and node.call.op == "item":
+        node = node.inputs[0]
+    return bool(node and node.call and node.call.op in ("argsort", "sort", "topk"))

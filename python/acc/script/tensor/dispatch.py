@@ -1,0 +1,77 @@
+"""Calling PyTorch with its own autograd, or without it, wherever in a dispatch the thread is."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+
+from acc.script.session import SESSION, Taping
+
+without_overrides: Any = torch._C.DisableTorchFunction
+_BelowAutograd = torch._C._AutoDispatchBelowADInplaceOrView
+_WithKeys: Any = torch._C._ForceDispatchKeyGuard
+_grad_fn = torch._C.TensorBase.grad_fn.__get__  # type: ignore[attr-defined]
+
+
+def _usual_keys(in_inference: bool) -> tuple[Any, Any]:
+    with torch.inference_mode(in_inference), torch.autocast("cpu", enabled=False):
+        return (
+            torch._C._dispatch_tls_local_include_set(),
+            torch._C._dispatch_tls_local_exclude_set(),
+        )
+
+
+_USUAL = _usual_keys(False), _usual_keys(True)
+_PLAIN = _USUAL[0][0], _USUAL[0][1].add(DispatchKey.Python)
+
+
+def with_autograd() -> Any:
+    """A context in which ops dispatch as at the top of a script."""
+    return _WithKeys(*_USUAL[torch.is_inference_mode_enabled()])
+
+
+@contextlib.contextmanager
+def apart_from_script() -> Iterator[None]:
+    """For acc's own work on ordinary tensors, which autocast and torch.func must not change."""
+    with without_overrides(), with_autograd():
+        yield
+
+
+def as_plain_tensors() -> Any:
+    """A context in which a stand-in is a tensor without memory."""
+    return _WithKeys(*_PLAIN)
+
+
+def below_autograd(taping: Taping, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Composite ops, such as `linear`, then reach the recorder whole."""
+    thread = SESSION.thread
+    before = thread.taping
+    try:
+        thread.taping = taping
+        with _BelowAutograd():
+            return function(*args, **kwargs)
+    finally:
+        thread.taping = before
+
+
+def under(taping: Taping, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Leaves the dispatch as it is."""
+    thread = SESSION.thread
+    before, followed = thread.taping, thread.followed
+    try:
+        thread.taping, thread.followed = taping, []
+        result = function(*args, **kwargs)
+        for tensor in thread.followed:
+            if tensor.link:
+                tensor.link.function = _grad_fn(tensor)
+        return result
+    finally:
+        thread.taping, thread.followed = before, followed
+
+
+def by_pytorch(taping: Taping, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Hands an op that has bypassed autograd back to it."""
+    with with_autograd():
+        return under(taping, function, args, kwargs)
