@@ -169,8 +169,8 @@ def test_training_goes_on_from_a_device(enable, device):
     enable(2, "fsdp")
     gc.collect()
     assert all(x.expired() for x in memory)
-    with pytest.raises(package.CaptureError, match="has recorded the gradient"):
-        trainee.scores.sum()
+    with pytest.raises(RuntimeError, match="computed on a device before"):
+        trainee.scores.sum().backward()
     assert [trainee.step() for _ in range(3)] == pytest.approx(wanted, rel=1e-4)
     assert trainee.model[4].weight is trainee.model[2].weight
 

@@ -113,16 +113,15 @@ class Doubled(torch.autograd.Function):
 early = Doubled.apply
 acc.enable(1, target="cpu")
 for apply in (early, Doubled.apply):
-    try:
-        apply(torch.nn.Linear(2, 2)(torch.ones(2)))
-    except acc.CaptureError as error:
-        print("Doubled" in str(error))
+    layer = torch.nn.Linear(2, 1)
+    apply(layer(torch.ones(2))).backward()
+    print(layer.bias.grad.item())
 """
 
 
 def test_a_custom_backward_is_never_skipped(acc, other):
     acc.environment |= {"PYTHONPATH": str(ROOT / "python"), "PATH": f"{BIN}:{os.defpath}"}
-    assert acc.run(other, "-c", CUSTOM).split() == ["True", "True"]
+    assert acc.run(other, "-c", CUSTOM).split() == ["2.0", "2.0"]
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from acc.script.autograd.backward import BackwardPass
     from acc.script.execution.engine import Engine
     from acc.script.graph.nodes import Call
+    from acc.script.graph.shortcuts import Shortcut
     from acc.script.lifecycle import Activation
     from acc.script.tensor.standin import StandIn
 
@@ -40,6 +41,8 @@ class ThreadState(threading.local):
         """Results to which PyTorch has yet to give their `grad_fn`."""
         self.passes: list[BackwardPass] = []
         """Those under way. The script's code in one may start another."""
+        self.trace: list[Any] | None = None
+        """While a shortcut is sought: each plain op, and None for anything else that happens."""
         self.checkpoint_depth = 0
         """How many calls of torch.utils.checkpoint the thread is within."""
         self.wants_float32 = False
@@ -60,6 +63,7 @@ class Session:
         self.serials = itertools.count()
         self.calls: dict[tuple[Any, ...], Call | None] = {}
         self.calls_with_statistics: dict[Call, Call] = {}
+        self.shortcuts: dict[tuple[Any, ...], Shortcut | None] = {}
         self.importable: dict[str, bool] = {}
         """What the compiler has said of each form of an op."""
 

@@ -43,44 +43,53 @@ class BackwardPass:
         self.segments: list[Segment] = []
 
     def run(self, node: TapeNode, gradients: Gradients) -> Gradients:
-        op = node.op
-        # PyTorch raises here if they were freed or written.
-        is_needed = node.formula.saves or (self._creates_graph and op.results)
-        anchor, *saved = node.saved_tensors if is_needed else (None,)  # type: ignore[attr-defined]
+        op, anchor = node.op, None
+        assert op.formula
+        if op.formula.saves or (self._creates_graph and op.results):
+            # PyTorch raises here if they were freed or written.
+            anchor, *saved = node.saved_tensors  # type: ignore[attr-defined]
+            if not op.results:
+                raise RuntimeError("Trying to backward through the graph a second time")
         with SESSION.engine.lock, without_overrides():
             if not op.results:
-                if node.formula.saves:
-                    raise RuntimeError("Trying to backward through the graph a second time")
-                return replay(node, gradients, ())
-            if node.formula.saves:
+                return replay(op, gradients, ())
+            if op.formula.saves:
                 self._freed.add(op)
-            changes = [x.change(tensor) for x, tensor in zip(op.saved, saved, strict=True)]
-            if any(changes):
-                return replay(node, self._totals(op, gradients), changes)
-            return self._join(node, gradients, anchor)
+            if op.saved and any(
+                changes := [x.change(y) for x, y in zip(op.saved, saved, strict=False)]
+            ):
+                return replay(op, self._totals(op, gradients), changes)
+            return self._join(op, gradients, anchor)
 
-    def _join(self, node: TapeNode, gradients: Gradients, anchor: Any) -> Gradients:
-        op, is_isolated = node.op, node.is_isolated or self._isolates
-        pairs = zip(op.results, gradients, strict=True)
-        seeds = [(result, self._as_seed(x)) for result, x in pairs if x is not None]
-        if (segment := self._segment) and (
-            is_isolated
-            or any(x[2].serial > segment.node.serial for _, x in seeds)
-            or any(x in segment.gradients for x in op.results)
-        ):
+    def _seeds_for(self, op: Op, gradients: Gradients) -> list[tuple[Node, _Seed]]:
+        """Ends the segment if the op cannot be part of it."""
+        seeds, segment = [], self._segment
+        is_apart = op.is_isolated or self._isolates
+        for result, gradient in zip(op.results, gradients, strict=False):
+            if gradient is not None:
+                seeds.append((result, seed := self._as_seed(gradient)))
+                is_apart = is_apart or (
+                    segment is not None and seed[2].serial > segment.node.serial
+                )
+            is_apart = is_apart or (segment is not None and result in segment.gradients)
+        if is_apart:
             self._finish_segment()
         if self._waiting:
             seeds += [(x, seed) for x in op.results for seed in self._waiting.pop(x, ())]
-        outgoing: list[torch.Tensor | None] = [None] * node.edges
-        segment = self._segment
-        if not (seeds or (segment and any(x in segment.reached for x in op.results))):
+        return seeds
+
+    def _join(self, op: Op, gradients: Gradients, anchor: Any) -> Gradients:
+        seeds, segment = self._seeds_for(op, gradients), self._segment
+        outgoing: list[torch.Tensor | None] = [None] * op.edges
+        if not seeds and (not segment or segment.reached.keys().isdisjoint(op.results)):
             return outgoing
 
         segment = self._segment = segment or Segment(self._creates_graph)
-        handed = {}
+        is_isolated, handed = op.is_isolated or self._isolates, {}
         for edge, variable in segment.add(op, is_isolated):
             segment.reached.pop(variable, None)
-            seeds += [(variable, seed) for seed in self._waiting.pop(variable, ())]
+            if variable in self._waiting:
+                seeds += [(variable, seed) for seed in self._waiting.pop(variable)]
             if variable not in segment.gradients:
                 handed[edge] = segment.gradient_of(variable)
         for output, seed in seeds:
@@ -88,9 +97,10 @@ class BackwardPass:
             self._seeds.append(seed)
         if self._creates_graph:
             self._anchors.append(anchor)
-        tensors = self._finish_segment() if handed and (self._creates_graph or is_isolated) else {}
-        for edge, gradient in handed.items():
-            outgoing[edge] = tensors[gradient] if tensors else wrap(gradient)
+        if handed:
+            tensors = self._finish_segment() if self._creates_graph or is_isolated else {}
+            for edge, gradient in handed.items():
+                outgoing[edge] = tensors[gradient] if tensors else wrap(gradient)
         return outgoing
 
     def _as_seed(self, gradient: torch.Tensor) -> _Seed:
@@ -116,16 +126,20 @@ class BackwardPass:
     def _finish_segment(self) -> dict[Node, StandIn]:
         segment, seeds, anchors = self._segment, self._seeds, self._anchors
         self._segment, self._seeds, self._anchors = None, [], []
-        if not segment:
+        if not segment or not segment.seeds:
             return {}
         segment.finish()
         self.segments.append(segment)
         tensors = {gradient: wrap(gradient) for gradient in segment.gradients.values()}
         if self._creates_graph and tensors:
-            formula = Formula("BackwardBackward0", tuple(range(len(tensors))))
+            assert segment.node.call
+            signature = tuple((node.meta, bool(link)) for _, link, node in seeds)
+            formula = Formula(
+                "BackwardBackward0", segment.node.call, signature, tuple(range(len(tensors)))
+            )
             operands, links = [x[0] for x in seeds], [x[1] for x in seeds]
             op = attach(formula, operands, links, list(tensors), list(tensors.values()), anchors)
-            op.differentiated = [x for x in segment.ops if not x.is_followed]
+            op.differentiated = [x for x in segment.ops if x.formula]
         for variable in segment.reached:
             seed = self._as_seed(tensors[segment.gradients[variable]])
             self._waiting.setdefault(variable, []).append(seed)
@@ -137,7 +151,7 @@ class BackwardPass:
             self._finish_segment()
 
     def end(self, keeps_graph: bool) -> None:
-        if segment := self._segment:
+        if (segment := self._segment) and segment.seeds:  # Ctrl-C may have come before those.
             segment.finish()
             self.segments.append(segment)
         self._waiting.clear()
@@ -167,15 +181,16 @@ def run_engine(
         if engine.assumptions:  # No gradient may come of a forward pass that PyTorch would refuse.
             early.before_read()
             engine.flush()
-        engine.passes.append(current := BackwardPass(creates_graph))
+    current, depth = BackwardPass(creates_graph), len(passes)
     try:
         passes.append(current)
+        engine.passes.add(current)
         arguments = outputs, seeds, keeps_graph, creates_graph, inputs, *args
         result = under(Taping.PYTORCH, original, arguments, kwargs)
     finally:
+        del passes[depth:]
         with engine.lock, without_overrides():
-            passes[:] = [x for x in passes if x is not current]
-            engine.passes.remove(current)
+            engine.passes.discard(current)
             current.end(keeps_graph)
     with engine.lock, without_overrides():
         check.compare_if_due(current.segments)

@@ -6,23 +6,26 @@ from typing import Any
 
 import torch
 
-from acc.script.graph.nodes import Call, Node
+from acc.script.graph.nodes import Call, Meta, Node
 from acc.script.tensor.dispatch import with_autograd
 
-_RECURRENT = frozenset(["gru", "lstm", "rnn_relu", "rnn_tanh"])
+RECURRENT = frozenset(["gru", "lstm", "rnn_relu", "rnn_tanh"])
 """Without data, PyTorch would go through them step by step."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Formula:
     name: str
+    call: Call
+    signature: tuple[tuple[Meta, bool], ...]
+    """Each operand, and whether it needs a gradient."""
     differentiable: tuple[int, ...]
     """The results that get a `grad_fn`."""
     saves: bool = True
     """Whether a backward pass frees anything, which then forbids a second one."""
-    operands: tuple[tuple[int, bool], ...] = ()
-    """Those whose memory is saved, and whether as the tensor itself rather than as a view."""
-    results: tuple[int, ...] = ()
+    saved: tuple[tuple[int, bool], ...] = ()
+    """Places among the operands and then the results, each with whether it is the tensor itself
+    that is saved, and not a view of it."""
 
 
 def formula_of(
@@ -41,18 +44,20 @@ def storage_of(tensor: torch.Tensor) -> int:
 def _try_out(
     call: Call, operands: Sequence[Node], numbers: Sequence[Any], wanted: tuple[bool, ...]
 ) -> Formula:
+    signature = tuple(zip((x.meta for x in operands), wanted, strict=True))
     floats = (i for i, x in enumerate(call.results) if x.is_continuous)
     saves_operands = Formula(
         f"{call.op.title().replace('_', '')}Backward0",
+        call,
+        signature,
         tuple(floats),
-        operands=tuple((index, True) for index in range(len(operands))),
+        saved=tuple((index, True) for index in range(len(operands))),
     )
-    if call.op in _RECURRENT:
+    if call.op in RECURRENT:
         return saves_operands
     saved: list[torch.Tensor] = []
     with with_autograd(), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda x: x):
-        pairs = zip(operands, wanted, strict=True)
-        examples = [x.meta.empty("meta").requires_grad_(wants) for x, wants in pairs]
+        examples = [x.empty("meta").requires_grad_(wants) for x, wants in signature]
         try:
             outcome = call.on_host(examples, numbers)
         except (RuntimeError, AssertionError, IndexError, ValueError, TypeError):
@@ -62,12 +67,13 @@ def _try_out(
     storages = {storage_of(x) for x in saved if x.layout is torch.strided}
     return Formula(
         type(results[differentiable[0]].grad_fn).__name__ if differentiable else "",
+        call,
+        signature,
         differentiable,
         bool(saved),
         tuple(
-            (index, any(x is other for other in saved))
-            for index, x in enumerate(examples)
+            (index, index < len(examples) and any(x is other for other in saved))
+            for index, x in enumerate([*examples, *results])
             if storage_of(x) in storages
         ),
-        tuple(index for index, x in enumerate(results) if storage_of(x) in storages),
     )

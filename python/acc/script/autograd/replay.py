@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from acc.script.autograd.tape import TapeNode
+from acc.script.autograd.tape import Op
 from acc.script.graph.nodes import Node, detached, filled
 from acc.script.graph.writing import assign
 from acc.script.messages import refusal
@@ -12,28 +12,29 @@ from acc.script.tensor.standin import wrap
 
 
 def replay(
-    node: TapeNode, gradients: Sequence[torch.Tensor | None], changes: Sequence[Node | None]
+    op: Op, gradients: Sequence[torch.Tensor | None], changes: Sequence[Node | None]
 ) -> list[torch.Tensor | None]:
     """`changes` are the new values of saved tensors. A released op is one that saves none."""
-    op, formula = node.op, node.formula
-    outgoing: list[torch.Tensor | None] = [None] * node.edges
+    formula = op.formula
+    assert formula
+    outgoing: list[torch.Tensor | None] = [None] * op.edges
     if all(x is None for x in gradients):
         return outgoing
-    if any(changes) and (node.call.draws or torch.is_grad_enabled()):
+    if any(changes) and (formula.call.draws or torch.is_grad_enabled()):
         raise refusal(
             f"a tensor that {formula.name} saved has been changed without autograd's knowledge, "
             "which acc cannot follow under dropout or create_graph",
             "change it after backward()",
         )
-    values = op.whole.inputs if op.results else [filled(x, 0) for x, _ in node.operands]
+    values = op.whole.inputs if op.results else [filled(x, 0) for x, _ in formula.signature]
     operands = [wrap(detached(x)) for x in values]
-    wanted = [index for index, (_, wants) in enumerate(node.operands) if wants]
+    wanted = [index for index, (_, wants) in enumerate(formula.signature) if wants]
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_itself, _itself):
         for index in wanted:
             operands[index].requires_grad = True
-        outcome = node.call.on_host(operands, node.numbers)
-    results = list(outcome) if node.call.several else [outcome]
-    saved = [operands[i] for i, _ in formula.operands] + [results[i] for i in formula.results]
+        outcome = formula.call.on_host(operands, op.numbers)
+    results = list(outcome) if formula.call.several else [outcome]
+    saved = [(*operands, *results)[index] for index, _ in formula.saved]
     for tensor, change in zip(saved, changes, strict=False):
         if change:
             assign(tensor.cell, detached(change))

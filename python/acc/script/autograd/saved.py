@@ -1,6 +1,7 @@
 """The tensors that PyTorch would save for a gradient. It checks their versions, and frees them."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,22 +18,21 @@ _hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks  # ty
 class _Watched:
     """Notices a change that leaves the version alone, as one through `data` does."""
 
-    __slots__ = ("_cell", "_latest", "_node", "_path", "_shaped", "_tensor")
+    __slots__ = ("_latest", "_node", "_path", "_root", "_shaped", "_tensor")
 
     def __init__(self, tensor: StandIn, is_itself_saved: bool) -> None:
-        cell, root = tensor.cell, tensor.cell.root
+        cell = root = tensor.cell
+        self._path = cell.path_from(root := cell.root) if cell.base else None
         root.latest = self._latest = root.latest or [root.node]
-        self._node, self._shaped = root.node, root.meta
-        self._path = cell.base and cell.path_from(root)
-        self._tensor = weakref.ref(tensor) if is_itself_saved else None
-        self._cell = weakref.ref(cell)
+        self._node, self._shaped, self._root = root.node, root.meta, weakref.ref(root)
+        self._tensor = (weakref.ref(tensor), weakref.ref(cell)) if is_itself_saved else None
 
     def change(self, unpacked: torch.Tensor) -> Node | None:
-        tensor, cell = self._tensor and self._tensor(), self._cell()
-        if tensor is not None and tensor.cell is not cell:
+        tensor = self._tensor[0]() if self._tensor else None
+        if self._tensor and tensor is not None and tensor.cell is not self._tensor[1]():
             return tensor.cell.current()
-        if cell and cell.root.memory:
-            cell.root.current()
+        if (root := self._root()) and root.memory:
+            root.current()
         if self._latest[0] is self._node:
             return None
         root = Cell(self._latest[0])
@@ -61,17 +61,25 @@ class _Compared:
 Saved = _Watched | _Compared
 
 
-def save(tensors: list[tuple[Any, bool]]) -> tuple[list[torch.Tensor], list[Saved]]:
-    """What PyTorch is to save for each, and what can tell whether that has changed.
+def save(
+    places: Sequence[tuple[int, bool]], tensors: Sequence[Any]
+) -> tuple[list[torch.Tensor], list[Saved]]:
+    """What PyTorch is to save for each place, and what can tell whether that has changed.
 
     A saved stand-in would count as one that the script holds, and be computed and kept. So it is
     a twin, which shares only the version.
     """
     if _hooks_in_force(False):
+        chosen = [tensors[index] for index, _ in places]
         with with_autograd():
-            return [x.detach() for x, _ in tensors], [_Compared(x) for x, _ in tensors]
+            return [x.detach() for x in chosen], [_Compared(x) for x in chosen]
+    twins: list[torch.Tensor] = []
+    watchers: list[Saved] = []
+    for index, is_itself in places:
+        x = tensors[index]
+        watchers.append(_Watched(x, is_itself) if type(x) is StandIn else _Compared(x))
     with as_plain_tensors():
-        twins = [x if itself and type(x) is not StandIn else x.detach() for x, itself in tensors]
-    return twins, [
-        _Watched(x, itself) if type(x) is StandIn else _Compared(x) for x, itself in tensors
-    ]
+        for index, is_itself in places:
+            x = tensors[index]
+            twins.append(x if is_itself and type(x) is not StandIn else x.detach())
+    return twins, watchers

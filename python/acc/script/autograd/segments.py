@@ -1,6 +1,7 @@
 """A stretch of a backward pass that holds none of the script's code: one `step.backward`."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
 
@@ -72,14 +73,19 @@ class Segment:
 
     def _include(self, op: Op) -> None:
         self.ops.append(op)
-        self.region += (op.whole, *op.results)
+        self.region += op.results
+        if op.whole is not op.results[0]:
+            self.region.append(op.whole)
 
     def _pass_on(self, op: Op, is_isolated: bool) -> list[tuple[int, Node]]:
         handed = []
         for edge, source in enumerate(op.sources):
             if not source:
                 continue
-            (node, producer), views = _beyond_views(source)
+            node, producer = source
+            views: Sequence[Op] = ()
+            if producer and not producer.formula:
+                (node, producer), views = _beyond_views(source)
             if is_isolated or (producer and (producer.is_watched or not producer.results)):
                 handed.append((edge, source[0]))
             elif producer:
@@ -110,7 +116,7 @@ class Segment:
 
 def _beyond_views(source: Source) -> tuple[Source, list[Op]]:
     views = []
-    while (op := source[1]) and op.is_followed and op.results and not op.is_watched:
+    while (op := source[1]) and not op.formula and op.results and not op.is_watched:
         views.append(op)
         assert op.sources[0]
         source = op.sources[0]

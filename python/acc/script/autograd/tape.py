@@ -16,7 +16,7 @@ from torch.autograd.function import BackwardCFunction
 
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.saved import Saved, save
-from acc.script.graph.nodes import VARIABLE, Call, Node, apply
+from acc.script.graph.nodes import VARIABLE, Node, apply
 from acc.script.graph.values import node_of
 from acc.script.graph.writing import assign
 from acc.script.messages import refusal
@@ -34,52 +34,45 @@ Source = tuple[Node, "Op | None"]
 
 
 class Op:
-    """acc's side of a node on the tape."""
+    """acc's side of a node on the tape. Each op makes one, so the rare fields have defaults."""
 
-    __slots__ = (
-        "__weakref__",
-        "differentiated",
-        "is_followed",
-        "is_spent",
-        "is_watched",
-        "origins",
-        "results",
-        "saved",
-        "sources",
-        "whole",
-    )
+    formula: Formula | None = None
+    """None if its node is PyTorch's own, which lets the absence of a gradient pass."""
+    numbers: tuple[Any, ...] = ()
+    edges = 0
+    is_watched = False
+    """Whether the script will look at the gradients of its results."""
+    is_isolated = False
+    """Whether it will look at those that this op alone gives."""
+    is_spent = False
+    """Whether a backward pass has freed what another one from here would need."""
+    origins: dict[int, int] | None = None
+    """For a source that is a view of a leaf or the like, the edge that leads straight there."""
+    saved: Sequence[Saved] = ()
+    differentiated: Sequence["Op"] = ()
+    """If it computes gradients: the ops that it goes back through."""
 
-    def __init__(
-        self, nodes: Sequence[Node], sources: list[Source | None], is_followed: bool = False
-    ) -> None:
+    def __init__(self, nodes: Sequence[Node], sources: Sequence[Source | None]) -> None:
         self.results = nodes
         """Those with gradients. None are left once it is released."""
         first = nodes[0]
         self.whole = first.inputs[0] if first.call and first.call.op == "item" else first
         self.sources = sources
-        self.is_followed = is_followed
-        """Whether its node is PyTorch's own, which lets the absence of a gradient pass."""
-        self.is_watched = False
-        """Whether the script will look at the gradients of its results."""
-        self.is_spent = False
-        """Whether a backward pass has freed what another one from here would need."""
-        self.origins: dict[int, int] | None = None
-        """For a source that is a view of a leaf or the like, the edge that leads straight there."""
-        self.saved: Sequence[Saved] = ()
-        self.differentiated: Sequence[Op] = ()
-        """If it computes gradients: the ops that it goes back through."""
+        if self.follows_spent():
+            self.is_spent = True
         SESSION.engine.tape.append(weakref.ref(self))
 
     def release(self, frees: bool = False) -> None:
         """Lets go of the nodes, and with them of memory on the ranks."""
-        self.is_spent = frees or self.follows_spent
-        self.results = self.saved = self.differentiated = ()
-        self.sources = []
+        self.is_spent = frees or self.follows_spent()
+        self.results = self.saved = self.differentiated = self.sources = ()
         del self.whole
 
-    @property
     def follows_spent(self) -> bool:
-        return any(x and x[1] and x[1].is_spent for x in self.sources)
+        for source in self.sources:  # noqa: SIM110 (a generator takes twice as long)
+            if source and source[1] and source[1].is_spent:
+                return True
+        return False
 
 
 @dataclasses.dataclass(slots=True)
@@ -96,8 +89,8 @@ class Link:
 
 def link_of(tensor: Any) -> Link:
     """For a tensor that requires a gradient."""
-    function, value = grad_fn_of(tensor), node_of(tensor)
     is_standin = type(tensor) is StandIn
+    function, value = grad_fn_of(tensor), tensor.cell.current() if is_standin else node_of(tensor)
     old: Link | None = tensor.link if is_standin else None
     if old and (old.function is function or old.function is _NOT_YET):
         if old.value is value:
@@ -136,7 +129,7 @@ def _through_base(view: Any, function: Any) -> Link | None:
     node, producer = link.node, link.producer
     for call, index in path:
         source, node = (node, producer), apply(call, (node,), True)[index]
-        producer = Op([node], [source], is_followed=True)
+        producer = Op([node], [source])
     return Link(function, view.cell.current(), node, producer)
 
 
@@ -165,8 +158,7 @@ def watch(tensor: torch.Tensor) -> None:
 def follow(operand: torch.Tensor, link: Link, results: Sequence[StandIn]) -> None:
     """For an op with one differentiable operand, to whose results PyTorch will give a node."""
     nodes = [x.cell.node for x in results]
-    op = Op(nodes, [(link.node, link.producer)], is_followed=True)
-    op.is_spent = op.follows_spent
+    op = Op(nodes, [(link.node, link.producer)])
     origin = link.origin if link.producer else (operand, link.node)
     for tensor, node in zip(results, nodes, strict=True):
         tensor.link = Link(_NOT_YET, node, node, op, origin)
@@ -177,14 +169,6 @@ class TapeNode(BackwardCFunction):
     """The `grad_fn` of a recorded op. Its last output is the anchor, an empty tensor."""
 
     op: Op
-    call: Call
-    numbers: tuple[Any, ...]
-    formula: Formula
-    operands: tuple[tuple[Any, bool], ...]
-    """The shape of each, and whether it needs a gradient."""
-    edges: int
-    is_isolated = False
-    """Whether the script will look at the gradients of this op alone."""
 
     def apply(self, *gradients: torch.Tensor | None) -> Any:
         if not SESSION.thread.passes:
@@ -194,12 +178,17 @@ class TapeNode(BackwardCFunction):
         return None, *SESSION.thread.passes[-1].run(self, gradients[:-1])
 
     @property
+    def _operand_count(self) -> int:
+        assert self.op.formula
+        return len(self.op.formula.signature)
+
+    @property
     def next_functions(self) -> Any:  # type: ignore[override]
         for _, producer in filter(None, self.op.sources):
-            while producer and producer.is_followed:  # acc cannot see hooks on those.
+            while producer and not producer.formula:  # acc cannot see hooks on those.
                 producer.is_watched = True
                 producer = source[1] if (source := next(iter(producer.sources), None)) else None
-        return super().next_functions[: len(self.operands)]  # type: ignore[misc]
+        return super().next_functions[: self._operand_count]  # type: ignore[misc]
 
     def register_prehook(self, hook: Callable[..., Any]) -> Any:
         def without_anchor(outputs: tuple[Any, ...]) -> Any:
@@ -209,12 +198,12 @@ class TapeNode(BackwardCFunction):
         return super().register_prehook(without_anchor)  # type: ignore[misc]
 
     def register_hook(self, hook: Callable[..., Any]) -> Any:
-        count = len(self.operands)
+        count = self._operand_count
 
         def without_anchor(inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
             return (changed := hook(inputs[:count], outputs[:-1])) and (*changed, *inputs[count:])
 
-        self.op.is_watched = self.is_isolated = True
+        self.op.is_watched = self.op.is_isolated = True
         return super().register_hook(without_anchor)  # type: ignore[misc]
 
 
@@ -249,35 +238,34 @@ def attach(
     anchors: Sequence[torch.Tensor] = (),
 ) -> Op:
     """The results have these nodes' values. If the first is an operand too, it is written."""
-    outputs = [results[index] for index in formula.differentiable]
-    nodes = [nodes[index] for index in formula.differentiable]
+    outputs = results
+    if len(results) > 1:
+        outputs = [results[index] for index in formula.differentiable]
+        nodes = [nodes[index] for index in formula.differentiable]
     op = Op(nodes, [link and (link.node, link.producer) for link in links])
-    op.is_spent = op.follows_spent
-    if is_in_place := bool(operands) and results[0] is operands[0]:
+    if is_in_place := results[0] is operands[0]:
         assign(results[0].cell, nodes[0], builds_on_old=True)
+        op.is_watched = results[0].retains_grad
     edges = [*operands, *anchors]
     for index, link in enumerate(links):
-        origin, then = link.origin if link and link.origin else (None, None)
-        if origin is not None and requires_grad(origin) and link_of(origin).node is then:
+        if link and link.origin and _still_leads_there(*link.origin):
             op.origins = (op.origins or {}) | {index: len(edges)}
-            edges.append(origin)
+            edges.append(link.origin[0])
+    op.formula, op.numbers, op.edges = formula, op.whole.numbers, len(edges)
     saved: Sequence[torch.Tensor] = ()
-    if formula.operands or formula.results:
-        saved, op.saved = save(
-            [(operands[index], itself) for index, itself in formula.operands]
-            + [(results[index], False) for index in formula.results]
-        )
-    op.is_watched = is_in_place and results[0].retains_grad
+    if formula.saved:
+        saved, op.saved = save(formula.saved, (*operands, *results))
+
     retained = results[0].grad if op.is_watched else None
     _maker_of_nodes(formula.name)((outputs, saved, is_in_place), *edges)
     if retained is not None:  # A Function's write clears it, and an op's does not.
         results[0].grad = retained
-
     node: TapeNode = grad_fn_of(outputs[0])
-    assert op.whole.call
-    node.op, node.call, node.numbers = op, op.whole.call, op.whole.numbers
-    node.formula, node.edges = formula, len(edges)
-    node.operands = tuple([(x.meta, x.differentiable) for x in op.whole.inputs[: len(operands)]])
-    for tensor, result in zip(outputs, nodes, strict=True):
-        tensor.link = Link(node, tensor.cell.current(), result, op)
+    node.op = op
+    for tensor, result in zip(outputs, nodes, strict=False):
+        tensor.link = Link(node, tensor.cell.current() if is_in_place else result, result, op)
     return op
+
+
+def _still_leads_there(origin: torch.Tensor, node: Node) -> bool:
+    return requires_grad(origin) and link_of(origin).node is node

@@ -14,7 +14,7 @@ from acc.script.graph.nodes import SCALE, Node, Role
 from acc.script.graph.plan import Output, Plan
 from acc.script.integrations.configured import Configured
 from acc.script.tensor.cells import Cell
-from acc.script.tensor.dispatch import apart_from_script
+from acc.script.tensor.dispatch import with_autograd, without_overrides
 
 if TYPE_CHECKING:
     from acc.script.autograd.backward import BackwardPass
@@ -66,7 +66,7 @@ class Engine:
         """Copies of the ordinary tensors that pending ops read."""
         self.tape: list[weakref.ref[Op]] = []
         """The ops that a backward pass may yet go through."""
-        self.passes: list[BackwardPass] = []
+        self.passes: set[BackwardPass] = set()
         self.assumptions: list[tuple[Node, Exception]] = []
         """Conditions on pending values, each with what to raise if it is false."""
         self.out_of_step: set[Cell] = set()
@@ -107,7 +107,7 @@ class Engine:
     def write_back(self) -> None:
         """Before the script can look at memory that it shares with a tensor. An update is whole."""
         if self.out_of_step and not self.updates:
-            with self.lock, apart_from_script():
+            with self.lock, without_overrides(), with_autograd():
                 while self.out_of_step:
                     self.out_of_step.pop().write_back()
 
@@ -129,7 +129,7 @@ class Engine:
 
     def compute(self, cell: Cell) -> None:
         """Makes `cell.on_host()` possible."""
-        with self.lock, apart_from_script():
+        with self.lock, without_overrides(), with_autograd():
             node = cell.root.node
             if node.pending and not self._settle(node):
                 if not _is_for_host(node):
@@ -140,8 +140,8 @@ class Engine:
 
     def flush(self) -> None:
         """Starts one call that computes every pending tensor that the script can still reach."""
-        with self.lock, apart_from_script():
-            for backward in self.passes:
+        with self.lock, without_overrides(), with_autograd():
+            for backward in list(self.passes):
                 backward.before_flush()
             assumptions, self.assumptions = self.assumptions, []
             for ref in self._light:
@@ -178,7 +178,7 @@ class Engine:
         self._start_afresh()
 
     def wait(self) -> None:
-        with self.lock, apart_from_script():
+        with self.lock, without_overrides(), with_autograd():
             self.runner.wait()
             self._on_arrival()
 
@@ -240,7 +240,7 @@ class Engine:
         """What a backward pass that may yet come would read."""
         ops = [op for ref in self.tape if (op := ref()) and op.results]
         for op in ops if not self.passes else ():
-            if op.follows_spent:
+            if op.follows_spent():
                 op.release()
         self.tape = [weakref.ref(op) for op in ops if op.results]
         return _ancestors((x for op in ops for x in op.results), lambda _: True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.formulas import storage_of
+from acc.script.autograd.formulas import RECURRENT, storage_of
 from acc.script.graph.importing import ONLY_FOR_SCRIPTS, can_import
 from acc.script.graph.nodes import Call, Meta, Number, Operand, meta_of
 from acc.script.session import SESSION
@@ -25,7 +25,7 @@ DROPS = {
     "dropout": "p",
     "feature_dropout": "p",
     "scaled_dot_product_attention": "dropout_p",
-    **dict.fromkeys(["gru", "lstm", "rnn_relu", "rnn_tanh"], "dropout"),
+    **dict.fromkeys(RECURRENT, "dropout"),
 }
 """The ops whose random numbers the ranks draw, and the argument that says whether they do."""
 
@@ -42,6 +42,7 @@ class Operator:
     overload: Any
     name: str
     """Without the mark of an in-place op."""
+    full_name: str
     kind: Kind
     formals: list[Any]
     written: list[str]
@@ -61,7 +62,7 @@ class Operator:
 
     def run(self, /, **arguments: Any) -> Any:
         """Changes no operand, and stays on their device."""
-        if self.is_reshape and "size" in arguments:
+        if self.is_reshape:
             return arguments["self"].reshape(arguments["size"])
         if self.name == "as_strided":  # Within its operand. See rewrites.py.
             x = arguments["self"] = arguments["self"].contiguous()
@@ -92,6 +93,7 @@ def operator_of(overload: Any) -> Operator:
     return Operator(
         overload,
         name,
+        schema.name.partition("::")[2],
         Kind.WRITES if written else Kind.VIEW if aliases else Kind.PURE,
         formals,
         written,
@@ -99,6 +101,7 @@ def operator_of(overload: Any) -> Operator:
             f"{domain}.{name}" in SESSION.engine.runner.machine.ops or name in ONLY_FOR_SCRIPTS
         )
         and gives_tensors
+        and overload is not torch.ops.aten.view.dtype
         and not is_random
         and written in ([], ["self"], ["out"]),
         is_composite=torch._C._dispatch_has_kernel_for_dispatch_key(
@@ -203,6 +206,8 @@ class Invocation:
         with torch.autocast("cpu", enabled=False), torch.no_grad():
             try:
                 examples = [_example(shaped, "meta") for shaped in metas]
+                if call.op in RECURRENT and "batch_first" in call.arguments:
+                    return examples[0], _over_all_times(call, examples)
                 return examples[0], call.on_host(examples, self.numbers)
             except (RuntimeError, AssertionError, IndexError, ValueError, TypeError):
                 pass
@@ -212,6 +217,14 @@ class Invocation:
             ]
             with torch.random.fork_rng(devices=[]):
                 return examples[0], call.on_host(examples, self.numbers)
+
+
+def _over_all_times(call: Call, examples: list[torch.Tensor]) -> list[torch.Tensor]:
+    """A recurrent layer's results, from those for its first time."""
+    time = int(call.arguments["batch_first"])
+    first, *states = call.on_host([examples[0].narrow(time, 0, 1), *examples[1:]], ())
+    shape = examples[0].size(time), first.size(1 - time), first.size(2)
+    return [first.new_empty(shape).transpose(0, time), *states]
 
 
 def _example(shaped: Meta, device: str) -> torch.Tensor:

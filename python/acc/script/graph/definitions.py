@@ -60,6 +60,17 @@ def _solve_triangular(operator: Operator, a: dict[str, Any]) -> Any:
         return inverse @ a["B"] if a["left"] else a["B"] @ inverse
 
 
+@defines("scatter_reduce")
+def _scatter_reduce(operator: Operator, a: dict[str, Any]) -> Any:
+    x, dim, index = a["self"], a["dim"], a["index"]
+    if a["reduce"] not in ("sum", "mean") or not (x.dim() and x.is_floating_point()):
+        return NotImplemented
+    counts = torch.zeros_like(x).scatter_add(dim, index, torch.ones_like(a["src"]))
+    keeps_own = (counts == 0) | a["include_self"]
+    total = torch.where(keeps_own, x, 0).scatter_add(dim, index, a["src"])
+    return total if a["reduce"] == "sum" else total / (counts + keeps_own)
+
+
 @defines("_pdist_forward")
 def _pdist(operator: Operator, a: dict[str, Any]) -> Any:
     x = a["self"]

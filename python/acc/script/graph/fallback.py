@@ -17,7 +17,7 @@ from acc.script.graph.nodes import fill_in, given
 from acc.script.graph.writing import assign, count_write
 from acc.script.messages import tell, where
 from acc.script.session import SESSION, Taping
-from acc.script.tensor.dispatch import apart_from_script, by_pytorch
+from acc.script.tensor.dispatch import by_pytorch, with_autograd, without_overrides
 from acc.script.tensor.standin import StandIn, rebind, wrap
 
 _OTHER_GRADIENTS = re.compile("special_|batch_norm")
@@ -123,7 +123,7 @@ def _as_standins(results: Any) -> Any:
         may_have_gradient = x.is_floating_point() or x.is_complex()
         if type(x) is StandIn or x.layout is not torch.strided or not may_have_gradient:
             return x
-        with apart_from_script():
+        with without_overrides(), with_autograd():
             return wrap(given(x.clone()))
 
     return tree_map_only(torch.Tensor, convert, results)
@@ -141,7 +141,7 @@ def run_on_host(invocation: Invocation) -> Any:
         x if type(x) is not StandIn else x.copied() if copies or index in written else x.read()
         for index, x in enumerate(tensors)
     ]
-    with apart_from_script(), torch.no_grad():
+    with without_overrides(), with_autograd(), torch.no_grad():
         result = operator.overload(
             *fill_in(args, reals, invocation.numbers), **fill_in(kwargs, reals, invocation.numbers)
         )

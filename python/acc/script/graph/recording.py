@@ -19,7 +19,7 @@ from acc.script.execution.engine import SMALL
 from acc.script.graph import domains
 from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
 from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
-from acc.script.graph.nodes import Call, Role, apply, detached
+from acc.script.graph.nodes import Call, Node, Role, apply, detached, given
 from acc.script.graph.values import node_of
 from acc.script.graph.viewing import is_followed, view_on_host, view_on_ranks
 from acc.script.graph.writing import is_invertible, with_part, write
@@ -28,7 +28,10 @@ from acc.script.tensor.dispatch import by_pytorch, without_overrides
 from acc.script.tensor.standin import StandIn, wrap
 
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
-"""By name, the ops that need more than recording. A rule may decline with NotImplemented."""
+"""The ops that need more than recording, by name; "add_" is the in-place form alone.
+
+A rule may decline with NotImplemented.
+"""
 COMPLEX_REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 """The same, for ops that the ranks have only on real numbers."""
 
@@ -38,20 +41,25 @@ _COPIES_FOR_VIEWS = frozenset(["_unsafe_view", "clone", "index"])
 
 def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     with SESSION.engine.lock, without_overrides():
-        operator = operator_of(overload)
-        if operator.changes_geometry and SESSION.thread.taping is Taping.ACC:
+        operator, thread = operator_of(overload), SESSION.thread
+        if (trace := thread.trace) is not None:
+            trace.append(None)
+        if operator.changes_geometry and thread.taping is Taping.ACC:
             return by_pytorch(Taping.HOSTED, overload, args, kwargs)
-        if rewrite := REWRITES.get(operator.name):
+        if rewrite := REWRITES.get(operator.name) or REWRITES.get(operator.full_name):
             result = rewrite(operator, operator.bind(args, kwargs))
             if result is not NotImplemented:
                 return result
-        return record_as_it_is(Invocation(operator, args, kwargs))
+        invocation = Invocation(operator, args, kwargs)
+        if operator.kind is Kind.VIEW and (view := _as_view(invocation)) is not NotImplemented:
+            if trace and view is args[0]:
+                trace[-1] = None, (), [], view
+            return view
+        return record_as_it_is(invocation, trace)
 
 
-def record_as_it_is(invocation: Invocation) -> Any:
+def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> Any:
     operator, tensors, thread = invocation.operator, invocation.tensors, SESSION.thread
-    if operator.kind is Kind.VIEW and (view := _as_view(invocation)) is not NotImplemented:
-        return view
     if not operator.is_imported:
         return do_otherwise(invocation)
     target = None
@@ -65,6 +73,8 @@ def record_as_it_is(invocation: Invocation) -> Any:
     if target is not None and (type(target) is not StandIn or not target.meta.count):
         return do_otherwise(invocation)
     if not (call := invocation.call()):
+        if trace:
+            trace[-1] = None, (), [], tensors[0]
         return tensors[0]
     if not call.is_for_ranks and any(x.dtype.is_complex for x in (*tensors, *call.results)):
         rule, arguments = COMPLEX_REWRITES.get(call.op), invocation.arguments()
@@ -79,6 +89,12 @@ def record_as_it_is(invocation: Invocation) -> Any:
         return hand_back(invocation)
     is_light = is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE)
     results = record_call(call, tensors, numbers, target, is_light)
+    if (
+        trace
+        and target is None
+        and not (call.several or call.draws or call.op in domains.RESTRICTED)
+    ):
+        trace[-1] = call, numbers, tensors, results[0]
     return results if call.several else results[0]
 
 
@@ -87,13 +103,15 @@ def _as_view(invocation: Invocation) -> Any:
     if type(base) is not StandIn:
         return NotImplemented
     call = invocation.call() if operator.is_imported else None
+    if call and call.is_view and call.is_for_ranks and SESSION.thread.taping is not Taping.ACC:
+        return view_on_ranks(base, call)
     if operator.is_imported and not call:
         return base
     if (call and not call.is_view) or (operator.is_composite and not (call and call.is_for_ranks)):
         return NotImplemented
     if SESSION.thread.taping is Taping.ACC:
         return by_pytorch(Taping.FOLLOWED, operator.overload, invocation.args, invocation.kwargs)
-    return view_on_ranks(base, call) if call and call.is_for_ranks else view_on_host(invocation)
+    return view_on_host(invocation)
 
 
 def record_call(
@@ -104,7 +122,12 @@ def record_call(
     is_light: bool = False,
 ) -> list[StandIn]:
     """With a target, the one result is written there."""
-    inputs, formula, links = [node_of(x) for x in tensors], None, []
+    is_formula = SESSION.thread.passes and SESSION.thread.taping is Taping.PYTORCH
+    inputs, formula, links = (
+        list(map(_as_it_was_read if is_formula else node_of, tensors)),
+        None,
+        [],
+    )
     if SESSION.thread.taping is Taping.ACC and torch.is_grad_enabled():
         wanted = tuple([requires_grad(x) for x in tensors])
         if any(wanted) and (found := formula_of(call, inputs, numbers, wanted)).differentiable:
@@ -141,6 +164,14 @@ def record_call(
         base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))
         return [target]
     return results
+
+
+def _as_it_was_read(tensor: Any) -> Node:
+    """A backward pass computes it again, maybe with other rounding, and a formula may compare it
+    with what the host has made of it, as those of `median` and `amax` do."""
+    root = tensor.cell.root.node if type(tensor) is StandIn else None
+    was_read = root and root.differentiable and root.host is not None
+    return given(tensor.copied()) if was_read else node_of(tensor)
 
 
 def _can_tape_write(target: Any) -> bool:

@@ -13,7 +13,7 @@ from acc.script.graph.fallback import do_otherwise
 from acc.script.graph.nodes import dense, detached, filled, filling, given, meta
 from acc.script.graph.recording import COMPLEX_REWRITES, REWRITES, record_as_it_is, record_call
 from acc.script.graph.values import node_of
-from acc.script.graph.viewing import alias_of, view_on_host
+from acc.script.graph.viewing import alias_of, view_on_host, view_on_ranks
 from acc.script.graph.writing import assign, write
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import by_pytorch
@@ -58,10 +58,8 @@ def _takes_any_data(operator: Operator, a: dict[str, Any]) -> Any:
     return True
 
 
-@rewrites("squeeze unsqueeze t transpose swapaxes swapdims")
+@rewrites("squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_")
 def _reshape_in_place(operator: Operator, a: dict[str, Any]) -> Any:
-    if not operator.written:
-        return NotImplemented
     rebind(a["self"], getattr(aten, operator.name)(**a))
     return a["self"]
 
@@ -85,14 +83,9 @@ def _as_strided(operator: Operator, a: dict[str, Any]) -> Any:
     start = 0 if offset is None else offset - x.cell.offset
     reach = sum((size - 1) * stride for size, stride in zip(a["size"], a["stride"], strict=True))
     if x.is_contiguous() and not x.is_complex() and 0 <= start < x.meta.count - reach:
-        return record_as_it_is(Invocation(operator, [x, a["size"], a["stride"], start], {}))
-    return view_on_host(Invocation(operator, list(a.values()), {}))
-
-
-@rewrites("view")
-def _view_as_type(operator: Operator, a: dict[str, Any]) -> Any:
-    if "dtype" not in a or SESSION.thread.taping is Taping.ACC:
-        return NotImplemented
+        call = Invocation(operator, [x, a["size"], a["stride"], start], {}).call()
+        if call and call.is_for_ranks:
+            return view_on_ranks(x, call)
     return view_on_host(Invocation(operator, list(a.values()), {}))
 
 
@@ -153,11 +146,11 @@ def _copy(operator: Operator, a: dict[str, Any]) -> Any:
     return target
 
 
-@rewrites("add")
+@rewrites("add_")
 def _add_to_zeros(operator: Operator, a: dict[str, Any]) -> Any:
     """As a gradient is after `zero_grad(set_to_none=False)`."""
     target, other = a["self"], a["other"]
-    if operator.written != ["self"] or type(target) is not StandIn or type(other) is not StandIn:
+    if type(target) is not StandIn or type(other) is not StandIn:
         return NotImplemented
     is_copy = a["alpha"] == 1 and filling(target.cell.current()) == 0
     return target.copy_(other) if is_copy and target.meta is other.meta else NotImplemented

@@ -8,7 +8,7 @@ from acc.capture.views import View, has_inverse
 from acc.script.graph.nodes import Call, Node, given
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.cells import Cell, Path
-from acc.script.tensor.dispatch import apart_from_script, below_autograd
+from acc.script.tensor.dispatch import below_autograd, with_autograd, without_overrides
 from acc.script.tensor.standin import StandIn, wrap
 
 
@@ -35,7 +35,7 @@ def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
         else:
             part = wrap(node).read()
             SESSION.engine.compute(root)
-            with apart_from_script():
+            with without_overrides(), with_autograd():
                 cell.on_host(memory := root.laid_out()).copy_(part)
             node = given(memory)
     if node.pending:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from acc.script.autograd.tape import TapeNode, grad_fn_of, watch
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
+from acc.script.graph.shortcuts import add_to_key, learn
 from acc.script.integrations.placement import IDLE_METHODS, KEYWORDS, METHODS, on_host
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import (
@@ -92,22 +93,57 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         release([x for x in _tensors(args, kwargs) if type(x) is StandIn])
         args, kwargs = tree_map_only(StandIn, StandIn.lent, (args, kwargs))
         return func(*args, **kwargs)
+    engine = SESSION.engine
+    with without_overrides():
+        if _is_transforming() or forward_ad._current_level >= 0:
+            return _by_long_way(func, args, kwargs, Taping.PYTORCH)
+        if func in _VIEWS:
+            return under(Taping.FOLLOWED, func, args, kwargs)
+        parts = [func, *_modes(), *kwargs]
+        tensors: list[StandIn] = []
+        is_plain = engine.depth > engine.updates and func not in _SPECIAL
+        is_plain = is_plain and add_to_key(args, parts, tensors)
+        if not is_plain or (kwargs and not add_to_key(kwargs.values(), parts, tensors)):
+            return _by_long_way(func, args, kwargs)
+        if shortcut := SESSION.shortcuts.get(key := tuple(parts)):
+            with engine.lock:
+                return shortcut.take(tensors)
+        if key in SESSION.shortcuts or torch._C._len_torch_dispatch_stack():
+            return _by_long_way(func, args, kwargs)
+        return learn(key, tensors, lambda: _by_long_way(func, args, kwargs))
+
+
+def _modes() -> tuple[Any, ...]:
+    """All that decides which ops a call comes to, besides its arguments."""
+    narrow = (
+        torch._C._is_any_autocast_enabled()
+        and torch.is_autocast_enabled("cpu")
+        and torch.get_autocast_dtype("cpu")
+    )
+    return (
+        torch.is_grad_enabled(),
+        narrow,
+        torch.get_default_dtype(),
+        torch._C._len_torch_dispatch_stack(),
+    )
+
+
+def _by_long_way(func: Any, args: Any, kwargs: dict[str, Any], taping: Taping = Taping.ACC) -> Any:
     if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
         args, kwargs = on_host(func, args, kwargs)
-    with without_overrides():
-        if special := _SPECIAL.get(func):
-            return special(*args, **kwargs)
-        result = _dispatch(func, args, kwargs)
+    if special := _SPECIAL.get(func):
+        return special(*args, **kwargs)
+    result = (
+        _bypassing_autograd(func, args, kwargs)
+        if taping is Taping.ACC
+        else under(taping, func, args, kwargs)
+    )
     if SESSION.engine.out_of_step:
         SESSION.engine.write_back()
     return result
 
 
-def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if _is_transforming() or forward_ad._current_level >= 0:
-        return under(Taping.PYTORCH, func, args, kwargs)
-    if func in _VIEWS:
-        return under(Taping.FOLLOWED, func, args, kwargs)
+def _bypassing_autograd(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if ordinary := [x for x in _tensors(args, kwargs) if type(x) is not StandIn]:
         if torch.is_grad_enabled():
             _adopt_leaves(ordinary)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from acc.script.tensor.adoption import release_data
 from acc.script.tensor.memory import note_array
 
 _ABSENT = object()
+_OBJECTS_OF_A_STEP = 50_000
 
 
 class Patches(contextlib.ExitStack):
@@ -201,8 +203,13 @@ def _checkpoint(node: Any, function: Callable[..., Any], keeps_rng: bool, *args:
 
 def _run_engine(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The script's code that the engine calls must find acc as the rest of the script does."""
-    with torch._C._EnableTorchFunction(), Watch():
-        return backward.run_engine(original, *args, **kwargs)
+    watch = Watch()
+    with torch._C._EnableTorchFunction():
+        try:
+            torch._C._push_on_torch_function_stack(watch)
+            return backward.run_engine(original, *args, **kwargs)
+        finally:
+            torch._C._pop_torch_function_stack()
 
 
 def _from_numpy(original: Callable[[Any], torch.Tensor], array: Any) -> torch.Tensor:
@@ -210,7 +217,16 @@ def _from_numpy(original: Callable[[Any], torch.Tensor], array: Any) -> torch.Te
     return tensor
 
 
+def _delay_collections(patches: Patches) -> None:
+    """A step's records live as long as the step, and the collector would search them many times."""
+    usual = gc.get_threshold()
+    if usual[0]:
+        gc.set_threshold(max(usual[0], _OBJECTS_OF_A_STEP), *usual[1:])
+        patches.callback(gc.set_threshold, *usual)
+
+
 def patch_torch(patches: Patches) -> None:
+    _delay_collections(patches)
     _patch_optimizers(patches)
     _patch_placement(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)

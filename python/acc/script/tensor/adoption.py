@@ -98,7 +98,7 @@ def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
     real.take_role(role)
     if is_trained and (gradient := real.grad) is not None and role is Role.PARAMETER:
         real.grad = None
-        adopt([gradient], Role.MOMENT)
+        adopt([gradient], Role.VALUE)
         real.grad = gradient
 
 

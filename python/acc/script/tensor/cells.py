@@ -5,7 +5,7 @@ import torch
 from acc.script.graph.nodes import Call, Meta, Node, Role, apply, given
 from acc.script.messages import refusal, tell
 from acc.script.session import SESSION
-from acc.script.tensor.dispatch import apart_from_script
+from acc.script.tensor.dispatch import with_autograd, without_overrides
 from acc.script.tensor.memory import HostMemory, sharers
 
 Path = list[tuple[Call, int]]
@@ -81,7 +81,7 @@ class Cell:
                     self.node = apply(self.view, (source,), False)[self.index]
                 else:
                     SESSION.engine.compute(self)
-                    with apart_from_script():
+                    with without_overrides(), with_autograd():
                         self.node = given(self.on_host().clone(), shaped=self.meta)
                 self._source = source
         elif (memory := self.memory) and memory.is_lent:

@@ -1,7 +1,6 @@
 """Calling PyTorch with its own autograd, or without it, wherever in a dispatch the thread is."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,15 +27,11 @@ _PLAIN = _USUAL[0][0], _USUAL[0][1].add(DispatchKey.Python)
 
 
 def with_autograd() -> Any:
-    """A context in which ops dispatch as at the top of a script."""
+    """A context in which ops dispatch as at the top of a script, without autocast or torch.func.
+
+    It is one of C++, since Ctrl-C can leave one written in Python entered.
+    """
     return _WithKeys(*_USUAL[torch.is_inference_mode_enabled()])
-
-
-@contextlib.contextmanager
-def apart_from_script() -> Iterator[None]:
-    """For acc's own work on ordinary tensors, which autocast and torch.func must not change."""
-    with without_overrides(), with_autograd():
-        yield
 
 
 def as_plain_tensors() -> Any:

@@ -9,7 +9,7 @@ import torch
 from acc.script.graph.nodes import Meta, Node, Role
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell, root_cell
-from acc.script.tensor.dispatch import apart_from_script, without_overrides
+from acc.script.tensor.dispatch import with_autograd, without_overrides
 from acc.script.tensor.printing import with_gradient_function
 
 if TYPE_CHECKING:
@@ -86,6 +86,8 @@ class StandIn(torch.Tensor):
 
     def _compute(self) -> Cell:
         root = self.cell.root
+        if (trace := SESSION.thread.trace) is not None:
+            trace.append(None)
         if root.current().pending:
             StandIn.before_read()
             SESSION.engine.compute(root)
@@ -93,19 +95,19 @@ class StandIn(torch.Tensor):
 
     def read(self) -> torch.Tensor:
         """The elements, which are not to be changed."""
-        with SESSION.engine.lock, apart_from_script():
+        with SESSION.engine.lock, without_overrides(), with_autograd():
             root = self._compute()
             is_in_step = root.memory and root not in SESSION.engine.out_of_step
             return self.cell.on_host(root.lend() if is_in_step else None)
 
     def copied(self) -> torch.Tensor:
         """An ordinary tensor with the same elements."""
-        with apart_from_script():
+        with without_overrides(), with_autograd():
             return self.read().clone()
 
     def lent(self) -> torch.Tensor:
         """An ordinary tensor that shares this one's memory."""
-        with SESSION.engine.lock, apart_from_script(), torch.inference_mode(False):
+        with SESSION.engine.lock, without_overrides(), with_autograd(), torch.inference_mode(False):
             SESSION.engine.write_back()
             return self.cell.on_host(self._compute().lend()).detach()
 
@@ -218,7 +220,12 @@ def wrap_cell(cell: Cell) -> StandIn:
 
 
 def wrap(node: Node, role: Role = Role.VALUE) -> StandIn:
-    return wrap_cell(root_cell(node, node.meta, role))
+    shaped, cell = node.meta, Cell(node, role)
+    if node.host is None and node.remote is None:
+        SESSION.engine.track(cell)
+    tensor: StandIn = _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
+    tensor.cell, tensor.meta = cell, shaped
+    return tensor
 
 
 def rebind(tensor: StandIn, other: StandIn) -> None:
