@@ -1,4 +1,4 @@
-// RUN: acc-opt %s --differentiate --simplify | FileCheck %s
+// RUN: acc-opt %s --split-input-file --differentiate --simplify | FileCheck %s
 
 // A script differentiates where it likes, and goes on with the gradient: here w - d(sum w*w)/dw.
 
@@ -22,4 +22,26 @@ func.func @script() {
   %next = arith.subf %w, %g : tensor<4xf32>
   step.write @w, %next : tensor<4xf32>
   return
+}
+
+// -----
+
+// A pass that is cut at a value: the first part stops there, and the second starts from its result.
+// CHECK-LABEL: func.func @script
+// CHECK-SAME: (%[[X:.*]]: tensor<4xf32>, %[[SEED:.*]]: tensor<4xf32>)
+// CHECK: %[[AT_CUT:.*]] = arith.negf %[[SEED]]
+// CHECK: %[[HOOKED:.*]] = math.absf %[[AT_CUT]]
+// CHECK: %[[AT_X:.*]] = arith.addf %[[HOOKED]], %[[HOOKED]]
+// CHECK: return %[[AT_X]]
+func.func @script(%x: tensor<4xf32>, %seed: tensor<4xf32>) -> tensor<4xf32> {
+  %v = step.variable %x number 0 : tensor<4xf32>
+  %twice = arith.addf %v, %v : tensor<4xf32>
+  %cut = step.variable %twice number 1 : tensor<4xf32>
+  %y = arith.negf %cut : tensor<4xf32>
+  %g:2 = step.backward %y from %seed by %cut, %v
+      : (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>)
+  %hooked = math.absf %g#0 : tensor<4xf32>
+  %h = step.backward %cut from %hooked by %v
+      : (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %h : tensor<4xf32>
 }

@@ -42,12 +42,13 @@ class BackwardPass:
         self._freed: set[Op] = set()
         self.segments: list[Segment] = []
 
-    def run(self, node: TapeNode, gradients: Gradients) -> Gradients:
-        op, anchor = node.op, None
+    def run(self, node: Any, gradients: Gradients) -> Gradients:
+        op: Op = node.op
+        anchor = None
         assert op.formula
         if op.formula.saves or (self._creates_graph and op.results):
             # PyTorch raises here if they were freed or written.
-            anchor, *saved = node.saved_tensors  # type: ignore[attr-defined]
+            anchor, *saved = node.saved_tensors
             if not op.results:
                 raise RuntimeError("Trying to backward through the graph a second time")
         with SESSION.engine.lock, without_overrides():
@@ -178,6 +179,7 @@ def run_engine(
             watch(wanted)
             if isinstance(function := getattr(wanted, "node", None), TapeNode):
                 function.op.is_watched = True
+        _divide_gradients()
         if engine.assumptions:  # No gradient may come of a forward pass that PyTorch would refuse.
             early.before_read()
             engine.flush()
@@ -201,11 +203,16 @@ def run_engine(
     return result
 
 
-def _after_backward(outputs: Sequence[Any], seeds: Gradients) -> None:
-    engine = SESSION.engine
+def _divide_gradients() -> None:
+    """Those of parameters lie on the ranks as the strategy says, whoever has made them."""
     for parameter in list(SESSION.parameters.values()):
         if type(gradient := parameter.grad) is StandIn:
             gradient.take_role(Role.MOMENT)
+
+
+def _after_backward(outputs: Sequence[Any], seeds: Gradients) -> None:
+    engine = SESSION.engine
+    _divide_gradients()
     for output, seed in zip(outputs, seeds, strict=True):
         if engine.log and isinstance(output, torch.Tensor) and seed is not None:
             with torch.no_grad():

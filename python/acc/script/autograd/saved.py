@@ -12,7 +12,7 @@ from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import as_plain_tensors, with_autograd
 from acc.script.tensor.standin import StandIn
 
-_hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks  # type: ignore[attr-defined]
+_hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 class _Watched:

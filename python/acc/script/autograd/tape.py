@@ -22,9 +22,9 @@ from acc.script.graph.writing import assign
 from acc.script.messages import refusal
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import is_writable_view
+from acc.script.tensor.dispatch import grad_fn_of
 from acc.script.tensor.standin import StandIn
 
-grad_fn_of = torch._C.TensorBase.grad_fn.__get__  # type: ignore[attr-defined]
 requires_grad = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-defined]
 _native_apply = vars(torch._C._FunctionBase)["apply"]
 _NOT_YET = object()
@@ -188,7 +188,7 @@ class TapeNode(BackwardCFunction):
             while producer and not producer.formula:  # acc cannot see hooks on those.
                 producer.is_watched = True
                 producer = source[1] if (source := next(iter(producer.sources), None)) else None
-        return super().next_functions[: self._operand_count]  # type: ignore[misc]
+        return super().next_functions[: self._operand_count]
 
     def register_prehook(self, hook: Callable[..., Any]) -> Any:
         def without_anchor(outputs: tuple[Any, ...]) -> Any:
@@ -242,7 +242,7 @@ def attach(
     if len(results) > 1:
         outputs = [results[index] for index in formula.differentiable]
         nodes = [nodes[index] for index in formula.differentiable]
-    op = Op(nodes, [link and (link.node, link.producer) for link in links])
+    op = Op(nodes, [(link.node, link.producer) if link else None for link in links])
     if is_in_place := results[0] is operands[0]:
         assign(results[0].cell, nodes[0], builds_on_old=True)
         op.is_watched = results[0].retains_grad

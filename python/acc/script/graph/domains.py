@@ -71,7 +71,7 @@ _FIND_PLACES = {"argmax": 0, "argmin": 0, "argsort": 0, "max": 1, "min": 1, "sor
 """By op, the result that holds places along a dimension of the operand."""
 
 
-def _bounds(node: Node) -> tuple[float, float] | None:
+def _bounds(node: Node) -> tuple[float, ...] | None:
     """As far as they follow from the ops that make it."""
     index = 0
     while node.pending and (call := node.call) and node.inputs:

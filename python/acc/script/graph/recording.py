@@ -76,7 +76,9 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
         if trace:
             trace[-1] = None, (), [], tensors[0]
         return tensors[0]
-    if not call.is_for_ranks and any(x.dtype.is_complex for x in (*tensors, *call.results)):
+    if not call.is_for_ranks and (
+        call.results[0].dtype.is_complex or any(map(torch.is_complex, tensors))
+    ):
         rule, arguments = COMPLEX_REWRITES.get(call.op), invocation.arguments()
         if rule and (result := rule(operator, arguments)) is not NotImplemented:
             return result

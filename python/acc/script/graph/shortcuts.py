@@ -71,7 +71,8 @@ def add_to_key(values: Any, key: list[Any], tensors: list[StandIn]) -> bool:
 def learn(key: tuple[Any, ...], tensors: list[StandIn], action: Callable[[], Any]) -> Any:
     """Takes the long way, and notes the short one, or that there is none."""
     thread = SESSION.thread
-    before, trace = thread.trace, []
+    before = thread.trace
+    trace: list[Any] = []
     try:
         thread.trace = trace
         result = action()

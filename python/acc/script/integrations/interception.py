@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from acc.script.autograd.tape import TapeNode, grad_fn_of, watch
+from acc.script.autograd.tape import TapeNode, watch
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
 from acc.script.graph.shortcuts import add_to_key, learn
@@ -23,7 +23,7 @@ from acc.script.tensor.adoption import (
     release,
     sharing_memory_with,
 )
-from acc.script.tensor.dispatch import below_autograd, under, without_overrides
+from acc.script.tensor.dispatch import below_autograd, grad_fn_of, under, without_overrides
 from acc.script.tensor.memory import note_array
 from acc.script.tensor.standin import StandIn, rebind, wrap
 
@@ -149,7 +149,7 @@ def _bypassing_autograd(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             _adopt_leaves(ordinary)
         if func is torch.nn.functional.batch_norm:
             adopt(_tensors(args[1:3], {}), Role.BUFFER)
-        target = args[0] if args and _changes_first_argument(func) else kwargs.get("out")
+        target: Any = args[0] if args and _changes_first_argument(func) else kwargs.get("out")
         if any(target is x for x in ordinary):
             _adopt_target(target, list(_tensors(args, kwargs)))
             if type(target) is not StandIn:
@@ -190,7 +190,7 @@ def _is_in_users_gradient() -> bool:
     return (is_in_forward and bool(SESSION.models)) or bool(SESSION.thread.passes)
 
 
-def _blank(func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+def _blank(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Such code fills its buffers piece by piece through views, which are costly to adopt."""
     with without_overrides():
         like = func(*args, **kwargs | {"device": "meta"})

@@ -60,7 +60,7 @@ def name_of(tensor: torch.Tensor) -> str:
 
 def _call_scripted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """TorchScript's fused kernels would read a stand-in's memory."""
-    with torch.jit.optimized_execution(False):
+    with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
         return original(*args, **kwargs)
 
 

@@ -32,6 +32,11 @@ def is_writable_view(view: torch.Tensor) -> bool:
     return bool(autograd._get_creation_meta(view) == autograd.CreationMeta.DEFAULT)
 
 
+def _holders(real: Any) -> int:
+    """The script counts as one. Views, and autograd's nodes, are others."""
+    return int(real._use_count())
+
+
 def _is_dense(real: torch.Tensor) -> bool:
     return real.stride() == torch.empty_like(real, device="meta").stride()
 
@@ -64,7 +69,7 @@ def adopt_for_writing(target: torch.Tensor) -> None:
         views = [] if base is target else [target]
         if not can_adopt(base) or is_on_device(base) or not base.untyped_storage().resizable():
             return
-        is_unknown = sharers(base) == base._use_count() - 1 == len(views) and not base.is_shared()
+        is_unknown = sharers(base) == _holders(base) - 1 == len(views) and not base.is_shared()
         if is_unknown and all(is_writable_view(x) and _way_to(x, base) for x in views):
             is_parameter = isinstance(base, torch.nn.Parameter)
             _adopt(base, Role.PARAMETER if is_parameter else Role.VALUE, views)
@@ -80,12 +85,12 @@ def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
         if (way := _way_to(view, real))
         if (passes_gradients := _passes_gradients(view, real)) or view.is_leaf
     ]
-    has_graph = real._use_count() > 1 + sum(x._base is real for x, _, _ in ways)
+    has_graph = _holders(real) > 1 + sum(x._base is real for x, _, _ in ways)
     is_seen = (sharers(real) > len(ways) if is_own else bool(views)) or has_graph
     is_seen = is_seen or is_visible_outside(real)
     data = real.detach()
     is_safe = is_own and not is_seen and _is_dense(data)
-    old = wrap(given(data if is_safe else data.clone(), role), role)
+    old: Any = wrap(given(data if is_safe else data.clone(), role), role)
     old.cell.memory = HostMemory(data) if is_seen else None
     become(real, old)
     for view, way, passes_gradients in ways:

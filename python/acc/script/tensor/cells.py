@@ -34,6 +34,11 @@ class Cell:
         "view",
     )
 
+    view: Call
+    index: int
+    _source: Node | None
+    """These three are a view's: its op, which of the results it is, and what `node` was made of."""
+
     def __init__(self, node: Node, role: Role = Role.VALUE) -> None:
         self.node = node
         self.meta = node.meta

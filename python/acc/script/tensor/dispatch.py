@@ -11,7 +11,7 @@ from acc.script.session import SESSION, Taping
 without_overrides: Any = torch._C.DisableTorchFunction
 _BelowAutograd = torch._C._AutoDispatchBelowADInplaceOrView
 _WithKeys: Any = torch._C._ForceDispatchKeyGuard
-_grad_fn = torch._C.TensorBase.grad_fn.__get__  # type: ignore[attr-defined]
+grad_fn_of = vars(torch._C.TensorBase)["grad_fn"].__get__
 
 
 def _usual_keys(in_inference: bool) -> tuple[Any, Any]:
@@ -60,7 +60,7 @@ def under(taping: Taping, function: Callable[..., Any], args: Any, kwargs: Any) 
         result = function(*args, **kwargs)
         for tensor in thread.followed:
             if tensor.link:
-                tensor.link.function = _grad_fn(tensor)
+                tensor.link.function = grad_fn_of(tensor)
         return result
     finally:
         thread.taping, thread.followed = before, followed

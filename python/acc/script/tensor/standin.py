@@ -154,7 +154,7 @@ class StandIn(torch.Tensor):
         return self.lent().storage()
 
     def _typed_storage(self) -> Any:
-        return self.lent()._typed_storage()  # type: ignore[no-untyped-call]
+        return self.lent()._typed_storage()
 
     def is_shared(self) -> bool:
         memory = self.cell.root.memory
