@@ -31,6 +31,7 @@ FOR_SCRIPTS = (
     "torch._C._AutoDispatchBelowADInplaceOrView",
     "torch._C._EnableTorchFunction",
     "torch._C._autograd._get_creation_meta",
+    "torch._C._current_autograd_node",
     "torch._C._dispatch_has_kernel_for_dispatch_key",
     "torch._C._dispatch_tls_local_exclude_set",
     "torch._C._dispatch_tls_local_include_set",

@@ -1,5 +1,7 @@
 """The script's own gradients, hooks and transforms give what they give in eager PyTorch."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.utils.checkpoint
@@ -250,9 +252,7 @@ def checkpoints():
 def ops_that_the_ranks_lack():
     model, x = model_and_data()
     y = model(x)
-    scores = model[0](x).view(4, 2, 6).log_softmax(-1)
-    loss = F.ctc_loss(scores, torch.tensor([[1, 2], [3, 3]]), [4, 4], [2, 2])
-    loss = loss + torch.linalg.slogdet(y.T @ y)[1] + y.exp().lgamma().sum() + y.median()
+    loss = torch.linalg.slogdet(y.T @ y)[1] + y.exp().lgamma().sum() + y.median()
     loss.backward()
     return loss, gradients(model)
 
@@ -339,3 +339,41 @@ def test_transforms_and_solves_run_on_the_ranks(enable, capsys, length):
     assert_same(seeded_outcome(program), wanted, tolerance=1e-3)
     assert SESSION.engine.runner.calls == 1
     assert "own process" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_ctc_loss_runs_on_the_ranks(enable, reduction):
+    def program():
+        model = nn.Linear(3, 5)
+        scores = model(torch.randn(4, 7, 3)).log_softmax(-1).transpose(0, 1)
+        scores.retain_grad()
+        labels = torch.tensor([1, 1, 4, 2, 2, 2, 2, 3, 4, 1])  # The third row's cannot fit.
+        loss = F.ctc_loss(
+            scores, labels, [7, 3, 6, 2], [3, 0, 5, 2], 0, reduction, zero_infinity=True
+        )
+        loss.sum().backward()
+        return loss, scores.grad, gradients(model), scores.detach().exp().histc(4, 0.1, 0.5)
+
+    wanted = seeded_outcome(program)
+    enable(2, "fsdp")
+    assert_same(seeded_outcome(program), wanted)
+    assert SESSION.engine.runner.calls == 1
+
+
+def test_two_threads_train_at_once(enable):
+    def train(model, x):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(30):
+            optimizer.zero_grad()
+            (loss := Doubling.apply(model(x)).square().mean()).backward()
+            optimizer.step()
+            loss.item()
+        return list(model.parameters())
+
+    def program():
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(train, *zip(model_and_data(), model_and_data(), strict=True)))
+
+    wanted = seeded_outcome(program)
+    enable(2)
+    assert_same(seeded_outcome(program), wanted)

@@ -4,6 +4,7 @@
 #include "Call.h"
 
 #include "acc/IR/Module.h"
+#include "acc/IR/Scan.h"
 #include "acc/IR/Script.h"
 #include "acc/IR/Updates.h"
 
@@ -89,6 +90,30 @@ Value rounded(Call &c) {
   return c.b.convert(c.b.convert(c.self(), narrow), c.b.getF32Type());
 }
 
+/// The forward variables of connectionist temporal classification after each row's last time, as
+/// logarithms. python/acc/script/graph/alignment.py describes the operands.
+Value alignments(Call &c) {
+  Builder &b = c.b;
+  Expr emissions = c.floats("emissions");
+  Expr maySkip = c.tensor("may_skip");
+  Shape shape(shapeOf(maySkip));
+  double never = c.number("never");
+  Expr states = b.iota(shape, 1);
+  Value first = b.select(equal(states, 0.0), b.full(shape, elementTypeOf(emissions), 0), never);
+  auto turn = [&](ValueRange carried, ValueRange entries) -> SmallVector<Value> {
+    auto from = [&](int64_t distance, Value isAllowed) {
+      Value earlier = b.sliceDim(carried[0], 1, 0, shape[1] - distance);
+      return b.select(isAllowed, b.pad(earlier, {0, distance}, shape), never);
+    };
+    Expr stay = b(carried[0]), step = from(1, states > 0.0), skip = from(2, maySkip);
+    Expr largest = b.stopGradient(b.maximum(stay, b.maximum(step, skip)));
+    Expr total = b.exp(stay - largest) + b.exp(step - largest) + b.exp(skip - largest);
+    return {b.select(entries[1], b.maximum(largest + b.log(total) + b(entries[0]), never), stay)};
+  };
+  SmallVector<Value> sequences{emissions, c.tensor("is_running")};
+  return buildScan(b, shapeOf(emissions)[0], first, sequences, false, turn).getResult(0);
+}
+
 Expr given(Call &c, StringRef name) { return c.b(c.optional(name)); }
 
 Expr descent(Call &c) { return c.flag("maximize") ? -c.floats("grad") : c.floats("grad"); }
@@ -125,6 +150,7 @@ void addScriptOps(OpTable &table) {
           {"_acc_number", [](Call &c) { return c.exact("self"); }},
           {"_acc_full_precision", [](Call &c) { return c.b.make<FullPrecisionOp>(c.self()); }},
           {"_acc_rounded", rounded},
+          {"_acc_alignments", alignments},
           {"_acc_keep_whole", keepWhole},
           {"_acc_use_key", useKey},
           {"_acc_variable",

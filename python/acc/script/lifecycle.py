@@ -17,7 +17,7 @@ from acc.script.execution.runner import Runner
 from acc.script.execution.steplog import StepLog
 
 # Those that are not used here fill recording.REWRITES.
-from acc.script.graph import complex_ops, definitions, packing, recording, rewrites  # noqa: F401
+from acc.script.graph import alignment, complex_ops, definitions, packing, recording, rewrites  # noqa: F401
 from acc.script.integrations import interception, libraries
 from acc.script.integrations.configured import Configured
 from acc.script.integrations.patches import Patches, patch_torch

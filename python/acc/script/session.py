@@ -73,7 +73,6 @@ class Session:
 
         self.models: weakref.WeakValueDictionary[int, torch.nn.Module]
         self.models = weakref.WeakValueDictionary()
-        self.parameters: weakref.WeakValueDictionary[int, StandIn] = weakref.WeakValueDictionary()
         self.parameter_names: set[str] = set()
         self.stepping: list[torch.optim.Optimizer] = []
         self.scalers: weakref.WeakSet[object] = weakref.WeakSet()

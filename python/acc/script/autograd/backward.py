@@ -12,7 +12,7 @@ from acc.script.autograd.replay import replay
 from acc.script.autograd.segments import Segment, ones_call
 from acc.script.autograd.tape import Link, Op, TapeNode, attach, link_of, requires_grad, watch
 from acc.script.execution import check
-from acc.script.graph.nodes import Node, Role, detached
+from acc.script.graph.nodes import Node, detached
 from acc.script.graph.values import node_of
 from acc.script.messages import refusal
 from acc.script.session import SESSION, Taping
@@ -179,7 +179,6 @@ def run_engine(
             watch(wanted)
             if isinstance(function := getattr(wanted, "node", None), TapeNode):
                 function.op.is_watched = True
-        _divide_gradients()
         if engine.assumptions:  # No gradient may come of a forward pass that PyTorch would refuse.
             early.before_read()
             engine.flush()
@@ -203,16 +202,8 @@ def run_engine(
     return result
 
 
-def _divide_gradients() -> None:
-    """Those of parameters lie on the ranks as the strategy says, whoever has made them."""
-    for parameter in list(SESSION.parameters.values()):
-        if type(gradient := parameter.grad) is StandIn:
-            gradient.take_role(Role.MOMENT)
-
-
 def _after_backward(outputs: Sequence[Any], seeds: Gradients) -> None:
     engine = SESSION.engine
-    _divide_gradients()
     for output, seed in zip(outputs, seeds, strict=True):
         if engine.log and isinstance(output, torch.Tensor) and seed is not None:
             with torch.no_grad():

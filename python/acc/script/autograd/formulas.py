@@ -53,7 +53,7 @@ def _try_out(
         tuple(floats),
         saved=tuple((index, True) for index in range(len(operands))),
     )
-    if call.op in RECURRENT:
+    if call.op in RECURRENT or call.op == "_acc_alignments":
         return saves_operands
     saved: list[torch.Tensor] = []
     with with_autograd(), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda x: x):

@@ -33,7 +33,9 @@ def compare_if_due(segments: list[Segment]) -> None:
         if variable.call is VARIABLE and gradient.pending
         if (tensor := variable.note()) is not None and tensor.is_leaf
     ]
-    weights = {id(x): x for x, _ in leaves if id(x) in SESSION.parameters or not SESSION.checked}
+    weights = {
+        id(x): x for x, _ in leaves if isinstance(x, torch.nn.Parameter) or not SESSION.checked
+    }
     if weights.keys() - SESSION.checked.keys():
         SESSION.checked.update(weights)
         _compare(segments[0].seeds[0][0], leaves)

@@ -12,6 +12,7 @@ from acc.script.messages import tell
 from acc.script.session import SESSION, Taping
 
 _LARGEST_INVERSE = 512
+_MOST_COMPARISONS = 1 << 26
 
 
 def defines(names: str, on_complex: bool = False) -> Callable[[Rule], Rule]:
@@ -69,6 +70,17 @@ def _scatter_reduce(operator: Operator, a: dict[str, Any]) -> Any:
     keeps_own = (counts == 0) | a["include_self"]
     total = torch.where(keeps_own, x, 0).scatter_add(dim, index, a["src"])
     return total if a["reduce"] == "sum" else total / (counts + keeps_own)
+
+
+@defines("histc")
+def _histogram(operator: Operator, a: dict[str, Any]) -> Any:
+    """A mixture counts each expert's tokens with it, in every layer."""
+    x, bins, low, high = a["self"].detach().flatten(), a["bins"], a["min"], a["max"]
+    if low >= high or x.numel() * bins > _MOST_COMPARISONS or not x.is_floating_point():
+        return NotImplemented
+    places = ((x - low) * bins / (high - low)).floor().clamp(max=bins - 1)
+    is_counted = (places[:, None] == torch.arange(bins)) & (x <= high)[:, None]
+    return is_counted.sum(0).to(x.dtype)
 
 
 @defines("_pdist_forward")

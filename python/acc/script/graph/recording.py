@@ -37,6 +37,8 @@ COMPLEX_REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 
 _COPIES_FOR_VIEWS = frozenset(["_unsafe_view", "clone", "index"])
 """What `reshape` and indexing come to where they cannot make a view."""
+_ACCUMULATES = frozenset(["add", "copy", "detach"])
+"""How PyTorch's engine gives a leaf its gradient."""
 
 
 def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -44,6 +46,8 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operator, thread = operator_of(overload), SESSION.thread
         if (trace := thread.trace) is not None:
             trace.append(None)
+        if thread.passes and thread.taping is Taping.PYTORCH and operator.name in _ACCUMULATES:
+            _divide_gradient(args[0])
         if operator.changes_geometry and thread.taping is Taping.ACC:
             return by_pytorch(Taping.HOSTED, overload, args, kwargs)
         if rewrite := REWRITES.get(operator.name) or REWRITES.get(operator.full_name):
@@ -56,6 +60,13 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
                 trace[-1] = None, (), [], view
             return view
         return record_as_it_is(invocation, trace)
+
+
+def _divide_gradient(tensor: torch.Tensor) -> None:
+    """What is about to be a parameter's `grad` lies on the ranks as the strategy says."""
+    leaf = getattr(torch._C._current_autograd_node(), "variable", None)
+    if type(tensor) is type(leaf) is StandIn and _role(leaf) is Role.PARAMETER:
+        tensor.take_role(Role.MOMENT)
 
 
 def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> Any:

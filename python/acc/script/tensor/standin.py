@@ -81,8 +81,6 @@ class StandIn(torch.Tensor):
             root.role = role
             if root.node.host is not None and root.node.remote is None:
                 root.node.role = role
-        if role is Role.PARAMETER:
-            SESSION.parameters[id(self)] = self
 
     def _compute(self) -> Cell:
         root = self.cell.root
