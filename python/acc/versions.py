@@ -40,7 +40,6 @@ FOR_SCRIPTS = (
     "torch._C._is_any_autocast_enabled",
     "torch._C._is_fwd_grad_enabled",
     "torch._C._jit_get_schemas_for_operator",
-    "torch._C._len_torch_dispatch_stack",
     "torch._C._has_storage",
     "torch._C._pop_torch_function_stack",
     "torch._C._push_on_torch_function_stack",

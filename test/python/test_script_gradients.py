@@ -8,6 +8,7 @@ import torch.utils.checkpoint
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 from acc.script.session import SESSION
 from harness.random_programs import Doubling, Reversing
@@ -218,6 +219,14 @@ def transforms():
 
 
 @case
+def a_dispatch_mode_sees_both_passes():
+    model, x = model_and_data()
+    with FlopCounterMode(display=False) as counter:
+        model(x).as_subclass(type("Own", (torch.Tensor,), {})).sum().backward()
+    return counter.get_total_flops(), gradients(model)
+
+
+@case
 def anomaly_detection():
     model, x = model_and_data()
     with torch.autograd.set_detect_anomaly(True):
@@ -300,6 +309,8 @@ def what_autograd_refuses():
         twice,
         after_a_step,
         twice_without_saving,
+        lambda: model(x).t().view(-1),
+        lambda: model(x.double()),
         lambda: model(x).exp().add_(1).sum().backward(),
         lambda: model[0].weight.mul_(2),
         lambda: model[0].weight[0].mul_(2),

@@ -3,6 +3,7 @@
 import copy
 import gc
 import inspect
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import accelerate
@@ -180,6 +181,14 @@ def test_refusal_names_the_line(enable, cause):
     line = inspect.getsourcelines(REFUSED[cause])[1]
     with pytest.raises(package.CaptureError, match=f"^{__file__}:{line}: .*{cause}.*; "):
         REFUSED[cause](nn.Linear(3, 3), torch.ones(3, 3))
+
+
+def test_replicas_in_other_processes_are_refused(enable, monkeypatch):
+    enable(2)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda group: 2)
+    replica = types.SimpleNamespace(process_group=None)
+    with pytest.raises(package.CaptureError, match="among 2 processes"):
+        nn.parallel.DistributedDataParallel.forward(replica, torch.ones(2))
 
 
 def test_bad_index_is_an_index_error_and_the_run_goes_on(enable):

@@ -94,6 +94,29 @@ def copies_keep_attributes():
 
 
 @case
+def storages_and_other_classes():
+    trainee = trained()
+    scores = trainee.model(trainee.x).detach()
+    kept, size = scores.clone(), scores.untyped_storage().nbytes()
+    scores.untyped_storage().resize_(0)
+    scores.untyped_storage().resize_(size)
+    scores.copy_(kept * 2)
+    own = torch.Tensor._make_subclass(type("Own", (torch.Tensor,), {}), scores)
+    twin = scores.new_empty(0).set_(scores.untyped_storage(), 1, (2,), (1,)).zero_()
+    on_meta = copy.deepcopy(trainee.model).to("meta")
+    return scores, own, twin, list(vars(scores)), on_meta[0].weight.is_meta
+
+
+@case
+def a_jagged_batch():
+    model = trained().model
+    model(
+        torch.nested.nested_tensor([torch.randn(2, 4), torch.randn(3, 4)], layout=torch.jagged)
+    ).values().sum().backward()
+    return [x.grad for x in model.parameters()]
+
+
+@case
 def float64():
     model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)).double()
     optimizer = torch.optim.Adam(model.parameters(), 1e-10)

@@ -194,7 +194,8 @@ def run_engine(
             engine.passes.discard(current)
             current.end(keeps_graph)
     with engine.lock, without_overrides():
-        check.compare_if_due(current.segments)
+        if not passes:
+            check.compare_if_due(current.segments)
         if len(current.segments) == 1 and not creates_graph:
             early.reuse_gradients(current.segments[0])
         if kwargs.get("accumulate_grad") and not passes:

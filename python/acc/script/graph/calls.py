@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from acc.script.autograd.formulas import RECURRENT, storage_of
+from acc.script.graph.batches import PRODUCTS
 from acc.script.graph.importing import ONLY_FOR_SCRIPTS, can_import
 from acc.script.graph.nodes import Call, Meta, Number, Operand, meta_of
 from acc.script.session import SESSION
@@ -185,6 +186,8 @@ class Invocation:
     def _describe(self) -> Call | None:
         operator, call = self.operator, self.plain_call()
         arguments, metas = call.arguments, [_key_of(x, []) for x in self.tensors]
+        if operator.is_reshape:  # The call itself would copy what these strides cannot view.
+            metas[0].empty("meta").view(arguments["size"])
         first, outcome = self._try_out(call, metas)
         several = isinstance(outcome, list | tuple)
         results = list(outcome) if several else [outcome]
@@ -207,8 +210,12 @@ class Invocation:
             try:
                 examples = [_example(shaped, "meta") for shaped in metas]
                 if call.op in RECURRENT and "batch_first" in call.arguments:
-                    return examples[0], _over_all_times(call, examples)
-                return examples[0], call.on_host(examples, self.numbers)
+                    outcome = _over_all_times(call, examples)
+                else:
+                    outcome = call.on_host(examples, self.numbers)
+                # Without data, PyTorch does not refuse operands of two types.
+                if call.op not in PRODUCTS or len({x.dtype for x in metas[:2]}) == 1:
+                    return examples[0], outcome
             except (RuntimeError, AssertionError, IndexError, ValueError, TypeError):
                 pass
             examples = [

@@ -19,13 +19,13 @@ def _is_real(batch_sizes: torch.Tensor) -> torch.Tensor:
 def _pack(padded: torch.Tensor, batch_sizes: torch.Tensor) -> torch.Tensor:
     data = padded[_is_real(batch_sizes)]
     if isinstance(data, StandIn):
-        vars(data)["padded"] = padded.clone(), data.cell.node
+        data.padded = padded.clone(), data.cell.node
     return data
 
 
 def _unpack(data: torch.Tensor, batch_sizes: torch.Tensor) -> Any:
     """Time comes first. The padding holds anything."""
-    padded, packed = vars(data).get("padded", (None, None))
+    padded, packed = getattr(data, "padded", None) or (None, None)
     if isinstance(data, StandIn) and packed is data.cell.node:
         return padded
     is_real = _is_real(batch_sizes)

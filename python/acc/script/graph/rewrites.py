@@ -12,10 +12,12 @@ from acc.script.graph.calls import Invocation, Operator
 from acc.script.graph.fallback import do_otherwise
 from acc.script.graph.nodes import dense, detached, filled, filling, given, meta
 from acc.script.graph.recording import COMPLEX_REWRITES, REWRITES, record_as_it_is, record_call
+from acc.script.graph.sparse import add_rows, has_sparse_rows, rows_under
 from acc.script.graph.values import node_of
 from acc.script.graph.viewing import alias_of, view_on_host, view_on_ranks
 from acc.script.graph.writing import assign, write
 from acc.script.session import SESSION, Taping
+from acc.script.tensor.adoption import sharing_memory_with
 from acc.script.tensor.dispatch import by_pytorch
 from acc.script.tensor.standin import StandIn, rebind, wrap
 
@@ -55,7 +57,7 @@ def _detach(operator: Operator, a: dict[str, Any]) -> Any:
 
 @rewrites("_has_compatible_shallow_copy_type")
 def _takes_any_data(operator: Operator, a: dict[str, Any]) -> Any:
-    return True
+    return not any(x.is_meta for x in a.values())
 
 
 @rewrites("squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_")
@@ -66,9 +68,14 @@ def _reshape_in_place(operator: Operator, a: dict[str, Any]) -> Any:
 
 @rewrites("set")
 def _set(operator: Operator, a: dict[str, Any]) -> Any:
-    if a.keys() != {"self", "source"} or not all(type(x) is StandIn for x in a.values()):
+    source = a.get("source")
+    if type(a["self"]) is not StandIn:
         return NotImplemented
-    rebind(a["self"], a["source"])
+    if type(source) is not StandIn or len(a) > 2:
+        real = {"self": torch.empty(0, dtype=a["self"].dtype)}
+        real |= {"source": source.lent()} if type(source) is StandIn else {}
+        source = sharing_memory_with(operator.overload(**a | real))
+    rebind(a["self"], source)
     return a["self"]
 
 
@@ -147,13 +154,21 @@ def _copy(operator: Operator, a: dict[str, Any]) -> Any:
 
 
 @rewrites("add_")
-def _add_to_zeros(operator: Operator, a: dict[str, Any]) -> Any:
-    """As a gradient is after `zero_grad(set_to_none=False)`."""
+def _add_in_place(operator: Operator, a: dict[str, Any]) -> Any:
+    """Spares a sum with zeros, as a gradient is after `zero_grad(set_to_none=False)`."""
     target, other = a["self"], a["other"]
+    if type(target) is StandIn and isinstance(other, torch.Tensor) and has_sparse_rows(other):
+        return add_rows(target, other, a["alpha"])
     if type(target) is not StandIn or type(other) is not StandIn:
         return NotImplemented
     is_copy = a["alpha"] == 1 and filling(target.cell.current()) == 0
     return target.copy_(other) if is_copy and target.meta is other.meta else NotImplemented
+
+
+@rewrites("sparse_mask")
+def _sparse_mask(operator: Operator, a: dict[str, Any]) -> Any:
+    is_plain = has_sparse_rows(a["mask"]) and not has_history([a["self"]])
+    return rows_under(a["self"], a["mask"]) if is_plain else NotImplemented
 
 
 @rewrites("clone")

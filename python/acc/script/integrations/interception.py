@@ -29,6 +29,9 @@ from acc.script.tensor.standin import StandIn, rebind, wrap
 
 _any_requires_grad = torch._C._any_requires_grad
 _is_transforming = torch._C._are_functorch_transforms_active
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 _ARITHMETIC = ["add", "and", "div", "floordiv", "matmul", "mod", "mul", "or", "pow", "sub"]
 _ARITHMETIC += ["truediv", "xor"]
 _AUGMENTED = {f"__i{x}__" for x in _ARITHMETIC}
@@ -95,7 +98,7 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
     engine = SESSION.engine
     with without_overrides():
-        if _is_transforming() or forward_ad._current_level >= 0:
+        if _is_left_to_pytorch():
             return _by_long_way(func, args, kwargs, Taping.PYTORCH)
         if func in _VIEWS:
             return under(Taping.FOLLOWED, func, args, kwargs)
@@ -108,9 +111,16 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if shortcut := SESSION.shortcuts.get(key := tuple(parts)):
             with engine.lock:
                 return shortcut.take(tensors)
-        if key in SESSION.shortcuts or torch._C._len_torch_dispatch_stack():
+        if key in SESSION.shortcuts:
             return _by_long_way(func, args, kwargs)
         return learn(key, tensors, lambda: _by_long_way(func, args, kwargs))
+
+
+def _is_left_to_pytorch() -> bool:
+    """A transform or a dispatch mode needs the ops that autograd makes, and calls from below it."""
+    if _is_transforming() or forward_ad._current_level >= 0 or _count_dispatch_modes():
+        return True
+    return _is_excluded(_AUTOGRAD) and not torch.is_inference_mode_enabled()
 
 
 def _modes() -> tuple[Any, ...]:
@@ -120,12 +130,7 @@ def _modes() -> tuple[Any, ...]:
         and torch.is_autocast_enabled("cpu")
         and torch.get_autocast_dtype("cpu")
     )
-    return (
-        torch.is_grad_enabled(),
-        narrow,
-        torch.get_default_dtype(),
-        torch._C._len_torch_dispatch_stack(),
-    )
+    return torch.is_grad_enabled(), narrow, torch.get_default_dtype()
 
 
 def _by_long_way(func: Any, args: Any, kwargs: dict[str, Any], taping: Taping = Taping.ACC) -> Any:
@@ -145,6 +150,8 @@ def _by_long_way(func: Any, args: Any, kwargs: dict[str, Any], taping: Taping = 
 
 def _bypassing_autograd(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if ordinary := [x for x in _tensors(args, kwargs) if type(x) is not StandIn]:
+        if any(type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in ordinary):
+            return under(Taping.PYTORCH, func, args, kwargs)
         if torch.is_grad_enabled():
             _adopt_leaves(ordinary)
         if func is torch.nn.functional.batch_norm:
@@ -215,8 +222,10 @@ def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
 
 def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
     with SESSION.engine.lock:
-        if type(data) is StandIn and type(tensor) is not StandIn:
-            adopt([tensor], Role.PARAMETER if tensor.requires_grad else Role.VALUE)
+        if type(data) is StandIn and isinstance(tensor, torch.nn.Parameter):
+            adopt([tensor], Role.PARAMETER)
+        elif type(data) is StandIn and type(tensor) is not StandIn:
+            adopt_for_writing(tensor)
         if type(tensor) is StandIn:
             rebind(tensor, data if type(data) is StandIn else sharing_memory_with(data))
         else:

@@ -18,9 +18,11 @@ from acc.script.autograd import backward
 from acc.script.integrations import models, optimizers, placement
 from acc.script.integrations.interception import Watch
 from acc.script.integrations.placement import host_for
+from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.adoption import release_data
 from acc.script.tensor.memory import note_array
+from acc.script.tensor.standin import StandIn
 
 _ABSENT = object()
 _OBJECTS_OF_A_STEP = 50_000
@@ -164,6 +166,20 @@ def _call_inner(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
     return wrapper.module(*args, **kwargs)
 
 
+def _call_replica(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    if (count := torch.distributed.get_world_size(wrapper.process_group)) > 1:
+        raise refusal(
+            f"DistributedDataParallel would average gradients among {count} processes, of which "
+            "acc runs only this one",
+            "ask the script for one device, and give acc-launch the count with -n",
+        )
+    return wrapper.module(*args, **kwargs)
+
+
+def _make_subclass(original: Any, kind: type, data: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(kind, data.lent() if type(data) is StandIn else data, *args, **kwargs)
+
+
 def _encode(
     original: Callable[..., Any],
     encoder: torch.nn.TransformerEncoder,
@@ -239,7 +255,9 @@ def patch_torch(patches: Patches) -> None:
     patches.set(torch, "compile", _compile)
     patches.set(torch.nn.Module, "compile", lambda *args, **kwargs: None)
     patches.set(torch.nn.DataParallel, "forward", _call_inner)
-    patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_inner)
+    patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_replica)
+    patches.wrap(torch.Tensor, "_make_subclass", _make_subclass)
+    patches.set(torch.Tensor, "_make_subclass", staticmethod(torch.Tensor._make_subclass))
 
     patches.wrap(torch.nn.TransformerEncoder, "forward", _encode)
     patches.wrap(torch.utils.data.DataLoader, "__init__", _loader)

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from acc.script.graph.nodes import Role, given
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import by_pytorch, without_overrides
-from acc.script.tensor.eviction import evict_all, is_on_device
+from acc.script.tensor.eviction import evict_all, is_leaf, is_on_device
 from acc.script.tensor.memory import HostMemory, is_visible_outside, sharers
 from acc.script.tensor.standin import StandIn, become, wrap, wrap_cell
 
@@ -46,7 +46,7 @@ def can_adopt(tensor: Any) -> bool:
     if type(tensor) not in ORDINARY or tensor.layout is not torch.strided:
         return False
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_complex()
-    return not is_special and torch._C._has_storage(tensor) and tensor.is_leaf
+    return not is_special and torch._C._has_storage(tensor) and is_leaf(tensor)
 
 
 def adopt(tensors: Iterable[torch.Tensor], role: Role) -> None:
@@ -83,7 +83,7 @@ def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
         (view, way, passes_gradients)
         for view in (views if is_own else ())
         if (way := _way_to(view, real))
-        if (passes_gradients := _passes_gradients(view, real)) or view.is_leaf
+        if (passes_gradients := _passes_gradients(view, real)) or is_leaf(view)
     ]
     has_graph = _holders(real) > 1 + sum(x._base is real for x, _, _ in ways)
     is_seen = (sharers(real) > len(ways) if is_own else bool(views)) or has_graph

@@ -44,14 +44,14 @@ def _evict(
     if tensor.retains_grad:  # A hook points to it, which forbids a swap.
         tensor.data = _host_copy(tensor.detach(), storages)
         return
-    is_leaf = _is_leaf(tensor)
-    gradient = tensor.grad if is_leaf else None
-    if not is_leaf and base is not None and _is_plain(tensor) and base.dtype == tensor.dtype:
+    was_leaf = is_leaf(tensor)
+    gradient = tensor.grad if was_leaf else None
+    if not was_leaf and base is not None and _is_plain(tensor) and base.dtype == tensor.dtype:
         _evict(base, None, storages)
         moved = base.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     else:
         moved = _host_copy(tensor.detach(), storages).requires_grad_(tensor.requires_grad)
-        if not is_leaf:  # Its graph would keep the weights on the device.
+        if not was_leaf:  # Its graph would keep the weights on the device.
             moved = torch._C._functions.DelayedError(_NO_HISTORY, 1)(moved)
     torch._C._swap_tensor_impl(tensor, moved)
     if gradient is not None:
@@ -59,7 +59,7 @@ def _evict(
         tensor.grad = gradient
 
 
-def _is_leaf(tensor: torch.Tensor) -> bool:
+def is_leaf(tensor: torch.Tensor) -> bool:
     try:
         return tensor.is_leaf
     except RuntimeError:  # For some views of a weight, once an optimizer has changed it.

@@ -52,9 +52,17 @@ class HostMemory:
     def __init__(self, real: torch.Tensor) -> None:
         self.real = real
         self.is_lent = True
+        self._bytes = real.untyped_storage().nbytes()
         self._checksum = self._present_checksum()
 
-    def _present_checksum(self) -> int:
+    @property
+    def is_whole(self) -> bool:
+        """The script may free a storage by resizing it, and fill it again later."""
+        return self.real.untyped_storage().nbytes() >= self._bytes
+
+    def _present_checksum(self) -> int | None:
+        if not self.is_whole:
+            return None
         dense = self.real.contiguous()
         return zlib.crc32(memory_of(dense))
 
@@ -66,8 +74,9 @@ class HostMemory:
     def take_change(self) -> bool:
         """Whether it was written since this was last asked, or since `write`."""
         before, self._checksum = self._checksum, self._present_checksum()
-        return before != self._checksum
+        return self.is_whole and before != self._checksum
 
     def write(self, elements: torch.Tensor) -> None:
-        self.real.data.copy_(elements)
+        if self.is_whole:
+            self.real.data.copy_(elements)
         self._checksum = self._present_checksum()

@@ -1,7 +1,7 @@
 """The tensor that a script holds in place of one that lives on the ranks."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -10,6 +10,7 @@ from acc.script.graph.nodes import Meta, Node, Role
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell, root_cell
 from acc.script.tensor.dispatch import with_autograd, without_overrides
+from acc.script.tensor.eviction import is_leaf
 from acc.script.tensor.printing import with_gradient_function
 
 if TYPE_CHECKING:
@@ -35,12 +36,53 @@ def _native(name: str) -> Any:
     return property(read, write, lambda self: write(self, None))
 
 
+_attributes = vars(torch.Tensor)["__dict__"].__get__
+
+
+class _ScriptsAttributes(MutableMapping[str, Any]):
+    """A stand-in's `__dict__` without acc's entries, since savers copy what they find there."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._all: dict[str, Any] = _attributes(tensor)
+
+    def __getitem__(self, name: str) -> Any:
+        if name in _OWN_ATTRIBUTES:
+            raise KeyError(name)
+        return self._all[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._all[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._all[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name in self._all if name not in _OWN_ATTRIBUTES])
+
+    def __len__(self) -> int:
+        return len(self._all.keys() - _OWN_ATTRIBUTES)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+def _replace_attributes(tensor: torch.Tensor, given: dict[str, Any]) -> None:
+    kept = dict(given)
+    (own := _ScriptsAttributes(tensor)).clear()
+    own.update(kept)
+
+
 class StandIn(torch.Tensor):
     """Has a shape, a type and a place in autograd. Ops on it are recorded; reading it runs them."""
 
     cell: Cell
     meta: Meta
     link: "Link | None" = None
+    padded: tuple[torch.Tensor, Node] | None = None
+    """For a packed sequence: the rows that it was made of, and its node at the time."""
     intercept: ClassVar[Callable[..., Any]]
     record: ClassVar[Callable[..., Any]]
     before_read: ClassVar[Callable[[], None]]
@@ -54,6 +96,8 @@ class StandIn(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if len(types) > 1:  # The other class will come back with the tensors that it holds.
+            return NotImplemented
         return StandIn.record(func, args, kwargs or {})
 
     # Models ask for these all the time, and PyTorch's way to them takes ten times as long.
@@ -62,6 +106,7 @@ class StandIn(torch.Tensor):
     ndim = property(lambda self: len(self.meta.shape))
     requires_grad = _native("requires_grad")
     grad = _native("grad")
+    __dict__ = property(_ScriptsAttributes, _replace_attributes)
     device = _CPU
     is_sparse = False
 
@@ -95,7 +140,9 @@ class StandIn(torch.Tensor):
         """The elements, which are not to be changed."""
         with SESSION.engine.lock, without_overrides(), with_autograd():
             root = self._compute()
-            is_in_step = root.memory and root not in SESSION.engine.out_of_step
+            is_in_step = (
+                root.memory and root.memory.is_whole and root not in SESSION.engine.out_of_step
+            )
             return self.cell.on_host(root.lend() if is_in_step else None)
 
     def copied(self) -> torch.Tensor:
@@ -162,6 +209,9 @@ class StandIn(torch.Tensor):
         self._ordinary(self.lent()).apply_(callable)
         return self
 
+    def as_subclass(self, cls: Any) -> Any:
+        return _Lending.apply(self).as_subclass(cls)  # type: ignore[no-untyped-call]
+
     def _ordinary(self, real: torch.Tensor) -> torch.Tensor:
         """With this one's type and attributes."""
         with without_overrides():
@@ -169,7 +219,7 @@ class StandIn(torch.Tensor):
                 real = torch.nn.Parameter(real, self.requires_grad)
             else:
                 real = real.detach().requires_grad_(self.requires_grad)
-        vars(real).update((x, value) for x, value in vars(self).items() if x not in _OWN_ATTRIBUTES)
+        vars(real).update(vars(self))
         return real
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -208,6 +258,16 @@ class StandIn(torch.Tensor):
         return object.__format__(self, spec)
 
 
+class _Lending(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, standin: StandIn) -> torch.Tensor:
+        return standin.lent()
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        return gradients[0]
+
+
 def wrap_cell(cell: Cell) -> StandIn:
     shaped = cell.meta
     tensor: StandIn = _make_wrapper(
@@ -241,18 +301,18 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
     `other` is left with what `tensor` was. A leaf keeps its gradient and its hooks.
     """
     was_parameter, is_trained = isinstance(tensor, torch.nn.Parameter), False
-    if is_leaf := tensor.is_leaf:
+    if was_leaf := is_leaf(tensor):
         is_trained, gradient, tensor.grad = tensor.requires_grad, tensor.grad, None
         hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
     torch._C._swap_tensor_impl(tensor, other)
     if isinstance(other, StandIn):
-        vars(tensor).update(vars(other), _is_param=was_parameter)
-        vars(other).clear()
+        _attributes(tensor).update(_attributes(other), _is_param=was_parameter)
+        _attributes(other).clear()
         kinds: Any = StandIn, type(tensor)
         tensor.__class__, other.__class__ = kinds
     else:
-        own = {name: vars(tensor).pop(name) for name in _OWN_ATTRIBUTES if name in vars(tensor)}
-        vars(other).update(own)
+        own = _attributes(tensor)
+        _attributes(other).update({x: own.pop(x) for x in _OWN_ATTRIBUTES if x in own})
         kinds = torch.nn.Parameter if was_parameter else torch.Tensor, StandIn
         tensor.__class__, other.__class__ = kinds
     if is_trained:
@@ -261,5 +321,5 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
             tensor._backward_hooks = hooks[0]
         if hooks[1] is not None:
             tensor._post_accumulate_grad_hooks = hooks[1]
-    if is_leaf and gradient is not None:
+    if was_leaf and gradient is not None:
         tensor.grad = gradient
