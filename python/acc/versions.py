@@ -39,6 +39,7 @@ FOR_SCRIPTS = (
     "torch._C._functorch.is_functorch_wrapped_tensor",
     "torch._C._is_any_autocast_enabled",
     "torch._C._is_fwd_grad_enabled",
+    "torch._C._is_torch_function_enabled",
     "torch._C._jit_get_schemas_for_operator",
     "torch._C._has_storage",
     "torch._C._pop_torch_function_stack",

@@ -107,6 +107,27 @@ def storages_and_other_classes():
     return scores, own, twin, list(vars(scores)), on_meta[0].weight.is_meta
 
 
+class Labelled(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        result = super().__torch_function__(func, types, args, kwargs)
+        if isinstance(result, Labelled) and result is not args[0]:
+            result.meta = getattr(args[0], "meta", 0) + (func is F.linear)
+        return result
+
+
+@case
+def a_subclass_goes_through_the_model():
+    trainee = trained()
+    trainee.x = trainee.x.as_subclass(Labelled)
+    trainee.step()
+    scores = trainee.scores.detach()
+    again = pickle.loads(pickle.dumps(scores))
+    return [(isinstance(x, Labelled), x.meta, x) for x in (scores, again)], list(
+        trainee.model.parameters()
+    )
+
+
 @case
 def a_jagged_batch():
     model = trained().model

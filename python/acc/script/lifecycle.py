@@ -28,7 +28,7 @@ from acc.script.tensor import adoption, eviction
 from acc.script.tensor.standin import StandIn
 
 SESSION.engine = Engine()
-StandIn.intercept = interception.intercept
+StandIn.intercept = interception.after_subclasses
 StandIn.record = recording.record
 StandIn.before_read = early.before_read
 

@@ -48,7 +48,7 @@ class _Compared:
 
     def change(self, unpacked: torch.Tensor) -> Node | None:
         old = self._node
-        if type(unpacked) is StandIn:
+        if isinstance(unpacked, StandIn):
             return None if (node := node_of(unpacked)) is old else node
         if unpacked.layout is not torch.strided:
             return None
@@ -77,9 +77,9 @@ def save(
     watchers: list[Saved] = []
     for index, is_itself in places:
         x = tensors[index]
-        watchers.append(_Watched(x, is_itself) if type(x) is StandIn else _Compared(x))
+        watchers.append(_Watched(x, is_itself) if isinstance(x, StandIn) else _Compared(x))
     with as_plain_tensors():
         for index, is_itself in places:
             x = tensors[index]
-            twins.append(x if is_itself and type(x) is not StandIn else x.detach())
+            twins.append(x if is_itself and not isinstance(x, StandIn) else x.detach())
     return twins, watchers

@@ -89,7 +89,7 @@ class Link:
 
 def link_of(tensor: Any) -> Link:
     """For a tensor that requires a gradient."""
-    is_standin = type(tensor) is StandIn
+    is_standin = isinstance(tensor, StandIn)
     function, value = grad_fn_of(tensor), tensor.cell.current() if is_standin else node_of(tensor)
     old: Link | None = tensor.link if is_standin else None
     if old and (old.function is function or old.function is _NOT_YET):
@@ -111,7 +111,7 @@ def link_of(tensor: Any) -> Link:
 def is_plain_view(tensor: StandIn) -> bool:
     """Whether PyTorch lets it be written, and then derives its gradient from its base's."""
     return (
-        type(tensor._base) is StandIn
+        isinstance(tensor._base, StandIn)
         and is_writable_view(tensor)
         and not (tensor.retains_grad or tensor._backward_hooks)
     )
@@ -145,13 +145,13 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def _is_spent(tensor: torch.Tensor) -> bool:
-    link = tensor.link if type(tensor) is StandIn else None
+    link = tensor.link if isinstance(tensor, StandIn) else None
     return bool(link and link.producer and link.producer.is_spent and grad_fn_of(tensor))
 
 
 def watch(tensor: torch.Tensor) -> None:
     """From now on, its gradient is a tensor that travels along the tape."""
-    if type(tensor) is StandIn and tensor.link and tensor.link.producer:
+    if isinstance(tensor, StandIn) and tensor.link and tensor.link.producer:
         tensor.link.producer.is_watched = True
 
 

@@ -70,7 +70,7 @@ def _ctc_loss(operator: Operator, a: dict[str, Any]) -> Any:
     is_running = (torch.arange(len(scores)) < times[:, None])[..., None]
     running = torch.ones_like(emissions, dtype=torch.bool) & is_running
     operands = emissions.transpose(0, 1), running.transpose(0, 1), may_skip
-    (alpha,) = record_call(_call(operands[0].meta), operands)
+    (alpha,) = record_call(_call(operands[0].cell.meta), operands)
     losses = -torch.where(is_end, alpha, 2 * _NEVER).logsumexp(1)
 
     # PyTorch's gradient has this term, which a log_softmax before it cancels.

@@ -117,9 +117,9 @@ def operator_of(overload: Any) -> Operator:
 
 def _key_of(value: Any, tensors: list[torch.Tensor]) -> Any:
     kind = type(value)
-    if kind is StandIn:
+    if issubclass(kind, StandIn):
         tensors.append(value)
-        return value.meta
+        return value.cell.meta
     if kind is list or kind is tuple:
         return tuple([x if type(x) is int else _key_of(x, tensors) for x in value])
     if isinstance(value, torch.Tensor):

@@ -87,11 +87,11 @@ def _bounds(node: Node) -> tuple[float, ...] | None:
 
 
 def _is_known(x: torch.Tensor) -> bool:
-    return type(x) is not StandIn or not x.cell.root.current().pending
+    return not isinstance(x, StandIn) or not x.cell.root.current().pending
 
 
 def _real(x: torch.Tensor) -> torch.Tensor:
-    return x.read() if type(x) is StandIn else x
+    return x.read() if isinstance(x, StandIn) else x
 
 
 def admit(invocation: Invocation) -> bool:
@@ -136,7 +136,7 @@ def _writes_one_place_twice(op: str, a: dict[str, Any], domains: list[_Domain]) 
 
 def _are_distinct(indices: torch.Tensor) -> bool:
     """Without a read, which would end the function: a sort gives each place once."""
-    node = indices.cell.current() if type(indices) is StandIn else None
+    node = indices.cell.current() if isinstance(indices, StandIn) else None
     if node and node.call and node.call.op == "item":
         node = node.inputs[0]
     return bool(node and node.call and node.call.op in ("argsort", "sort", "topk"))

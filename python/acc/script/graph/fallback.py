@@ -33,16 +33,16 @@ class WithOrdinaryHistory(TorchDispatchMode):
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         if func._schema.name in _FILLED:  # It may be written next, as in pad_sequence.
             return _as_standins(func(*args, **kwargs))
-        is_aliased = operator_of(func).kind is not Kind.PURE and type(tensors[0]) is not StandIn
+        is_aliased = operator_of(func).kind is not Kind.PURE and not isinstance(tensors[0], StandIn)
         is_dense = all(x.layout is torch.strided for x in tensors)
-        if set(types) != {StandIn} or is_aliased or not is_dense:
+        if not (types and all(issubclass(x, StandIn) for x in types)) or is_aliased or not is_dense:
             return by_pytorch(Taping.HOSTED, func, args, kwargs)
         args, kwargs = tree_map_only(torch.Tensor, _with_history, (args, kwargs))
         return func(*args, **kwargs)
 
 
 def _with_history(tensor: torch.Tensor) -> Any:
-    if type(tensor) is StandIn or not has_history([tensor]):
+    if isinstance(tensor, StandIn) or not has_history([tensor]):
         return tensor
     return StandIn.record(torch.ops.aten.clone.default, [tensor], {})
 
@@ -121,7 +121,7 @@ def _one_by_one(invocation: Invocation) -> Any:
 def _as_standins(results: Any) -> Any:
     def convert(x: torch.Tensor) -> torch.Tensor:
         may_have_gradient = x.is_floating_point() or x.is_complex()
-        if type(x) is StandIn or x.layout is not torch.strided or not may_have_gradient:
+        if isinstance(x, StandIn) or x.layout is not torch.strided or not may_have_gradient:
             return x
         with without_overrides(), with_autograd():
             return wrap(given(x.clone()))
@@ -138,7 +138,7 @@ def run_on_host(invocation: Invocation) -> Any:
     written = tree_leaves(fill_in([bound[name] for name in operator.written], indices, ()))
     copies = operator.kind is Kind.VIEW
     reals = [
-        x if type(x) is not StandIn else x.copied() if copies or index in written else x.read()
+        x if not isinstance(x, StandIn) else x.copied() if copies or index in written else x.read()
         for index, x in enumerate(tensors)
     ]
     with without_overrides(), with_autograd(), torch.no_grad():
@@ -146,8 +146,8 @@ def run_on_host(invocation: Invocation) -> Any:
             *fill_in(args, reals, invocation.numbers), **fill_in(kwargs, reals, invocation.numbers)
         )
     for index in (x for x in written if x is not None):
-        if type(target := tensors[index]) is StandIn:
-            if reals[index].shape != target.meta.shape:
+        if isinstance(target := tensors[index], StandIn):
+            if reals[index].shape != target.cell.meta.shape:
                 rebind(target, wrap(given(reals[index])))
             else:
                 assign(target.cell, given(reals[index]))

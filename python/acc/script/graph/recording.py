@@ -65,7 +65,7 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 def _divide_gradient(tensor: torch.Tensor) -> None:
     """What is about to be a parameter's `grad` lies on the ranks as the strategy says."""
     leaf = getattr(torch._C._current_autograd_node(), "variable", None)
-    if type(tensor) is type(leaf) is StandIn and _role(leaf) is Role.PARAMETER:
+    if isinstance(tensor, StandIn) and isinstance(leaf, StandIn) and _role(leaf) is Role.PARAMETER:
         tensor.take_role(Role.MOMENT)
 
 
@@ -81,7 +81,7 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     stays_here = is_bookkeeping and not has_history(tensors) and not _is_resident(target)
     if stays_here and all(map(_is_at_hand, tensors)):
         return run_on_host(invocation)
-    if target is not None and (type(target) is not StandIn or not target.meta.count):
+    if target is not None and (not isinstance(target, StandIn) or not target.cell.meta.count):
         return do_otherwise(invocation)
     if not (call := invocation.call()):
         if trace:
@@ -113,7 +113,7 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
 
 def _as_view(invocation: Invocation) -> Any:
     operator, base = invocation.operator, invocation.tensors[0]
-    if type(base) is not StandIn:
+    if not isinstance(base, StandIn):
         return NotImplemented
     call = invocation.call() if operator.is_imported else None
     if call and call.is_view and call.is_for_ranks and SESSION.thread.taping is not Taping.ACC:
@@ -182,7 +182,7 @@ def record_call(
 def _as_it_was_read(tensor: Any) -> Node:
     """A backward pass computes it again, maybe with other rounding, and a formula may compare it
     with what the host has made of it, as those of `median` and `amax` do."""
-    root = tensor.cell.root.node if type(tensor) is StandIn else None
+    root = tensor.cell.root.node if isinstance(tensor, StandIn) else None
     was_read = root and root.differentiable and root.host is not None
     return given(tensor.copied()) if was_read else node_of(tensor)
 
@@ -201,16 +201,18 @@ def _role(tensor: StandIn) -> Role:
 
 
 def _is_at_hand(tensor: torch.Tensor) -> bool:
-    if type(tensor) is not StandIn:
+    if not isinstance(tensor, StandIn):
         return True
     root = tensor.cell.root.node
     if root.remote is None:
-        return root.host is not None and (tensor.meta.count <= SMALL or any(root.host.stride()))
-    return tensor.meta.count <= SMALL
+        return root.host is not None and (
+            tensor.cell.meta.count <= SMALL or any(root.host.stride())
+        )
+    return tensor.cell.meta.count <= SMALL
 
 
 def _is_resident(target: torch.Tensor | None) -> bool:
     """Whether it belongs on the ranks, so that changing it here would cost two transfers."""
-    if type(target) is not StandIn:
+    if not isinstance(target, StandIn):
         return False
     return _role(target) is not Role.VALUE and target.cell.root.node.remote is not None

@@ -69,11 +69,11 @@ def _reshape_in_place(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("set")
 def _set(operator: Operator, a: dict[str, Any]) -> Any:
     source = a.get("source")
-    if type(a["self"]) is not StandIn:
+    if not isinstance(a["self"], StandIn):
         return NotImplemented
-    if type(source) is not StandIn or len(a) > 2:
+    if not isinstance(source, StandIn) or len(a) > 2:
         real = {"self": torch.empty(0, dtype=a["self"].dtype)}
-        real |= {"source": source.lent()} if type(source) is StandIn else {}
+        real |= {"source": source.lent()} if isinstance(source, StandIn) else {}
         source = sharing_memory_with(operator.overload(**a | real))
     rebind(a["self"], source)
     return a["self"]
@@ -89,7 +89,7 @@ def _as_strided(operator: Operator, a: dict[str, Any]) -> Any:
         return by_pytorch(Taping.FOLLOWED, operator.overload, (), a)
     start = 0 if offset is None else offset - x.cell.offset
     reach = sum((size - 1) * stride for size, stride in zip(a["size"], a["stride"], strict=True))
-    if x.is_contiguous() and not x.is_complex() and 0 <= start < x.meta.count - reach:
+    if x.is_contiguous() and not x.is_complex() and 0 <= start < x.cell.meta.count - reach:
         call = Invocation(operator, [x, a["size"], a["stride"], start], {}).call()
         if call and call.is_for_ranks:
             return view_on_ranks(x, call)
@@ -117,7 +117,7 @@ def _constant(operator: Operator, a: dict[str, Any]) -> Any:
         return torch.empty(shape, dtype=dtype, device="meta")
     keeps_strides = a.get("memory_format", False) in (None, torch.preserve_format)
     if "stride" in a or (keeps_strides and not a["self"].is_contiguous()):
-        strides = a.get("stride") or torch.empty_like(a["self"].meta.empty("meta")).stride()
+        strides = a.get("stride") or torch.empty_like(a["self"].cell.meta.empty("meta")).stride()
         return wrap(filled(meta(torch.Size(shape), tuple(strides), dtype), number))
     return wrap(filled(dense(shape, dtype), number))
 
@@ -125,7 +125,7 @@ def _constant(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("rand_like randn_like randint_like")
 def _draw(operator: Operator, a: dict[str, Any]) -> Any:
     """From PyTorch's generator, so that the script sees the numbers that it would have."""
-    return operator.overload(**a | {"self": a["self"].meta.empty()})
+    return operator.overload(**a | {"self": a["self"].cell.meta.empty()})
 
 
 @rewrites("zero fill")
@@ -133,16 +133,16 @@ def _overwrite(operator: Operator, a: dict[str, Any]) -> Any:
     target, number = a["self"], a.get("value", 0)
     if operator.written != ["self"] or isinstance(number, StandIn) or has_history([target]):
         return NotImplemented
-    write(target, filled(target.meta, number.item() if torch.is_tensor(number) else number))
+    write(target, filled(target.cell.meta, number.item() if torch.is_tensor(number) else number))
     return target
 
 
 @rewrites("copy")
 def _copy(operator: Operator, a: dict[str, Any]) -> Any:
     target, source = a["self"], a["src"]
-    if not operator.written or type(target) is not StandIn or has_history([target, source]):
+    if not operator.written or not isinstance(target, StandIn) or has_history([target, source]):
         return NotImplemented
-    if type(source) is not StandIn:
+    if not isinstance(source, StandIn):
         write(target, given(torch.empty(target.shape, dtype=target.dtype).copy_(source.detach())))
     elif source.shape == target.shape and source.dtype == target.dtype:
         node = node_of(source)
@@ -157,12 +157,14 @@ def _copy(operator: Operator, a: dict[str, Any]) -> Any:
 def _add_in_place(operator: Operator, a: dict[str, Any]) -> Any:
     """Spares a sum with zeros, as a gradient is after `zero_grad(set_to_none=False)`."""
     target, other = a["self"], a["other"]
-    if type(target) is StandIn and isinstance(other, torch.Tensor) and has_sparse_rows(other):
+    if isinstance(target, StandIn) and isinstance(other, torch.Tensor) and has_sparse_rows(other):
         return add_rows(target, other, a["alpha"])
-    if type(target) is not StandIn or type(other) is not StandIn:
+    if not isinstance(target, StandIn) or not isinstance(other, StandIn):
         return NotImplemented
     is_copy = a["alpha"] == 1 and filling(target.cell.current()) == 0
-    return target.copy_(other) if is_copy and target.meta is other.meta else NotImplemented
+    return (
+        target.copy_(other) if is_copy and target.cell.meta is other.cell.meta else NotImplemented
+    )
 
 
 @rewrites("sparse_mask")
@@ -177,7 +179,7 @@ def _clone(operator: Operator, a: dict[str, Any]) -> Any:
     node = node_of(x)
     keeps_strides = a["memory_format"] in (None, torch.preserve_format)
     if (
-        type(x) is not StandIn
+        not isinstance(x, StandIn)
         or has_history([x])
         or node.differentiable
         or node.pending
@@ -185,7 +187,7 @@ def _clone(operator: Operator, a: dict[str, Any]) -> Any:
     ):
         return NotImplemented
     node.shared = True
-    return wrap(node, x.cell.root.role) if node.meta is x.meta else NotImplemented
+    return wrap(node, x.cell.root.role) if node.meta is x.cell.meta else NotImplemented
 
 
 @rewrites("batch_norm")
@@ -197,10 +199,10 @@ def _batch_norm(operator: Operator, a: dict[str, Any]) -> Any:
         return record_as_it_is(invocation)
     plain = invocation.call()
     assert plain
-    if not plain.is_for_ranks or any(type(x) is not StandIn for x in statistics):
+    if not plain.is_for_ranks or any(not isinstance(x, StandIn) for x in statistics):
         return do_otherwise(invocation)
     if plain not in SESSION.calls_with_statistics:
-        results = (*plain.results, *[statistics[0].meta] * 4)
+        results = (*plain.results, *[statistics[0].cell.meta] * 4)
         function = functools.partial(_batch_norm_on_host, operator)
         SESSION.calls_with_statistics[plain] = dataclasses.replace(
             plain, results=results, several=True, function=function

@@ -56,7 +56,7 @@ def add_to_key(values: Any, key: list[Any], tensors: list[StandIn]) -> bool:
     for value in values:
         if (kind := type(value)) is StandIn:
             tensors.append(value)
-            key += value.meta, requires_grad(value)
+            key += value.cell.meta, requires_grad(value)
         elif kind in _SIMPLE:
             key += kind, value
         elif kind is tuple or kind is list or kind is torch.Size:

@@ -9,7 +9,7 @@ from acc.script.tensor.standin import StandIn
 
 
 def node_of(tensor: torch.Tensor) -> Node:
-    if type(tensor) is StandIn:
+    if isinstance(tensor, StandIn):
         return tensor.cell.current()
     with with_autograd():  # A conjugate view needs its dispatch key.
         return _snapshot(tensor)

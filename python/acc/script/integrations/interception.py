@@ -25,7 +25,7 @@ from acc.script.tensor.adoption import (
 )
 from acc.script.tensor.dispatch import below_autograd, grad_fn_of, under, without_overrides
 from acc.script.tensor.memory import note_array
-from acc.script.tensor.standin import StandIn, rebind, wrap
+from acc.script.tensor.standin import StandIn, ordinary_class, rebind, wrap
 
 _any_requires_grad = torch._C._any_requires_grad
 _is_transforming = torch._C._are_functorch_transforms_active
@@ -84,16 +84,27 @@ def _adopt_leaves(tensors: list[torch.Tensor]) -> None:
 
 def _adopt_target(target: torch.Tensor, sources: list[torch.Tensor]) -> None:
     """An ordinary tensor that is about to take a stand-in's elements."""
-    is_early = any(type(x) is StandIn and x.cell.root.node.pending for x in sources)
+    is_early = any(isinstance(x, StandIn) and x.cell.root.node.pending for x in sources)
     is_taped = torch.is_grad_enabled() and any(x.requires_grad for x in sources)
     if is_early or (is_taped and target.is_floating_point()):
         adopt_for_writing(target)
 
 
+def after_subclasses(func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Another subclass of Tensor comes first. It turns the subclasses off, but not a mode."""
+    for kind in map(ordinary_class, types):
+        if kind is not torch.Tensor and torch._C._is_torch_function_enabled():
+            with Watch():
+                result = kind.__torch_function__(func, (kind,), args, kwargs)
+            if result is not NotImplemented:
+                return result
+    return intercept(func, args, kwargs)
+
+
 def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call that involves a stand-in."""
     if not SESSION.activation:  # As in a forked process.
-        release([x for x in _tensors(args, kwargs) if type(x) is StandIn])
+        release([x for x in _tensors(args, kwargs) if isinstance(x, StandIn)])
         args, kwargs = tree_map_only(StandIn, StandIn.lent, (args, kwargs))
         return func(*args, **kwargs)
     engine = SESSION.engine
@@ -149,7 +160,7 @@ def _by_long_way(func: Any, args: Any, kwargs: dict[str, Any], taping: Taping = 
 
 
 def _bypassing_autograd(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if ordinary := [x for x in _tensors(args, kwargs) if type(x) is not StandIn]:
+    if ordinary := [x for x in _tensors(args, kwargs) if not isinstance(x, StandIn)]:
         if any(type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in ordinary):
             return under(Taping.PYTORCH, func, args, kwargs)
         if torch.is_grad_enabled():
@@ -159,10 +170,10 @@ def _bypassing_autograd(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         target: Any = args[0] if args and _changes_first_argument(func) else kwargs.get("out")
         if any(target is x for x in ordinary):
             _adopt_target(target, list(_tensors(args, kwargs)))
-            if type(target) is not StandIn:
+            if not isinstance(target, StandIn):
                 return under(Taping.PYTORCH, func, args, kwargs)
         if torch.is_grad_enabled() and any(
-            type(x) is not StandIn and x.requires_grad for x in ordinary
+            not isinstance(x, StandIn) and x.requires_grad for x in ordinary
         ):
             with WithOrdinaryHistory():
                 return below_autograd(Taping.ACC, func, args, kwargs)
@@ -174,21 +185,27 @@ class Watch(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if StandIn in types or func in _SPECIAL:
-            return intercept(func, args, kwargs)
+        if StandIn in types or func in _SPECIAL or _has_standin(types, args, kwargs):
+            return after_subclasses(func, types, args, kwargs)
         if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
             args, kwargs = on_host(func, args, kwargs)
         is_taped = torch.is_grad_enabled() and _any_requires_grad(*args, **kwargs)
         if is_taped and _computes(func) and not _is_transforming():
             _adopt_leaves(tensors := list(_tensors(args, kwargs)))
-            if any(type(x) is StandIn for x in tensors):
-                return intercept(func, args, kwargs)
+            if any(isinstance(x, StandIn) for x in tensors):
+                return after_subclasses(func, types, args, kwargs)
         if func in _BLANKS and _is_in_users_gradient():
             return _blank(func, args, kwargs)
         result = func(*args, **kwargs)
         if func in (torch.as_tensor, torch.asarray) and args:
             note_array(result, args[0])
         return result
+
+
+def _has_standin(types: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if torch._C._is_torch_function_enabled():
+        return any(issubclass(kind, StandIn) for kind in types)
+    return any(isinstance(x, StandIn) for x in _tensors(args, kwargs))
 
 
 def _is_in_users_gradient() -> bool:
@@ -213,7 +230,7 @@ def _blank(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
     """What a script takes off its GPU is to leave the GPUs."""
-    if type(tensor) is not StandIn:
+    if not isinstance(tensor, StandIn):
         return tensor.cpu(**options)
     is_taped = torch.is_grad_enabled() and tensor.requires_grad
     leaves = SESSION.engine.runner.machine.target == "cuda" and not is_taped
@@ -222,14 +239,14 @@ def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
 
 def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
     with SESSION.engine.lock:
-        if type(data) is StandIn and isinstance(tensor, torch.nn.Parameter):
+        if isinstance(data, StandIn) and isinstance(tensor, torch.nn.Parameter):
             adopt([tensor], Role.PARAMETER)
-        elif type(data) is StandIn and type(tensor) is not StandIn:
+        elif isinstance(data, StandIn) and not isinstance(tensor, StandIn):
             adopt_for_writing(tensor)
-        if type(tensor) is StandIn:
-            rebind(tensor, data if type(data) is StandIn else sharing_memory_with(data))
+        if isinstance(tensor, StandIn):
+            rebind(tensor, data if isinstance(data, StandIn) else sharing_memory_with(data))
         else:
-            tensor.data = data.lent() if type(data) is StandIn else data
+            tensor.data = data.lent() if isinstance(data, StandIn) else data
 
 
 def _watching(method: Any) -> Callable[..., Any]:

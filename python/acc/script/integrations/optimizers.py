@@ -46,7 +46,7 @@ def _update(
 ) -> None:
     inputs = (*map(node_of, changed.values()), node_of(gradient), *scalars.values())
     call = _update_call(
-        op, changed["self"].meta, (*changed, "grad", *scalars), len(changed), **flags
+        op, changed["self"].cell.meta, (*changed, "grad", *scalars), len(changed), **flags
     )
     for tensor, node in zip(changed.values(), apply(call, inputs, False), strict=True):
         assign(tensor.cell, node, builds_on_old=True)
@@ -55,7 +55,7 @@ def _update(
 
 def _can_fuse(params: list[Any], grads: list[Any], options: dict[str, Any]) -> bool:
     adopt_as(params, Role.PARAMETER)
-    is_plain = all(type(x) is StandIn and x.meta.stored is torch.float32 for x in params)
+    is_plain = all(isinstance(x, StandIn) and x.cell.meta.stored is torch.float32 for x in params)
     is_special = options.get("differentiable") or options.get("has_complex")
     return is_plain and not is_special and not any(x.is_sparse for x in grads)
 
@@ -91,7 +91,7 @@ def sgd(
             changed, scalars = {"self": parameter}, later
             if options["momentum"]:
                 if buffers[index] is None:
-                    buffers[index], scalars = wrap(filled(parameter.meta, 0)), first
+                    buffers[index], scalars = wrap(filled(parameter.cell.meta, 0)), first
                 adopt_as([buffers[index]], Role.MOMENT)
                 changed["momentum_buffer"] = buffers[index]
             flags = {name: bool(options[name]) for name in ("nesterov", "maximize")}
@@ -153,7 +153,7 @@ def total_norm(
 ) -> torch.Tensor:
     """In place of torch.nn.utils.get_total_norm: one sum over the devices, not one a tensor."""
     tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
-    if not any(type(x) is StandIn for x in tensors):
+    if not any(isinstance(x, StandIn) for x in tensors):
         return original(tensors, norm_type, error_if_nonfinite, foreach)
     is_plain = all(x.dtype.is_floating_point and x.dtype.itemsize <= 4 for x in tensors)
     if float(norm_type) != 2 or not is_plain:
@@ -176,7 +176,9 @@ def clip_with_norm(
 ) -> None:
     parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
     grads = [x.grad for x in parameters if x.grad is not None]
-    if not grads or any(type(x) is not StandIn or x.meta.dtype is not torch.float32 for x in grads):
+    if not grads or any(
+        not isinstance(x, StandIn) or x.cell.meta.dtype is not torch.float32 for x in grads
+    ):
         return original(parameters, max_norm, total_norm, False)
     with torch.no_grad():
         limit = torch.tensor(float(max_norm))
@@ -184,7 +186,7 @@ def clip_with_norm(
         with torch._C.DisableTorchFunction():
             scale = node_of(factor)
             for gradient in grads:
-                assign(gradient.cell, Node(SCALE, (node_of(gradient), scale), gradient.meta))
+                assign(gradient.cell, Node(SCALE, (node_of(gradient), scale), gradient.cell.meta))
     SESSION.engine.write_back()
 
 
@@ -240,7 +242,7 @@ def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
     if not is_fused:
         for parameter, state in optimizer.state.items():
             values = state.values() if isinstance(state, dict) else ()
-            alike = (x for x in values if type(x) is StandIn and x.shape == parameter.shape)
+            alike = (x for x in values if isinstance(x, StandIn) and x.shape == parameter.shape)
             adopt_as(alike, Role.MOMENT)
     SESSION.engine.has_gradients = True
     if log := SESSION.engine.log:

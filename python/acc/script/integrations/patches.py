@@ -22,7 +22,7 @@ from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.adoption import release_data
 from acc.script.tensor.memory import note_array
-from acc.script.tensor.standin import StandIn
+from acc.script.tensor.standin import StandIn, ordinary_class
 
 _ABSENT = object()
 _OBJECTS_OF_A_STEP = 50_000
@@ -177,7 +177,14 @@ def _call_replica(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _make_subclass(original: Any, kind: type, data: Any, *args: Any, **kwargs: Any) -> Any:
-    return original(kind, data.lent() if type(data) is StandIn else data, *args, **kwargs)
+    return original(
+        ordinary_class(kind), data.lent() if isinstance(data, StandIn) else data, *args, **kwargs
+    )
+
+
+def _as_subclass(original: Any, tensor: Any, kind: type) -> Any:
+    is_standin = isinstance(tensor, StandIn)
+    return (StandIn.as_subclass if is_standin else original)(tensor, ordinary_class(kind))
 
 
 def _encode(
@@ -256,6 +263,7 @@ def patch_torch(patches: Patches) -> None:
     patches.set(torch.nn.Module, "compile", lambda *args, **kwargs: None)
     patches.set(torch.nn.DataParallel, "forward", _call_inner)
     patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_replica)
+    patches.wrap(torch.Tensor, "as_subclass", _as_subclass)
     patches.wrap(torch.Tensor, "_make_subclass", _make_subclass)
     patches.set(torch.Tensor, "_make_subclass", staticmethod(torch.Tensor._make_subclass))
 

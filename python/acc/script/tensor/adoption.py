@@ -58,7 +58,7 @@ def adopt(tensors: Iterable[torch.Tensor], role: Role) -> None:
         shared = {x.untyped_storage()._cdata for x in fresh if sharers(x) > 0}
         users = _find_users(shared) if shared else {}
         for real in fresh:
-            if type(real) is not StandIn:  # It may have become a view of an earlier one.
+            if not isinstance(real, StandIn):  # It may have become a view of an earlier one.
                 _adopt(real, role, users.get(real.untyped_storage()._cdata, [real]))
 
 
@@ -121,10 +121,10 @@ def _passes_gradients(view: torch.Tensor, base: torch.Tensor) -> bool:
 def adopt_as(tensors: Iterable[Any], role: Role) -> None:
     """Also gives the role to those that are stand-ins already."""
     tensors = list(tensors)
-    if any(type(x) is not StandIn for x in tensors):
+    if any(not isinstance(x, StandIn) for x in tensors):
         adopt(tensors, role)
     for x in tensors:
-        if type(x) is StandIn:
+        if isinstance(x, StandIn):
             x.take_role(role)
 
 
@@ -200,14 +200,14 @@ def release_data(dataset: Any) -> None:
     """What a model has computed becomes ordinary in a data set, which other processes may read."""
     level, found = [dataset], []
     for _ in range(_DEEPEST_DATA):
-        found += [x for x in level if type(x) is StandIn and not x.requires_grad]
+        found += [x for x in level if issubclass(type(x), StandIn) and not x.requires_grad]
         holders = [x for x in level if isinstance(x, Dataset | dict | list | tuple)]
         level = gc.get_referents(*holders)
     release([x for x in {id(x): x for x in found}.values() if x.cell.root.role is Role.VALUE])
 
 
 def release_all() -> None:
-    release([x for x in gc.get_objects() if type(x) is StandIn and "cell" in vars(x)])
+    release([x for x in gc.get_objects() if issubclass(type(x), StandIn) and hasattr(x, "cell")])
 
 
 def release(standins: list[StandIn]) -> None:
@@ -216,7 +216,7 @@ def release(standins: list[StandIn]) -> None:
         lost = [x for x in standins if x.cell.root.node.pending and not x.cell.root.node.call]
         for standin in lost:
             become(standin, torch.full(standin.shape, torch.nan))  # An error has lost its value.
-        standins = [x for x in standins if type(x) is StandIn]
+        standins = [x for x in standins if isinstance(x, StandIn)]
         for standin, real in [(x, x.lent().data) for x in standins]:
             if not standin.retains_grad:  # A hook points to it, which forbids a swap.
                 become(standin, real)

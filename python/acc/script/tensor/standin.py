@@ -1,15 +1,16 @@
 """The tensor that a script holds in place of one that lives on the ranks."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-from acc.script.graph.nodes import Meta, Node, Role
-from acc.script.session import SESSION
+from acc.script.graph.nodes import Node, Role
+from acc.script.session import SESSION, Taping
 from acc.script.tensor.cells import Cell, root_cell
-from acc.script.tensor.dispatch import with_autograd, without_overrides
+from acc.script.tensor.dispatch import under, with_autograd, without_overrides
 from acc.script.tensor.eviction import is_leaf
 from acc.script.tensor.printing import with_gradient_function
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _CPU = torch.device("cpu")
-_OWN_ATTRIBUTES = ("cell", "meta", "link", "_is_param", "padded")
+_OWN_ATTRIBUTES = ("cell", "link", "_is_param", "padded")
 
 
 def _native(name: str) -> Any:
@@ -79,7 +80,6 @@ class StandIn(torch.Tensor):
     """Has a shape, a type and a place in autograd. Ops on it are recorded; reading it runs them."""
 
     cell: Cell
-    meta: Meta
     link: "Link | None" = None
     padded: tuple[torch.Tensor, Node] | None = None
     """For a packed sequence: the rows that it was made of, and its node at the time."""
@@ -90,20 +90,21 @@ class StandIn(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return StandIn.intercept(func, args, kwargs or {})
+        return StandIn.intercept(func, types, args, kwargs or {})
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if len(types) > 1:  # The other class will come back with the tensors that it holds.
+        # Another class will come back with the tensors that it holds.
+        if len(types) > 1 and not all(issubclass(x, StandIn) for x in types):
             return NotImplemented
         return StandIn.record(func, args, kwargs or {})
 
     # Models ask for these all the time, and PyTorch's way to them takes ten times as long.
-    shape = property(lambda self: self.meta.shape)
-    dtype = property(lambda self: self.meta.dtype)
-    ndim = property(lambda self: len(self.meta.shape))
+    shape = property(lambda self: self.cell.meta.shape)
+    dtype = property(lambda self: self.cell.meta.dtype)
+    ndim = property(lambda self: len(self.cell.meta.shape))
     requires_grad = _native("requires_grad")
     grad = _native("grad")
     __dict__ = property(_ScriptsAttributes, _replace_attributes)
@@ -111,18 +112,18 @@ class StandIn(torch.Tensor):
     is_sparse = False
 
     def size(self, dim: int | None = None) -> Any:
-        return self.meta.shape if dim is None else self.meta.shape[dim]
+        return self.cell.meta.shape if dim is None else self.cell.meta.shape[dim]
 
     def dim(self) -> int:
-        return len(self.meta.shape)
+        return len(self.cell.meta.shape)
 
     def is_complex(self) -> bool:
-        return self.meta.dtype.is_complex
+        return self.cell.meta.dtype.is_complex
 
     def take_role(self, role: Role) -> None:
         """Unless it has one, or is only a part of its root."""
         root = self.cell.root
-        if root.role is Role.VALUE and root.meta.count == self.meta.count:
+        if root.role is Role.VALUE and root.meta.count == self.cell.meta.count:
             root.role = role
             if root.node.host is not None and root.node.remote is None:
                 root.node.role = role
@@ -210,7 +211,13 @@ class StandIn(torch.Tensor):
         return self
 
     def as_subclass(self, cls: Any) -> Any:
-        return _Lending.apply(self).as_subclass(cls)  # type: ignore[no-untyped-call]
+        cls = ordinary_class(cls)
+        if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return _Lending.apply(self).as_subclass(cls)  # type: ignore[no-untyped-call]
+        with without_overrides():
+            alias = under(Taping.FOLLOWED, torch.ops.aten.alias.default, (self,), {})
+        alias.__class__ = _also_standin(cls)
+        return alias
 
     def _ordinary(self, real: torch.Tensor) -> torch.Tensor:
         """With this one's type and attributes."""
@@ -218,7 +225,9 @@ class StandIn(torch.Tensor):
             if isinstance(self, torch.nn.Parameter):
                 real = torch.nn.Parameter(real, self.requires_grad)
             else:
-                real = real.detach().requires_grad_(self.requires_grad)
+                real = real.as_subclass(ordinary_class(type(self))).requires_grad_(
+                    self.requires_grad
+                )
         vars(real).update(vars(self))
         return real
 
@@ -240,7 +249,7 @@ class StandIn(torch.Tensor):
             else:
                 own = memo.setdefault(id(root), root_cell(node, root.meta, root.role))
                 twin = wrap_cell(own.along(self.cell.path_from(root) or []))
-                twin.grad = copy.deepcopy(self.grad, memo)
+                twin.grad, twin.__class__ = copy.deepcopy(self.grad, memo), type(self)
             twin.requires_grad = self.requires_grad
         vars(twin).update(attributes)
         return twin
@@ -253,9 +262,22 @@ class StandIn(torch.Tensor):
         return repr(self._ordinary(self.read()))
 
     def __format__(self, spec: str) -> str:
-        if not self.meta.shape:
+        if not self.cell.meta.shape:
             return format(self.item(), spec)
         return object.__format__(self, spec)
+
+
+@functools.cache
+def _also_standin(kind: type) -> type:
+    """The script's subclass of Tensor, for a tensor on the ranks."""
+    if kind is torch.Tensor:
+        return StandIn
+    own = {name: vars(StandIn)[name] for name in ("__dict__", "__torch_function__")}
+    return type(kind.__name__, (kind, StandIn), own | {"__module__": kind.__module__})
+
+
+def ordinary_class(kind: Any) -> Any:
+    return kind.__bases__[0] if issubclass(kind, StandIn) else kind
 
 
 class _Lending(torch.autograd.Function):
@@ -273,7 +295,7 @@ def wrap_cell(cell: Cell) -> StandIn:
     tensor: StandIn = _make_wrapper(
         StandIn, shaped.shape, shaped.stride, cell.offset, dtype=shaped.dtype
     )
-    tensor.cell, tensor.meta = cell, shaped
+    tensor.cell = cell
     return tensor
 
 
@@ -282,7 +304,7 @@ def wrap(node: Node, role: Role = Role.VALUE) -> StandIn:
     if node.host is None and node.remote is None:
         SESSION.engine.track(cell)
     tensor: StandIn = _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
-    tensor.cell, tensor.meta = cell, shaped
+    tensor.cell = cell
     return tensor
 
 
@@ -290,7 +312,7 @@ def rebind(tensor: StandIn, other: StandIn) -> None:
     """`tensor.data = other`. Views of the old data keep it."""
     old = tensor.cell.root
     torch._C.TensorBase.data.__set__(tensor, other)  # type: ignore[attr-defined]
-    tensor.cell, tensor.meta = other.cell, other.meta
+    tensor.cell = other.cell
     tensor.take_role(old.role)
     other.cell.root.node.name = other.cell.root.node.name or old.node.name
 
@@ -313,7 +335,7 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
     else:
         own = _attributes(tensor)
         _attributes(other).update({x: own.pop(x) for x in _OWN_ATTRIBUTES if x in own})
-        kinds = torch.nn.Parameter if was_parameter else torch.Tensor, StandIn
+        kinds = torch.nn.Parameter if was_parameter else ordinary_class(type(tensor)), StandIn
         tensor.__class__, other.__class__ = kinds
     if is_trained:
         tensor.requires_grad = True
