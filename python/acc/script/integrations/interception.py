@@ -1,7 +1,7 @@
 """Sees every call of PyTorch's Python interface, and decides whether it concerns the ranks."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,11 +9,11 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from acc.script.autograd.tape import TapeNode, watch
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
 from acc.script.graph.shortcuts import add_to_key, learn
-from acc.script.integrations.placement import IDLE_METHODS, KEYWORDS, METHODS, on_host
+from acc.script.integrations.methods import REPLACED
+from acc.script.integrations.placement import KEYWORDS, METHODS, on_host
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import (
     adopt,
@@ -21,11 +21,10 @@ from acc.script.tensor.adoption import (
     can_adopt,
     is_alone,
     release,
-    sharing_memory_with,
 )
-from acc.script.tensor.dispatch import below_autograd, grad_fn_of, under, without_overrides
+from acc.script.tensor.dispatch import below_autograd, under, without_overrides
 from acc.script.tensor.memory import note_array
-from acc.script.tensor.standin import StandIn, ordinary_class, rebind, wrap
+from acc.script.tensor.standin import StandIn, ordinary_class, wrap
 
 _any_requires_grad = torch._C._any_requires_grad
 _is_transforming = torch._C._are_functorch_transforms_active
@@ -115,7 +114,7 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return under(Taping.FOLLOWED, func, args, kwargs)
         parts = [func, *_modes(), *kwargs]
         tensors: list[StandIn] = []
-        is_plain = engine.depth > engine.updates and func not in _SPECIAL
+        is_plain = engine.depth > engine.updates and func not in REPLACED
         is_plain = is_plain and add_to_key(args, parts, tensors)
         if not is_plain or (kwargs and not add_to_key(kwargs.values(), parts, tensors)):
             return _by_long_way(func, args, kwargs)
@@ -147,8 +146,8 @@ def _modes() -> tuple[Any, ...]:
 def _by_long_way(func: Any, args: Any, kwargs: dict[str, Any], taping: Taping = Taping.ACC) -> Any:
     if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
         args, kwargs = on_host(func, args, kwargs)
-    if special := _SPECIAL.get(func):
-        return special(*args, **kwargs)
+    if replacement := REPLACED.get(func):
+        return replacement(*args, **kwargs)
     result = (
         _bypassing_autograd(func, args, kwargs)
         if taping is Taping.ACC
@@ -185,7 +184,7 @@ class Watch(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if StandIn in types or func in _SPECIAL or _has_standin(types, args, kwargs):
+        if StandIn in types or func in REPLACED or _has_standin(types, args, kwargs):
             return after_subclasses(func, types, args, kwargs)
         if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):
             args, kwargs = on_host(func, args, kwargs)
@@ -218,7 +217,8 @@ def _blank(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Such code fills its buffers piece by piece through views, which are costly to adopt."""
     with without_overrides():
         like = func(*args, **kwargs | {"device": "meta"})
-        if kwargs.keys() - {"device", "dtype", "fill_value", "size"} or not like.numel():
+        is_special = kwargs.keys() - {"device", "dtype", "fill_value", "size"}
+        if is_special or str(kwargs.get("device")) == "meta" or not like.numel():
             return func(*args, **kwargs)
         number = (
             kwargs.get("fill_value", args[-1] if args else 0)
@@ -226,76 +226,3 @@ def _blank(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             else _BLANKS[func]
         )
         return wrap(filled(meta_of(like), number))
-
-
-def _cpu(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
-    """What a script takes off its GPU is to leave the GPUs."""
-    if not isinstance(tensor, StandIn):
-        return tensor.cpu(**options)
-    is_taped = torch.is_grad_enabled() and tensor.requires_grad
-    leaves = SESSION.engine.runner.machine.target == "cuda" and not is_taped
-    return tensor.copied() if leaves else tensor
-
-
-def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
-    with SESSION.engine.lock:
-        if isinstance(data, StandIn) and isinstance(tensor, torch.nn.Parameter):
-            adopt([tensor], Role.PARAMETER)
-        elif isinstance(data, StandIn) and not isinstance(tensor, StandIn):
-            adopt_for_writing(tensor)
-        if isinstance(tensor, StandIn):
-            rebind(tensor, data if isinstance(data, StandIn) else sharing_memory_with(data))
-        else:
-            tensor.data = data.lent() if isinstance(data, StandIn) else data
-
-
-def _watching(method: Any) -> Callable[..., Any]:
-    def call(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        watch(tensor)
-        return method(tensor, *args, **kwargs)
-
-    return call
-
-
-def _grad_fn(tensor: torch.Tensor) -> Any:
-    """acc would not learn of a hook on one of PyTorch's own nodes."""
-    if not isinstance(function := grad_fn_of(tensor), TapeNode):
-        watch(tensor)
-    return function
-
-
-def _differentiating(func: Any) -> Callable[..., Any]:
-    """The script's hooks and functions run within."""
-    return lambda *args, **kwargs: under(Taping.PYTORCH, func, args, kwargs)
-
-
-def _grad(outputs: Any, inputs: Any, **options: Any) -> tuple[torch.Tensor | None, ...]:
-    """A batch of gradients takes a pass for each."""
-    if not options.pop("is_grads_batched", False):
-        return _differentiating(torch.autograd.grad)(outputs, inputs, **options)  # type: ignore[no-any-return]
-    given = options.pop("grad_outputs")
-    seeds = [given] if isinstance(given, torch.Tensor) else given
-    with torch._C._EnableTorchFunction():
-        rows = list(zip(*seeds, strict=True))
-    found = [
-        _grad(outputs, inputs, **options | {"retain_graph": True}, grad_outputs=x)
-        for x in rows[:-1]
-    ]
-    found.append(_grad(outputs, inputs, **options, grad_outputs=rows[-1]))
-    with torch._C._EnableTorchFunction():
-        return tuple(None if x[0] is None else torch.stack(x) for x in zip(*found, strict=True))
-
-
-def _unchanged(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-    return tensor
-
-
-_SPECIAL: dict[Any, Callable[..., Any]] = {
-    **{x: _differentiating(x) for x in (torch.Tensor.backward, torch.autograd.backward)},
-    torch.autograd.grad: _grad,
-    **{x: _watching(x) for x in (torch.Tensor.register_hook, torch.Tensor.retain_grad)},
-    **dict.fromkeys(IDLE_METHODS, _unchanged),
-    torch.Tensor.cpu: _cpu,
-    torch.Tensor.grad_fn.__get__: _grad_fn,  # type: ignore[union-attr]
-    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
-}

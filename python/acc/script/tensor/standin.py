@@ -2,13 +2,19 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
 from acc.script.graph.nodes import Node, Role
 from acc.script.session import SESSION, Taping
+from acc.script.tensor.attributes import (
+    OWN_ATTRIBUTES,
+    ScriptsAttributes,
+    all_attributes,
+    replace_attributes,
+)
 from acc.script.tensor.cells import Cell, root_cell
 from acc.script.tensor.dispatch import under, with_autograd, without_overrides
 from acc.script.tensor.eviction import is_leaf
@@ -19,7 +25,6 @@ if TYPE_CHECKING:
 
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _CPU = torch.device("cpu")
-_OWN_ATTRIBUTES = ("cell", "link", "_is_param", "padded")
 
 
 def _native(name: str) -> Any:
@@ -35,45 +40,6 @@ def _native(name: str) -> Any:
             descriptor.__set__(self, value)
 
     return property(read, write, lambda self: write(self, None))
-
-
-_attributes = vars(torch.Tensor)["__dict__"].__get__
-
-
-class _ScriptsAttributes(MutableMapping[str, Any]):
-    """A stand-in's `__dict__` without acc's entries, since savers copy what they find there."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._all: dict[str, Any] = _attributes(tensor)
-
-    def __getitem__(self, name: str) -> Any:
-        if name in _OWN_ATTRIBUTES:
-            raise KeyError(name)
-        return self._all[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._all[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        del self._all[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([name for name in self._all if name not in _OWN_ATTRIBUTES])
-
-    def __len__(self) -> int:
-        return len(self._all.keys() - _OWN_ATTRIBUTES)
-
-    def copy(self) -> dict[str, Any]:
-        return dict(self)
-
-    def __reduce__(self) -> Any:
-        return dict, (dict(self),)
-
-
-def _replace_attributes(tensor: torch.Tensor, given: dict[str, Any]) -> None:
-    kept = dict(given)
-    (own := _ScriptsAttributes(tensor)).clear()
-    own.update(kept)
 
 
 class StandIn(torch.Tensor):
@@ -107,7 +73,7 @@ class StandIn(torch.Tensor):
     ndim = property(lambda self: len(self.cell.meta.shape))
     requires_grad = _native("requires_grad")
     grad = _native("grad")
-    __dict__ = property(_ScriptsAttributes, _replace_attributes)
+    __dict__ = property(ScriptsAttributes, replace_attributes)
     device = _CPU
     is_sparse = False
 
@@ -328,13 +294,13 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
         hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
     torch._C._swap_tensor_impl(tensor, other)
     if isinstance(other, StandIn):
-        _attributes(tensor).update(_attributes(other), _is_param=was_parameter)
-        _attributes(other).clear()
+        all_attributes(tensor).update(all_attributes(other), _is_param=was_parameter)
+        all_attributes(other).clear()
         kinds: Any = StandIn, type(tensor)
         tensor.__class__, other.__class__ = kinds
     else:
-        own = _attributes(tensor)
-        _attributes(other).update({x: own.pop(x) for x in _OWN_ATTRIBUTES if x in own})
+        own = all_attributes(tensor)
+        all_attributes(other).update({x: own.pop(x) for x in OWN_ATTRIBUTES if x in own})
         kinds = torch.nn.Parameter if was_parameter else ordinary_class(type(tensor)), StandIn
         tensor.__class__, other.__class__ = kinds
     if is_trained:
