@@ -180,6 +180,9 @@ def bad_values_change_nothing():
         lambda y: (F.one_hot(y.argmax(1) + 5, 5) * y).sum(),
         lambda y: F.cross_entropy(y, columns[:, 0] + 5),
         lambda y: y[:, y.argmax(1) - 5].sum(),
+        lambda y: (y + y.long() // 0).sum(),
+        lambda y: (y + 7 % (y * 0).long()).sum(),
+        lambda y: (y + y.long() % -3).sum(),
     ]
 
     def step(loss):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from acc.script.graph.calls import Invocation
-from acc.script.graph.nodes import Node
+from acc.script.graph.nodes import Call, Node
 from acc.script.messages import where
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import below_autograd
@@ -21,15 +21,15 @@ class _Domain:
     highest: int
     error: type[Exception] = IndexError
     exception: int | None = None
+    what: str = "an index"
 
     def holds(self, x: torch.Tensor) -> torch.Tensor:
         inside = (x >= self.lowest) & (x <= self.highest)
         return (inside if self.exception is None else inside | (x == self.exception)).all()
 
     def violation(self, op: str) -> Exception:
-        what = "a value" if self.operand.is_floating_point() else "an index"
         return self.error(
-            f"{where()}: {op} has {what} that is out of range [{self.lowest}, {self.highest}]"
+            f"{where()}: {op} has {self.what} that is out of range [{self.lowest}, {self.highest}]"
         )
 
 
@@ -53,12 +53,21 @@ def _labels(a: dict[str, Any]) -> Iterator[_Domain]:
         yield _Domain(a["target"], 0, classes - 1, exception=a["ignore_index"])
 
 
-RESTRICTED: dict[str, Callable[[dict[str, Any]], Any]] = {
+def _divisor(a: dict[str, Any]) -> list[_Domain]:
+    other = torch.as_tensor(a["other"]).long()
+    return [
+        _Domain(other.abs(), 1, torch.iinfo(other.dtype).max, RuntimeError, what="a divisor's size")
+    ]
+
+
+_DIVISIONS = frozenset(["div", "floor_divide", "fmod", "remainder"])
+_RESTRICTED: dict[str, Callable[[dict[str, Any]], Any]] = {
     "embedding": lambda a: [_Domain(a["indices"], 0, len(a["weight"]) - 1)],
     "one_hot": lambda a: [_Domain(a["self"], 0, a["num_classes"] - 1, RuntimeError)],
     "binary_cross_entropy": lambda a: [
-        _Domain(a[name], 0, 1, RuntimeError) for name in ("self", "target")
+        _Domain(a[name], 0, 1, RuntimeError, what="a value") for name in ("self", "target")
     ],
+    **dict.fromkeys(_DIVISIONS, _divisor),
     **dict.fromkeys(["gather", "scatter", "scatter_add"], _along_dim(RuntimeError)),
     **dict.fromkeys(["index_add", "index_copy", "index_select"], _along_dim(IndexError)),
     **dict.fromkeys(["_index_put_impl", "index", "index_put"], _subscripts),
@@ -94,6 +103,10 @@ def _real(x: torch.Tensor) -> torch.Tensor:
     return x.read() if isinstance(x, StandIn) else x
 
 
+def is_restricted(call: Call) -> bool:
+    return call.op in _RESTRICTED and not (call.op in _DIVISIONS and call.results[0].is_continuous)
+
+
 def admit(invocation: Invocation) -> bool:
     """Raises what is known to be wrong, and leaves the rest for the next flush to confirm.
 
@@ -101,7 +114,7 @@ def admit(invocation: Invocation) -> bool:
     """
     op = invocation.operator.name
     arguments = invocation.arguments()
-    domains = [x for x in RESTRICTED[op](arguments) if x.operand.numel()]
+    domains = [x for x in _RESTRICTED[op](arguments) if x.operand.numel()]
     for domain in domains:
         if _is_known(x := domain.operand):
             if not domain.holds(_real(x)):

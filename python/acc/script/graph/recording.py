@@ -93,7 +93,7 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
         rule, arguments = COMPLEX_REWRITES.get(call.op), invocation.arguments()
         if rule and (result := rule(operator, arguments)) is not NotImplemented:
             return result
-    if not call.is_for_ranks or (call.op in domains.RESTRICTED and not domains.admit(invocation)):
+    if not call.is_for_ranks or (domains.is_restricted(call) and not domains.admit(invocation)):
         return do_otherwise(invocation)
 
     numbers = (int(torch.randint(2**62, ())),) if call.draws else tuple(invocation.numbers)
@@ -102,11 +102,7 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
         return hand_back(invocation)
     is_light = is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE)
     results = record_call(call, tensors, numbers, target, is_light)
-    if (
-        trace
-        and target is None
-        and not (call.several or call.draws or call.op in domains.RESTRICTED)
-    ):
+    if trace and target is None and not (call.several or call.draws or domains.is_restricted(call)):
         trace[-1] = call, numbers, tensors, results[0]
     return results if call.several else results[0]
 
