@@ -95,7 +95,16 @@ LogicalResult convertToLLVMDialect(ModuleOp module) {
   LLVMConversionTarget legal(*context);
   legal.addLegalDialect<NVVM::NVVMDialect>();
   legal.addLegalOp<ModuleOp>();
-  return applyFullConversion(module, legal, std::move(patterns));
+  if (failed(applyFullConversion(module, legal, std::move(patterns))))
+    return failure();
+  // The polynomial of exp converts its operand. For a constant NaN, LLVM would make that poison,
+  // and then drop all that follows from it.
+  module.walk([](LLVM::FPToSIOp conversion) {
+    OpBuilder b(conversion->getNextNode());
+    auto frozen = LLVM::FreezeOp::create(b, conversion.getLoc(), conversion.getResult());
+    conversion.getResult().replaceAllUsesExcept(frozen, frozen);
+  });
+  return success();
 }
 
 void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Target &target) {
