@@ -11,7 +11,6 @@ TESTED = {
     "torch": "2.10 to 2.16",
     "accelerate": "1.13 to 1.16",
     "transformers": "5.17 to 5.27",
-    "trl": "1.20 to 1.21",
 }
 
 FOR_FILES = (

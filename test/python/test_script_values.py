@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import acc as package
 from harness.script_sessions import Trainee, assert_same, error_of, seeded_outcome
 
 CASES = {}
@@ -175,6 +176,9 @@ def bad_values_change_nothing():
     losses = [
         lambda y: F.binary_cross_entropy(y * 10, torch.ones(8, 5)),
         lambda y: F.binary_cross_entropy(y.sigmoid(), torch.full((8, 5), 2.0)),
+        lambda y: F.binary_cross_entropy((y * torch.nan).sigmoid(), torch.ones(8, 5)),
+        lambda y: y.index_fill(1, y.argmax(1) + 5, 0).sum(),
+        lambda y: y.take_along_dim(y.argmax(1, keepdim=True) - 5, 1).sum(),
         lambda y: y.gather(1, columns - 1).sum(),
         lambda y: y.gather(1, y.argmax(1, keepdim=True) + 5).sum(),
         lambda y: (F.one_hot(y.argmax(1) + 5, 5) * y).sum(),
@@ -198,7 +202,10 @@ def one_of_the_values_for_a_place_is_kept():
     model, table = nn.Linear(2, 2), torch.zeros(2, 2)
     table[torch.tensor([0, 0, 1])] = model(torch.randn(3, 2))
     table.square().sum().backward()
-    return table, model.weight.grad
+    y = model(torch.randn(3, 2))
+    by_values = torch.zeros(2).index_copy(0, (y[:, 0] > 9).long().sort().values, y[:, 0])
+    across = torch.zeros(3, 2).scatter(0, y.argsort(1), y)
+    return table, model.weight.grad, by_values, across
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -206,3 +213,30 @@ def test_as_in_pytorch(enable, name):
     wanted = seeded_outcome(CASES[name])
     enable(2, "fsdp")
     assert_same(seeded_outcome(CASES[name]), wanted)
+
+
+def test_values_are_checked_in_micro_batches(enable):
+    def program():
+        trainee = Trainee()
+        for _ in range(3):
+            chances = trainee.model(trainee.x).sigmoid()
+            F.binary_cross_entropy(chances, torch.ones(8, 5)).backward()
+            trainee.optimizer.step()
+        return list(trainee.model.parameters())
+
+    wanted = seeded_outcome(program)
+    enable(2, grad_accum=2)
+    assert_same(seeded_outcome(program), wanted)
+
+
+def test_a_second_writer_of_a_weight_is_refused(enable):
+    enable(2)
+    trainee = trained()
+    shared = trainee.model[0].weight.detach().numpy()
+
+    def write_meanwhile(*_):
+        shared[0] = 7
+
+    trainee.optimizer.register_step_post_hook(write_meanwhile)
+    with pytest.raises(package.CaptureError, match="another process or thread wrote"):
+        trainee.step()

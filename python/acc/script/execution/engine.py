@@ -68,7 +68,7 @@ class Engine:
         """The ops that a backward pass may yet go through."""
         self.passes: set[BackwardPass] = set()
         self.assumptions: list[tuple[Node, Exception]] = []
-        """Conditions on pending values, each with what to raise if it is false."""
+        """Pending counts of bad values, each with what to raise if there are any."""
         self.out_of_step: set[Cell] = set()
         """Those that have changed since their memory on the host was written."""
         self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
@@ -111,9 +111,9 @@ class Engine:
                 while self.out_of_step:
                     self.out_of_step.pop().write_back()
 
-    def assume(self, condition: Node, violation: Exception) -> None:
-        self.assumptions.append((condition, violation))
-        self.keep(condition)
+    def assume_zero(self, count: Node, violation: Exception) -> None:
+        self.assumptions.append((count, violation))
+        self.keep(count)
 
     def track(self, cell: Cell, before: Node | None = None) -> None:
         """If the cell is still alive at the next flush, its node is computed."""
@@ -157,8 +157,8 @@ class Engine:
                 raise
             self._light = [weakref.ref(cell.node) for cell in cells if _is_for_host(cell.node)]
             self._start_afresh()
-            for condition, violation in assumptions:
-                if not condition.value():
+            for count, violation in assumptions:
+                if count.value():
                     raise violation
 
     def _start_afresh(self) -> None:

@@ -10,7 +10,7 @@ from acc.script.graph.calls import Operator
 from acc.script.graph.definitions import defines
 from acc.script.graph.nodes import Call, Meta, Operand, dense
 from acc.script.graph.recording import record_call
-from acc.script.graph.rewrites import real
+from acc.script.graph.values import real
 
 _NEVER = -1e30
 """The logarithm of no chance. Infinity would make gradients NaN."""

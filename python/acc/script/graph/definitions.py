@@ -7,7 +7,8 @@ import torch
 
 from acc.script.autograd.tape import has_history
 from acc.script.graph.calls import Operator
-from acc.script.graph.rewrites import Rule, real, rewrites
+from acc.script.graph.rewrites import Rule, rewrites
+from acc.script.graph.values import real
 from acc.script.messages import tell
 from acc.script.session import SESSION, Taping
 

@@ -8,6 +8,7 @@ import torch
 
 from acc.script.graph.calls import Invocation
 from acc.script.graph.nodes import Call, Node
+from acc.script.graph.values import real
 from acc.script.messages import where
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import below_autograd
@@ -23,9 +24,11 @@ class _Domain:
     exception: int | None = None
     what: str = "an index"
 
-    def holds(self, x: torch.Tensor) -> torch.Tensor:
+    def offenders(self, x: torch.Tensor) -> torch.Tensor:
+        """A count, which micro-batches can add up. NaN is outside any range."""
         inside = (x >= self.lowest) & (x <= self.highest)
-        return (inside if self.exception is None else inside | (x == self.exception)).all()
+        allowed = inside if self.exception is None else inside | (x == self.exception)
+        return torch.where(allowed, 0.0, 1.0).sum()
 
     def violation(self, op: str) -> Exception:
         return self.error(
@@ -39,6 +42,14 @@ def _size(x: torch.Tensor, dim: int) -> int:
 
 def _along_dim(error: type[Exception]) -> Callable[[dict[str, Any]], list[_Domain]]:
     return lambda a: [_Domain(a["index"], 0, _size(a["self"], a["dim"]) - 1, error)]
+
+
+def _from_either_end(name: str) -> Callable[[dict[str, Any]], list[_Domain]]:
+    def domains(a: dict[str, Any]) -> list[_Domain]:
+        size = a["self"].numel() if a["dim"] is None else _size(a["self"], a["dim"])
+        return [_Domain(a[name], -size, size - 1)]
+
+    return domains
 
 
 def _subscripts(a: dict[str, Any]) -> Iterator[_Domain]:
@@ -67,6 +78,8 @@ _RESTRICTED: dict[str, Callable[[dict[str, Any]], Any]] = {
     "binary_cross_entropy": lambda a: [
         _Domain(a[name], 0, 1, RuntimeError, what="a value") for name in ("self", "target")
     ],
+    "index_fill": _from_either_end("index"),
+    "take_along_dim": _from_either_end("indices"),
     **dict.fromkeys(_DIVISIONS, _divisor),
     **dict.fromkeys(["gather", "scatter", "scatter_add"], _along_dim(RuntimeError)),
     **dict.fromkeys(["index_add", "index_copy", "index_select"], _along_dim(IndexError)),
@@ -85,8 +98,6 @@ def _bounds(node: Node) -> tuple[float, ...] | None:
     index = 0
     while node.pending and (call := node.call) and node.inputs:
         source = node.inputs[0]
-        if call.op in ("sigmoid", "softmax"):
-            return 0, 1
         if _FIND_PLACES.get(call.op) == index and call.arguments.get("dim") is not None:
             return 0, (source.meta.shape[call.arguments["dim"]] if source.meta.shape else 1) - 1
         if not (call.is_view or call.op == "item" or call.op in _MOVE_ELEMENTS):
@@ -97,10 +108,6 @@ def _bounds(node: Node) -> tuple[float, ...] | None:
 
 def _is_known(x: torch.Tensor) -> bool:
     return not isinstance(x, StandIn) or not x.cell.root.current().pending
-
-
-def _real(x: torch.Tensor) -> torch.Tensor:
-    return x.read() if isinstance(x, StandIn) else x
 
 
 def is_restricted(call: Call) -> bool:
@@ -117,14 +124,14 @@ def admit(invocation: Invocation) -> bool:
     domains = [x for x in _RESTRICTED[op](arguments) if x.operand.numel()]
     for domain in domains:
         if _is_known(x := domain.operand):
-            if not domain.holds(_real(x)):
+            if domain.offenders(real(x)):
                 raise domain.violation(op)
             continue
         assert isinstance(x, StandIn)
         bounds = _bounds(x.cell.current())
         if not (bounds and domain.lowest <= bounds[0] and bounds[1] <= domain.highest):
-            holds = below_autograd(Taping.HOSTED, domain.holds, (x,), {})
-            SESSION.engine.assume(holds.cell.current(), domain.violation(op))
+            count = below_autograd(Taping.HOSTED, domain.offenders, (x,), {})
+            SESSION.engine.assume_zero(count.cell.current(), domain.violation(op))
     return not _writes_one_place_twice(op, arguments, domains)
 
 
@@ -134,12 +141,16 @@ def _writes_one_place_twice(op: str, a: dict[str, Any], domains: list[_Domain]) 
     overwrites = op in ("_index_put_impl", "index_copy", "index_put", "scatter")
     if not overwrites or a.get("accumulate") or a.get("reduce") or written is None:
         return False
-    if written.numel() < 2 or not domains or all(_are_distinct(x.operand) for x in domains):
+    if written.numel() < 2 or not domains:
+        return False
+    first = domains[0].operand
+    is_line = len(domains) == 1 and first.dim() == 1
+    if (is_line or op == "scatter") and _are_distinct(first, 0 if is_line else a["dim"]):
         return False
     places = torch.zeros((), dtype=torch.int64)
     for domain in domains:
         size = domain.highest + 1
-        places = places * size + _real(domain.operand) % size
+        places = places * size + real(domain.operand) % size
     is_by_row = op == "scatter" and places.dim()
     ordered = (
         places.movedim(a["dim"], -1).sort().values if is_by_row else places.flatten().sort()[0]
@@ -147,9 +158,11 @@ def _writes_one_place_twice(op: str, a: dict[str, Any], domains: list[_Domain]) 
     return bool((ordered.diff() == 0).any())
 
 
-def _are_distinct(indices: torch.Tensor) -> bool:
-    """Without a read, which would end the function: a sort gives each place once."""
+def _are_distinct(indices: torch.Tensor, dim: int) -> bool:
+    """Along `dim`, without a read that would end the function: a sort gives each place once."""
     node = indices.cell.current() if isinstance(indices, StandIn) else None
     if node and node.call and node.call.op == "item":
-        node = node.inputs[0]
-    return bool(node and node.call and node.call.op in ("argsort", "sort", "topk"))
+        node = node.inputs[0] if node.call.arguments["index"] == 1 else None
+    if not (node and node.call and node.call.op in ("argsort", "sort", "topk") and indices.dim()):
+        return False
+    return bool((node.call.arguments["dim"] - dim) % indices.dim() == 0)

@@ -13,7 +13,7 @@ from acc.script.graph.fallback import do_otherwise
 from acc.script.graph.nodes import dense, detached, filled, filling, given, meta
 from acc.script.graph.recording import COMPLEX_REWRITES, REWRITES, record_as_it_is, record_call
 from acc.script.graph.sparse import add_rows, has_sparse_rows, rows_under
-from acc.script.graph.values import node_of
+from acc.script.graph.values import node_of, real
 from acc.script.graph.viewing import alias_of, view_on_host, view_on_ranks
 from acc.script.graph.writing import assign, write
 from acc.script.session import SESSION, Taping
@@ -31,10 +31,6 @@ def rewrites(names: str, on_complex: bool = False) -> Callable[[Rule], Rule]:
         return rule
 
     return enter
-
-
-def real(tensor: Any) -> Any:
-    return tensor.read() if isinstance(tensor, StandIn) else tensor
 
 
 def decomposed(operator: Operator, a: dict[str, Any]) -> Any:

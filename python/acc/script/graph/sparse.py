@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional as F
 
-from acc.script.tensor.standin import StandIn
+from acc.script.graph.values import real
 
 
 def has_sparse_rows(x: torch.Tensor) -> bool:
@@ -27,7 +27,7 @@ def add_rows(table: torch.Tensor, x: torch.Tensor, factor: float) -> torch.Tenso
 
 def rows_under(table: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     found = table.index_select(0, _places(mask))
-    rows = (found.copied() if isinstance(found, StandIn) else found)[: mask._nnz()]
+    rows = real(found)[: mask._nnz()].clone()
     return torch.sparse_coo_tensor(
         mask._indices(), rows, mask.shape, check_invariants=False, is_coalesced=mask.is_coalesced()
     )

@@ -1,4 +1,6 @@
-"""The node that a tensor stands for now, be it a stand-in or an ordinary one."""
+"""A tensor's present node or elements, be it a stand-in or an ordinary one."""
+
+from typing import Any
 
 import torch
 
@@ -8,6 +10,11 @@ from acc.script.tensor.dispatch import with_autograd
 from acc.script.tensor.standin import StandIn
 
 
+def real(value: Any) -> Any:
+    """A stand-in's elements, and anything else as it is."""
+    return value.read() if isinstance(value, StandIn) else value
+
+
 def node_of(tensor: torch.Tensor) -> Node:
     if isinstance(tensor, StandIn):
         return tensor.cell.current()
@@ -15,13 +22,13 @@ def node_of(tensor: torch.Tensor) -> Node:
         return _snapshot(tensor)
 
 
-def _snapshot(real: torch.Tensor) -> Node:
+def _snapshot(plain: torch.Tensor) -> Node:
     """The script may change its tensor before the op runs. Equal uses share one copy."""
-    real = real.detach().cpu()
-    if real.layout is not torch.strided:
-        return given(real.to_dense())
-    key = real.data_ptr(), *real.shape, *real.stride()
+    plain = plain.detach().cpu()
+    if plain.layout is not torch.strided:
+        return given(plain.to_dense())
+    key = plain.data_ptr(), *plain.shape, *plain.stride()
     known = SESSION.engine.snapshots.get(key)
-    if not known or known.meta.dtype != real.dtype or not torch.equal(known.value(), real):
-        known = SESSION.engine.snapshots[key] = given(real.clone())
+    if not known or known.meta.dtype != plain.dtype or not torch.equal(known.value(), plain):
+        known = SESSION.engine.snapshots[key] = given(plain.clone())
     return known
