@@ -122,6 +122,8 @@ class Call:
     """Whether its node's last number is the key of its random numbers."""
     formulas: dict[tuple[bool, ...], Any] = dataclasses.field(default_factory=dict, init=False)
     """What autograd/formulas.py has found, by the operands that need gradients."""
+    form: Any = dataclasses.field(default=None, init=False)
+    """What graph/forms.py has found."""
     site: str = dataclasses.field(default_factory=where)
 
     def on_host(self, operands: Sequence[Any], numbers: Sequence[Any]) -> Any:
