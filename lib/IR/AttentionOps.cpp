@@ -1,5 +1,7 @@
 #include "Rules.h"
 
+#include "acc/Program/Random.h"
+
 #include <cmath>
 
 namespace acc {
@@ -124,7 +126,10 @@ SmallVector<Value> AttentionOp::decompose(Builder &b) {
   Expr weights = b.select(hasKey, b.make<SoftmaxOp>(scores, 3), 0.0);
   if (getDropoutKeys()) {
     Value keys = b.broadcast(getDropoutKeys(), shape, {0, 1});
-    weights = b.drop(weights, keys, b.linearIndex(shape, 2), getDropout().convertToFloat());
+    auto counters = RankedTensorType::get(shape, b.getI32Type());
+    Expr row = b.make<IotaOp>(counters, 2) * static_cast<double>(program::countersPerQuery);
+    weights =
+        b.drop(weights, keys, b.make<IotaOp>(counters, 3) + row, getDropout().convertToFloat());
   }
   return {b.dot({"bhij", "bjhw", "bihw"}, weights, perQueryHead(getV())),
           b.fullLike(getStatistics(), 0)};

@@ -359,6 +359,25 @@ Expr Builder::take(Value x, Value indices, int64_t dim) {
   return gather(x, spreadIndices, dims, shape);
 }
 
+//===--- Padding ------------------------------------------------------------------------------===//
+
+Expr Builder::isReal(ArrayRef<int64_t> shape, int64_t dim, Value extent) {
+  Expr places = make<IotaOp>(RankedTensorType::get(shape[dim], getI32Type()), 0);
+  return broadcast(places < convert(extent, getI32Type()), shape, dim);
+}
+
+Expr Builder::mask(Value x, int64_t dim, Value extent, std::optional<double> fill) {
+  if (isFloat(x))
+    return make<MaskOp>(x, dim, extent, fill ? getF64FloatAttr(*fill) : FloatAttr());
+  if (!fill)
+    return (*this)(x);
+  Expr isKept = isReal(shapeOf(x), dim, extent);
+  if (std::isfinite(*fill))
+    return select(isKept, x, *fill);
+  return select(isKept, x,
+                identity(*fill < 0 ? Reduction::Max : Reduction::Min, {}, elementTypeOf(x)));
+}
+
 //===--- Reductions ---------------------------------------------------------------------------===//
 
 Expr Builder::reduce(Reduction kind, Value x, ArrayRef<int64_t> dims) {
@@ -446,11 +465,12 @@ Expr Builder::drop(Value x, Value keys, Value counters, float probability) {
   return select(kept, multiply(x, 1 / (1.0 - probability)), 0.0);
 }
 
-Expr Builder::linearIndex(ArrayRef<int64_t> shape, int64_t first) {
+Expr Builder::linearIndex(ArrayRef<int64_t> shape, ValueRange extents) {
   auto type = RankedTensorType::get(shape, getI32Type());
   Expr index = full(shape, getI32Type(), 0);
-  for (int64_t dim : dimRange(first, type.getRank())) {
-    index = index * static_cast<double>(shape[dim]);
+  for (int64_t dim : dimRange(0, type.getRank())) {
+    index = extents.empty() ? index * static_cast<double>(shape[dim])
+                            : index * convert(extents[dim], getI32Type());
     index = make<IotaOp>(type, dim) + index;
   }
   return index;

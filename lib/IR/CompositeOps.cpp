@@ -123,6 +123,8 @@ Value CrossEntropyOp::gradient(Builder &b, unsigned operand, Expr g) {
 //===--- Dropout ------------------------------------------------------------------------------===//
 
 LogicalResult DropoutOp::verify() {
+  if (!getExtents().empty() && std::ssize(getExtents()) != rankOf(getInput()))
+    return emitOpError() << "needs an extent for each dimension, or none";
   float probability = getProbability().convertToFloat();
   if (probability >= 0 && probability <= 1)
     return success();
@@ -133,12 +135,12 @@ FactorRule DropoutOp::factors() { return FactorRule::aligned(*this); }
 
 SmallVector<Value> DropoutOp::decompose(Builder &b) {
   Value key = b.randomKey(static_cast<int64_t>(getStream()));
-  return {b.drop(getInput(), key, b.linearIndex(shapeOf(getInput()), 0),
+  return {b.drop(getInput(), key, b.linearIndex(shapeOf(getInput()), getExtents()),
                  getProbability().convertToFloat())};
 }
 
 Value DropoutOp::gradient(Builder &b, unsigned operand, Expr g) {
-  return b.make<DropoutOp>(g, getProbabilityAttr(), getStreamAttr());
+  return b.make<DropoutOp>(g, getProbabilityAttr(), getStreamAttr(), getExtents());
 }
 
 } // namespace acc

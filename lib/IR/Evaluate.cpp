@@ -75,6 +75,9 @@ std::optional<Interval> intervalWithin(Value value, int &visits) {
     return hull(op->getOperands().drop_front(), visits);
   if (isa<GatherOp, BoundOp, arith::ExtSIOp, arith::ExtUIOp>(op))
     return intervalWithin(op->getOperand(0), visits);
+  if (auto upper = dyn_cast<arith::MinSIOp>(op))
+    if (auto lower = upper.getLhs().getDefiningOp<arith::MaxSIOp>())
+      return hull({lower.getRhs(), upper.getRhs()}, visits);
   if (isa<arith::AddIOp>(op))
     return corners(op, visits, llvm::checkedAdd<int64_t>);
   if (isa<arith::SubIOp>(op))

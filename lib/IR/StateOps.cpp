@@ -75,4 +75,19 @@ LogicalResult ExtentOp::verify() { return verifyDims(*this, getDim(), rankOf(get
 
 LogicalResult BoundOp::verify() { return verifyDims(*this, getDim(), rankOf(getInput())); }
 
+LogicalResult MaskOp::verify() { return verifyDims(*this, getDim(), rankOf(getInput())); }
+
+FactorRule MaskOp::factors() { return FactorRule::aligned(*this, getDim()); }
+
+Value MaskOp::gradient(Builder &b, unsigned operand, Expr g) {
+  return b.mask(g, static_cast<int64_t>(getDim()), getExtent(), 0);
+}
+
+OpFoldResult MaskOp::fold(FoldAdaptor adaptor) {
+  auto inner = getInput().getDefiningOp<MaskOp>();
+  bool repeats = inner && inner.getDim() == getDim() && inner.getExtent() == getExtent() &&
+                 (!getFill() || inner.getFillAttr() == getFillAttr());
+  return repeats ? getInput() : OpFoldResult();
+}
+
 } // namespace acc

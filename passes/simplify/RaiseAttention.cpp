@@ -3,6 +3,7 @@
 #include "acc/IR/Evaluate.h"
 
 #include <cmath>
+#include <map>
 
 namespace acc {
 
@@ -31,6 +32,25 @@ Value withoutScale(Value value, double &scale) {
       return value;
     }
   }
+}
+
+/// The extents of the padded dimensions of attention's tensors, by their letters in a product.
+struct Extents : std::map<char, Value> {
+  /// Takes the masks off `value`, whose dimensions are `letters`, and notes their extents.
+  Value unmask(Value value, StringRef letters) {
+    while (auto mask = value.getDefiningOp<MaskOp>()) {
+      emplace(letters[mask.getDim()], mask.getExtent());
+      value = mask.getInput();
+    }
+    return value;
+  }
+  Value of(char letter) const { return contains(letter) ? at(letter) : Value(); }
+};
+
+Value withoutMasks(Value value) {
+  while (auto mask = value.getDefiningOp<MaskOp>())
+    value = mask.getInput();
+  return value;
 }
 
 /// `x`, whose dimensions are `letters`, with them in the order `wanted`.
@@ -181,7 +201,8 @@ struct Scores {
     Scores scores;
     if (auto add = value.getDefiningOp<arith::AddFOp>()) {
       double ignored = 1;
-      unsigned side = withoutScale(add.getLhs(), ignored).getDefiningOp<DotOp>() ? 0 : 1;
+      unsigned side =
+          withoutMasks(withoutScale(add.getLhs(), ignored)).getDefiningOp<DotOp>() ? 0 : 1;
       value = add.getOperand(side);
       scores.bias = add.getOperand(1 - side);
     } else if (auto select = value.getDefiningOp<arith::SelectOp>()) {
@@ -193,7 +214,7 @@ struct Scores {
       if (scores.fill > masksOut)
         return std::nullopt;
     }
-    scores.product = withoutScale(value, scores.scale).getDefiningOp<DotOp>();
+    scores.product = withoutMasks(withoutScale(value, scores.scale)).getDefiningOp<DotOp>();
     return scores.product && scores.product->hasOneUse() ? std::optional(scores) : std::nullopt;
   }
 
@@ -253,16 +274,19 @@ Value beforeNanGuard(Value value) {
 }
 
 LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
-  Value weights = beforeRounding(op.getLhs());
+  Extents outer;
+  Value factor = outer.unmask(op.getLhs(), op.getEinsum().lhs);
+  Value weights = beforeRounding(factor);
   auto dropout = weights.getDefiningOp<DropoutOp>();
   // 16-bit models cast the weights back, which a fused attention may skip.
   weights = beforeRounding(dropout ? dropout.getInput() : weights);
   Value guarded = beforeNanGuard(weights);
-  auto softmax = beforeRounding(guarded ? guarded : weights).getDefiningOp<SoftmaxOp>();
+  auto softmax =
+      withoutMasks(beforeRounding(guarded ? guarded : weights)).getDefiningOp<SoftmaxOp>();
   if (!softmax || rankOf(softmax) != 4 || softmax.getDim() != keyDim || rankOf(op) != 4 ||
-      !elementTypeOf(softmax).isF32() || !op.getLhs().hasOneUse() || countOf(op) == 0)
+      !elementTypeOf(softmax).isF32() || !factor.hasOneUse() || countOf(op) == 0)
     return failure();
-  std::optional<Scores> scores = Scores::match(softmax.getInput());
+  std::optional<Scores> scores = Scores::match(withoutMasks(softmax.getInput()));
   if (!scores)
     return failure();
 
@@ -279,16 +303,22 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   char valueWidth = widthLetter(second.rhs, second.lhs);
   SmallVector<char> queryOrder = order(first.result, queryDim, width);
   SmallVector<char> outputOrder = order(second.lhs, queryDim, valueWidth);
-  KeyOperand k{scores->product.getRhs(), first.rhs, order(first.result, keyDim, width)};
-  KeyOperand v{op.getRhs(), second.rhs, order(second.lhs, keyDim, valueWidth)};
+  Extents inner;
+  Value query = inner.unmask(scores->product.getLhs(), first.lhs);
+  KeyOperand k{inner.unmask(scores->product.getRhs(), first.rhs), first.rhs,
+               order(first.result, keyDim, width)};
+  KeyOperand v{outer.unmask(op.getRhs(), second.rhs), second.rhs,
+               order(second.lhs, keyDim, valueWidth)};
+  Value keyCount = outer.of(second.lhs[keyDim]);
+  Value queryCount = inner.contains(first.result[queryDim]) ? inner.of(first.result[queryDim])
+                                                            : outer.of(second.lhs[queryDim]);
   if (!hasLetters(first.lhs, queryOrder) || !hasLetters(k.letters, k.wanted) ||
       !hasLetters(v.letters, v.wanted) || !hasLetters(second.result, outputOrder) ||
-      countOf(k.value) != countOf(v.value))
+      countOf(k.value) != countOf(v.value) || inner.contains(width) || outer.contains(valueWidth))
     return failure();
 
   Builder b(softmax.getLoc(), rewriter);
-  Value q =
-      arrange(b, withoutScale(scores->product.getLhs(), scores->scale), first.lhs, queryOrder);
+  Value q = arrange(b, withoutScale(query, scores->scale), first.lhs, queryOrder);
   k.value = withoutScale(k.value, scores->scale);
   k.skipTranspose(b);
   v.skipTranspose(b);
@@ -300,7 +330,9 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   bool causal = scores->lowerMask(b, static_cast<bool>(guarded));
   // Scores that are all replaced do not depend on the query, as they would under a bias.
   if (scores->replaces && scores->bias && !guarded) {
-    Value hasKey = b.reduce(Reduction::Max, shareAcrossHeads(b, scores->keep), keyDim);
+    Value keep = shareAcrossHeads(b, scores->keep);
+    Value hasKey =
+        b.reduce(Reduction::Max, keyCount ? b.mask(keep, keyDim, keyCount, 0) : keep, keyDim);
     q = b.select(b.broadcast(hasKey, shapeOf(q), {0, 2, 1}), q, 0.0);
   }
 
@@ -308,18 +340,34 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   Value keys;
   if (dropout) {
     // An odd multiplier spreads neighbouring heads over both halves of the key.
-    Expr head = b.convert(b.linearIndex(heads, 0), b.getI64Type());
+    Expr head = b.convert(b.linearIndex(heads), b.getI64Type());
     head = head * b.integer(static_cast<int64_t>(0x9e3779b97f4a7c15));
     keys = head + b.randomKey(static_cast<int64_t>(dropout.getStream()));
   }
   Value keyTensor = arrange(b, k.value, k.letters, k.wanted);
   Value valueTensor = arrange(b, v.value, v.letters, v.wanted);
+  // Padding must be finite, and a real query must give its keys no weight.
+  if (keyCount) {
+    keyTensor = b.mask(keyTensor, 1, keyCount, 0);
+    valueTensor = b.mask(valueTensor, 1, keyCount, 0);
+    if (!scores->bias && !(causal && queryCount == keyCount))
+      scores->bias = b.full({1, 1, shapeOf(q)[1], shapeOf(keyTensor)[1]}, b.getF32Type(), 0);
+  }
+  if (queryCount)
+    q = b.mask(q, 1, queryCount, 0);
+  if (queryCount && scores->bias)
+    scores->bias = b.mask(scores->bias, queryDim, queryCount, 0);
+  if (keyCount && scores->bias)
+    scores->bias = b.mask(scores->bias, keyDim, keyCount, -HUGE_VAL);
   auto attention = AttentionOp::create(
       b, q.getType(), softmax.getType().clone(shapeOf(softmax).drop_back()), q, keyTensor,
       valueTensor, scores->bias, keys, APFloat(static_cast<float>(scores->scale)), causal,
       dropout ? dropout.getProbability() : APFloat(0.0F));
-  rewriter.replaceOp(op, arrange(b, attention.getResult(), StringRef(outputOrder.data(), 4),
-                                 ArrayRef(second.result.data(), 4)));
+  Value result = attention.getResult();
+  if (queryCount && !outer.contains(second.lhs[queryDim]))
+    result = b.mask(result, 1, queryCount, std::nullopt);
+  rewriter.replaceOp(
+      op, arrange(b, result, StringRef(outputOrder.data(), 4), ArrayRef(second.result.data(), 4)));
   return success();
 }
 

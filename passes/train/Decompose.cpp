@@ -18,6 +18,15 @@ struct Decompose : impl::DecomposeBase<Decompose> {
       op.replaceAllUsesWith(Value(Builder(op).integer(shapeOf(op.getInput())[op.getDim()])));
       op.erase();
     }
+    for (MaskOp op : collect<MaskOp>(function)) {
+      Builder b(op);
+      Value x = op.getInput();
+      if (std::optional<APFloat> fill = op.getFill())
+        x = b.select(b.isReal(shapeOf(x), static_cast<int64_t>(op.getDim()), op.getExtent()), x,
+                     fill->convertToDouble());
+      op.replaceAllUsesWith(x);
+      op.erase();
+    }
     for (StopGradientOp op : collect<StopGradientOp>(function)) {
       op.replaceAllUsesWith(op.getInput());
       op.erase();

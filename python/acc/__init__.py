@@ -23,6 +23,7 @@ def enable(
     target: str | None = None,
     out: str | Path | None = None,
     check: bool = False,
+    explain: bool = False,
 ) -> None:
     """Runs models and optimizers on acc's ranks from now on. The arguments are acc-launch's flags.
 

@@ -3,6 +3,7 @@
 // that would round away the logarithm.
 #include "cpu/Attention.h"
 
+#include "acc/Program/Random.h"
 #include "acc/Support/Error.h"
 #include "cpu/Matmul.h"
 #include "cpu/Softmax.h"
@@ -107,7 +108,8 @@ private:
     uint64_t key =
         reinterpret_cast<const uint64_t *>(arena + op.dropoutKeys)[sample * op.heads + head];
     for (int64_t query = first; query < first + queries; ++query, values += leading)
-      dropRow(values, keys, key, static_cast<uint32_t>(query * op.keys), op.dropout);
+      dropRow(values, keys, key, static_cast<uint32_t>(query * program::countersPerQuery),
+              op.dropout);
   }
 
   /// Adds scale * weights' rows to this key head's part of a gradient.

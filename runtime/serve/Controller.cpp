@@ -5,6 +5,7 @@
 #include "device/Calls.h"
 #include "serve/Inputs.h"
 
+#include <bit>
 #include <cmath>
 
 namespace acc::runtime {
@@ -146,7 +147,9 @@ Reply Controller::call(const request::Call &request, const Attachments &inputs) 
 
   RunningCall call{loaded, bind(request.function, state)};
   Scalars scalars{{{"loss_scale", usualLossScale}, {"loss_scale_window", usualLossScaleWindow}},
-                  request.keys};
+                  request.scalars};
+  for (const auto &[name, bits] : request.scalars)
+    scalars.reals[name] = std::bit_cast<double>(bits);
   for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
     const Function &function = *loaded->program.ofRank(rank).train;
     std::string &feed = call.feeds.emplace_back(function.feed.bytes, '\0');

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import acc as package
-from acc.script.execution import runner
+from acc.script.execution import functions
 from acc.script.graph import nodes
 from acc.script.session import SESSION
 from harness.script_sessions import Trainee, splits_of, work_of
@@ -286,11 +286,13 @@ def test_a_second_call_starts_before_the_first_has_ended(enable):
 
 
 def test_functions_that_are_no_longer_called_are_unloaded(enable, monkeypatch):
-    monkeypatch.setattr(runner, "MOST_FUNCTIONS", 3)
+    monkeypatch.setattr(functions, "MOST_FUNCTIONS", 3)
     enable(2)
     layer = nn.Linear(2, 2)
     with torch.no_grad():
-        sums = [layer(torch.ones(rows, 2)).tolist()[0] for rows in (2, 3, 4, 5, 6, 2)]
+        sums = [
+            layer(torch.ones([2] * rank)).view(-1, 2).tolist()[0] for rank in (1, 2, 3, 4, 5, 1)
+        ]
     assert len(SESSION.engine.runner.devices._loaded) == 3
     assert sums == [pytest.approx(sums[0])] * 6
 

@@ -112,7 +112,9 @@ private:
     double mean = 0;
     for (int64_t j = 0; j < keys; ++j) {
       p[j] /= sum;
-      kept[j] = program::uniform(key, i * op.keys + j) < op.dropout ? 0 : p[j] / (1 - op.dropout);
+      kept[j] = program::uniform(key, i * program::countersPerQuery + j) < op.dropout
+                    ? 0
+                    : p[j] / (1 - op.dropout);
       mean += kept[j] * dot(slope, at(op.v, b, j, kh));
     }
     int64_t query = ((b * op.queries + i) * op.heads + h) * op.width;

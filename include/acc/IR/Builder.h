@@ -113,6 +113,11 @@ public:
   /// As NumPy's `take`: the dimensions of `indices` replace `dim`.
   Expr take(Value x, Value indices, int64_t dim);
 
+  // Padding, which is what lies from `extent` on along a dimension.
+  Expr isReal(ArrayRef<int64_t> shape, int64_t dim, Value extent);
+  /// As `step.mask`, for any element type.
+  Expr mask(Value x, int64_t dim, Value extent, std::optional<double> fill);
+
   // Reductions.
   Expr reduce(Reduction kind, Value x, ArrayRef<int64_t> dims);
   Expr sum(Value x, ArrayRef<int64_t> dims) { return reduce(Reduction::Sum, x, dims); }
@@ -134,8 +139,8 @@ public:
   Expr randomKey(int64_t stream);
   /// Dropout of `x`, deciding each element by its key and counter.
   Expr drop(Value x, Value keys, Value counters, float probability);
-  /// Each element's row-major position within dimensions `first` and up.
-  Expr linearIndex(ArrayRef<int64_t> shape, int64_t first);
+  /// Each element's row-major position, as an i32. With `extents`, the padding does not count.
+  Expr linearIndex(ArrayRef<int64_t> shape, ValueRange extents = {});
 
 private:
   std::pair<Value, Value> align(Term x, Term y, Type element = {});

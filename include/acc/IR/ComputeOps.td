@@ -101,11 +101,16 @@ def CrossEntropyOp : Step_CompositeOp<"cross_entropy", [AllTypesMatch<["result",
 def DropoutOp : Step_CompositeOp<"dropout", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Zeroes elements at random, and scales up the rest";
   let description = [{
-    The mask depends on the seed, the step, `stream` and the element's global index alone.
+    The mask depends on the seed, the step, `stream` and the element's global index alone. For a
+    padded input, that index counts within the `extents`, of which there is one for each dimension.
   }];
-  let arguments = (ins Step_Floats:$input, F32Attr:$probability, I64Attr:$stream);
+  let arguments = (ins Step_Floats:$input, F32Attr:$probability, I64Attr:$stream,
+                       Variadic<Step_Count>:$extents);
   let results = (outs Step_Floats:$result);
-  let assemblyFormat = "$input `,` $probability `stream` $stream attr-dict `:` type($input)";
+  let assemblyFormat = [{
+    $input `,` $probability `stream` $stream (`within` `(` $extents^ `:` type($extents) `)`)?
+    attr-dict `:` type($input)
+  }];
   let hasVerifier = 1;
 }
 

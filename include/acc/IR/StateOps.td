@@ -133,3 +133,19 @@ def BoundOp : Step_Op<"bound", [Pure, AllTypesMatch<["input", "result"]>]> {
   let assemblyFormat = "$input `dim` $dim `to` $extent attr-dict `:` type($input) `,` type($extent)";
   let hasVerifier = 1;
 }
+
+def MaskOp : Step_Op<"mask", [Pure, HasGradient, HasFactors, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, except for its padding: the entries from `extent` on along a dimension";
+  let description = [{
+    The padding becomes `fill`, and its gradient zero. Without `fill` only the gradient is masked.
+
+    ```mlir
+    %scores = step.mask %padded dim 1 from %keys fill 0.0 : tensor<8x64xf32>, tensor<i64>
+    ```
+  }];
+  let arguments = (ins Step_Floats:$input, I64Attr:$dim, Step_Count:$extent, OptionalAttr<F64Attr>:$fill);
+  let results = (outs Step_Floats:$result);
+  let assemblyFormat = "$input `dim` $dim `from` $extent (`fill` $fill^)? attr-dict `:` type($input) `,` type($extent)";
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}

@@ -12,6 +12,7 @@ def HardwareOption : Option<"hardware", "hardware", "std::string", "\"{}\"",
 def PartialOption : Option<"partial", "partial", "bool", "false",
                            "The function has only some of the weights, and others may follow it">;
 
+include "acc/Passes/Sizes.td"
 include "acc/Passes/Simplify.td"
 include "acc/Passes/Pipeline.td"
 include "acc/Passes/Train.td"

@@ -148,8 +148,8 @@ struct Attention {
   /// Dense F32 [batch, heads, queries]: written forward and read backward, by the back end alone.
   Address statistics;
   /// If positive, `dropoutKeys` is dense I64 [batch, heads], and probability (i, j) is dropped when
-  /// `uniform(key, i * keys + j) < dropout` (Random.h). cuDNN seeds its own generator with the
-  /// first key instead.
+  /// `uniform(key, i * countersPerQuery + j) < dropout` (Random.h). cuDNN seeds its own generator
+  /// with the first key instead.
   float dropout = 0;
   Address dropoutKeys;
 

@@ -8,6 +8,9 @@ namespace acc::program {
 inline constexpr uint32_t mixFirst = 0x7feb352dU;
 inline constexpr uint32_t mixSecond = 0x846ca68bU;
 
+/// In attention. It does not depend on the count of keys, so padding changes no mask.
+inline constexpr int64_t countersPerQuery = 1 << 16;
+
 /// A bijection in which every input bit affects every output bit (Wellons's "lowbias32" constants).
 constexpr uint32_t mix(uint32_t bits) {
   bits = (bits ^ (bits >> 16U)) * mixFirst;

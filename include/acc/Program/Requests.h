@@ -31,9 +31,9 @@ struct Describe {
   ACC_REQUEST(Describe, "describe", flags)
 };
 
-/// A graph is attached. Replies with its signature, and attaches its program. Under `--strategy
-/// auto`, it replies with the best `flags` and `micro_batches` instead. If the graph cannot be
-/// compiled, `rejected` lists the diagnostics that say why.
+/// A graph is attached. Replies with its signature and its predicted `seconds`, and attaches its
+/// program. Under `--strategy auto`, it replies with the best `flags` and `micro_batches` instead.
+/// If the graph cannot be compiled, `rejected` lists the diagnostics that say why.
 struct Compile {
   Words flags;
   /// The micro-batches that were best for another function, and that this one may do without.
@@ -43,7 +43,8 @@ struct Compile {
   ACC_REQUEST(Compile, "compile", flags, micro_batches, scales_loss)
 };
 
-/// A graph is attached. Replies whether its import `succeeds`.
+/// A graph is attached. Replies whether its import `succeeds`, and with the `forms` of the calls
+/// that ask to be described, as include/acc/IR/Forms.h says.
 struct Import {
   static constexpr const char *kind = "import";
   friend void from_json(const Json &, Import &) {}
@@ -93,9 +94,9 @@ struct Read {
 struct Call {
   Handle function = 0;
   std::vector<Handle> tensors;
-  /// Of the random streams.
-  std::map<std::string, int64_t> keys;
-  ACC_REQUEST(Call, "call", function, tensors, keys)
+  /// The keys of its random streams, and its variables. A float is given as a double's bits.
+  std::map<std::string, int64_t> scalars;
+  ACC_REQUEST(Call, "call", function, tensors, scalars)
 };
 
 /// Replies once the oldest unfinished call, which is of `function`, is done, with its results

@@ -9,6 +9,7 @@
 
 #include "acc/Codegen/Codegen.h"
 #include "acc/Config/Config.h"
+#include "acc/IR/Forms.h"
 #include "acc/Passes/Passes.h"
 #include "acc/Program/Requests.h"
 #include "acc/Support/Cache.h"
@@ -87,21 +88,34 @@ Reply translate(const request::Translate &asked) {
   return reply;
 }
 
-/// Keeps one context, since a script asks for each form of each op.
+/// Keeps a context, since a script asks for each new size, but only for a while: a context holds on
+/// to every type and constant that it has seen.
 class Importer {
 public:
   Reply answer(const std::string &graph) {
-    bool succeeds = false;
+    if (answers++ % answersForContext == 0)
+      empty.emplace([](MLIRContext &) { return nullptr; }, /*strict=*/false);
+    OwningOpRef<ModuleOp> module;
     try {
-      succeeds = static_cast<bool>(Source::ofCaptured(graph, "script", empty.context)->import({}));
+      module = Source::ofCaptured(graph, "script", empty->context)->import({});
     } catch (const InputError &) { // NOLINT(bugprone-empty-catch): that is the answer.
     }
-    empty.diagnostics.takeErrors();
-    return {{{"succeeds", succeeds}}};
+    empty->diagnostics.takeErrors();
+    Reply reply{{{"succeeds", static_cast<bool>(module)}, {"forms", Json::array()}}};
+    if (auto forms =
+            module ? mainFunction(*module)->getAttrOfType<ArrayAttr>(attr::forms) : nullptr)
+      for (auto form : forms.getAsRange<ArrayAttr>())
+        reply.body["forms"].push_back(Json::array(
+            {cast<StringAttr>(form[0]).str(), cast<DenseI64ArrayAttr>(form[1]).asArrayRef().vec(),
+             cast<DenseI64ArrayAttr>(form[2]).asArrayRef().vec()}));
+    return reply;
   }
 
 private:
-  Model empty{[](MLIRContext &) { return nullptr; }, /*strict=*/false};
+  static constexpr int64_t answersForContext = 256;
+
+  std::optional<Model> empty;
+  int64_t answers = 0;
 };
 
 std::string explain(const Plan &plan) {
@@ -204,7 +218,9 @@ private:
         writeFile(options.report, compilation.report(plan));
       }
     program::Program program = compilation.generate();
-    return {describeSignature(module, program), {program::serialize(program)}};
+    Reply reply{describeSignature(module, program), {program::serialize(program)}};
+    reply.body["seconds"] = simulate(module, hardwareToScheduleFor(options.program)).seconds;
+    return reply;
   }
 
   int64_t dumped = 0;

@@ -18,11 +18,15 @@ Json describeSignature(ModuleOp module, const program::Program &program) {
     auto state =
         symbols.getSymbolTable(stages[tensor.stage.value_or(0)]).lookup<StateOp>(tensor.name);
     bool awaitsStage = stages.size() > 1 && !tensor.stage;
+    std::vector<int64_t> splitDims;
+    for (const program::Split &split : tensor.splits)
+      splitDims.push_back(split.dim);
     signature["state"].push_back(
         {{"name", tensor.name},
          {"shape", tensor.shape},
          {"type", program::name(tensor.type)},
          {"layout", printLayout(state)},
+         {"split_dims", splitDims},
          {"is_decided", !state->hasAttr(attr::undecided) && !awaitsStage}});
   }
   return signature;

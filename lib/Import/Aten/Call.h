@@ -57,6 +57,7 @@ public:
   Dims reducedDims(Value x);
   /// The type that `dtype` names.
   Type dtype(Type absent);
+  FileType statedType();
 
   /// The float that PyTorch computes the op in: f32 or f64.
   Type floatType();
@@ -96,7 +97,6 @@ private:
   const onnx::TensorProto *constant(StringRef name) const;
   Expr input(int index);
   Expr adapted(Value x);
-  FileType statedType();
   /// In promotion, tensors with dimensions outrank those without, which outrank numbers.
   int priorityOf(Value x) const { return pythonNumbers.contains(x) ? 0 : rankOf(x) == 0 ? 1 : 2; }
   /// The promotion of the operands that are computed in `element`.
@@ -112,6 +112,10 @@ inline Rule onnxOnFloats(StringRef op) {
   return [op](Call &c) { return c.onnx(op, c.floats("self")); };
 }
 
+/// Imports the call. With `_describes` it adds its form to the function's, and with `_variables` it
+/// marks its numbers with those.
+Value importWithForm(Call &c, const Rule &rule);
+
 /// Enters each rule as "aten.NAME", for each of the names that spaces separate.
 void addRules(OpTable &table, std::initializer_list<std::pair<StringRef, Rule>> rules);
 
@@ -126,6 +130,7 @@ Expr vectorNorm(Call &c, Expr x, double order, ArrayRef<int64_t> dims);
 void addActivationOps(OpTable &table);
 void addArithmeticOps(OpTable &table);
 void addCreationOps(OpTable &table);
+void addFormOps(OpTable &table);
 void addIndexingOps(OpTable &table);
 void addLayerOps(OpTable &table);
 void addLossOps(OpTable &table);

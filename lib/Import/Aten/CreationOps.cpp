@@ -80,7 +80,7 @@ Expr uniform(Call &c) {
   Value keys = b.broadcastTo(b.randomKey(c.node.scope.randomStreams++), shapeOf(zeros));
   Type drawn = RankedTensorType::get(shapeOf(zeros), b.getF32Type());
   return zeros +
-         b.convert(b.make<RandomOp>(drawn, keys, b.linearIndex(shapeOf(zeros), 0)), c.floatType());
+         b.convert(b.make<RandomOp>(drawn, keys, b.linearIndex(shapeOf(zeros))), c.floatType());
 }
 
 /// By Box and Muller's transform.

@@ -162,7 +162,8 @@ Value dropout(Node &n) {
   n.scope.unmarkedDropouts += drops && !n.has(2) ? 1 : 0;
   int64_t stream = n.scope.randomStreams++;
   auto apply = [&](Expr value) {
-    return drops ? n.b.make<DropoutOp>(value, APFloat(static_cast<float>(probability)), stream)
+    return drops ? n.b.make<DropoutOp>(value, APFloat(static_cast<float>(probability)), stream,
+                                       ValueRange())
                  : value;
   };
   if (n.wants(1))

@@ -238,7 +238,7 @@ private:
     Dims order = dimRange(0, rankOf(input));
     if (n.integer("storage_order", 0) != 0)
       std::reverse(order.begin() + firstSpatialDim, order.end());
-    return b.transpose(b.convert(b.linearIndex(pick(shapeOf(input), order), 0), b.getI64Type()),
+    return b.transpose(b.convert(b.linearIndex(pick(shapeOf(input), order)), b.getI64Type()),
                        order);
   }
 

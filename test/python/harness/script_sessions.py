@@ -101,6 +101,6 @@ def error_of(action):
 def work_of(action):
     """The calls of functions that it takes, and the compilations."""
     runner = SESSION.engine.runner
-    before = runner.calls, runner.compiler.compiled
+    before = runner.calls, runner.account.compiled
     action()
-    return runner.calls - before[0], runner.compiler.compiled - before[1]
+    return runner.calls - before[0], runner.account.compiled - before[1]

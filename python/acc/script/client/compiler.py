@@ -5,7 +5,6 @@ import json
 import re
 import socket
 import subprocess
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from acc.script.client.channel import Channel, Reply
 from acc.script.messages import tell
 from acc.script.settings import Settings
 
-_MANY_FUNCTIONS = 30
 _NOT_THE_COMPILERS = ("--out", "--check", "--profile", "--timeout", "--share-gpu", "--tools")
 
 
@@ -44,6 +42,8 @@ class Slot:
     stored: torch.dtype
     layout: str
     """Only the compiler can read it."""
+    split_dims: list[int]
+    """The layout also serves a tensor that differs only in its other dimensions."""
     is_decided: bool
     """If not, the function had no reason for this layout, and a later one may choose another."""
 
@@ -54,6 +54,10 @@ class Function:
     inputs: list[str]
     results: list[str]
     slots: list[Slot]
+    seconds: float
+    """As predicted for a call."""
+    is_new: bool
+    """Whether it was compiled, and not found in the cache."""
     sites: Sequence[str]
     """For each node, where the script made it, or the name of a parameter."""
 
@@ -95,8 +99,6 @@ class Compiler:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._idle: _Server | None = None
-        self.compiled = 0
-        self.seconds = 0.0
 
     def close(self) -> None:
         if server := self._idle:
@@ -124,6 +126,10 @@ class Compiler:
     def can_import(self, graph: bytes) -> bool:
         return bool(self._ask("import", graph)["succeeds"])
 
+    def forms(self, graph: bytes) -> list[Any]:
+        """None of them, if one of the calls cannot be imported."""
+        return list(self._ask("import", graph)["forms"])
+
     def search(
         self, graph: bytes, sites: Sequence[str], settings: Settings, **options: Any
     ) -> tuple[list[str], int]:
@@ -134,22 +140,12 @@ class Compiler:
     def function(
         self, graph: bytes, sites: Sequence[str], settings: Settings, **options: Any
     ) -> Function:
-        start = time.perf_counter()
         reply = self._ask("compile", graph, sites=sites, flags=self._flags(settings), **options)
-        if reply.get("is_new"):
-            self._count(time.perf_counter() - start)
         slots = [Slot(stored=getattr(torch, x.pop("type")), **x) for x in reply["state"]]
-        return Function(reply["attachments"][0], reply["inputs"], reply["results"], slots, sites)
-
-    def _count(self, seconds: float) -> None:
-        self.compiled += 1
-        self.seconds += seconds
-        if self.compiled == _MANY_FUNCTIONS:
-            tell(
-                f"{self.compiled} functions were compiled so far, in {self.seconds:.0f} s. Each "
-                "new shape needs one, so padding to a few lengths saves time. The next run finds "
-                "them in the cache"
-            )
+        program, is_new = reply["attachments"][0], reply.get("is_new", False)
+        return Function(
+            program, reply["inputs"], reply["results"], slots, reply["seconds"], is_new, sites
+        )
 
     @staticmethod
     def _flags(settings: Settings) -> list[str]:

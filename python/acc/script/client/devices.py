@@ -14,7 +14,8 @@ from acc.errors import AccError
 from acc.script.client.channel import Reply, uninterrupted
 from acc.script.client.compiler import Function, Machine, Slot, with_sites
 from acc.script.client.ranks import Ranks
-from acc.script.graph.nodes import Meta, Role, as_pairs
+from acc.script.execution.account import Account
+from acc.script.graph.nodes import Meta, Role
 from acc.script.settings import Settings
 
 _CALLS_IN_FLIGHT = 2
@@ -35,11 +36,17 @@ def _tensor_of(elements: bytearray, shape: Sequence[int], dtype: torch.dtype) ->
     return real
 
 
+def _without_padding(padded: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return padded if padded.shape == tuple(shape) else padded[tuple(map(slice, shape))].clone()
+
+
 class Resident:
     """A tensor that the ranks keep for as long as this object lives."""
 
-    def __init__(self, devices: "Devices", slot: Slot, role: Role) -> None:
+    def __init__(self, devices: "Devices", slot: Slot, role: Role, shape: Sequence[int]) -> None:
         self.devices, self.role = devices, role
+        self.shape = shape
+        """Without the padding, which the slot's has."""
         self.handle = devices.handle_for(self)
         self.slot = slot
         """That of the last function to use it."""
@@ -47,6 +54,9 @@ class Resident:
         """Whether functions have to take its layout as it is."""
 
     def read(self) -> torch.Tensor:
+        return _without_padding(self.read_padded(), self.shape)
+
+    def read_padded(self) -> torch.Tensor:
         self.devices.wait()
         reply = self.devices.ask("read", tensor=self.handle)
         return _tensor_of(reply["attachments"][0], self.slot.shape, getattr(torch, reply["type"]))
@@ -57,10 +67,9 @@ class ByMicroBatch:
     """Rows as --grad-accum leaves them: by micro-batch, of which the last may be padded."""
 
     resident: Resident
-    rows: int
 
     def read(self) -> torch.Tensor:
-        return self.resident.read().flatten(0, 1)[: self.rows]
+        return _without_padding(self.resident.read_padded().flatten(0, 1), self.resident.shape)
 
 
 @dataclasses.dataclass(eq=False)
@@ -79,21 +88,24 @@ class Fetched:
     call: RunningCall
     index: int
     meta: Meta
+    padded_shape: Sequence[int]
 
     def read(self) -> torch.Tensor:
         while self.call.function:
             self.call.devices.finish_oldest()
         assert self.call.reply
-        return _tensor_of(
-            self.call.reply["attachments"][self.index], self.meta.stored_shape, self.meta.stored
-        )
+        elements = self.call.reply["attachments"][self.index]
+        padded = _tensor_of(elements, self.padded_shape, self.meta.stored)
+        return _without_padding(padded, self.meta.stored_shape)
 
 
 class Devices:
     """Two calls may be under way while the script goes on."""
 
-    def __init__(self, settings: Settings, machine: Machine) -> None:
-        self.ranks = Ranks(settings, machine)
+    def __init__(self, settings: Settings, machine: Machine, account: Account) -> None:
+        self._account = account
+        with account.timing("starting the ranks"):
+            self.ranks = Ranks(settings, machine)
         self._running: collections.deque[RunningCall] = collections.deque()
         self._finishing: RunningCall | None = None
         """The call whose end has been asked for, if the reply is still to be read."""
@@ -136,11 +148,10 @@ class Devices:
         return refusals
 
     def write(
-        self, function: Function, slot: int, role: Role, real: torch.Tensor | None
-    ) -> Resident:
+        self, resident: Resident, function: Function, slot: int, real: torch.Tensor | None
+    ) -> None:
         """As the function wants it. Without `real`, it is all zeros."""
-        resident = Resident(self, function.slots[slot], role)
-        dense = [] if real is None else [as_pairs(real).to(resident.slot.stored).contiguous()]
+        dense = [] if real is None else [real.to(resident.slot.stored).contiguous()]
         self.ask(
             "write",
             *map(memory_of, dense),
@@ -148,14 +159,13 @@ class Devices:
             function=self._loaded[function],
             slot=slot,
         )
-        return resident
 
     def call(
         self,
         function: Function,
         tensors: Sequence[Resident | None],
         inputs: Sequence[torch.Tensor],
-        keys: dict[str, int],
+        scalars: dict[str, int],
         on_arrival: Callable[[], None],
     ) -> RunningCall:
         """Raises IndexError for an input that would index outside a table."""
@@ -165,7 +175,7 @@ class Devices:
             *map(memory_of, inputs),
             function=self._loaded[function],
             tensors=handles,
-            keys=keys,
+            scalars=scalars,
         )
         if "fault" in reply:
             raise IndexError(with_sites(reply["fault"], function.sites))
@@ -188,7 +198,8 @@ class Devices:
                     channel.send("finish", function=self._loaded[function])
                     self._finishing = call
             # A signal's handler may use the ranks meanwhile, and finish this very call.
-            channel.await_reply(lambda: self._finishing is call)
+            with self._account.timing("waiting for the ranks"):
+                channel.await_reply(lambda: self._finishing is call)
             with uninterrupted():
                 self._receive_end()
                 if not (function := call.function):

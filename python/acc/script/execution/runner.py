@@ -1,6 +1,6 @@
 """Gives a plan's outputs their values: finds or compiles its function, and calls it."""
 
-import dataclasses
+import functools
 import gc
 import re
 from collections.abc import Callable
@@ -10,35 +10,19 @@ import torch
 
 from acc.errors import AccError
 from acc.script.client.channel import uninterrupted
-from acc.script.client.compiler import Compiler, Function
-from acc.script.client.devices import ByMicroBatch, Devices, Fetched, Resident
+from acc.script.client.compiler import Compiler
+from acc.script.client.devices import ByMicroBatch, Devices, Resident
+from acc.script.execution import calling
+from acc.script.execution.account import Account
+from acc.script.execution.functions import Compiled, Functions
 from acc.script.graph.batches import PRODUCTS, find_batches
-from acc.script.graph.lowering import Lowering, Signature
-from acc.script.graph.nodes import Node, Role, as_pairs, filling
-from acc.script.graph.plan import Numbers, Plan, decided_layout
+from acc.script.graph.lowering import Lowering
+from acc.script.graph.nodes import Node
+from acc.script.graph.plan import Numbers, Plan
+from acc.script.graph.templates import Sizing
 from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.settings import Settings
-
-MOST_FUNCTIONS = 256
-"""Beyond that many, the one that was called longest ago is unloaded. It stays in the cache."""
-
-
-@dataclasses.dataclass(eq=False)
-class _Callable:
-    function: Function
-    signature: Signature
-    decomposed: tuple[str, ...]
-    """The kinds of library call that it does without."""
-    last_call: int = 0
-
-    def __post_init__(self) -> None:
-        loads = self.signature.loads
-        self._loads = [(loads[x.name], x.layout) for x in self.function.slots if x.name in loads]
-
-    def fits(self, plan: Plan) -> bool:
-        """Whether it takes each tensor in the layout that an earlier function has decided on."""
-        return all(decided_layout(plan.nodes[at]) in (None, wanted) for at, wanted in self._loads)
 
 
 class Runner:
@@ -56,43 +40,50 @@ class Runner:
         self.calls = 0
         self._micro_batches = 1
         self._numbers = Numbers()
-        self._known: dict[tuple[Any, ...], list[_Callable]] = {}
+        self._functions = Functions()
+        self.account = Account(explains="--explain" in settings.values)
         self._has_trained = False
 
     def started_devices(self) -> Devices:
-        self.devices = self.devices or Devices(self.settings, self.machine)
+        self.devices = self.devices or Devices(self.settings, self.machine, self.account)
         return self.devices
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
         constants = self._numbers.constants(plan)
         names = tuple(node.name for node in plan.nodes) if "--shard" in self.settings.values else ()
-        key = plan.key(), constants, names, bool(SESSION.scalers)
-        if not (known := next((x for x in self._known.get(key, ()) if x.fits(plan)), None)):
-            known = self._compile(plan, constants)
-            self._forget_oldest()
-            self._known.setdefault(key, []).append(known)
+        compiled, values = self._functions.find(
+            plan,
+            constants,
+            (names, bool(SESSION.scalers)),
+            functools.partial(self._load, plan, constants),
+        )
         devices = self.started_devices()
-        while refusals := devices.load(known.function):
-            for kind, (severity, notice) in refusals.items():
-                if kind in known.decomposed:
-                    raise AccError(f"acc-compile has not decomposed {kind}, which the ranks refuse")
-                tell(notice, severity, topic=kind)
-            alike, kinds = self._known[key], (*known.decomposed, *refusals)
-            alike[alike.index(known)] = known = self._compile(plan, constants, kinds)
-        inputs = _inputs(plan, known)
+        devices.load(compiled.function)  # Again, if the ranks are new.
+        inputs = calling.inputs_of(plan, compiled)
         devices.make_room_for_call()
         with uninterrupted():
-            _call(devices, plan, known, inputs, on_arrival)
-        self.calls = known.last_call = self.calls + 1
+            calling.call(devices, plan, compiled, values, inputs, on_arrival)
+        self.calls += 1
 
-    def _forget_oldest(self) -> None:
-        functions = [(x, key) for key, alike in self._known.items() for x in alike]
-        if len(functions) >= MOST_FUNCTIONS:
-            oldest, key = min(functions, key=lambda pair: pair[0].last_call)
-            self._known[key].remove(oldest)
-            if not self._known[key]:
-                del self._known[key]
+    def _load(
+        self, plan: Plan, constants: tuple[Any, ...], sizing: Sizing | None, cause: str
+    ) -> Compiled:
+        """Compiles it without the kinds of library call that the ranks refuse."""
+        decomposed: list[str] = []
+        while True:
+            with self.account.timing("compiling"):
+                compiled = self._compile(plan, constants, sizing, decomposed)
+            if not (refusals := self.started_devices().load(compiled.function)):
+                break
+            for kind, (severity, notice) in refusals.items():
+                if kind in decomposed:
+                    raise AccError(f"acc-compile has not decomposed {kind}, which the ranks refuse")
+                tell(notice, severity, topic=kind)
+            decomposed += refusals
+        bounds = sorted(set(sizing.bounds) - {0}) if sizing else []
+        self.account.add_function(len(plan.computed), bounds, cause, compiled.function.is_new)
+        return compiled
 
     @property
     def is_lost(self) -> bool:
@@ -103,6 +94,7 @@ class Runner:
             self.devices.wait()
 
     def close(self) -> None:
+        self.account.close()
         self.compiler.close()
         if self.devices:
             self.devices.ranks.close()
@@ -125,18 +117,18 @@ class Runner:
 
     def choose_for(self, plan: Plan) -> None:
         """Settles `auto`, once and for all. No tensor may be on the ranks."""
-        lowering = self._lower(plan, self._numbers.constants(plan))
+        lowering = self._lower(plan, self._numbers.constants(plan), None)
         flags, self._micro_batches = self.compiler.search(
             lowering.encoded(), _sites(plan), self._settings_for(plan), **self._options_for(plan)
         )
         self._chosen = self.settings.overridden_by(flags)
         self.machine = self.compiler.describe(self._chosen)
-        self._known.clear()
+        self._functions = Functions()
 
     def _compile(
-        self, plan: Plan, constants: tuple[Any, ...], decomposed: tuple[str, ...] = ()
-    ) -> _Callable:
-        lowering = self._lower(plan, constants)
+        self, plan: Plan, constants: tuple[Any, ...], sizing: Sizing | None, decomposed: list[str]
+    ) -> Compiled:
+        lowering = self._lower(plan, constants, sizing)
         flags = [f"--strategy={self.machine.strategy}", *(f"--decompose={x}" for x in decomposed)]
         if plan.trains:
             self._judge_batch(find_batches(plan).sizes)
@@ -147,12 +139,13 @@ class Runner:
             self._settings_for(plan).plus(flags),
             **self._options_for(plan),
         )
-        return _Callable(function, lowering.signature, decomposed)
+        return Compiled(function, lowering.signature, constants, sizing)
 
-    def _lower(self, plan: Plan, constants: tuple[Any, ...]) -> Lowering:
+    def _lower(self, plan: Plan, constants: tuple[Any, ...], sizing: Sizing | None) -> Lowering:
         return Lowering(
             plan,
             constants,
+            sizing,
             find_batches(plan),
             precision=self.precision(plan),
             is_policy="--mixed-precision" in self.settings.values,
@@ -212,65 +205,3 @@ class Runner:
 
 def _sites(plan: Plan) -> list[str]:
     return [x.call.site if x.call and x in plan.computed else x.name for x in plan.nodes]
-
-
-def _inputs(plan: Plan, known: _Callable) -> list[torch.Tensor]:
-    nodes, signature = plan.nodes, known.signature
-    inputs = {}
-    for name, position in signature.inputs.items():
-        real = as_pairs(nodes[position].value()).to(nodes[position].meta.stored)
-        inputs[name] = (real.transpose(0, 1) if name in signature.transposed else real).contiguous()
-    for name, (position, index) in signature.numbers.items():
-        number = nodes[position].numbers[index]
-        dtype = torch.float64 if isinstance(number, float) else torch.int64
-        inputs[name] = torch.tensor(number, dtype=dtype)
-    return [inputs[name] for name in known.function.inputs]
-
-
-def _call(
-    devices: Devices,
-    plan: Plan,
-    known: _Callable,
-    inputs: list[torch.Tensor],
-    on_arrival: Callable[[], None],
-) -> None:
-    function, signature = known.function, known.signature
-    tensors: list[Resident | None] = []
-    for number, slot in enumerate(function.slots):
-        if slot.name in signature.loads:
-            tensors.append(
-                _place(devices, plan.nodes[signature.loads[slot.name]], function, number)
-            )
-        elif slot.name in signature.stores:
-            tensors.append(Resident(devices, slot, plan.outputs[signature.stores[slot.name]].role))
-        else:  # The ranks' own, such as the loss scale.
-            tensors.append(None)
-    keys = {name: plan.nodes[position].numbers[-1] for name, position in signature.keys.items()}
-    call = devices.call(function, tensors, inputs, keys, on_arrival)
-
-    for slot, resident in zip(function.slots, tensors, strict=True):
-        if resident:
-            resident.slot = slot
-            resident.is_decided |= slot.is_decided
-        if resident and slot.name in signature.stores:
-            node = plan.outputs[signature.stores[slot.name]].node
-            is_whole = tuple(slot.shape) == tuple(node.meta.stored_shape)
-            node.remote = resident if is_whole else ByMicroBatch(resident, node.meta.shape[0])
-    for index, name in enumerate(function.results):
-        if name in signature.results:
-            node = plan.outputs[signature.results[name]].node
-            node.remote = Fetched(call, index, node.meta)
-    for output in plan.outputs:
-        output.node.role = Role.VALUE if output.is_fetched else output.role
-        if old := output.takes:
-            output.node.remote, old.remote, old.host = old.remote, None, None
-            old.forget_history()
-
-
-def _place(devices: Devices, source: Node, function: Function, slot: int) -> Resident:
-    """Sends a tensor to the ranks, unless it is there."""
-    if not isinstance(resident := source.remote, Resident):
-        elements = None if filling(source) == 0 else source.value()
-        resident = source.remote = devices.write(function, slot, source.role, elements)
-        source.host = None
-    return resident

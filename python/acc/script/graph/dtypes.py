@@ -6,6 +6,7 @@ from acc.script.graph.batches import PRODUCTS
 from acc.script.graph.nodes import BACKWARD, Node
 from acc.script.graph.plan import Plan
 
+CASTS = ("to", "_to_copy")
 _NARROW = {"bf16": torch.bfloat16, "fp8": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -39,5 +40,5 @@ class Dtypes:
 
     def rounds_gradient(self, node: Node) -> bool:
         """Among 16-bit products, gradients stay in float32, as the results between them do."""
-        is_cast = node.call and node.call.op in ("to", "_to_copy") and node.differentiable
+        is_cast = node.call and node.call.op in CASTS and node.differentiable
         return bool(is_cast and not self._narrow and node.meta.dtype in _NARROW.values())

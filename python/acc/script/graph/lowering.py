@@ -9,10 +9,19 @@ import torch
 from acc.capture import encoding, graph
 from acc.capture.graph import Ref
 from acc.script.graph.batches import Batches
-from acc.script.graph.dtypes import Dtypes
+from acc.script.graph.dtypes import CASTS, Dtypes
+from acc.script.graph.forms import (
+    Sample,
+    behind_barrier,
+    emit_apart,
+    emitter_for,
+    find_forms,
+    has_own_sizes,
+)
 from acc.script.graph.importing import for_importer, type_of
 from acc.script.graph.nodes import BACKWARD, DETACH, VARIABLE, Node, Role, fill_in, variables_of
 from acc.script.graph.plan import Output, Plan, decided_layout, placement
+from acc.script.graph.templates import FIXED, Sizing, padded_shape
 
 
 @dataclasses.dataclass
@@ -30,11 +39,25 @@ class Signature:
     """These two count the plan's outputs."""
 
 
+def _find_varying_calls(plan: Plan, sizing: Sizing) -> set[Node]:
+    """A cast is not among them: the function decides how it rounds, and its operand its sizes."""
+    patterns = dict(zip(plan.nodes, sizing.template.patterns, strict=True))
+    found = {
+        node
+        for node in plan.computed
+        if node.call and has_own_sizes(node.call) and node.call.op not in CASTS
+        if patterns[node].variables or any(patterns[x].has_varying_shape for x in node.inputs)
+    }
+    find_forms(patterns[node].example for node in found)
+    return found
+
+
 class Lowering:
     def __init__(
         self,
         plan: Plan,
         constants: tuple[Any, ...],
+        sizing: Sizing | None,
         batches: Batches,
         precision: str,
         is_policy: bool,
@@ -46,12 +69,19 @@ class Lowering:
         self._with_sites, self._site = with_sites, ""
         self._constants = iter(constants)
         self._graph = graph.Graph()
+        self._emit = emitter_for(self._graph, lambda: self._site)
+        self._sizing = sizing
+        self._apart: set[Node] = set()
+        """The calls whose numbers or operands' sizes vary."""
         self._whole: list[Ref] = []
         self._refs: dict[Node, Ref] = {}
         self._variables = {x for node in plan.computed for x in variables_of(node)}
         self._dtypes = Dtypes(plan, precision, is_policy)
         self._replaced = {output.takes for output in plan.outputs}
 
+        if sizing:
+            self._emit("_acc_bounds", "bounds", 0, bounds=list(sizing.bounds))
+            self._apart = _find_varying_calls(plan, sizing)
         for position, node in enumerate(plan.nodes):
             ref = self._op(node, position) if node in plan.computed else self._load(node, position)
             if node not in plan.computed and node.meta.dtype.to_real() != node.meta.stored:
@@ -69,40 +99,44 @@ class Lowering:
     def encoded(self) -> bytes:
         return encoding.encode(self._graph)
 
-    def _emit(self, op: str, name: str, count: int | None = None, /, **arguments: Any) -> Ref:
-        results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
-        self._graph.nodes.append(graph.Node(f"aten.{op}", arguments, results, self._site))
-        return Ref(name)
+    def _sized(self, ref: Ref, variables: list[int]) -> Ref:
+        """Says which dimensions of a known value vary."""
+        if max(variables, default=FIXED) == FIXED:
+            return ref
+        return self._emit("_acc_barrier", f"{ref.name}.s", self=ref, _variables=variables)
 
-    def _input(self, name: str, dtype: torch.dtype, shape: list[int]) -> Ref:
+    def _input(self, name: str, dtype: torch.dtype, shape: list[int], variables: list[int]) -> Ref:
         dim = self._batches.dim_of(tuple(shape))
         if dim is None:
             self._whole.append(Ref(name))
         elif dim:
             self.signature.transposed.add(name)
-            shape = [shape[1], shape[0], *shape[2:]]
+            shape, variables = ([*x[1::-1], *x[2:]] for x in (shape, variables))
         self._graph.inputs.append(graph.Input(name, dtype, [*shape]))
-        return (
-            self._emit("transpose", f"{name}.t", self=Ref(name), dim0=0, dim1=1)
-            if dim
-            else Ref(name)
-        )
+        given = self._sized(Ref(name), variables)
+        return self._emit("transpose", f"{name}.t", self=given, dim0=0, dim1=1) if dim else given
 
     def _load(self, source: Node, position: int) -> Ref:
+        variables = [*self._sizing.template.patterns[position].of_shape] if self._sizing else []
         match placement(source):
             case "constant", number:
-                return self._emit("full", f"c{position}", fill_value=number, **type_of(source.meta))
+                full = self._emit("full", f"c{position}", fill_value=number, **type_of(source.meta))
+                return self._sized(full, variables)
             case "state", role, stored:
                 name = f"{role}_{position}"
                 self.signature.loads[name] = position
-                about = type_of(source.meta) | {"layout": decided_layout(source)}
+                layout = decided_layout(source, [*padded_shape(self._plan, position, self._sizing)])
+                about = type_of(source.meta) | {"layout": layout}
                 if stored != source.meta.stored and source not in self._replaced:
                     about["narrow"] = str(stored)
                 if self._with_names and source.name:
                     about["alias"] = source.name
-                return self._emit("_acc_load", name, name=name, role=str(role), **about)
+                state = self._emit("_acc_load", name, name=name, role=str(role), **about)
+                return self._sized(state, variables)
         self.signature.inputs[f"input_{position}"] = position
-        return self._input(f"input_{position}", source.meta.stored, list(source.meta.stored_shape))
+        return self._input(
+            f"input_{position}", source.meta.stored, [*source.meta.stored_shape], variables
+        )
 
     def _as_written(self, ref: Ref, source: Node) -> Ref:
         """The ranks keep it in a wider type, but integers must wrap around in their own."""
@@ -117,6 +151,8 @@ class Lowering:
         self._site = Path(call.site.partition(" (in ")[0]).name if self._with_sites else ""
         if call.op == "item":
             ref = Ref(f"{self._refs[node.inputs[0]].name}.{call.arguments['index']}")
+            if node.inputs[0] in self._apart:
+                ref = behind_barrier(self._emit, f"{ref.name}.b", ref, node.meta)
             is_cut = node.inputs[0].differentiable and not node.differentiable
             return self._emit("detach", f"{ref.name}.d", self=ref) if is_cut else ref
         name = f"{call.op.removeprefix('_acc_')}#{position}"
@@ -134,6 +170,12 @@ class Lowering:
                 else ref
                 for index, (x, ref) in enumerate(zip(node.inputs, operands, strict=True))
             ]
+        if self._sizing and node in self._apart:
+            variables = [*self._sizing.template.patterns[position].of_call]
+            ref = emit_apart(
+                self._emit, name, Sample.of(node), operands, numbers, _variables=variables
+            )
+            return ref if call.several else behind_barrier(self._emit, f"{name}.b", ref, node.meta)
         form = for_importer(call, [x.meta for x in node.inputs])
         assert form
         op, arguments = form[0], fill_in(form[1], operands, numbers)
@@ -167,7 +209,9 @@ class Lowering:
             return number
         name = f"number_{position}_{index}"
         self.signature.numbers[name] = position, index
-        given = self._input(name, torch.float64 if isinstance(number, float) else torch.int64, [])
+        given = self._input(
+            name, torch.float64 if isinstance(number, float) else torch.int64, [], []
+        )
         return self._emit("_acc_number", f"{name}.n", self=given, gives_number=True)
 
     def _store(self, output: Output, index: int) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -64,9 +64,13 @@ def placement(source: Node) -> tuple[Any, ...]:
     return ("constant", number) if number in (0, 1, -math.inf) else ("feed",)
 
 
-def decided_layout(source: Node) -> str | None:
-    resident = source.remote
-    return resident.slot.layout if isinstance(resident, Resident) and resident.is_decided else None
+def decided_layout(source: Node, shape: Sequence[int]) -> str | None:
+    """For the tensor at that shape, which includes any padding."""
+    if not (isinstance(resident := source.remote, Resident) and resident.is_decided):
+        return None
+    slot = resident.slot
+    is_alike = slot.shape == shape or all(slot.shape[x] == shape[x] for x in slot.split_dims)
+    return slot.layout if is_alike else None
 
 
 class Plan:
@@ -78,8 +82,9 @@ class Plan:
         self.outputs: list[Output] = []
         self.numbered: list[Node] = []
         self.has_checkpoints = any(node.is_checkpointed for node in self.computed)
-        self._parts: list[Any] = []
-        positions, parts = self.positions, self._parts
+        self.parts: list[Any] = []
+        """For each node, all that its function depends on."""
+        positions, parts = self.positions, self.parts
         for node in sorted(self.computed, key=operator.attrgetter("serial")):
             for source in node.inputs:
                 if source not in positions:
@@ -100,7 +105,7 @@ class Plan:
     def key(self) -> tuple[Any, ...]:
         at = self.positions
         outputs = [(at[x.node], x.role, at[x.takes] if x.takes else None) for x in self.outputs]
-        return tuple(self._parts), tuple(outputs), self.has_checkpoints
+        return tuple(self.parts), tuple(outputs), self.has_checkpoints
 
 
 class Numbers:

@@ -1,0 +1,94 @@
+"""Which bounds to compile a template for. Padding costs time in every call, and compiling once.
+
+All times are predicted and none is measured, so a run makes the same choices whenever it repeats.
+"""
+
+from acc.script.graph.templates import Template, Values
+
+_SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.1, 0.002
+_CALLS_EXPECTED = 32
+"""A new function may waste as much over this many calls as compiling it takes."""
+_HEADROOMS = ((4, 64), (2, 32), (1, 2))
+"""Each a factor on the largest size so far, and the least bound, the most generous first."""
+_STEPS_IN_AN_OCTAVE = 4
+_NEIGHBOURLY = 2
+"""Sizes this close share a bound, so that a cache that grows by a token keeps its padded shape."""
+_WORTHWHILE = 0.85
+_COST_OF_MASKS = 1.1
+_MOST_CANDIDATES = 64
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def _next_step(size: int) -> int:
+    step = max(1, _power_of_two(size) // (2 * _STEPS_IN_AN_OCTAVE))
+    return -(-size // step) * step
+
+
+class Bounds:
+    def __init__(self, template: Template, earlier: Values, seconds_for_work: float) -> None:
+        self._template, self._largest = template, earlier
+        self.seconds_for_work = seconds_for_work
+        self._to_compile = _SECONDS_TO_COMPILE + _SECONDS_FOR_A_NODE * len(template.patterns)
+        self._work: dict[Values, float] = {}
+        self._savings: dict[Values, float] = {}
+        """What each of some tighter bounds would have saved since the last compilation."""
+        self._last: Values = ()
+        self._repeats = 0
+
+    def seconds_at(self, bounds: Values) -> float:
+        if bounds not in self._work:
+            if len(self._work) > 4 * _MOST_CANDIDATES:
+                self._work.clear()
+            self._work[bounds] = self._template.work_at(bounds)
+        return self._work[bounds] * self.seconds_for_work
+
+    def _sizes_in(self, values: Values) -> Values:
+        return tuple([x if at in self._template.sizes else 0 for at, x in enumerate(values)])
+
+    def _shared(self, values: Values) -> Values:
+        sizes = self._sizes_in(values)
+        return tuple([x and max(y for y in sizes if y <= x + _NEIGHBOURLY) for x in sizes])
+
+    def tight(self, values: Values) -> Values:
+        return tuple([x and _next_step(x) for x in self._shared(values)])
+
+    def generous(self, values: Values) -> Values:
+        """For sizes that no function takes: with as much room to grow as is cheap."""
+        self._largest = tuple(map(max, self._largest, values))
+        self._savings.clear()
+        largest = self._shared(self._largest)
+        affordable = self.seconds_at(largest) + self._to_compile / _CALLS_EXPECTED
+        for factor, least in _HEADROOMS:
+            bounds = tuple([x and max(least, _power_of_two(factor * x)) for x in largest])
+            if self.seconds_at(bounds) <= affordable:
+                return bounds
+        return self.tight(largest)
+
+    def tighter(self, values: Values, bounds: Values) -> Values | None:
+        """For a call at `bounds`: others, once those would have saved the time to compile them."""
+        self._largest = tuple(map(max, self._largest, values))
+        if len(self._savings) < _MOST_CANDIDATES:
+            self._savings.setdefault(self.tight(values), 0)
+        spent, sizes = self.seconds_at(bounds), self._sizes_in(values)
+        best, most = None, self._to_compile
+        for other in self._savings:
+            seconds = self.seconds_at(other)
+            if seconds < _WORTHWHILE * spent and all(map(int.__le__, sizes, other)):
+                self._savings[other] += spent - seconds
+                if self._savings[other] > most:
+                    best, most = other, self._savings[other]
+        if best:
+            self._savings.clear()
+        return best
+
+    def has_settled(self, values: Values, bounds: Values) -> bool:
+        """For a call at `bounds`: whether the values have stood for long enough to compile them."""
+        self._repeats = self._repeats + 1 if values == self._last else 0
+        self._last = values
+        if self._repeats < _CALLS_EXPECTED // 4:
+            return False
+        waste = _COST_OF_MASKS * self.seconds_at(bounds) - self.seconds_at(self._sizes_in(values))
+        return self._repeats * waste > self._to_compile

@@ -1,0 +1,94 @@
+"""Hands a plan's known values to its function, and gives its outputs their places."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from acc.script.client.compiler import Function
+from acc.script.client.devices import ByMicroBatch, Devices, Fetched, Resident
+from acc.script.execution.functions import Compiled
+from acc.script.graph.nodes import Node, Role, as_pairs, filling
+from acc.script.graph.plan import Plan
+from acc.script.graph.templates import Values, padded_shape
+
+
+def _padded(source: Node, shape: Sequence[int]) -> torch.Tensor:
+    real = as_pairs(source.value())
+    if list(real.shape) == list(shape):
+        return real
+    padded = real.new_zeros(shape)
+    padded[tuple(map(slice, real.shape))] = real
+    return padded
+
+
+def inputs_of(plan: Plan, compiled: Compiled) -> list[torch.Tensor]:
+    nodes, signature = plan.nodes, compiled.signature
+    inputs = {}
+    for name, position in signature.inputs.items():
+        real = _padded(nodes[position], padded_shape(plan, position, compiled.sizing))
+        real = real.to(nodes[position].meta.stored)
+        inputs[name] = (real.transpose(0, 1) if name in signature.transposed else real).contiguous()
+    for name, (position, index) in signature.numbers.items():
+        number = nodes[position].numbers[index]
+        dtype = torch.float64 if isinstance(number, float) else torch.int64
+        inputs[name] = torch.tensor(number, dtype=dtype)
+    return [inputs[name] for name in compiled.function.inputs]
+
+
+def call(
+    devices: Devices,
+    plan: Plan,
+    compiled: Compiled,
+    values: Values,
+    inputs: list[torch.Tensor],
+    on_arrival: Callable[[], None],
+) -> None:
+    function, signature = compiled.function, compiled.signature
+    tensors: list[Resident | None] = []
+    for number, slot in enumerate(function.slots):
+        if slot.name in signature.loads:
+            source = plan.nodes[signature.loads[slot.name]]
+            tensors.append(_place(devices, source, function, number))
+        elif slot.name in signature.stores:
+            output = plan.outputs[signature.stores[slot.name]]
+            tensors.append(Resident(devices, slot, output.role, output.node.meta.stored_shape))
+        else:  # The ranks' own, such as the loss scale.
+            tensors.append(None)
+    scalars = {name: plan.nodes[at].numbers[-1] for name, at in signature.keys.items()}
+    scalars |= {f"variable.{number}": value for number, value in enumerate(values)}
+    running = devices.call(function, tensors, inputs, scalars, on_arrival)
+
+    def shape_of(node: Node) -> tuple[int, ...]:
+        return padded_shape(plan, plan.positions[node], compiled.sizing)
+
+    for slot, resident in zip(function.slots, tensors, strict=True):
+        if resident:
+            resident.slot = slot
+            resident.is_decided |= slot.is_decided
+        if resident and slot.name in signature.stores:
+            node = plan.outputs[signature.stores[slot.name]].node
+            node.remote = (
+                resident if tuple(slot.shape) == shape_of(node) else ByMicroBatch(resident)
+            )
+    for index, name in enumerate(function.results):
+        if name in signature.results:
+            node = plan.outputs[signature.results[name]].node
+            node.remote = Fetched(running, index, node.meta, shape_of(node))
+    for output in plan.outputs:
+        output.node.role = Role.VALUE if output.is_fetched else output.role
+        if old := output.takes:
+            output.node.remote, old.remote, old.host = old.remote, None, None
+            old.forget_history()
+
+
+def _place(devices: Devices, source: Node, function: Function, number: int) -> Resident:
+    """Sends a tensor to the ranks, unless it is there with the padding that the function wants."""
+    resident, shape = source.remote, function.slots[number].shape
+    if isinstance(resident, Resident) and resident.slot.shape == shape:
+        return resident
+    role = resident.role if isinstance(resident, Resident) else source.role
+    elements = None if filling(source) == 0 else _padded(source, shape)
+    resident = Resident(devices, function.slots[number], role, source.meta.stored_shape)
+    devices.write(resident, function, number, elements)
+    source.remote, source.host = resident, None
+    return resident

@@ -1,0 +1,207 @@
+"""Finds the function for a plan. Plans that differ only in sizes and numbers come to share one."""
+
+import dataclasses
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from acc.errors import AccError, RankError
+from acc.script.client.compiler import Function
+from acc.script.execution.bounds import Bounds
+from acc.script.graph.forms import Sample
+from acc.script.graph.lowering import Signature
+from acc.script.graph.plan import Plan, decided_layout
+from acc.script.graph.templates import Outline, Sizing, Template, Values
+
+MOST_FUNCTIONS = 256
+"""Beyond that many, the one that was called longest ago is unloaded. It stays in the cache."""
+_MOST_VARIANTS = 8
+_CALLS_OF_A_HABIT = 4
+"""After so many calls at one size, the first other size is taken for an exception."""
+
+
+@dataclasses.dataclass(eq=False)
+class Compiled:
+    function: Function
+    signature: Signature
+    constants: tuple[Any, ...]
+    sizing: Sizing | None
+    calls: int = 0
+
+    def __post_init__(self) -> None:
+        loads = self.signature.loads
+        self._loads = [(loads[x.name], x) for x in self.function.slots if x.name in loads]
+
+    def fits(self, plan: Plan) -> bool:
+        """Whether it takes each tensor in the layout that an earlier function has decided on."""
+        nodes = plan.nodes
+        return all(decided_layout(nodes[at], x.shape) in (None, x.layout) for at, x in self._loads)
+
+
+Compile = Callable[[Sizing | None, str], Compiled]
+"""For the plan at hand. It takes the cause, in words."""
+
+
+@dataclasses.dataclass(eq=False)
+class _Variant:
+    template: Template
+    bounds: Bounds
+    change: str = ""
+    """What has given it variables."""
+    functions: list[Compiled] = dataclasses.field(default_factory=list)
+    refusal: str = ""
+    """Why it cannot have a function with variables."""
+    first: "weakref.ref[Compiled] | None" = None
+    """Without variables: the function of its one plan."""
+
+    @property
+    def is_habit(self) -> bool:
+        function = self.first and self.first()
+        return bool(function and function.calls >= _CALLS_OF_A_HABIT)
+
+
+def _place_of(sample: Sample) -> str:
+    return f"{sample.call.op} at {sample.call.site}" if sample.call else "an input"
+
+
+def _first_change(old: Template, outline: Outline) -> str:
+    for pattern, sample in zip(old.patterns, outline.samples, strict=True):
+        example = pattern.example
+        if sample.call and not pattern.is_just(sample):
+            if example.meta.shape != sample.meta.shape:
+                shapes = f"{list(example.meta.shape)}, and is {list(sample.meta.shape)}"
+                return f"the shape of {_place_of(sample)} was {shapes}"
+            if example.all_numbers != sample.all_numbers:
+                return f"a number in {_place_of(sample)} has changed"
+    return "the shape of an input has changed"
+
+
+class Functions:
+    def __init__(self) -> None:
+        self._exact: dict[tuple[Any, ...], list[Compiled]] = {}
+        self._variants: dict[tuple[Any, ...], list[_Variant]] = {}
+        """By outline, the one that was met longest ago first."""
+        self._homes: dict[Compiled, tuple[Any, ...] | _Variant] = {}
+        """The one that was called longest ago first."""
+
+    def find(
+        self, plan: Plan, constants: tuple[Any, ...], context: Any, compile: Compile
+    ) -> tuple[Compiled, Values]:
+        """`context` is whatever else a function depends on."""
+        key, values = (plan.key(), constants, context), ()
+        found = next((x for x in self._exact.get(key, ()) if x.fits(plan)), None)
+        if not found:
+            outline = Outline(plan)
+            variants = self._variants.pop((outline.key, context), [])
+            self._variants[outline.key, context] = variants
+            found, values = self._among(variants, outline, plan, constants, compile)
+        if found not in self._homes and not found.sizing:
+            self._exact.setdefault(key, []).append(found)
+            self._homes[found] = key
+        self._homes[found] = self._homes.pop(found)
+        found.calls += 1
+        self._forget_oldest()
+        return found, values
+
+    def _among(
+        self,
+        variants: list[_Variant],
+        outline: Outline,
+        plan: Plan,
+        constants: tuple[Any, ...],
+        compile: Compile,
+    ) -> tuple[Compiled, Any]:
+        matches = [(x, x.template.values_in(outline)) for x in variants if x.template.count]
+        matches = [(x, values) for x, values in matches if values is not None]
+        usable = [
+            (variant.bounds.seconds_at(x.sizing.bounds), x, variant, values)
+            for variant, values in matches
+            for x in variant.functions
+            if x.sizing and x.sizing.takes(values) and x.constants == constants and x.fits(plan)
+        ]
+        if usable:
+            _, found, variant, values = min(usable, key=lambda choice: choice[0])
+            assert found.sizing
+            if variant.bounds.has_settled(values, found.sizing.bounds):
+                return compile(None, "its sizes and numbers have stopped changing"), ()
+            if not variant.refusal and (
+                bounds := variant.bounds.tighter(values, found.sizing.bounds)
+            ):
+                found = self._general(variant, [bounds], compile, "less padding pays") or found
+            return found, values
+
+        if matches:
+            variant, values = matches[0]
+            was_habit = False
+            cause = variant.change if not variant.functions else _why_again(variant, values)
+        else:
+            other = [x.template.other_form_in(outline) for x in variants]
+            if all(other):
+                return self._first(variants, outline, compile, other[-1] if other else None), ()
+            parent = next(
+                x for x, form in zip(variants[::-1], other[::-1], strict=True) if not form
+            )
+            template, earlier = parent.template.widened_for(outline)
+            if not template.count:
+                return compile(None, "a number has changed, or the layout of a tensor"), ()
+            bounds = Bounds(template, earlier, parent.bounds.seconds_for_work)
+            cause = _first_change(parent.template, outline)
+            _add(variants, variant := _Variant(template, bounds, cause))
+            was_habit = parent.is_habit
+            values = template.values_in(outline)
+        if not (was_habit or variant.refusal):
+            choices = [variant.bounds.generous(values), variant.bounds.tight(values)]
+            if made := self._general(variant, choices, compile, cause):
+                return made, values
+        return compile(None, variant.refusal or cause), ()
+
+    @staticmethod
+    def _first(
+        variants: list[_Variant], outline: Outline, compile: Compile, other: Sample | None
+    ) -> Compiled:
+        cause = "its ops are new"
+        made = compile(None, f"{_place_of(other)} comes to other ops" if other else cause)
+        template = Template.of(outline)
+        bounds = Bounds(template, (), made.function.seconds / max(template.work_at(()), 1))
+        _add(variants, _Variant(template, bounds, first=weakref.ref(made)))
+        return made
+
+    def _general(
+        self, variant: _Variant, choices: list[Values], compile: Compile, cause: str
+    ) -> Compiled | None:
+        """The first choice may be refused for the memory that its padding takes."""
+        for bounds in dict.fromkeys(choices):
+            try:
+                made = compile(Sizing(variant.template, bounds), cause)
+            except RankError:
+                raise
+            except AccError as error:
+                refusal = str(error).partition("\n")[0]
+                continue
+            variant.functions.append(made)
+            self._homes[made] = variant
+            return made
+        variant.refusal = refusal
+        return None
+
+    def _forget_oldest(self) -> None:
+        if len(self._variants) > MOST_FUNCTIONS:
+            del self._variants[next(iter(self._variants))]
+        if len(self._homes) > MOST_FUNCTIONS:
+            home = self._homes.pop(oldest := next(iter(self._homes)))
+            alike = home.functions if isinstance(home, _Variant) else self._exact[home]
+            alike.remove(oldest)
+            if not alike and not isinstance(home, _Variant):
+                del self._exact[home]
+
+
+def _add(variants: list[_Variant], variant: _Variant) -> None:
+    variants.append(variant)
+    if len(variants) > _MOST_VARIANTS:
+        variants.remove(next((x for x in variants[:-1] if not x.functions), variants[0]))
+
+
+def _why_again(variant: _Variant, values: Values) -> str:
+    if any(x.sizing and x.sizing.takes(values) for x in variant.functions):
+        return "a number has changed, or the layout of a tensor"
+    return "a size has outgrown its bound"
