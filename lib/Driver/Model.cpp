@@ -55,6 +55,8 @@ OwningOpRef<ModuleOp> Model::lower(const ProgramOptions &options, const Request 
   if (kind == FunctionKind::Complete) {
     main.setName("step");
     main->setAttr(attr::ownRows, UnitAttr::get(&context));
+    if (!function.trains)
+      main->setAttr(attr::forwardOnly, UnitAttr::get(&context));
   }
   if (std::string reason = function.rows ? source->whyNoBatch() : "each input has its own rows";
       !reason.empty()) {

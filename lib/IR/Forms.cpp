@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
+#include "llvm/Support/xxhash.h"
 
 #include <bit>
 
@@ -22,6 +23,11 @@ std::pair<StringRef, SmallVector<int64_t>> ownNumbers(Operation *op) {
   if (auto scan = dyn_cast<ScanOp>(op))
     return {scan.getCountAttrName(), {turnsOf(op)}};
   auto constant = dyn_cast<arith::ConstantOp>(op);
+  if (DenseElementsAttr table = tableOf(op)) {
+    ArrayRef<char> bytes = table.getRawData();
+    return {constant.getValueAttrName(),
+            {static_cast<int64_t>(llvm::xxh3_64bits(StringRef(bytes.data(), bytes.size())))}};
+  }
   auto splat = constant ? dyn_cast<SplatElementsAttr>(constant.getValue()) : nullptr;
   if (!splat || splat.empty() || splat.getElementType().isInteger(1))
     return {};
@@ -31,6 +37,13 @@ std::pair<StringRef, SmallVector<int64_t>> ownNumbers(Operation *op) {
 }
 
 } // namespace
+
+DenseElementsAttr tableOf(Operation *op) {
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  auto elements = constant ? dyn_cast<DenseElementsAttr>(constant.getValue()) : nullptr;
+  bool isTable = elements && !elements.isSplat() && !elements.empty();
+  return isTable && !elements.getElementType().isInteger(1) ? elements : nullptr;
+}
 
 SmallVector<int64_t> numbersOf(Operation *op) {
   SmallVector<int64_t> numbers;
@@ -56,7 +69,7 @@ std::string digestOfForm(ArrayRef<Operation *> ops, ValueRange operands, ValueRa
   };
   name(operands);
   for (Operation *op : ops) {
-    stream << op->getName();
+    stream << op->getName() << (tableOf(op) ? "table" : "");
     name(op->getOperands());
     name(op->getResults());
     for (Region &region : op->getRegions())

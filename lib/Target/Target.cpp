@@ -12,6 +12,7 @@ Target Target::of(const std::string &arch) {
           .hasLibraryBuffers = true,
           .batchesLaunches = true,
           .splitsScatters = true,
+          .skipsPadding = false,
           .fewRows = 64,
           .ampleIntensity = 2048,
           .elementFlops = 200,

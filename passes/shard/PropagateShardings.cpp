@@ -1,6 +1,6 @@
 #include "Sharding.h"
 
-#include "acc/IR/StateLayout.h"
+#include "acc/IR/Script.h"
 
 namespace acc {
 
@@ -25,6 +25,8 @@ public:
     for (OpOperand &result : returnOf(function)->getOpOperands())
       wanted[&result] = orWhole(splitAlong(
           function.getResultAttrOfType<ArrayAttr>(result.getOperandNumber(), attr::splits), axis));
+    if (function->hasAttr(attr::forwardOnly) && axis != tensorAxis)
+      leaveLargeWeightsInPlace();
     spread();
     seedStateAndConstraints();
     spread();
@@ -51,6 +53,30 @@ private:
         wanted[&write.getValueMutable()] = layoutOf(write.getState());
       else if (constrains(op, axis))
         wanted[&op->getOpOperand(0)] = produced[op->getResult(0)] = cast<ShardOp>(op).getLayout();
+    }
+  }
+
+  /// For a few rows, as in generating a token, it is the rows that travel.
+  void leaveLargeWeightsInPlace() {
+    // A weight's gather can start early and overlap the work, and those of the rows cannot.
+    constexpr int64_t advantageOfGathering = 2;
+    SymbolTable symbols(function->getParentOp());
+    for (Operation *op : llvm::make_filter_range(ops, llvm::IsaPred<DotOp, GatherOp>)) {
+      int64_t moved = countOf(op->getResult(0));
+      if (isa<DotOp>(op))
+        moved += std::min(countOf(op->getOperand(0)), countOf(op->getOperand(1)));
+      FactorRule rule = *factorsAlong(op, tensorAxis);
+      for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands)) {
+        Value source = operand;
+        while (isa_and_nonnull<arith::TruncFOp, arith::ExtFOp, FullPrecisionOp>(
+            source.getDefiningOp()))
+          source = source.getDefiningOp()->getOperand(0);
+        auto read = source.getDefiningOp<ReadOp>();
+        StateOp state = read ? symbols.lookup<StateOp>(read.getState()) : nullptr;
+        if (state && holdsWeights(state) && countOf(operand) > advantageOfGathering * moved &&
+            splitLike(op, rule, operand, dims, splitAlong(state.getSplitsAttr(), axis)))
+          break;
+      }
     }
   }
 
@@ -128,6 +154,11 @@ private:
     // If a layer's input is split otherwise than its weight, the input moves.
     if (axis == tensorAxis && isa<DotOp>(op) && op->getOperand(1).getDefiningOp<ReadOp>() &&
         splitLike(op, rule, op->getOperand(1), rule.operands[1], splitOf(op->getOperand(1))))
+      return;
+    // A few queries go to their cache of keys.
+    if (auto attention = dyn_cast<AttentionOp>(op);
+        attention && countOf(attention.getK()) > countOf(attention.getQ()) &&
+        splitLike(op, rule, attention.getK(), rule.operands[1], splitOf(attention.getK())))
       return;
     for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
       if (splitLike(op, rule, operand, dims, splitOf(operand)))

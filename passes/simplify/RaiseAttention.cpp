@@ -310,8 +310,7 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   KeyOperand v{outer.unmask(op.getRhs(), second.rhs), second.rhs,
                order(second.lhs, keyDim, valueWidth)};
   Value keyCount = outer.of(second.lhs[keyDim]);
-  Value queryCount = inner.contains(first.result[queryDim]) ? inner.of(first.result[queryDim])
-                                                            : outer.of(second.lhs[queryDim]);
+  Value queryCount = outer.of(second.lhs[queryDim]);
   if (!hasLetters(first.lhs, queryOrder) || !hasLetters(k.letters, k.wanted) ||
       !hasLetters(v.letters, v.wanted) || !hasLetters(second.result, outputOrder) ||
       countOf(k.value) != countOf(v.value) || inner.contains(width) || outer.contains(valueWidth))
@@ -356,18 +355,15 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   if (queryCount)
     q = b.mask(q, 1, queryCount, 0);
   if (queryCount && scores->bias)
-    scores->bias = b.mask(scores->bias, queryDim, queryCount, 0);
+    scores->bias = b.mask(scores->bias, queryDim, queryCount, -HUGE_VAL);
   if (keyCount && scores->bias)
     scores->bias = b.mask(scores->bias, keyDim, keyCount, -HUGE_VAL);
   auto attention = AttentionOp::create(
       b, q.getType(), softmax.getType().clone(shapeOf(softmax).drop_back()), q, keyTensor,
       valueTensor, scores->bias, keys, APFloat(static_cast<float>(scores->scale)), causal,
       dropout ? dropout.getProbability() : APFloat(0.0F));
-  Value result = attention.getResult();
-  if (queryCount && !outer.contains(second.lhs[queryDim]))
-    result = b.mask(result, 1, queryCount, std::nullopt);
-  rewriter.replaceOp(
-      op, arrange(b, result, StringRef(outputOrder.data(), 4), ArrayRef(second.result.data(), 4)));
+  rewriter.replaceOp(op, arrange(b, attention.getResult(), StringRef(outputOrder.data(), 4),
+                                 ArrayRef(second.result.data(), 4)));
   return success();
 }
 

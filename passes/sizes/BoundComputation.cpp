@@ -101,8 +101,8 @@ void Bounder::visitByFactors(Operation *op) {
           refuse(op, "it has no rule for padding");
       } else if (std::optional<Reduction> kind = rule->factors[factor].reduction) {
         fill = identityOf(*kind);
-      } else if (holdsIndices ||
-                 (isa<DotOp>(op) && (masksAllProducts || isSummedInGradient(factor)))) {
+      } else if (holdsIndices || isa<DotOp>(op)) {
+        // A product's gradient sums over it, fp8 scales by its largest, and a CPU skips zeros.
         fill = 0;
       }
       if (fill)
@@ -201,9 +201,7 @@ void Bounder::visitConvolution(ConvolutionOp op) {
     if (to[dim].varies())
       to[dim] = PaddedDim::plain(shape[dim], to[dim].variable);
   }
-  Padded x = b.masked(get(data, from), space, 0);
-  if (masksAllProducts || active.contains(filter))
-    x = b.masked(std::move(x), Dims{0}, 0);
+  Padded x = b.masked(get(data, from), varyingDims(from), 0);
   SmallVector<Value> operands{x.value, get(filter).value};
   if (isTransposed)
     std::swap(operands[0], operands[1]);

@@ -21,7 +21,7 @@ struct BoundSizes : impl::BoundSizesBase<BoundSizes> {
         for (PerMicroBatchOp statistic : function.getOps<PerMicroBatchOp>())
           throw NeedsExactSizes{statistic.getLoc(),
                                 "padding would move rows to other micro-batches"};
-      Bounder(function, masksAllProducts).run();
+      Bounder(function).run();
     } catch (const NeedsExactSizes &need) {
       emitError(need.location) << "this needs its exact sizes, since " << need.reason;
       signalPassFailure();

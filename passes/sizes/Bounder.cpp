@@ -1,6 +1,7 @@
 #include "Bounder.h"
 
 #include "acc/IR/Module.h"
+#include "acc/IR/Script.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -13,9 +14,9 @@ static ArrayRef<int64_t> variablesOf(Operation *op) {
   return variables ? variables.asArrayRef() : ArrayRef<int64_t>();
 }
 
-Bounder::Bounder(func::FuncOp function, bool masksAllProducts)
+Bounder::Bounder(func::FuncOp function)
     : function(function), bounds(function->getAttrOfType<DenseI64ArrayAttr>(attr::bounds)),
-      masksAllProducts(masksAllProducts), b(function.getLoc(), function.getContext()) {}
+      b(function.getLoc(), function.getContext()) {}
 
 void Bounder::run() {
   for (Operation &op : llvm::make_early_inc_range(function.front())) {
@@ -164,6 +165,7 @@ void Bounder::visit(Operation *op) {
         .Case([&](ExtentOp extent) {
           define(extent, {b.extentOf(dimsOf(extent.getInput())[extent.getDim()]), {}});
         })
+        .Case([&](arith::ConstantOp) { visitTable(op); })
         .Case([&](BackwardOp backward) { visitBackward(backward); })
         .Case([&](ScanOp scan) { visitScan(scan); })
         .Case([&](DropoutOp dropout) { visitDropout(dropout); })
@@ -200,6 +202,24 @@ void Bounder::visitBarrier(BarrierOp op) {
   if (read)
     resizeState(read, read.getStateAttr(), source.getType());
   padded[source] = {source, dims};
+}
+
+/// A table that varies becomes an input.
+void Bounder::visitTable(Operation *op) {
+  int64_t variable = ownVariable(op);
+  if (variable == noVariable)
+    refuse(op, "the size of one of its constants varies");
+  PaddedDims dims = declaredDims(op->getOpResult(0));
+  auto type = RankedTensorType::get(sizesOf(dims), elementTypeOf(op->getResult(0)));
+  auto *known = llvm::find_if(function.getArguments(), [&](BlockArgument input) {
+    return inputName(input) == variableName(variable);
+  });
+  bool isNew = known == function.getArguments().end();
+  BlockArgument input = isNew ? appendInput(function, variableName(variable), type) : *known;
+  if (input.getType() != type)
+    refuse(op, "two of its constants differ only in shape");
+  function.setArgAttr(input.getArgNumber(), attr::whole, b.getUnitAttr());
+  define(op->getResult(0), {input, dims});
 }
 
 /// What leaves the function has no gaps, and is as large as its bounds.

@@ -13,7 +13,7 @@ struct NeedsExactSizes {
 
 class Bounder {
 public:
-  Bounder(func::FuncOp function, bool masksAllProducts);
+  explicit Bounder(func::FuncOp function);
 
   void run();
 
@@ -41,6 +41,7 @@ private:
   [[noreturn]] static void refuse(Operation *op, StringRef reason);
 
   void visitBarrier(BarrierOp op);
+  void visitTable(Operation *op);
   void visitOutputs(Operation *op);
 
   // BoundComputation.cpp.
@@ -64,7 +65,6 @@ private:
 
   func::FuncOp function;
   ArrayRef<int64_t> bounds;
-  bool masksAllProducts;
   PaddingBuilder b;
   /// What each replaced value has become. One that is remade has only its dimensions here.
   DenseMap<Value, Padded> padded;

@@ -36,9 +36,13 @@ public:
   Block(const Attention &op, std::byte *arena, int64_t sample, int64_t head, int64_t index)
       : op(op), arena(arena), sample(sample), head(head), keyHead(head / (op.heads / op.keyHeads)),
         first(index * blockQueries), queries(std::min(blockQueries, op.queries - first)),
-        keys(op.causal ? first + queries : op.keys), leading(paddedLength(keys)) {}
+        keys(op.causal ? first + queries : op.keys), leading(paddedLength(keys)) {
+    if (op.bias)
+      dropMaskedEnds();
+  }
 
   void forward() const {
+    clearIdleQueries(op.output);
     float *weights = scratch(1);
     computeProbabilities(weights);
     drop(weights);
@@ -53,6 +57,7 @@ public:
 
   /// Writes the gradient of its queries, and adds to those of the keys and values.
   void backward(const Gradients &gradient) const {
+    clearIdleQueries(gradient.q);
     float *weights = scratch(2);
     float *slopes = weights + queries * leading;
     Operand outputGradient = queryRows(op.gradient->output);
@@ -73,6 +78,29 @@ public:
 private:
   /// An odd count of cache lines, so that a column does not fall into one set of the cache.
   static int64_t paddedLength(int64_t length) { return ((length + 15) / 16 | 1) * 16; }
+
+  /// The last keys that no query sees, and the last queries that see none, are usually padding.
+  void dropMaskedEnds() {
+    int64_t seen = 0;
+    int64_t seeing = 0;
+    for (int64_t query = 0; query < queries; ++query) {
+      const float *bias = at(*op.bias, head, first + query);
+      int64_t end = keys;
+      while (end > 0 && bias[end - 1] == -std::numeric_limits<float>::infinity())
+        --end;
+      seen = std::max(seen, end);
+      seeing = end > 0 ? query + 1 : seeing;
+    }
+    idleQueries = queries - seeing;
+    queries = seeing;
+    keys = seen;
+    leading = paddedLength(keys);
+  }
+
+  void clearIdleQueries(const Strided &tensor) const {
+    for (int64_t query = queries; query < queries + idleQueries; ++query)
+      std::fill_n(at(tensor, first + query, head), op.width, 0.0F);
+  }
 
   float *scratch(int64_t matrices) const {
     thread_local std::vector<float> memory;
@@ -96,7 +124,7 @@ private:
               op.scale});
     for (int64_t query = first; query < first + queries; ++query, scores += leading) {
       // Hiding keys keeps the row a whole count of vectors, which is quicker than shortening it.
-      if (op.causal)
+      if (op.causal && query < keys)
         std::fill(scores + query + 1, scores + keys, -std::numeric_limits<float>::infinity());
       softmaxRow(scores, op.bias ? at(*op.bias, head, query) : nullptr, keys);
     }
@@ -122,6 +150,8 @@ private:
   std::byte *arena;
   int64_t sample, head, keyHead;
   int64_t first, queries, keys;
+  /// After the others.
+  int64_t idleQueries = 0;
   /// Between rows of scores.
   int64_t leading;
 };

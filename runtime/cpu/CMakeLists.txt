@@ -14,11 +14,12 @@ add_library(AccCpu OBJECT
   SharedMemoryGroup.cpp
   Softmax.cpp
   Threads.cpp
-  Winograd.cpp)
+  Winograd.cpp
+  ZeroRows.cpp)
 # GNU's OpenMP by name, whatever the compiler: it is the one that oneDNN runs on.
 target_link_libraries(AccCpu PUBLIC AccRuntime ${ACC_DNNL} ${ACC_GLOO} -l:libgomp.so.1)
 # The row loops are worthless unless vectorised, also in a debug build.
-set_source_files_properties(Softmax.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
+set_source_files_properties(Softmax.cpp ZeroRows.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
 
 add_executable(acc-runtime-cpu)
 target_link_libraries(acc-runtime-cpu PRIVATE AccCpu)

@@ -43,13 +43,26 @@ void Executor::run(std::span<const program::Instruction> instructions) {
     if (const auto *repeat = std::get_if<program::Repeat>(&instruction.action))
       execute(*repeat);
     else if (const auto *collective = std::get_if<program::Collective>(&instruction.action))
-      underWay[collective->id] =
-          communicator.submit([this, &instruction] { perform(instruction, communicated); });
+      start(instruction, collective->id,
+            &instruction == &instructions.back() ? nullptr : &instruction + 1);
     else if (const auto *copy = std::get_if<program::HostCopy>(&instruction.action))
       underWay[copy->id] = copier.submit([this, &instruction] { perform(instruction, copied); });
     else
       perform(instruction, computed);
   }
+}
+
+/// With nothing to overlap, handing it to another thread would take longer than a small one does.
+void Executor::start(const program::Instruction &collective, int64_t id,
+                     const program::Instruction *next) {
+  const auto *await = next ? std::get_if<program::Await>(&next->action) : nullptr;
+  auto isDone = [](const auto &entry) {
+    return entry.second.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+  if (await && await->id == id && std::ranges::all_of(underWay, isDone))
+    perform(collective, communicated);
+  else
+    underWay[id] = communicator.submit([this, &collective] { perform(collective, communicated); });
 }
 
 void Executor::perform(const program::Instruction &instruction,
@@ -94,7 +107,10 @@ void Executor::execute(const program::HostCopy &copy) {
     host.read(copy.host, onDevice);
 }
 
-void Executor::execute(const program::Await &await) { underWay.at(await.id).get(); }
+void Executor::execute(const program::Await &await) {
+  if (auto entry = underWay.extract(await.id))
+    entry.mapped().get();
+}
 
 void Executor::execute(const program::Repeat &repeat) {
   int64_t outerTurn = turn;

@@ -27,6 +27,7 @@ public:
 
 private:
   void run(std::span<const program::Instruction> instructions);
+  void start(const program::Instruction &collective, int64_t id, const program::Instruction *next);
   void perform(const program::Instruction &instruction, std::vector<TimedInstruction> &times);
   void execute(const program::Launch &launch);
   void execute(const program::Copy &copy);

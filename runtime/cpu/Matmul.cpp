@@ -3,6 +3,7 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "cpu/Threads.h"
+#include "cpu/ZeroRows.h"
 
 #include <algorithm>
 #include <dnnl.h>
@@ -70,15 +71,16 @@ void runMatmul(const program::Matmul &matmul, std::byte *arena) {
               matrices.transposed};
     };
     int64_t start = index * matmul.m * matmul.n;
-    multiply({.m = matmul.m,
-              .n = matmul.n,
-              .k = matmul.k,
-              .lhs = operand(matmul.lhs),
-              .rhs = operand(matmul.rhs),
-              .result = floatsAt(arena, matmul.result) + start,
-              .resultLeading = matmul.n,
-              .bias = matmul.bias ? floatsAt(arena, *matmul.bias) : nullptr,
-              .addend = matmul.addend ? floatsAt(arena, *matmul.addend) + start : nullptr});
+    multiplySkippingZeros(
+        {.m = matmul.m,
+         .n = matmul.n,
+         .k = matmul.k,
+         .lhs = operand(matmul.lhs),
+         .rhs = operand(matmul.rhs),
+         .result = floatsAt(arena, matmul.result) + start,
+         .resultLeading = matmul.n,
+         .bias = matmul.bias ? floatsAt(arena, *matmul.bias) : nullptr,
+         .addend = matmul.addend ? floatsAt(arena, *matmul.addend) + start : nullptr});
   };
 
   // A thread does best with whole matrices, unless a few large ones would leave others idle.

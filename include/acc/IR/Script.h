@@ -8,6 +8,8 @@ namespace acc {
 namespace attr {
 /// On a function without one batch: dimension 0 of each input is a batch of its own size.
 inline constexpr StringLiteral ownRows = "step.own_rows";
+/// On such a function: it takes no gradient, so nothing else would share a gather of its weights.
+inline constexpr StringLiteral forwardOnly = "step.forward_only";
 /// On an argument: it is no batch, so every device and micro-batch gets all of it.
 inline constexpr StringLiteral whole = "step.whole";
 /// On a state that is only written: it takes the layout in which its value is computed.

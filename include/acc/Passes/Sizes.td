@@ -9,7 +9,5 @@ def BoundSizes : AccPass<"bound-sizes", "Make a function serve all sizes within 
   }];
   let options = [
     Option<"hasMicroBatches", "has-micro-batches", "bool", "false",
-           "Refuse statistics that depend on how the rows fall into micro-batches">,
-    Option<"masksAllProducts", "masks-all-products", "bool", "false",
-           "Zero the padding of every product's operands, since fp8 scales by their largest element">];
+           "Refuse statistics that depend on how the rows fall into micro-batches">];
 }

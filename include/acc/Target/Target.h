@@ -24,6 +24,8 @@ struct Target {
   bool batchesLaunches = false;
   /// Whether a scatter's updates of one row are worth summing side by side.
   bool splitsScatters = false;
+  /// Whether its products and attention spend no time on padding.
+  bool skipsPadding = true;
   /// Up to this many long rows leave the device idle, unless their reductions are split.
   int64_t fewRows = 8;
   /// Eight times the FLOPs that it does while it moves a byte.

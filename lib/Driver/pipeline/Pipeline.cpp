@@ -61,8 +61,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   if (addsUpdate || function.followsTraining)
     add(createSelectParameters({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}));
   if (function.kind == FunctionKind::Complete)
-    add(createBoundSizes({.hasMicroBatches = function.trains && options.gradAccum > 1,
-                          .masksAllProducts = options.mixedPrecision == "fp8"}),
+    add(createBoundSizes({.hasMicroBatches = function.trains && options.gradAccum > 1}),
         createMaskRows());
   else if (function.kind == FunctionKind::Predict)
     add(createMaskRows(), createSelectOutputs({.all = options.inference}));

@@ -70,6 +70,7 @@ Reply describe(const request::Describe &asked) {
            {"data_ranks", chosen.mesh->dataRanks()},
            {"mesh", chosen.mesh->str()},
            {"memory_limit", givenLimit},
+           {"skips_padding", Target::of(chosen.arch).skipsPadding},
            {"runtime", findRuntime(chosen.target).string()},
            {"ops", supportedOps()}}};
 }
@@ -105,9 +106,7 @@ public:
     if (auto forms =
             module ? mainFunction(*module)->getAttrOfType<ArrayAttr>(attr::forms) : nullptr)
       for (auto form : forms.getAsRange<ArrayAttr>())
-        reply.body["forms"].push_back(Json::array(
-            {cast<StringAttr>(form[0]).str(), cast<DenseI64ArrayAttr>(form[1]).asArrayRef().vec(),
-             cast<DenseI64ArrayAttr>(form[2]).asArrayRef().vec()}));
+        reply.body["forms"].push_back(describeForm(form));
     return reply;
   }
 

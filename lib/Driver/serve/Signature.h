@@ -10,4 +10,7 @@ namespace acc {
 /// The names of its `inputs` and `results`, and its `state`, each in the order of a call.
 Json describeSignature(ModuleOp module, const program::Program &program);
 
+/// For an entry of `attr::forms`.
+Json describeForm(ArrayAttr form);
+
 } // namespace acc

@@ -47,9 +47,12 @@ void markVariables(Call &c, ArrayRef<Operation *> ops) {
 
 void describe(Call &c, ArrayRef<Operation *> ops, ValueRange results) {
   Shape numbers, sizes;
+  NamedAttrList tables;
   for (Operation *op : ops) {
     int64_t first = std::ssize(numbers);
     llvm::append_range(numbers, numbersOf(op));
+    if (DenseElementsAttr table = tableOf(op))
+      tables.set(std::to_string(numbers.back()), table);
     llvm::append_range(sizes,
                        dimRange(first, isa<ScanOp>(op) ? std::ssize(numbers)
                                                        : first + countSizes(op->getResults())));
@@ -59,8 +62,9 @@ void describe(Call &c, ArrayRef<Operation *> ops, ValueRange results) {
   if (auto earlier = function->getAttrOfType<ArrayAttr>(attr::forms))
     llvm::append_range(forms, earlier);
   std::string digest = digestOfForm(ops, valuesNamed(c, c.node.proto.input()), results);
-  forms.push_back(c.b.getArrayAttr({c.b.getStringAttr(digest), c.b.getDenseI64ArrayAttr(numbers),
-                                    c.b.getDenseI64ArrayAttr(sizes)}));
+  forms.push_back(
+      c.b.getArrayAttr({c.b.getStringAttr(digest), c.b.getDenseI64ArrayAttr(numbers),
+                        tables.getDictionary(c.b.getContext()), c.b.getDenseI64ArrayAttr(sizes)}));
   function->setAttr(attr::forms, c.b.getArrayAttr(forms));
 }
 

@@ -29,6 +29,7 @@ class Machine:
     devices: int
     data_ranks: int
     memory_limit: int
+    skips_padding: bool
     runtime: str
     ops: frozenset[str]
 
@@ -48,10 +49,18 @@ class Slot:
     """If not, the function had no reason for this layout, and a later one may choose another."""
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Input:
+    name: str
+    stored: torch.dtype
+    row_shape: list[int]
+    """The whole shape, unless the devices divide it."""
+
+
 @dataclasses.dataclass(eq=False)
 class Function:
     program: bytes
-    inputs: list[str]
+    inputs: list[Input]
     results: list[str]
     slots: list[Slot]
     seconds: float
@@ -142,10 +151,9 @@ class Compiler:
     ) -> Function:
         reply = self._ask("compile", graph, sites=sites, flags=self._flags(settings), **options)
         slots = [Slot(stored=getattr(torch, x.pop("type")), **x) for x in reply["state"]]
+        inputs = [Input(stored=getattr(torch, x.pop("type")), **x) for x in reply["inputs"]]
         program, is_new = reply["attachments"][0], reply.get("is_new", False)
-        return Function(
-            program, reply["inputs"], reply["results"], slots, reply["seconds"], is_new, sites
-        )
+        return Function(program, inputs, reply["results"], slots, reply["seconds"], is_new, sites)
 
     @staticmethod
     def _flags(settings: Settings) -> list[str]:

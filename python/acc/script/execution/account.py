@@ -53,8 +53,9 @@ class Account:
         self._causes[f"{place}, since {cause}"] += 1
         if self.compiled == _MANY_FUNCTIONS:
             commonest, count = self._causes.most_common(1)[0]
+            seconds = self.seconds["compiling"]
             tell(
-                f"{self.compiled} functions were compiled so far, in {self.seconds['compiling']:.0f} s; "
+                f"{self.compiled} functions were compiled so far, in {seconds:.0f} s; "
                 f"{count} of them at {commonest}. --explain gives the cause of each"
             )
 

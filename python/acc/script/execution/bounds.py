@@ -4,11 +4,12 @@ All times are predicted and none is measured, so a run makes the same choices wh
 """
 
 from acc.script.graph.templates import Template, Values
+from acc.script.session import SESSION
 
 _SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.1, 0.002
 _CALLS_EXPECTED = 32
 """A new function may waste as much over this many calls as compiling it takes."""
-_HEADROOMS = ((4, 64), (2, 32), (1, 2))
+_HEADROOMS = ((2, 64), (1.25, 2))
 """Each a factor on the largest size so far, and the least bound, the most generous first."""
 _STEPS_IN_AN_OCTAVE = 4
 _NEIGHBOURLY = 2
@@ -18,12 +19,8 @@ _COST_OF_MASKS = 1.1
 _MOST_CANDIDATES = 64
 
 
-def _power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()
-
-
 def _next_step(size: int) -> int:
-    step = max(1, _power_of_two(size) // (2 * _STEPS_IN_AN_OCTAVE))
+    step = max(1, (1 << (size - 1).bit_length()) // (2 * _STEPS_IN_AN_OCTAVE))
     return -(-size // step) * step
 
 
@@ -39,10 +36,12 @@ class Bounds:
         self._repeats = 0
 
     def seconds_at(self, bounds: Values) -> float:
+        """As far as the bounds, and not the real sizes, decide them."""
         if bounds not in self._work:
             if len(self._work) > 4 * _MOST_CANDIDATES:
                 self._work.clear()
-            self._work[bounds] = self._template.work_at(bounds)
+            is_skipped = SESSION.engine.runner.machine.skips_padding
+            self._work[bounds] = self._template.work_at(bounds, with_products=not is_skipped)
         return self._work[bounds] * self.seconds_for_work
 
     def _sizes_in(self, values: Values) -> Values:
@@ -62,7 +61,7 @@ class Bounds:
         largest = self._shared(self._largest)
         affordable = self.seconds_at(largest) + self._to_compile / _CALLS_EXPECTED
         for factor, least in _HEADROOMS:
-            bounds = tuple([x and max(least, _power_of_two(factor * x)) for x in largest])
+            bounds = tuple([x and max(least, _next_step(int(factor * x))) for x in largest])
             if self.seconds_at(bounds) <= affordable:
                 return bounds
         return self.tight(largest)

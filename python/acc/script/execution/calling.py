@@ -11,9 +11,11 @@ from acc.script.graph.nodes import Node, Role, as_pairs, filling
 from acc.script.graph.plan import Plan
 from acc.script.graph.templates import Values, padded_shape
 
+_VARIABLE = "variable."
 
-def _padded(source: Node, shape: Sequence[int]) -> torch.Tensor:
-    real = as_pairs(source.value())
+
+def _padded(real: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    real = as_pairs(real)
     if list(real.shape) == list(shape):
         return real
     padded = real.new_zeros(shape)
@@ -21,18 +23,27 @@ def _padded(source: Node, shape: Sequence[int]) -> torch.Tensor:
     return padded
 
 
-def inputs_of(plan: Plan, compiled: Compiled) -> list[torch.Tensor]:
+def _table(plan: Plan, number: int) -> torch.Tensor:
+    forms = (node.call.form for node in plan.computed if node.call and node.call.form)
+    return next(form.tables[number] for form in forms if number in form.tables)  # type: ignore[no-any-return]
+
+
+def inputs_of(plan: Plan, compiled: Compiled, values: Values) -> list[torch.Tensor]:
     nodes, signature = plan.nodes, compiled.signature
     inputs = {}
     for name, position in signature.inputs.items():
-        real = _padded(nodes[position], padded_shape(plan, position, compiled.sizing))
+        real = _padded(nodes[position].value(), padded_shape(plan, position, compiled.sizing))
         real = real.to(nodes[position].meta.stored)
         inputs[name] = (real.transpose(0, 1) if name in signature.transposed else real).contiguous()
     for name, (position, index) in signature.numbers.items():
         number = nodes[position].numbers[index]
         dtype = torch.float64 if isinstance(number, float) else torch.int64
         inputs[name] = torch.tensor(number, dtype=dtype)
-    return [inputs[name] for name in compiled.function.inputs]
+    for wanted in compiled.function.inputs:
+        if wanted.name not in inputs:
+            table = _table(plan, values[int(wanted.name.removeprefix(_VARIABLE))])
+            inputs[wanted.name] = _padded(table, wanted.row_shape).to(wanted.stored)
+    return [inputs[x.name] for x in compiled.function.inputs]
 
 
 def call(
@@ -55,7 +66,7 @@ def call(
         else:  # The ranks' own, such as the loss scale.
             tensors.append(None)
     scalars = {name: plan.nodes[at].numbers[-1] for name, at in signature.keys.items()}
-    scalars |= {f"variable.{number}": value for number, value in enumerate(values)}
+    scalars |= {f"{_VARIABLE}{number}": value for number, value in enumerate(values)}
     running = devices.call(function, tensors, inputs, scalars, on_arrival)
 
     def shape_of(node: Node) -> tuple[int, ...]:
@@ -87,7 +98,7 @@ def _place(devices: Devices, source: Node, function: Function, number: int) -> R
     if isinstance(resident, Resident) and resident.slot.shape == shape:
         return resident
     role = resident.role if isinstance(resident, Resident) else source.role
-    elements = None if filling(source) == 0 else _padded(source, shape)
+    elements = None if filling(source) == 0 else _padded(source.value(), shape)
     resident = Resident(devices, function.slots[number], role, source.meta.stored_shape)
     devices.write(resident, function, number, elements)
     source.remote, source.host = resident, None

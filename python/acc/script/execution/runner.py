@@ -60,7 +60,7 @@ class Runner:
         )
         devices = self.started_devices()
         devices.load(compiled.function)  # Again, if the ranks are new.
-        inputs = calling.inputs_of(plan, compiled)
+        inputs = calling.inputs_of(plan, compiled, values)
         devices.make_room_for_call()
         with uninterrupted():
             calling.call(devices, plan, compiled, values, inputs, on_arrival)

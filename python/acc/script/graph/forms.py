@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import torch
+
 from acc.capture import encoding, graph
 from acc.capture.graph import SCALAR_TYPES, Ref
 from acc.script.graph.importing import for_importer, type_of
@@ -23,6 +25,8 @@ class Form:
     """Sizes, offsets and constants. A float is given as the bits of a double."""
     sizes: tuple[int, ...] = ()
     """Which of them are sizes."""
+    tables: dict[int, torch.Tensor] = dataclasses.field(default_factory=dict)
+    """Constants of many elements, by the hash that stands among the numbers."""
 
 
 _OF_SOURCE = Form(None)
@@ -121,6 +125,15 @@ def find_forms(samples: Iterable[Sample]) -> None:
         for sample in asked.values():
             find_forms([sample])
         return
-    for (call, sample), (digest, numbers, sizes) in zip(asked.items(), forms, strict=True):
+    for (call, sample), form in zip(asked.items(), forms, strict=True):
         dtypes = [x.dtype for x in (*sample.operands, *call.results)]
-        call.form = Form((digest, *dtypes), tuple(numbers), tuple(sizes))
+        tables = {int(number): _table(**x) for number, x in form["tables"].items()}
+        call.form = Form(
+            (form["digest"], *dtypes), tuple(form["numbers"]), tuple(form["sizes"]), tables
+        )
+
+
+def _table(shape: list[int], elements: list[Any]) -> torch.Tensor:
+    if isinstance(elements[0], str):
+        return torch.tensor([*map(float, elements)], dtype=torch.float64, device="cpu").view(shape)
+    return torch.tensor(elements, device="cpu").view(shape)

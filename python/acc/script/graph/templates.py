@@ -20,6 +20,8 @@ Values = tuple[int, ...]
 
 _PRODUCTS_FOR_AN_ELEMENT = 8
 """The multiplications that take as long as moving one element."""
+_PASSES_OVER_ZEROS = 3
+"""What padding costs a product that skips it."""
 
 
 class Outline:
@@ -91,12 +93,12 @@ class Template:
         """Of its variables."""
         self.sizes: set[int] = set()
         """The variables that need a bound."""
-        self._weights: dict[Pattern, float] = {}
+        self._weights: dict[Pattern, tuple[float, int]] = {}
         for pattern, uses in collections.Counter(patterns).items():
             if pattern.variables:
                 own = pattern.of_call
                 self.sizes.update(pattern.of_shape, [own[x] for x in pattern.example.form.sizes])
-            self._weights[pattern] = uses * _weight_of(pattern.example)
+            self._weights[pattern] = _weight_of(pattern.example), uses
         self.sizes.discard(FIXED)
 
     @classmethod
@@ -144,9 +146,18 @@ class Template:
         template = Template([widened.get(pair, pair[0]) for pair in pairs], len(variables))
         return template, tuple([old for _, old, _ in variables])
 
-    def work_at(self, values: Values) -> float:
-        """In no unit: only ratios count."""
-        return sum(weight * math.prod(x.shape_at(values)) for x, weight in self._weights.items())
+    def work_at(self, values: Values, with_products: bool = True) -> float:
+        """In no unit: only ratios count. Convolutions always count."""
+        return sum(
+            (weight if with_products or _convolves(x.example) else min(weight, _PASSES_OVER_ZEROS))
+            * uses
+            * math.prod(x.shape_at(values))
+            for x, (weight, uses) in self._weights.items()
+        )
+
+
+def _convolves(sample: Sample) -> bool:
+    return bool(sample.call and sample.call.op.startswith("conv"))
 
 
 def _weight_of(sample: Sample) -> float:

@@ -1,0 +1,119 @@
+#include "cpu/ZeroRows.h"
+
+#include "cpu/Threads.h"
+
+#include <algorithm>
+
+namespace acc::runtime::cpu {
+namespace {
+
+using Rows = std::vector<int64_t>;
+
+/// Copying a row takes about as long as multiplying it by this many columns.
+constexpr int64_t columnsForACopy = 16;
+
+/// A row that holds anything usually shows it in its first element.
+bool isZero(const Operand &operand, int64_t row, int64_t length) {
+  const float *first = operand.data + row * operand.leading;
+  constexpr int64_t stretch = 64;
+  for (int64_t start = 0; start < length && first[start] == 0; start += stretch) {
+    int others = 0;
+#pragma omp simd reduction(| : others)
+    for (int64_t column = start; column < std::min(length, start + stretch); ++column)
+      others |= static_cast<int>(first[column] != 0);
+    if (others != 0 || start + stretch >= length)
+      return others == 0;
+  }
+  return false;
+}
+
+bool isWorthPacking(int64_t kept, int64_t all, int64_t columns) {
+  return (all - kept) * columns > kept * columnsForACopy;
+}
+
+void forEachRow(int64_t count, const auto &visit) {
+  int64_t tasks = std::min<int64_t>(count, threadsAtHand());
+  parallelFor(tasks, [&](int64_t task) {
+    for (int64_t row = count * task / tasks; row < count * (task + 1) / tasks; ++row)
+      visit(row);
+  });
+}
+
+float *roomFor(std::vector<float> &memory, int64_t count) {
+  memory.resize(std::max<size_t>(memory.size(), count));
+  return memory.data();
+}
+
+Operand packed(const Operand &operand, const Rows &rows, int64_t length,
+               std::vector<float> &memory) {
+  float *dense = roomFor(memory, std::ssize(rows) * length);
+  forEachRow(std::ssize(rows), [&](int64_t row) {
+    std::copy_n(operand.data + rows[row] * operand.leading, length, dense + row * length);
+  });
+  return {dense, length, operand.transposed};
+}
+
+/// One row of zeros stays, and gives the results of all.
+bool skipRowsOfResult(const Product &product) {
+  Rows kept;
+  Rows places(product.m);
+  int64_t placeOfZeros = -1;
+  for (int64_t row = 0; row < product.m; ++row) {
+    bool holdsZeros = isZero(product.lhs, row, product.k);
+    places[row] = holdsZeros && placeOfZeros >= 0 ? placeOfZeros : std::ssize(kept);
+    if (places[row] == std::ssize(kept))
+      kept.push_back(row);
+    if (holdsZeros)
+      placeOfZeros = places[row];
+  }
+  if (!isWorthPacking(std::ssize(kept), product.m, std::min(product.n, product.k)))
+    return false;
+  thread_local std::vector<float> lhs, results;
+  float *dense = roomFor(results, std::ssize(kept) * product.n);
+  multiply({.m = std::ssize(kept),
+            .n = product.n,
+            .k = product.k,
+            .lhs = packed(product.lhs, kept, product.k, lhs),
+            .rhs = product.rhs,
+            .result = dense,
+            .resultLeading = product.n,
+            .scale = product.scale,
+            .bias = product.bias});
+  const float *addend = product.accumulate ? product.result : product.addend;
+  forEachRow(product.m, [&](int64_t row) {
+    const float *from = dense + places[row] * product.n;
+    int64_t start = row * product.resultLeading;
+    if (addend)
+      std::transform(from, from + product.n, addend + start, product.result + start, std::plus());
+    else
+      std::copy_n(from, product.n, product.result + start);
+  });
+  return true;
+}
+
+/// As in a weight's gradient. Only where both are zeros, since zero times infinity is NaN.
+bool skipTermsOfSum(Product product) {
+  Rows kept;
+  for (int64_t row = 0; row < product.k; ++row)
+    if (!isZero(product.lhs, row, product.m) || !isZero(product.rhs, row, product.n))
+      kept.push_back(row);
+  if (!isWorthPacking(std::ssize(kept), product.k, std::min(product.m, product.n)))
+    return false;
+  thread_local std::vector<float> lhs, rhs;
+  product.k = std::ssize(kept);
+  product.lhs = packed(product.lhs, kept, product.m, lhs);
+  product.rhs = packed(product.rhs, kept, product.n, rhs);
+  multiply(product);
+  return true;
+}
+
+} // namespace
+
+void multiplySkippingZeros(const Product &product) {
+  bool isLarge = std::min({product.m, product.n, product.k}) >= columnsForACopy;
+  if (!isLarge || !(product.lhs.transposed ? !product.rhs.transposed && skipTermsOfSum(product)
+                                           : skipRowsOfResult(product)))
+    multiply(product);
+}
+
+} // namespace acc::runtime::cpu
