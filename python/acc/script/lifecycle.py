@@ -11,7 +11,7 @@ import torch
 import torch.onnx
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
-from acc.script.autograd import early
+from acc.script.autograd import deferred, early
 from acc.script.execution.engine import Engine
 from acc.script.execution.runner import Runner
 from acc.script.execution.steplog import StepLog
@@ -31,6 +31,7 @@ SESSION.engine = Engine()
 StandIn.intercept = interception.after_subclasses
 StandIn.record = recording.record
 StandIn.before_read = early.before_read
+StandIn.catch_up = deferred.catch_up
 
 
 _FRAMES_OF_A_PATCH = 2

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import torch
 
     from acc.script.autograd.backward import BackwardPass
+    from acc.script.autograd.deferred import DeferredOp
     from acc.script.execution.engine import Engine
     from acc.script.graph.nodes import Call
     from acc.script.graph.shortcuts import Shortcut
@@ -39,6 +40,8 @@ class ThreadState(threading.local):
         self.taping = Taping.PYTORCH
         self.followed: list[StandIn] = []
         """Results to which PyTorch has yet to give their `grad_fn`."""
+        self.prepared: tuple[Any, Any] | None = None
+        """A view op that PyTorch is running only to relate it to its base, and its result."""
         self.passes: list[BackwardPass] = []
         """Those under way. The script's code in one may start another."""
         self.trace: list[Any] | None = None
@@ -67,6 +70,8 @@ class Session:
         self.importable: dict[str, bool] = {}
         """What the compiler has said of each form of an op."""
 
+        self.deferred: list[weakref.ref[DeferredOp]] = []
+        """The ops that PyTorch's tape still lacks, in their order."""
         self.early_reads: set[tuple[str, int]] = set()
         """The losses that a backward pass followed when they were last read."""
         self.checked: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()

@@ -7,10 +7,21 @@ from typing import Any
 import torch
 
 from acc.script.autograd import early
+from acc.script.autograd.deferred import catch_up
+from acc.script.autograd.direct import DirectPass
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.replay import replay
 from acc.script.autograd.segments import Segment, ones_call
-from acc.script.autograd.tape import Link, Op, TapeNode, attach, link_of, requires_grad, watch
+from acc.script.autograd.tape import (
+    Link,
+    Op,
+    TapeNode,
+    attach,
+    is_deferred,
+    link_of,
+    requires_grad,
+    watch,
+)
 from acc.script.execution import check
 from acc.script.graph.nodes import Node, detached
 from acc.script.graph.values import node_of
@@ -146,6 +157,22 @@ class BackwardPass:
             self._waiting.setdefault(variable, []).append(seed)
         return tensors
 
+    def run_directly(
+        self, loss: Any, seed: Any, keeps_graph: bool
+    ) -> tuple[Sequence[Any], Gradients] | None:
+        """Returns the leaves and gradients that are left for the engine, or None if all is."""
+        is_plain = type(seed) in (torch.Tensor, StandIn) and seed.layout is torch.strided
+        is_plain = is_plain and seed.dtype is loss.dtype and seed.shape == loss.shape
+        if not is_plain or self._creates_graph or torch.is_anomaly_enabled():
+            return None
+        if not (direct := DirectPass(loss)).is_possible:
+            return None
+        self.segments.append(segment := direct.record(self._as_seed(seed)[2]))
+        rest = direct.hand_over(segment)
+        if not keeps_graph:
+            direct.free()
+        return rest
+
     def before_flush(self) -> None:
         """What has been handed out must be complete before it is computed."""
         if self._segment and self._segment.gradients:
@@ -174,6 +201,7 @@ def run_engine(
 ) -> Any:
     """Around PyTorch's engine, for backward() and autograd.grad() alike."""
     engine, passes = SESSION.engine, SESSION.thread.passes
+    current, depth = BackwardPass(creates_graph), len(passes)
     with engine.lock, without_overrides():
         for wanted in inputs:
             watch(wanted)
@@ -182,12 +210,17 @@ def run_engine(
         if engine.assumptions:  # No gradient may come of a forward pass that PyTorch would refuse.
             early.before_read()
             engine.flush()
-    current, depth = BackwardPass(creates_graph), len(passes)
+        rest = None
+        if len(outputs) == 1 and is_deferred(outputs[0]) and not inputs:
+            rest = current.run_directly(outputs[0], seeds[0], keeps_graph)
+        if not rest and any(map(is_deferred, (*outputs, *seeds, *inputs))):
+            catch_up()
+    roots, gradients = rest or (outputs, seeds)
     try:
         passes.append(current)
         engine.passes.add(current)
-        arguments = outputs, seeds, keeps_graph, creates_graph, inputs, *args
-        result = under(Taping.PYTORCH, original, arguments, kwargs)
+        arguments = roots, gradients, keeps_graph, creates_graph, inputs, *args
+        result = under(Taping.PYTORCH, original, arguments, kwargs) if roots or not rest else None
     finally:
         del passes[depth:]
         with engine.lock, without_overrides():

@@ -1,7 +1,8 @@
 """The tensors that PyTorch would save for a gradient. It checks their versions, and frees them."""
 
+import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,9 @@ from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import as_plain_tensors, with_autograd
 from acc.script.tensor.standin import StandIn
 
-_hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks
+hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks
+_suspend_hooks: Any = torch._C._autograd._saved_tensors_hooks_set_tracing
+_set_versions: Any = torch._C._autograd._unsafe_set_version_counter
 
 
 class _Watched:
@@ -61,25 +64,74 @@ class _Compared:
 Saved = _Watched | _Compared
 
 
-def save(
-    places: Sequence[tuple[int, bool]], tensors: Sequence[Any]
-) -> tuple[list[torch.Tensor], list[Saved]]:
-    """What PyTorch is to save for each place, and what can tell whether that has changed.
+def _watcher(tensor: torch.Tensor, is_itself: bool) -> Saved:
+    return _Watched(tensor, is_itself) if isinstance(tensor, StandIn) else _Compared(tensor)
 
-    A saved stand-in would count as one that the script holds, and be computed and kept. So it is
-    a twin, which shares only the version.
-    """
-    if _hooks_in_force(False):
+
+def _twin(tensor: torch.Tensor, is_itself: bool) -> torch.Tensor:
+    """A saved stand-in would count as one that the script holds, and be computed and kept. So
+    PyTorch saves a twin, which shares only the version."""
+    if is_itself and not isinstance(tensor, StandIn):
+        return tensor
+    with as_plain_tensors():
+        return tensor.detach()
+
+
+class Postponed:
+    """A tensor as a deferred op would have saved it."""
+
+    __slots__ = ("holder", "place", "version", "watcher")
+
+    def __init__(
+        self, place: int, tensor: torch.Tensor, is_itself: bool, leaf: torch.Tensor | None
+    ) -> None:
+        """`leaf` is the tensor or its base. The op keeps that alive, so it needs no twin."""
+        if tensor.is_inference():
+            raise RuntimeError("Inference tensors cannot be saved for backward. Save a clone.")
+        self.place, self.watcher = place, _watcher(tensor, is_itself)
+        self.holder = _twin(tensor, is_itself) if leaf is None else leaf
+        self.version = self.holder._version
+
+    @property
+    def has_changed(self) -> bool:
+        return self.holder._version != self.version or bool(self.watcher.change(self.holder))
+
+
+def save(
+    places: Sequence[tuple[int, bool]], tensors: Sequence[Any], postponed: Sequence[Postponed] = ()
+) -> tuple[list[torch.Tensor], list[Saved]]:
+    """What PyTorch is to save for each place, and what can tell whether that has changed."""
+    if hooks_in_force(False):
         chosen = [tensors[index] for index, _ in places]
         with with_autograd():
             return [x.detach() for x in chosen], [_Compared(x) for x in chosen]
-    twins: list[torch.Tensor] = []
-    watchers: list[Saved] = []
-    for index, is_itself in places:
-        x = tensors[index]
-        watchers.append(_Watched(x, is_itself) if isinstance(x, StandIn) else _Compared(x))
-    with as_plain_tensors():
-        for index, is_itself in places:
-            x = tensors[index]
-            twins.append(x if is_itself and not isinstance(x, StandIn) else x.detach())
+    known = {x.place: x for x in postponed}
+    twins, watchers = [], []
+    for place, (index, is_itself) in enumerate(places):
+        earlier = known.get(place)
+        twins.append(_twin(earlier.holder if earlier else tensors[index], is_itself))
+        watchers.append(earlier.watcher if earlier else _watcher(tensors[index], is_itself))
     return twins, watchers
+
+
+def with_old_versions(postponed: Sequence[Postponed], saving: Callable[[], Any]) -> None:
+    """PyTorch notes a tensor's version when it saves it, and refuses a later one."""
+    written = [x for x in postponed if x.holder._version != x.version]
+    if not written:
+        saving()
+        return
+    holders, present = [x.holder for x in written], [x.holder._version for x in written]
+    _set_versions(holders, [x.version for x in written])
+    try:
+        saving()
+    finally:
+        _set_versions(holders, present)
+
+
+@contextlib.contextmanager
+def without_hooks() -> Iterator[None]:
+    before = _suspend_hooks(True)
+    try:
+        yield
+    finally:
+        _suspend_hooks(before)

@@ -21,7 +21,7 @@ def backward_call(seeds: int, results: tuple[Meta, ...]) -> Call:
 
 
 @functools.cache
-def _of_gradient(shaped: Meta) -> Meta:
+def of_gradient(shaped: Meta) -> Meta:
     """A leaf takes a gradient without a copy if it has the leaf's strides."""
     like = torch.empty_like(shaped.empty("meta"))
     return shaped if like.stride() == shaped.stride else dense(shaped.shape, shaped.dtype)
@@ -54,14 +54,14 @@ class Segment:
             self.gradients[variable] = Node(
                 item(len(self.gradients)),
                 (self.node,),
-                _of_gradient(variable.meta),
+                of_gradient(variable.meta),
                 self.node.differentiable,
             )
         return self.gradients[variable]
 
     def add(self, op: Op, is_isolated: bool = False) -> list[tuple[int, Node]]:
         """Returns the edges along which the op hands gradients over, and of what."""
-        self._include(op)
+        self.include(op)
         for result in op.results:
             self.reached.pop(result, None)
         # Its gradients are made of the operands and results of these, whose own turn comes later.
@@ -71,7 +71,7 @@ class Segment:
                 self.reached[node] = None
         return self._pass_on(op, is_isolated)
 
-    def _include(self, op: Op) -> None:
+    def include(self, op: Op) -> None:
         self.ops.append(op)
         self.region += op.results
         if op.whole is not op.results[0]:
@@ -91,11 +91,11 @@ class Segment:
             elif producer:
                 self.reached[node] = producer
                 for view in views:
-                    self._include(view)
+                    self.include(view)
             elif op.origins and edge in op.origins:
                 handed.append((op.origins[edge], node))
                 for view in views:
-                    self._include(view)
+                    self.include(view)
             else:
                 handed.append((edge, source[0]))
         return handed

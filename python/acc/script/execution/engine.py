@@ -13,6 +13,7 @@ from acc.script.execution.steplog import StepLog
 from acc.script.graph.nodes import SCALE, Node, Role
 from acc.script.graph.plan import Output, Plan
 from acc.script.integrations.configured import Configured
+from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import with_autograd, without_overrides
 
@@ -243,6 +244,7 @@ class Engine:
             if op.follows_spent():
                 op.release()
         self.tape = [weakref.ref(op) for op in ops if op.results]
+        SESSION.deferred = [ref for ref in SESSION.deferred if ref()]
         return _ancestors((x for op in ops for x in op.results), lambda _: True)
 
     def _settle(self, node: Node) -> bool:

@@ -11,7 +11,7 @@ from torch._library.custom_ops import OPDEFS
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from acc.script.autograd.tape import has_history
+from acc.script.autograd.tape import has_history, is_deferred
 from acc.script.graph.calls import Invocation, Kind, operator_of
 from acc.script.graph.nodes import fill_in, given
 from acc.script.graph.writing import assign, count_write
@@ -51,6 +51,8 @@ def do_otherwise(invocation: Invocation) -> Any:
     operator, args, kwargs = invocation.operator, invocation.args, invocation.kwargs
     overload, thread = operator.overload, SESSION.thread
     is_taped = thread.taping is Taping.ACC and has_history(invocation.tensors)
+    if any(map(is_deferred, invocation.tensors)):  # PyTorch's C++ may ask what needs a gradient.
+        StandIn.catch_up()
     if operator.name.startswith("_foreach_"):
         return _one_by_one(invocation)
     if operator.is_composite:

@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 
+from acc.script.autograd.deferred import catch_up, with_gradients
 from acc.script.autograd.formulas import formula_of
 from acc.script.autograd.tape import (
     attach,
     follow,
     has_history,
+    is_deferred,
     is_plain_view,
     link_of,
     needs_gradient,
@@ -21,10 +23,10 @@ from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
 from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
 from acc.script.graph.nodes import Call, Node, Role, apply, detached, given
 from acc.script.graph.values import node_of
-from acc.script.graph.viewing import is_followed, view_on_host, view_on_ranks
+from acc.script.graph.viewing import is_followed, make_view, view_on_host, view_on_ranks
 from acc.script.graph.writing import is_invertible, with_part, write
 from acc.script.session import SESSION, Taping
-from acc.script.tensor.dispatch import by_pytorch, without_overrides
+from acc.script.tensor.dispatch import View, by_pytorch, without_overrides
 from acc.script.tensor.standin import StandIn, wrap
 
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
@@ -35,6 +37,7 @@ A rule may decline with NotImplemented.
 COMPLEX_REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 """The same, for ops that the ranks have only on real numbers."""
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _COPIES_FOR_VIEWS = frozenset(["_unsafe_view", "clone", "index"])
 """What `reshape` and indexing come to where they cannot make a view."""
 _ACCUMULATES = frozenset(["add", "copy", "detach"])
@@ -46,6 +49,8 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operator, thread = operator_of(overload), SESSION.thread
         if (trace := thread.trace) is not None:
             trace.append(None)
+        if operator.written and any(map(is_deferred, (*args, *kwargs.values()))):
+            catch_up()
         if thread.passes and thread.taping is Taping.PYTORCH and operator.name in _ACCUMULATES:
             _divide_gradient(args[0])
         if operator.changes_geometry and thread.taping is Taping.ACC:
@@ -55,9 +60,10 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             if result is not NotImplemented:
                 return result
         invocation = Invocation(operator, args, kwargs)
-        if operator.kind is Kind.VIEW and (view := _as_view(invocation)) is not NotImplemented:
-            if trace and view is args[0]:
-                trace[-1] = None, (), [], view
+        if (
+            operator.kind is Kind.VIEW
+            and (view := _as_view(invocation, trace)) is not NotImplemented
+        ):
             return view
         return record_as_it_is(invocation, trace)
 
@@ -107,20 +113,29 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     return results if call.several else results[0]
 
 
-def _as_view(invocation: Invocation) -> Any:
+def _as_view(invocation: Invocation, trace: list[Any] | None) -> Any:
     operator, base = invocation.operator, invocation.tensors[0]
     if not isinstance(base, StandIn):
         return NotImplemented
     call = invocation.call() if operator.is_imported else None
-    if call and call.is_view and call.is_for_ranks and SESSION.thread.taping is not Taping.ACC:
-        return view_on_ranks(base, call)
-    if operator.is_imported and not call:
-        return base
-    if (call and not call.is_view) or (operator.is_composite and not (call and call.is_for_ranks)):
+    if call and not call.is_view:
         return NotImplemented
-    if SESSION.thread.taping is Taping.ACC:
-        return by_pytorch(Taping.FOLLOWED, operator.overload, invocation.args, invocation.kwargs)
-    return view_on_host(invocation)
+    overload, args, kwargs = operator.overload, invocation.args, invocation.kwargs
+    is_bypassed, is_itself = SESSION.thread.taping is Taping.ACC, operator.is_imported and not call
+    if is_itself or (is_bypassed and operator.is_composite):
+        if trace:
+            trace[-1] = None, (), [], base
+        return base if is_itself else overload._op_dk(_COMPOSITE, *args, **kwargs)
+    if call and call.is_for_ranks and call.results and is_bypassed:
+        result = make_view(base, view := View(call, overload, args[1:], kwargs))
+        if trace and not call.several:
+            trace[-1] = view, (), [base], result
+        return result
+    if is_bypassed:
+        return by_pytorch(Taping.FOLLOWED, overload, args, kwargs)
+    if call and call.is_for_ranks:
+        return view_on_ranks(base, call)
+    return NotImplemented if operator.is_composite else view_on_host(invocation)
 
 
 def record_call(
@@ -163,11 +178,9 @@ def record_call(
         assert formula
         attach(formula, tensors, links, nodes, [target])
         return [target]
-    results = [wrap(node) for node in nodes]
-    if formula:
-        attach(formula, tensors, links, nodes, results)
-    elif links and links[0]:
-        follow(tensors[0], links[0], results)
+    results = with_gradients(formula, tensors, links, nodes) if formula else [*map(wrap, nodes)]
+    if not formula and links and links[0]:
+        SESSION.thread.followed += follow(tensors[0], links[0], results)
     if target is not None:
         base: Any = target._base
         base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))

@@ -46,6 +46,7 @@ def _in_simpler_ops(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("detach")
 def _detach(operator: Operator, a: dict[str, Any]) -> Any:
     x = a["self"]
+    x.show_gradient()
     if SESSION.thread.taping is Taping.ACC:
         return by_pytorch(Taping.FOLLOWED, operator.overload, (x,), {})
     return x if operator.written else alias_of(x, x.cell)

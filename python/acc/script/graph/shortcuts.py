@@ -9,15 +9,18 @@ from typing import Any
 
 import torch
 
+from acc.script.autograd.deferred import with_gradients
 from acc.script.autograd.formulas import Formula
-from acc.script.autograd.tape import attach, link_of, requires_grad
+from acc.script.autograd.tape import link_of, requires_grad, shows_gradient
 from acc.script.graph.nodes import Call, Node, detached
+from acc.script.graph.viewing import make_view
 from acc.script.session import SESSION
+from acc.script.tensor.dispatch import View
 from acc.script.tensor.standin import StandIn, wrap
 
 _MOST = 1 << 14
 """A number that changes in every step makes a new key each time."""
-_SIMPLE = frozenset([bool, float, int, str, type(None), torch.dtype, torch.device])
+_SIMPLE = frozenset([bool, float, int, str, type(None), type(...), torch.dtype, torch.device])
 
 
 @dataclasses.dataclass(slots=True)
@@ -28,26 +31,36 @@ class _Step:
     """Among the call's tensors, and then the earlier steps' results."""
     formula: Formula | None
 
+    def take(self, tensors: list[StandIn]) -> StandIn:
+        call, formula, operands = self.call, self.formula, [tensors[i] for i in self.operands]
+        if not formula:
+            inputs = [x.cell.current() for x in operands]
+            return wrap(Node(call, tuple(inputs), call.results[0], False, self.numbers))
+        links, inputs = [], []
+        for index, (_, wants) in enumerate(formula.signature):
+            links.append(link := link_of(operands[index]) if wants else None)
+            inputs.append(link.node if link else detached(operands[index].cell.current()))
+        node = Node(call, tuple(inputs), call.results[0], True, self.numbers)
+        return with_gradients(formula, operands, links, (node,))[0]
+
+
+@dataclasses.dataclass(slots=True)
+class _ViewStep:
+    view: View
+    base: int
+
+    def take(self, tensors: list[StandIn]) -> Any:
+        return make_view(tensors[self.base], self.view)
+
 
 @dataclasses.dataclass(slots=True)
 class Shortcut:
-    steps: list[_Step]
+    steps: list[_Step | _ViewStep]
     result: int
 
     def take(self, tensors: list[StandIn]) -> StandIn:
         for step in self.steps:
-            call, formula, operands = step.call, step.formula, [tensors[i] for i in step.operands]
-            if formula:
-                links, inputs = [], []
-                for x, (_, wants) in zip(operands, formula.signature, strict=True):
-                    links.append(link := link_of(x) if wants else None)
-                    inputs.append(link.node if link else detached(x.cell.current()))
-            else:
-                inputs = [x.cell.current() for x in operands]
-            node = Node(call, tuple(inputs), call.results[0], bool(formula), step.numbers)
-            tensors.append(result := wrap(node))
-            if formula:
-                attach(formula, operands, links, (node,), (result,))
+            tensors.append(step.take(tensors))
         return tensors[self.result]
 
 
@@ -56,12 +69,16 @@ def add_to_key(values: Any, key: list[Any], tensors: list[StandIn]) -> bool:
     for value in values:
         if (kind := type(value)) is StandIn:
             tensors.append(value)
-            key += value.cell.meta, requires_grad(value)
+            key += value.cell.meta, value.is_deferred or shows_gradient(value)
         elif kind in _SIMPLE:
             key += kind, value
         elif kind is tuple or kind is list or kind is torch.Size:
             key.append(len(value))
             if not add_to_key(value, key, tensors):
+                return False
+        elif kind is slice:
+            key.append(slice)
+            if not add_to_key((value.start, value.stop, value.step), key, tensors):
                 return False
         else:
             return False
@@ -87,12 +104,15 @@ def learn(key: tuple[Any, ...], tensors: list[StandIn], action: Callable[[], Any
 
 
 def _shortcut_of(trace: list[Any], places: dict[int, int], result: Any) -> Shortcut | None:
-    steps = []
+    steps: list[_Step | _ViewStep] = []
     for entry in trace:
         if not entry or not all(id(x) in places for x in entry[2]):
             return None
         call, numbers, operands, made = entry
-        if call:
+        if isinstance(call, View):
+            steps.append(_ViewStep(call, places[id(operands[0])]))
+            places[id(made)] = len(places)
+        elif call:
             wanted = tuple(map(requires_grad, operands))
             formula = call.formulas[wanted] if requires_grad(made) else None
             steps.append(_Step(call, numbers, [places[id(x)] for x in operands], formula))

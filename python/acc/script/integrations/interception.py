@@ -9,11 +9,14 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from acc.script.autograd.deferred import catch_up
+from acc.script.autograd.tape import is_deferred
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
 from acc.script.graph.shortcuts import add_to_key, learn
 from acc.script.integrations.methods import REPLACED
 from acc.script.integrations.placement import KEYWORDS, METHODS, on_host
+from acc.script.integrations.tripwires import CHANGE_LEAVES, SHOW_AUTOGRAD
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import (
     adopt,
@@ -40,6 +43,7 @@ _VIEWS = {
     getattr(owner, x, None) for owner in (torch, torch.Tensor) for x in (*_VIEW_NAMES, "view")
 }
 _VIEWS |= {getattr(torch.Tensor, x).__get__ for x in ("T", "data", "mT")}
+_DETACHING = {torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__}  # type: ignore[attr-defined]
 """PyTorch would be handed these back in any case, so they go straight to it."""
 _BLANKS = {torch.empty: 0, torch.full: None, torch.ones: 1, torch.zeros: 0}
 
@@ -108,9 +112,13 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
     engine = SESSION.engine
     with without_overrides():
+        if func in SHOW_AUTOGRAD and (
+            func in CHANGE_LEAVES or any(map(is_deferred, _tensors(args, kwargs)))
+        ):
+            catch_up()
         if _is_left_to_pytorch():
             return _by_long_way(func, args, kwargs, Taping.PYTORCH)
-        if func in _VIEWS:
+        if func in _VIEWS and (func in _DETACHING or not (args and isinstance(args[0], StandIn))):
             return under(Taping.FOLLOWED, func, args, kwargs)
         parts = [func, *_modes(), *kwargs]
         tensors: list[StandIn] = []

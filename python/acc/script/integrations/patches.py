@@ -15,7 +15,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from acc.script.autograd import backward
-from acc.script.integrations import models, optimizers, placement
+from acc.script.integrations import models, optimizers, placement, tripwires
 from acc.script.integrations.interception import Watch
 from acc.script.integrations.placement import host_for
 from acc.script.messages import refusal
@@ -254,6 +254,9 @@ def patch_torch(patches: Patches) -> None:
     _patch_placement(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+    tripwires.register_kernels()
+    functions = torch.autograd.function._SingleLevelFunction
+    patches.set(functions, "apply", classmethod(tripwires.apply_function))
     patches.wrap(torch, "from_numpy", _from_numpy)
     patches.set(torch.utils.checkpoint.CheckpointFunction, "apply", classmethod(_checkpoint))
     hooks = "_checkpoint_without_reentrant_generator"

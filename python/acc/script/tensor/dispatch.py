@@ -1,17 +1,25 @@
 """Calling PyTorch with its own autograd, or without it, wherever in a dispatch the thread is."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._C import DispatchKey
 
+from acc.script.graph.nodes import Call
 from acc.script.session import SESSION, Taping
 
 without_overrides: Any = torch._C.DisableTorchFunction
-_BelowAutograd = torch._C._AutoDispatchBelowADInplaceOrView
+without_keys: Any = torch._C._ExcludeDispatchKeyGuard
 _WithKeys: Any = torch._C._ForceDispatchKeyGuard
 grad_fn_of = vars(torch._C.TensorBase)["grad_fn"].__get__
+
+TRIPWIRE_KEY = torch._C._dispatch_key_parse("DeferredInit")
+"""Deferred tensors carry it. It comes before autograd, and PyTorch itself has no use for it."""
+TRIPWIRE: Any = torch._C.DispatchKeySet(TRIPWIRE_KEY)
+_AUTOGRAD = TRIPWIRE.add(DispatchKey.AutogradFunctionality).add(DispatchKey.ADInplaceOrView)
+_AUTOGRAD = _AUTOGRAD.add(DispatchKey.AutogradOther).add(DispatchKey.AutogradNestedTensor)
 
 
 def _usual_keys(in_inference: bool) -> tuple[Any, Any]:
@@ -23,7 +31,7 @@ def _usual_keys(in_inference: bool) -> tuple[Any, Any]:
 
 
 _USUAL = _usual_keys(False), _usual_keys(True)
-_PLAIN = _USUAL[0][0], _USUAL[0][1].add(DispatchKey.Python)
+_PLAIN = _USUAL[0][0], _USUAL[0][1].add(DispatchKey.Python) | TRIPWIRE
 
 
 def with_autograd() -> Any:
@@ -45,7 +53,7 @@ def below_autograd(taping: Taping, function: Callable[..., Any], args: Any, kwar
     before = thread.taping
     try:
         thread.taping = taping
-        with _BelowAutograd():
+        with without_keys(_AUTOGRAD):
             return function(*args, **kwargs)
     finally:
         thread.taping = before
@@ -70,3 +78,24 @@ def by_pytorch(taping: Taping, function: Callable[..., Any], args: Any, kwargs: 
     """Hands an op that has bypassed autograd back to it."""
     with with_autograd():
         return under(taping, function, args, kwargs)
+
+
+@dataclasses.dataclass(slots=True)
+class View:
+    """A call of one of the view ops that autograd itself knows."""
+
+    call: Call
+    overload: Any
+    args: Sequence[Any]
+    """Those after the base."""
+    kwargs: dict[str, Any]
+
+    def relate(self, base: torch.Tensor, results: Sequence[torch.Tensor]) -> None:
+        """Has PyTorch make these new tensors views of the base, with its version and gradient."""
+        thread = SESSION.thread
+        try:
+            thread.prepared = self.overload, results if self.call.several else results[0]
+            with with_autograd():
+                self.overload(base, *self.args, **self.kwargs)
+        finally:
+            thread.prepared = None

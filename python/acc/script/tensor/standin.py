@@ -16,7 +16,13 @@ from acc.script.tensor.attributes import (
     replace_attributes,
 )
 from acc.script.tensor.cells import Cell, root_cell
-from acc.script.tensor.dispatch import under, with_autograd, without_overrides
+from acc.script.tensor.dispatch import (
+    TRIPWIRE,
+    as_plain_tensors,
+    under,
+    with_autograd,
+    without_overrides,
+)
 from acc.script.tensor.eviction import is_leaf
 from acc.script.tensor.printing import with_gradient_function
 
@@ -25,21 +31,32 @@ if TYPE_CHECKING:
 
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _CPU = torch.device("cpu")
+# PyTorch's own attributes are reached without the detour through __torch_function__.
+_GRAD, _REQUIRES_GRAD = (vars(torch._C.TensorBase)[x] for x in ("grad", "requires_grad"))
 
 
-def _native(name: str) -> Any:
-    """PyTorch's own attribute, without the detour through __torch_function__."""
-    descriptor = getattr(torch._C.TensorBase, name)
+def _requires_grad(self: "StandIn") -> Any:
+    with without_overrides():
+        return self.is_deferred or _REQUIRES_GRAD.__get__(self)
 
-    def read(self: torch.Tensor) -> Any:
-        with without_overrides():
-            return descriptor.__get__(self)
 
-    def write(self: torch.Tensor, value: Any) -> None:
-        with without_overrides():
-            descriptor.__set__(self, value)
+def _set_requires_grad(self: "StandIn", value: bool) -> None:
+    with without_overrides():
+        if self.is_deferred or (self.link and value is not _REQUIRES_GRAD.__get__(self)):
+            StandIn.catch_up()
+        _REQUIRES_GRAD.__set__(self, value)
 
-    return property(read, write, lambda self: write(self, None))
+
+def _grad(self: "StandIn") -> Any:
+    self.show_gradient()
+    with without_overrides():
+        return _GRAD.__get__(self)
+
+
+def _set_grad(self: "StandIn", value: torch.Tensor | None = None) -> None:
+    self.show_gradient()
+    with without_overrides():
+        _GRAD.__set__(self, value)
 
 
 class StandIn(torch.Tensor):
@@ -47,12 +64,17 @@ class StandIn(torch.Tensor):
 
     cell: Cell
     link: "Link | None" = None
+    is_deferred = False
+    """Whether it has a gradient of which PyTorch does not yet know. See autograd/deferred.py."""
+    viewed: "StandIn | None" = None
+    """What a deferred view keeps alive, as it will once PyTorch knows it for a view."""
     padded: tuple[torch.Tensor, Node] | None = None
     """For a packed sequence: the rows that it was made of, and its node at the time."""
     intercept: ClassVar[Callable[..., Any]]
     record: ClassVar[Callable[..., Any]]
     before_read: ClassVar[Callable[[], None]]
-    """These three are set by lifecycle.py, since they in turn make stand-ins."""
+    catch_up: ClassVar[Callable[[], None]]
+    """These four are set by lifecycle.py, since they in turn make stand-ins."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -62,6 +84,8 @@ class StandIn(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if (prepared := SESSION.thread.prepared) and prepared[0] is func:
+            return prepared[1]
         # Another class will come back with the tensors that it holds.
         if len(types) > 1 and not all(issubclass(x, StandIn) for x in types):
             return NotImplemented
@@ -71,8 +95,8 @@ class StandIn(torch.Tensor):
     shape = property(lambda self: self.cell.meta.shape)
     dtype = property(lambda self: self.cell.meta.dtype)
     ndim = property(lambda self: len(self.cell.meta.shape))
-    requires_grad = _native("requires_grad")
-    grad = _native("grad")
+    requires_grad = property(_requires_grad, _set_requires_grad)
+    grad = property(_grad, _set_grad, _set_grad)
     __dict__ = property(ScriptsAttributes, replace_attributes)
     device = _CPU
     is_sparse = False
@@ -93,6 +117,11 @@ class StandIn(torch.Tensor):
             root.role = role
             if root.node.host is not None and root.node.remote is None:
                 root.node.role = role
+
+    def show_gradient(self) -> None:
+        """Before PyTorch's own autograd looks at it."""
+        if self.is_deferred:
+            StandIn.catch_up()
 
     def _compute(self) -> Cell:
         root = self.cell.root
@@ -119,6 +148,7 @@ class StandIn(torch.Tensor):
 
     def lent(self) -> torch.Tensor:
         """An ordinary tensor that shares this one's memory."""
+        self.show_gradient()
         with SESSION.engine.lock, without_overrides(), with_autograd(), torch.inference_mode(False):
             SESSION.engine.write_back()
             return self.cell.on_host(self._compute().lend()).detach()
@@ -202,6 +232,7 @@ class StandIn(torch.Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         """The copy shares the node, so no element moves."""
+        self.show_gradient()
         with without_overrides():
             # PyTorch's rules for a tensor of this kind give its attributes, or its error.
             empty = self._ordinary(torch.empty(0, dtype=self.dtype))
@@ -221,6 +252,7 @@ class StandIn(torch.Tensor):
         return twin
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        self.show_gradient()
         with without_overrides():
             function = self.grad_fn
         if function:
@@ -274,8 +306,27 @@ def wrap(node: Node, role: Role = Role.VALUE) -> StandIn:
     return tensor
 
 
+def wrap_deferred(cell: Cell) -> StandIn:
+    shaped = cell.meta
+    tensor: StandIn = _make_wrapper(
+        StandIn, shaped.shape, shaped.stride, cell.offset, None, shaped.dtype,
+        _extra_dispatch_keys=TRIPWIRE,
+    )  # fmt: skip
+    tensor.cell, tensor.is_deferred = cell, True
+    return tensor
+
+
+def end_deferral(tensor: StandIn) -> None:
+    """Only new data takes a dispatch key off a tensor."""
+    with as_plain_tensors():
+        torch._C.TensorBase.data.__set__(tensor, wrap_cell(tensor.cell))  # type: ignore[attr-defined]
+    tensor.is_deferred = False
+
+
 def rebind(tensor: StandIn, other: StandIn) -> None:
     """`tensor.data = other`. Views of the old data keep it."""
+    if tensor.link or other.is_deferred:
+        StandIn.catch_up()
     old = tensor.cell.root
     torch._C.TensorBase.data.__set__(tensor, other)  # type: ignore[attr-defined]
     tensor.cell = other.cell

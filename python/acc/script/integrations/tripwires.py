@@ -1,0 +1,66 @@
+"""The ways in which PyTorch's own autograd can meet a deferred tensor. Each first catches up."""
+
+import functools
+from typing import Any
+
+import torch
+
+from acc.script.autograd.deferred import catch_up
+from acc.script.messages import refusal
+from acc.script.tensor.dispatch import TRIPWIRE, TRIPWIRE_KEY, without_keys, without_overrides
+
+_ATTRIBUTES = ["_backward_hooks", "_base", "_grad", "_grad_fn", "_post_accumulate_grad_hooks"]
+_ATTRIBUTES += ["_version", "data", "grad", "grad_dtype", "grad_fn", "is_leaf", "name"]
+_ATTRIBUTES += ["output_nr", "requires_grad", "retains_grad"]
+_METHODS = ["_is_view", "_view_func", "_view_func_unsafe", "detach_", "register_hook"]
+_METHODS += ["register_post_accumulate_grad_hook", "requires_grad_", "retain_grad"]
+
+SHOW_AUTOGRAD: set[Any] = {
+    *(getattr(getattr(torch.Tensor, x), y) for x in _ATTRIBUTES for y in ("__get__", "__set__")),
+    *(getattr(torch.Tensor, x) for x in _METHODS),
+    torch.asarray,
+    torch.autograd.grad,
+}
+"""They look at a tensor's place in autograd, or change it, and come to no ATen op."""
+CHANGE_LEAVES: set[Any] = {
+    torch.Tensor.detach_,
+    torch.Tensor.requires_grad_,
+    torch.Tensor.requires_grad.__set__,  # type: ignore[attr-defined]
+}
+"""After these, an op's node could no longer get the edge that it would have had."""
+
+
+def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Beneath the `apply` of every autograd.Function, which no override sees."""
+    catch_up()
+    return vars(torch._C._FunctionBase)["apply"].__get__(None, cls)(*args, **kwargs)
+
+
+@functools.cache
+def register_kernels() -> list[Any]:
+    """For calls from C++, as TorchScript and extensions make. They last as long as the result.
+
+    PyTorch cannot call a fallback in Python with a subclass of Tensor, so each op gets a kernel.
+    """
+    others = torch.library.Library("_", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, "DeferredInit")
+    aten: Any = torch._C._dispatch_library("IMPL", "aten", "DeferredInit")
+    for name in torch._C._dispatch_get_all_op_names():
+        domain, _, op = name.partition("::")
+        reads_only_shape = op.startswith("new_") or op.partition(".")[0].endswith("_like")
+        if domain == "aten" and not reads_only_shape:
+            aten.impl(name, TRIPWIRE_KEY, functools.partial(_kernel, op), False)
+    return [others, aten]
+
+
+def _kernel(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+        raise refusal(
+            "an autograd function in C++ was called past PyTorch's dispatcher, and has missed the "
+            "gradient of an operand",
+            "call it through torch.ops, or look at the operand's `grad_fn` before the call",
+        )
+    catch_up()
+    name, _, overload = op.partition(".")
+    with without_overrides(), without_keys(TRIPWIRE):
+        return getattr(getattr(torch.ops.aten, name), overload or "default")(*args, **kwargs)
