@@ -27,11 +27,10 @@ from acc.script.settings import DIVISION, Settings, fit_mesh
 from acc.script.tensor import adoption, eviction
 from acc.script.tensor.standin import StandIn
 
-SESSION.engine = Engine()
+SESSION.engine, SESSION.deferred = Engine(), deferred.DeferredTape()
 StandIn.intercept = interception.after_subclasses
 StandIn.record = recording.record
 StandIn.before_read = early.before_read
-StandIn.catch_up = deferred.catch_up
 
 
 _FRAMES_OF_A_PATCH = 2

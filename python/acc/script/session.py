@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
     from acc.script.autograd.backward import BackwardPass
-    from acc.script.autograd.deferred import DeferredOp
+    from acc.script.autograd.deferred import DeferredTape
     from acc.script.execution.engine import Engine
     from acc.script.graph.nodes import Call
     from acc.script.graph.shortcuts import Shortcut
@@ -55,6 +55,8 @@ class ThreadState(threading.local):
 class Session:
     engine: Engine
     """A new one each time that acc is disabled."""
+    deferred: DeferredTape
+    """A new one each time that PyTorch's tape has caught up."""
 
     def __init__(self) -> None:
         self.activation: Activation | None = None
@@ -70,8 +72,6 @@ class Session:
         self.importable: dict[str, bool] = {}
         """What the compiler has said of each form of an op."""
 
-        self.deferred: list[weakref.ref[DeferredOp]] = []
-        """The ops that PyTorch's tape still lacks, in their order."""
         self.early_reads: set[tuple[str, int]] = set()
         """The losses that a backward pass followed when they were last read."""
         self.checked: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()

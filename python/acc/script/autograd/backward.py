@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from acc.script.autograd import early
-from acc.script.autograd.deferred import catch_up
 from acc.script.autograd.direct import DirectPass
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.replay import replay
@@ -165,7 +164,7 @@ class BackwardPass:
         is_plain = is_plain and seed.dtype is loss.dtype and seed.shape == loss.shape
         if not is_plain or self._creates_graph or torch.is_anomaly_enabled():
             return None
-        if not (direct := DirectPass(loss)).is_possible:
+        if not (direct := DirectPass(loss.deferred)).is_possible:
             return None
         self.segments.append(segment := direct.record(self._as_seed(seed)[2]))
         rest = direct.hand_over(segment)
@@ -214,7 +213,7 @@ def run_engine(
         if len(outputs) == 1 and is_deferred(outputs[0]) and not inputs:
             rest = current.run_directly(outputs[0], seeds[0], keeps_graph)
         if not rest and any(map(is_deferred, (*outputs, *seeds, *inputs))):
-            catch_up()
+            SESSION.deferred.catch_up()
     roots, gradients = rest or (outputs, seeds)
     try:
         passes.append(current)

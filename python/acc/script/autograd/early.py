@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from acc.script.autograd.direct import DirectPass
 from acc.script.autograd.segments import Segment, backward_call, ones_call
 from acc.script.autograd.tape import Op
 from acc.script.graph.nodes import SCALE, Node, Role, item
@@ -18,25 +19,29 @@ class _EarlyRead:
 
 
 def before_read() -> None:
-    engine = SESSION.engine
-    if not engine.tape or SESSION.thread.passes:
+    engine, deferred = SESSION.engine, SESSION.deferred
+    if not (engine.tape or deferred.ops) or SESSION.thread.passes:
         return
     held = {x.node for x in engine.pending_cells() if x.node.differentiable and x.meta.count == 1}
     ops = (op for ref in engine.tape if (op := ref()) and not op.is_spent) if held else ()
-    losses = [(op, x) for op in ops for x in op.results if x in held]
-    for index, (op, loss) in enumerate(losses):
-        assert op.whole.call
-        loss.note = early = _EarlyRead((op.whole.call.op, index))
+    losses: dict[Node, Op | None] = {x: op for op in ops for x in op.results if x in held}
+    losses |= {x: None for x in held if x in deferred.ops and x not in deferred.spent}
+    for index, loss in enumerate(sorted(losses, key=lambda x: x.serial)):
+        whole = loss.inputs[0] if loss.call and loss.call.op == "item" else loss
+        assert whole.call
+        loss.note = early = _EarlyRead((whole.call.op, index))
         if early.key in SESSION.early_reads:
             SESSION.early_reads.remove(early.key)
-            early.gradients = _gradients(op, loss)
+            early.gradients = _gradients(losses[loss], loss)
             for gradient in early.gradients.values():
                 gradient.shared = True
                 engine.keep(gradient, Role.MOMENT)
 
 
-def _gradients(last: Op, loss: Node) -> dict[Node, Node]:
+def _gradients(last: Op | None, loss: Node) -> dict[Node, Node]:
     one = Node(ones_call(loss.meta), (), loss.meta)
+    if not last:
+        return DirectPass(loss).record(one).gradients
     segment, added = Segment(), set()
     segment.seeds, segment.reached = [(loss, one)], {loss: last}
     while segment.reached:

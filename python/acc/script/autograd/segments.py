@@ -61,7 +61,7 @@ class Segment:
 
     def add(self, op: Op, is_isolated: bool = False) -> list[tuple[int, Node]]:
         """Returns the edges along which the op hands gradients over, and of what."""
-        self.include(op)
+        self._include(op)
         for result in op.results:
             self.reached.pop(result, None)
         # Its gradients are made of the operands and results of these, whose own turn comes later.
@@ -71,7 +71,7 @@ class Segment:
                 self.reached[node] = None
         return self._pass_on(op, is_isolated)
 
-    def include(self, op: Op) -> None:
+    def _include(self, op: Op) -> None:
         self.ops.append(op)
         self.region += op.results
         if op.whole is not op.results[0]:
@@ -91,11 +91,11 @@ class Segment:
             elif producer:
                 self.reached[node] = producer
                 for view in views:
-                    self.include(view)
+                    self._include(view)
             elif op.origins and edge in op.origins:
                 handed.append((op.origins[edge], node))
                 for view in views:
-                    self.include(view)
+                    self._include(view)
             else:
                 handed.append((edge, source[0]))
         return handed

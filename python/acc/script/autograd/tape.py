@@ -15,17 +15,17 @@ import torch
 from torch.autograd.function import BackwardCFunction
 
 from acc.script.autograd.formulas import Formula
-from acc.script.autograd.saved import Saved, save
+from acc.script.autograd.saved import Postponed, Saved, save
 from acc.script.graph.nodes import VARIABLE, Node, apply
 from acc.script.graph.values import node_of
 from acc.script.graph.writing import assign
 from acc.script.messages import refusal
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import is_writable_view
-from acc.script.tensor.dispatch import grad_fn_of
+from acc.script.tensor.dispatch import View, grad_fn_of
 from acc.script.tensor.standin import StandIn
 
-shows_gradient = vars(torch._C.TensorBase)["requires_grad"].__get__
+shows_gradient: Callable[[Any], bool] = vars(torch._C.TensorBase)["requires_grad"].__get__
 _native_apply = vars(torch._C._FunctionBase)["apply"]
 _NOT_YET = object()
 
@@ -34,11 +34,11 @@ Source = tuple[Node, "Op | None"]
 
 
 def is_deferred(value: Any) -> bool:
-    return isinstance(value, StandIn) and value.is_deferred
+    return isinstance(value, StandIn) and value.deferred is not None
 
 
 def requires_grad(tensor: torch.Tensor) -> bool:
-    return shows_gradient(tensor) or (isinstance(tensor, StandIn) and tensor.is_deferred)  # type: ignore[no-any-return]
+    return shows_gradient(tensor) or is_deferred(tensor)
 
 
 class Op:
@@ -93,18 +93,14 @@ class Link:
     producer: Op | None
     origin: tuple[torch.Tensor, Node] | None = None
     """For a view of a tensor that has no producer: that tensor, and its node."""
-    is_deferrable: bool = False
-    """Whether it is a leaf or is deferred, so that an op on it needs no node of PyTorch's yet."""
+    is_leaf: bool = False
+    """Whether it is a stand-in that takes its own gradient."""
 
 
 def link_of(tensor: Any) -> Link:
     """For a tensor that requires a gradient."""
-    is_standin = isinstance(tensor, StandIn)
-    if is_standin and tensor.is_deferred:
-        deferred: Link = tensor.link
-        if not deferred.origin or deferred.value is tensor.cell.current():
-            return deferred
-        StandIn.catch_up()
+    if (is_standin := isinstance(tensor, StandIn)) and tensor.deferred:
+        SESSION.deferred.catch_up()
     function, value = grad_fn_of(tensor), tensor.cell.current() if is_standin else node_of(tensor)
     old: Link | None = tensor.link if is_standin else None
     if old and (old.function is function or old.function is _NOT_YET):
@@ -119,7 +115,7 @@ def link_of(tensor: Any) -> Link:
     variable.note = weakref.ref(tensor)
     link = Link(function, value, variable, None)
     if is_standin:
-        tensor.link, link.is_deferrable = link, not (function or tensor._is_view())
+        tensor.link, link.is_leaf = link, not (function or tensor._is_view())
     return link
 
 
@@ -160,9 +156,12 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def _is_spent(tensor: torch.Tensor) -> bool:
-    link = tensor.link if isinstance(tensor, StandIn) else None
-    is_spent = link and link.producer and link.producer.is_spent
-    return bool(is_spent and (is_deferred(tensor) or grad_fn_of(tensor)))
+    if not isinstance(tensor, StandIn):
+        return False
+    if tensor.deferred:
+        return tensor.deferred in SESSION.deferred.spent
+    link = tensor.link
+    return bool(link and link.producer and link.producer.is_spent and grad_fn_of(tensor))
 
 
 def watch(tensor: torch.Tensor) -> None:
@@ -171,14 +170,32 @@ def watch(tensor: torch.Tensor) -> None:
         tensor.link.producer.is_watched = True
 
 
-def follow(operand: torch.Tensor, link: Link, results: Sequence[StandIn]) -> Sequence[StandIn]:
+def follow(operand: torch.Tensor, link: Link, results: Sequence[StandIn]) -> None:
     """For an op with one differentiable operand, to whose results PyTorch will give a node."""
-    nodes = [x.cell.node for x in results]
+    _link_results(operand, link, [x.cell.node for x in results], results)
+    SESSION.thread.followed += results
+
+
+def attach_view(
+    view: View, base: StandIn, link: Link, nodes: Sequence[Node], results: Sequence[StandIn]
+) -> Op:
+    """For a view op that has bypassed PyTorch's autograd, which is told of it now."""
+    view.relate(base, results)
+    op = _link_results(base, link, nodes, results)
+    for tensor in results:
+        assert tensor.link
+        tensor.link.function = grad_fn_of(tensor)
+    return op
+
+
+def _link_results(
+    operand: torch.Tensor, link: Link, nodes: Sequence[Node], results: Sequence[StandIn]
+) -> Op:
     op = Op(nodes, [(link.node, link.producer)])
     origin = link.origin if link.producer else (operand, link.node)
     for tensor, node in zip(results, nodes, strict=True):
         tensor.link = Link(_NOT_YET, node, node, op, origin)
-    return results
+    return op
 
 
 class TapeNode(BackwardCFunction):
@@ -252,10 +269,9 @@ def attach(
     nodes: Sequence[Node],
     results: Sequence[StandIn],
     anchors: Sequence[torch.Tensor] = (),
+    postponed: Sequence[Postponed] = (),
 ) -> Op:
     """The results have these nodes' values. If the first is an operand too, it is written."""
-    if any(map(is_deferred, operands)):
-        StandIn.catch_up()
     outputs = results
     if len(results) > 1:
         outputs = [results[index] for index in formula.differentiable]
@@ -264,45 +280,25 @@ def attach(
     if is_in_place := results[0] is operands[0]:
         assign(results[0].cell, nodes[0], builds_on_old=True)
         op.is_watched = results[0].retains_grad
-    edges = with_origins(op, [*operands, *anchors], links)
-    saved: Sequence[torch.Tensor] = ()
-    if formula.saved:
-        saved, op.saved = save(formula.saved, (*operands, *results))
-
-    retained = results[0].grad if op.is_watched else None
-    node = make_node(op, formula, edges, outputs, saved, is_in_place)
-    if retained is not None:  # A Function's write clears it, and an op's does not.
-        results[0].grad = retained
-    for tensor, result in zip(outputs, nodes, strict=False):
-        tensor.link = Link(node, tensor.cell.current() if is_in_place else result, result, op)
-    return op
-
-
-def make_node(
-    op: Op,
-    formula: Formula,
-    edges: Sequence[torch.Tensor],
-    outputs: Sequence[StandIn],
-    saved: Sequence[torch.Tensor],
-    is_in_place: bool = False,
-) -> TapeNode:
-    op.formula, op.numbers, op.edges = formula, op.whole.numbers, len(edges)
-    _maker_of_nodes(formula.name)((outputs, saved, is_in_place), *edges)
-    node: TapeNode = grad_fn_of(outputs[0])
-    node.op = op
-    return node
-
-
-def with_origins(
-    op: Op, operands: Sequence[torch.Tensor], links: Sequence[Link | None]
-) -> list[torch.Tensor]:
-    """The tensors that its node has edges to."""
-    edges = [*operands]
+    edges = [*operands, *anchors]
     for index, link in enumerate(links):
         if link and link.origin and _still_leads_there(*link.origin):
             op.origins = (op.origins or {}) | {index: len(edges)}
             edges.append(link.origin[0])
-    return edges
+    op.formula, op.numbers, op.edges = formula, op.whole.numbers, len(edges)
+    saved: Sequence[torch.Tensor] = ()
+    if formula.saved:
+        saved, op.saved = save(formula.saved, (*operands, *results), postponed)
+
+    retained = results[0].grad if op.is_watched else None
+    _maker_of_nodes(formula.name)((outputs, saved, is_in_place), *edges)
+    if retained is not None:  # A Function's write clears it, and an op's does not.
+        results[0].grad = retained
+    node: TapeNode = grad_fn_of(outputs[0])
+    node.op = op
+    for tensor, result in zip(outputs, nodes, strict=False):
+        tensor.link = Link(node, tensor.cell.current() if is_in_place else result, result, op)
+    return op
 
 
 def _still_leads_there(origin: torch.Tensor, node: Node) -> bool:

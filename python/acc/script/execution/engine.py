@@ -148,11 +148,12 @@ class Engine:
             for ref in self._light:
                 if node := ref():
                     self._settle(node)
+            deferred = SESSION.deferred.prune()
             cells = self.pending_cells()
             wanted = self._wanted(cells)
             try:
                 if wanted:
-                    self._run(wanted)
+                    self._run(wanted, self._histories(deferred))
             except (AccError, IndexError):
                 self._undo()
                 raise
@@ -168,6 +169,7 @@ class Engine:
 
     def _undo(self) -> None:
         """Drops work that cannot run, so that a notebook can go on with the weights it had."""
+        SESSION.deferred.catch_up()  # That needs the nodes' history.
         for ref, before in reversed(self._changed):
             if (cell := ref()) and cell.node.pending:
                 if before:
@@ -210,8 +212,7 @@ class Engine:
                 wanted.setdefault(node, node.role)
         return {node: role for node, role in wanted.items() if node.pending}
 
-    def _run(self, wanted: dict[Node, Role]) -> None:
-        histories = self._histories()
+    def _run(self, wanted: dict[Node, Role], histories: set[Node]) -> None:
         plan = self._plan(wanted, histories)
         if self.runner.awaits_choice and plan.trains:
             self.runner.vacate()
@@ -237,15 +238,14 @@ class Engine:
             plan.outputs.append(output)
         return plan
 
-    def _histories(self) -> set[Node]:
+    def _histories(self, deferred: list[Node]) -> set[Node]:
         """What a backward pass that may yet come would read."""
         ops = [op for ref in self.tape if (op := ref()) and op.results]
         for op in ops if not self.passes else ():
             if op.follows_spent():
                 op.release()
         self.tape = [weakref.ref(op) for op in ops if op.results]
-        SESSION.deferred = [ref for ref in SESSION.deferred if ref()]
-        return _ancestors((x for op in ops for x in op.results), lambda _: True)
+        return _ancestors([*deferred, *(x for op in ops for x in op.results)], lambda _: True)
 
     def _settle(self, node: Node) -> bool:
         """Computes a light node on the host, if all that it needs from the ranks has a place."""

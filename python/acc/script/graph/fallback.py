@@ -52,7 +52,7 @@ def do_otherwise(invocation: Invocation) -> Any:
     overload, thread = operator.overload, SESSION.thread
     is_taped = thread.taping is Taping.ACC and has_history(invocation.tensors)
     if any(map(is_deferred, invocation.tensors)):  # PyTorch's C++ may ask what needs a gradient.
-        StandIn.catch_up()
+        SESSION.deferred.catch_up()
     if operator.name.startswith("_foreach_"):
         return _one_by_one(invocation)
     if operator.is_composite:

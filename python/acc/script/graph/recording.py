@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.deferred import catch_up, with_gradients
-from acc.script.autograd.formulas import formula_of
+from acc.script.autograd.formulas import Formula, formula_of
 from acc.script.autograd.tape import (
     attach,
     follow,
@@ -50,7 +49,7 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (trace := thread.trace) is not None:
             trace.append(None)
         if operator.written and any(map(is_deferred, (*args, *kwargs.values()))):
-            catch_up()
+            SESSION.deferred.catch_up()
         if thread.passes and thread.taping is Taping.PYTORCH and operator.name in _ACCUMULATES:
             _divide_gradient(args[0])
         if operator.changes_geometry and thread.taping is Taping.ACC:
@@ -146,46 +145,60 @@ def record_call(
     is_light: bool = False,
 ) -> list[StandIn]:
     """With a target, the one result is written there."""
-    is_formula = SESSION.thread.passes and SESSION.thread.taping is Taping.PYTORCH
-    inputs, formula, links = (
-        list(map(_as_it_was_read if is_formula else node_of, tensors)),
-        None,
-        [],
-    )
-    if SESSION.thread.taping is Taping.ACC and torch.is_grad_enabled():
+    thread = SESSION.thread
+    is_formula = thread.passes and thread.taping is Taping.PYTORCH
+    inputs, link = list(map(_as_it_was_read if is_formula else node_of, tensors)), None
+    if thread.taping is Taping.ACC and torch.is_grad_enabled():
         wanted = tuple([requires_grad(x) for x in tensors])
-        if any(wanted) and (found := formula_of(call, inputs, numbers, wanted)).differentiable:
-            formula = found
-            links = [
-                link_of(x) if wants else None for x, wants in zip(tensors, wanted, strict=True)
-            ]
+        if any(wanted) and (formula := formula_of(call, inputs, numbers, wanted)).differentiable:
+            results = SESSION.deferred.defer(formula, tensors, numbers) if target is None else None
+            return results or record_taped(formula, tensors, numbers, target, is_light)
     elif call.op in _COPIES_FOR_VIEWS and is_followed(tensors[0]):
-        links = [link_of(tensors[0]), *[None] * (len(tensors) - 1)]
-    if links:
-        inputs = [link.node if link else detached(x) for x, link in zip(inputs, links, strict=True)]
-    nodes = apply(call, tuple(inputs), bool(links), numbers)
-    if formula and call.several:
+        link = link_of(tensors[0])
+        inputs = [link.node, *map(detached, inputs[1:])]
+    nodes = _nodes(call, inputs, bool(link), numbers, is_light)
+    if target is not None:
+        write(target, nodes[0], builds_on_old=target is tensors[0])
+        return [target]
+    results = [wrap(node) for node in nodes]
+    if link:
+        follow(tensors[0], link, results)
+    return results
+
+
+def record_taped(
+    formula: Formula,
+    tensors: Sequence[torch.Tensor],
+    numbers: tuple[Any, ...],
+    target: StandIn | None = None,
+    is_light: bool = False,
+) -> list[StandIn]:
+    """For an op that gets its node on PyTorch's tape at once."""
+    links, inputs = [], []
+    for x, (_, wants) in zip(tensors, formula.signature, strict=True):
+        links.append(link := link_of(x) if wants else None)
+        inputs.append(link.node if link else detached(node_of(x)))
+    nodes = _nodes(formula.call, inputs, True, numbers, is_light)
+    if formula.call.several:
         for index, node in enumerate(nodes):
             node.differentiable = index in formula.differentiable
+    base: Any = None if target is None else target._base
+    results = [target] if target is not None and base is None else [wrap(node) for node in nodes]
+    attach(formula, tensors, links, nodes, results)
+    if target is None or base is None:
+        return results
+    base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))
+    return [target]
+
+
+def _nodes(
+    call: Call, inputs: list[Node], differentiable: bool, numbers: tuple[Any, ...], is_light: bool
+) -> list[Node]:
+    nodes = apply(call, tuple(inputs), differentiable, numbers)
     if is_light:
         whole = nodes[0].inputs[0] if call.several else nodes[0]
         whole.light = all(x.meta.count <= SMALL for x in (*inputs, *nodes))
-
-    if target is not None and not formula:
-        write(target, nodes[0], builds_on_old=target is tensors[0])
-        return [target]
-    if target is not None and target._base is None:
-        assert formula
-        attach(formula, tensors, links, nodes, [target])
-        return [target]
-    results = with_gradients(formula, tensors, links, nodes) if formula else [*map(wrap, nodes)]
-    if not formula and links and links[0]:
-        SESSION.thread.followed += follow(tensors[0], links[0], results)
-    if target is not None:
-        base: Any = target._base
-        base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))
-        return [target]
-    return results
+    return nodes
 
 
 def _as_it_was_read(tensor: Any) -> Node:

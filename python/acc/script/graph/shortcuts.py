@@ -4,15 +4,17 @@ That spares it the dispatcher, and all the questions whose answers its key alrea
 """
 
 import dataclasses
+import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from acc.script.autograd.deferred import with_gradients
 from acc.script.autograd.formulas import Formula
-from acc.script.autograd.tape import link_of, requires_grad, shows_gradient
-from acc.script.graph.nodes import Call, Node, detached
+from acc.script.autograd.tape import requires_grad, shows_gradient
+from acc.script.graph.nodes import Call, Node, meta_of
+from acc.script.graph.recording import record_taped
+from acc.script.graph.values import node_of
 from acc.script.graph.viewing import make_view
 from acc.script.session import SESSION
 from acc.script.tensor.dispatch import View
@@ -20,6 +22,7 @@ from acc.script.tensor.standin import StandIn, wrap
 
 _MOST = 1 << 14
 """A number that changes in every step makes a new key each time."""
+_NATIVE = types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
 _SIMPLE = frozenset([bool, float, int, str, type(None), type(...), torch.dtype, torch.device])
 
 
@@ -31,17 +34,13 @@ class _Step:
     """Among the call's tensors, and then the earlier steps' results."""
     formula: Formula | None
 
-    def take(self, tensors: list[StandIn]) -> StandIn:
+    def take(self, tensors: list[Any]) -> StandIn:
         call, formula, operands = self.call, self.formula, [tensors[i] for i in self.operands]
         if not formula:
-            inputs = [x.cell.current() for x in operands]
-            return wrap(Node(call, tuple(inputs), call.results[0], False, self.numbers))
-        links, inputs = [], []
-        for index, (_, wants) in enumerate(formula.signature):
-            links.append(link := link_of(operands[index]) if wants else None)
-            inputs.append(link.node if link else detached(operands[index].cell.current()))
-        node = Node(call, tuple(inputs), call.results[0], True, self.numbers)
-        return with_gradients(formula, operands, links, (node,))[0]
+            inputs = tuple([node_of(x) for x in operands])
+            return wrap(Node(call, inputs, call.results[0], False, self.numbers))
+        results = SESSION.deferred.defer(formula, operands, self.numbers)
+        return (results or record_taped(formula, operands, self.numbers))[0]
 
 
 @dataclasses.dataclass(slots=True)
@@ -49,7 +48,7 @@ class _ViewStep:
     view: View
     base: int
 
-    def take(self, tensors: list[StandIn]) -> Any:
+    def take(self, tensors: list[Any]) -> Any:
         return make_view(tensors[self.base], self.view)
 
 
@@ -58,24 +57,27 @@ class Shortcut:
     steps: list[_Step | _ViewStep]
     result: int
 
-    def take(self, tensors: list[StandIn]) -> StandIn:
+    def take(self, tensors: list[Any]) -> Any:
         for step in self.steps:
             tensors.append(step.take(tensors))
         return tensors[self.result]
 
 
-def add_to_key(values: Any, key: list[Any], tensors: list[StandIn]) -> bool:
+def add_to_key(values: Any, key: list[Any], tensors: list[Any]) -> bool:
     """False if one of the values rules a shortcut out."""
     for value in values:
         if (kind := type(value)) is StandIn:
             tensors.append(value)
-            key += value.cell.meta, value.is_deferred or shows_gradient(value)
+            key += value.cell.meta, value.deferred is not None or shows_gradient(value)
         elif kind in _SIMPLE:
             key += kind, value
         elif kind is tuple or kind is list or kind is torch.Size:
             key.append(len(value))
             if not add_to_key(value, key, tensors):
                 return False
+        elif kind is torch.Tensor and _is_mere_data(value):
+            tensors.append(value)
+            key += kind, meta_of(value)
         elif kind is slice:
             key.append(slice)
             if not add_to_key((value.start, value.stop, value.step), key, tensors):
@@ -85,7 +87,13 @@ def add_to_key(values: Any, key: list[Any], tensors: list[StandIn]) -> bool:
     return True
 
 
-def learn(key: tuple[Any, ...], tensors: list[StandIn], action: Callable[[], Any]) -> Any:
+def _is_mere_data(plain: torch.Tensor) -> bool:
+    """PyTorch would take one without dimensions for a number, and read it past acc."""
+    is_special = plain.requires_grad or plain.is_nested or plain.layout is not torch.strided
+    return not is_special and plain.is_cpu and plain.dim() > 0
+
+
+def learn(key: tuple[Any, ...], tensors: list[Any], action: Callable[[], Any]) -> Any:
     """Takes the long way, and notes the short one, or that there is none."""
     thread = SESSION.thread
     before = thread.trace
@@ -99,8 +107,17 @@ def learn(key: tuple[Any, ...], tensors: list[StandIn], action: Callable[[], Any
     if len(places) == len(tensors):  # Otherwise it cannot tell which of two is which operand.
         if len(SESSION.shortcuts) >= _MOST:
             SESSION.shortcuts.clear()
-        SESSION.shortcuts[key] = _shortcut_of(trace, places, result)
+        shortcut = _shortcut_of(trace, places, result)
+        is_sound = shortcut and _only_passes_data(key[0], tensors, trace)
+        SESSION.shortcuts[key] = shortcut if is_sound else None
     return result
+
+
+def _only_passes_data(func: Any, tensors: list[Any], trace: list[Any]) -> bool:
+    """Whether ordinary tensors were no more than operands. Python code may have read them."""
+    plain = {id(x) for x in tensors if type(x) is not StandIn}
+    used = {id(x) for entry in trace for x in entry[2]}
+    return not plain or (isinstance(func, _NATIVE) and plain <= used)
 
 
 def _shortcut_of(trace: list[Any], places: dict[int, int], result: Any) -> Shortcut | None:

@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.deferred import can_defer, defer_view
-from acc.script.autograd.tape import Link, follow, link_of, requires_grad
+from acc.script.autograd.tape import Link, attach_view, follow, link_of, requires_grad
 from acc.script.graph.calls import Invocation
 from acc.script.graph.nodes import Call, Role, apply, meta_of
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.cells import Cell
-from acc.script.tensor.dispatch import View, grad_fn_of
-from acc.script.tensor.standin import StandIn, wrap_cell, wrap_deferred
+from acc.script.tensor.dispatch import View
+from acc.script.tensor.standin import StandIn, wrap_cell
 
 _PICKS = {"chunk", "narrow", "select", "slice", "split", "split_with_sizes", "unbind"}
 
@@ -36,37 +35,37 @@ def is_followed(operand: torch.Tensor) -> bool:
 def view_on_ranks(base: StandIn, call: Call) -> Any:
     """For an op that has come through PyTorch's autograd."""
     link = link_of(base) if is_followed(base) else None
-    views = [alias_of(base, cell) for cell in _cells(base, call, link)]
+    views = _views(base, call, link)
     if link and views:
-        SESSION.thread.followed += follow(base, link, views)
+        follow(base, link, views)
     return views if call.several else views[0]
 
 
 def make_view(base: StandIn, view: View) -> Any:
     """For one that has bypassed it."""
-    link = link_of(base) if torch.is_grad_enabled() and requires_grad(base) else None
-    cells = _cells(base, view.call, link)
-    if link and can_defer((link,)):
-        defer_view(base, link, view, views := [*map(wrap_deferred, cells)])
-    else:
+    if not (torch.is_grad_enabled() and (base.deferred or requires_grad(base))):
         base.show_gradient()
-        view.relate(base, views := [alias_of(base, cell) for cell in cells])
-        for tensor in follow(base, link, views) if link else ():
-            assert tensor.link
-            tensor.link.function = grad_fn_of(tensor)
+        view.relate(base, views := _views(base, view.call, None))
+    elif deferred := SESSION.deferred.defer_view(view, base):
+        views = deferred
+    else:
+        views = _views(base, view.call, link := link_of(base))
+        attach_view(view, base, link, [x.cell.node for x in views], views)
     return views if view.call.several else views[0]
 
 
-def _cells(base: StandIn, call: Call, link: Link | None) -> list[Cell]:
-    source = link.node if link else base.cell.current()
-    nodes = apply(call, (source,), bool(link))
-    cells = [base.cell.viewed(call, index, node) for index, node in enumerate(nodes)]
+def _views(base: StandIn, call: Call, link: Link | None) -> list[StandIn]:
+    source, root = link.node if link else base.cell.current(), base.cell.root
     # Rows of a data set that a model has made. As data, they need no function for each position.
-    if not (link or SESSION.engine.depth) and call.op in _PICKS and call.arguments["dim"] == 0:
-        root = base.cell.root
-        for cell in cells if root.role is Role.VALUE and not root.node.pending else ():
-            cell.node.host = cell.on_host()
-    return cells
+    is_data = not SESSION.engine.depth and call.op in _PICKS and call.arguments["dim"] == 0
+    is_data = is_data and root.role is Role.VALUE and not (root.node.pending or link)
+    views = []
+    for index, node in enumerate(apply(call, (source,), bool(link))):
+        cell = base.cell.viewed(call, index, node)
+        if is_data:
+            node.host = cell.on_host()
+        views.append(alias_of(base, cell))
+    return views
 
 
 def view_on_host(invocation: Invocation) -> Any:

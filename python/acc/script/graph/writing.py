@@ -25,9 +25,9 @@ def write(tensor: StandIn, node: Node, builds_on_old: bool = False) -> None:
 
 def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
     """Autograd learns nothing of it, as with a write to `data`."""
-    root = cell.root
+    root = cell.root if cell.base else cell
     old = root.current()
-    if path := cell.path_from(root):
+    if cell.base and (path := cell.path_from(root)):
         builds_on_old = False
         if is_invertible(root, path):
             whole = below_autograd(Taping.HOSTED, with_part, (wrap(old), path, wrap(node)), {})

@@ -9,7 +9,6 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from acc.script.autograd.deferred import catch_up
 from acc.script.autograd.tape import is_deferred
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
@@ -45,6 +44,7 @@ _VIEWS = {
 _VIEWS |= {getattr(torch.Tensor, x).__get__ for x in ("T", "data", "mT")}
 _DETACHING = {torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__}  # type: ignore[attr-defined]
 """PyTorch would be handed these back in any case, so they go straight to it."""
+_ONLY_STANDINS = (StandIn,)
 _BLANKS = {torch.empty: 0, torch.full: None, torch.ones: 1, torch.zeros: 0}
 
 
@@ -115,7 +115,7 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func in SHOW_AUTOGRAD and (
             func in CHANGE_LEAVES or any(map(is_deferred, _tensors(args, kwargs)))
         ):
-            catch_up()
+            SESSION.deferred.catch_up()
         if _is_left_to_pytorch():
             return _by_long_way(func, args, kwargs, Taping.PYTORCH)
         if func in _VIEWS and (func in _DETACHING or not (args and isinstance(args[0], StandIn))):
@@ -192,6 +192,8 @@ class Watch(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if types == _ONLY_STANDINS:
+            return intercept(func, args, kwargs)
         if StandIn in types or func in REPLACED or _has_standin(types, args, kwargs):
             return after_subclasses(func, types, args, kwargs)
         if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):

@@ -1,7 +1,7 @@
 """SGD, Adam and clipping as the compiler's own ops. Other optimizers are recorded op by op."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -37,20 +37,24 @@ def _update_call(op: str, shaped: Meta, names: tuple[str, ...], count: int, **fl
     return Call(op, operands | flags, (shaped,) * count, several=True)
 
 
-def _update(
-    op: str,
-    changed: dict[str, Any],
-    gradient: torch.Tensor,
-    scalars: dict[str, Node],
-    **flags: bool,
-) -> None:
-    inputs = (*map(node_of, changed.values()), node_of(gradient), *scalars.values())
-    call = _update_call(
-        op, changed["self"].cell.meta, (*changed, "grad", *scalars), len(changed), **flags
-    )
-    for tensor, node in zip(changed.values(), apply(call, inputs, False), strict=True):
-        assign(tensor.cell, node, builds_on_old=True)
-    torch.autograd.graph.increment_version(changed["self"])
+class _Update:
+    """An op that changes its first `count` operands. The gradient and the scalars follow them."""
+
+    def __init__(self, op: str, names: tuple[str, ...], count: int, flags: dict[str, bool]) -> None:
+        self._call_for = functools.cache(lambda x: _update_call(op, x, names, count, **flags))
+
+    def __call__(self, changed: list[Any], gradient: torch.Tensor, scalars: Iterable[Node]) -> None:
+        inputs = (*map(node_of, changed), node_of(gradient), *scalars)
+        for index, node in enumerate(apply(self._call_for(changed[0].cell.meta), inputs, False)):
+            assign(changed[index].cell, node, builds_on_old=True)
+
+
+def gather_state(original: Callable[..., Any], optimizer: Any, group: Any, *lists: Any) -> Any:
+    """In place of `_init_group`, whose many questions about each parameter need no override."""
+    if any(type(x) is not StandIn for x in group["params"]):
+        return original(optimizer, group, *lists)
+    with torch._C.DisableTorchFunction():
+        return original(optimizer, group, *lists)
 
 
 def _can_fuse(params: list[Any], grads: list[Any], options: dict[str, Any]) -> bool:
@@ -87,15 +91,18 @@ def sgd(
         later = {name: _scalar(options[name]) for name in ("lr", *names)}
         # The first velocity is the gradient, undamped.
         first = later | ({"dampening": _scalar(0)} if options["dampening"] else {})
+        changed = ("self", "momentum_buffer") if options["momentum"] else ("self",)
+        flags = {name: bool(options[name]) for name in ("nesterov", "maximize")}
+        update = _Update("_acc_sgd", (*changed, "grad", *later), len(changed), flags)
         for index, parameter in enumerate(params):
-            changed, scalars = {"self": parameter}, later
+            tensors, scalars = [parameter], later
             if options["momentum"]:
                 if buffers[index] is None:
                     buffers[index], scalars = wrap(filled(parameter.cell.meta, 0)), first
                 adopt_as([buffers[index]], Role.MOMENT)
-                changed["momentum_buffer"] = buffers[index]
-            flags = {name: bool(options[name]) for name in ("nesterov", "maximize")}
-            _update("_acc_sgd", changed, grads[index], scalars, **flags)
+                tensors.append(buffers[index])
+            update(tensors, grads[index], scalars.values())
+        torch.autograd.graph.increment_version(params)
 
 
 def adam(
@@ -119,19 +126,27 @@ def adam(
             "eps",
             *(["weight_decay"] if options["weight_decay"] else []),
         ]
-        shared = {name: _scalar(options[name]) for name in names}
-        at_step = functools.cache(lambda step: shared | {"step": _scalar(step)})
+        shared = [_scalar(options[name]) for name in names]
+        at_step = functools.cache(lambda step: (*shared, _scalar(step)))
         flags = {
             "maximize": bool(options["maximize"]),
             "decoupled": bool(options.get("decoupled_weight_decay")),
         }
         adopt_as((x for listed in moments for x in listed), Role.MOMENT)
-        for parameter, gradient, step, *own in zip(
-            params, grads, steps, *filter(None, moments), strict=True
-        ):
-            named = zip(("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), own, strict=False)
-            scalars = at_step(step.add_(1).item())
-            _update("_acc_adam", {"self": parameter, **dict(named)}, gradient, scalars, **flags)
+        kept = [*filter(None, moments)]
+        changed = ("self", *("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: len(kept)])
+        update = _Update("_acc_adam", (*changed, "grad", *names, "step"), len(changed), flags)
+        for gradient, step, *tensors in zip(grads, _count_step(steps), params, *kept, strict=True):
+            update(tensors, gradient, at_step(step))
+        torch.autograd.graph.increment_version(params)
+
+
+def _count_step(steps: list[torch.Tensor]) -> list[float]:
+    if any(type(x) is not torch.Tensor for x in steps):
+        return [x.add_(1).item() for x in steps]
+    if steps:
+        torch._foreach_add_(steps, torch.ones((), dtype=steps[0].dtype), alpha=1)
+    return [x.item() for x in steps]
 
 
 @functools.cache
@@ -175,7 +190,7 @@ def clip_with_norm(
     foreach: bool | None = None,
 ) -> None:
     parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-    grads = [x.grad for x in parameters if x.grad is not None]
+    grads = [gradient for x in parameters if (gradient := x.grad) is not None]
     if not grads or any(
         not isinstance(x, StandIn) or x.cell.meta.dtype is not torch.float32 for x in grads
     ):

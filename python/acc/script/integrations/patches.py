@@ -61,6 +61,7 @@ def _optimizer_classes(base: type = torch.optim.Optimizer) -> set[type]:
 def _patch_optimizers(patches: Patches) -> None:
     patches.wrap(sys.modules["torch.optim.sgd"], "sgd", optimizers.sgd)
     patches.wrap(sys.modules["torch.optim.adam"], "adam", optimizers.adam)
+    patches.wrap(torch.optim.Adam, "_init_group", optimizers.gather_state)
     for owner, prefix in ((clip_grad, "_"), (torch.nn.utils, "")):
         patches.wrap(owner, f"{prefix}get_total_norm", optimizers.total_norm)
         patches.wrap(owner, f"{prefix}clip_grads_with_norm_", optimizers.clip_with_norm)

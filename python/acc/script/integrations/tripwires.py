@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.deferred import catch_up
 from acc.script.messages import refusal
+from acc.script.session import SESSION
 from acc.script.tensor.dispatch import TRIPWIRE, TRIPWIRE_KEY, without_keys, without_overrides
 
 _ATTRIBUTES = ["_backward_hooks", "_base", "_grad", "_grad_fn", "_post_accumulate_grad_hooks"]
@@ -32,7 +32,7 @@ CHANGE_LEAVES: set[Any] = {
 
 def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Beneath the `apply` of every autograd.Function, which no override sees."""
-    catch_up()
+    SESSION.deferred.catch_up()
     return vars(torch._C._FunctionBase)["apply"].__get__(None, cls)(*args, **kwargs)
 
 
@@ -60,7 +60,7 @@ def _kernel(op: str, /, *args: Any, **kwargs: Any) -> Any:
             "gradient of an operand",
             "call it through torch.ops, or look at the operand's `grad_fn` before the call",
         )
-    catch_up()
+    SESSION.deferred.catch_up()
     name, _, overload = op.partition(".")
     with without_overrides(), without_keys(TRIPWIRE):
         return getattr(getattr(torch.ops.aten, name), overload or "default")(*args, **kwargs)

@@ -76,7 +76,7 @@ def adopt_for_writing(target: torch.Tensor) -> None:
 
 
 def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
-    StandIn.catch_up()  # A deferred op may have saved it.
+    SESSION.deferred.catch_up()  # A deferred op may have saved it.
     # Memory that cannot be resized is a file's or an array's, which must not be freed.
     is_own, is_trained = real.untyped_storage().resizable(), real.requires_grad
     views = [x for x in users if x is not real and _overlap(x, real)]
@@ -213,7 +213,7 @@ def release_all() -> None:
 
 def release(standins: list[StandIn]) -> None:
     """Makes them ordinary tensors again. Those that shared memory still do."""
-    StandIn.catch_up()
+    SESSION.deferred.catch_up()
     with without_overrides(), torch.inference_mode(False):
         lost = [x for x in standins if x.cell.root.node.pending and not x.cell.root.node.call]
         for standin in lost:

@@ -162,8 +162,3 @@ def root_cell(node: Node, shaped: Meta, role: Role = Role.VALUE) -> Cell:
     if node.pending:
         SESSION.engine.track(cell)
     return cell
-
-
-def pending_cell(node: Node) -> Cell:
-    SESSION.engine.track(cell := Cell(node))
-    return cell

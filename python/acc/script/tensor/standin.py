@@ -37,13 +37,13 @@ _GRAD, _REQUIRES_GRAD = (vars(torch._C.TensorBase)[x] for x in ("grad", "require
 
 def _requires_grad(self: "StandIn") -> Any:
     with without_overrides():
-        return self.is_deferred or _REQUIRES_GRAD.__get__(self)
+        return bool(self.deferred) or _REQUIRES_GRAD.__get__(self)
 
 
 def _set_requires_grad(self: "StandIn", value: bool) -> None:
     with without_overrides():
-        if self.is_deferred or (self.link and value is not _REQUIRES_GRAD.__get__(self)):
-            StandIn.catch_up()
+        if self.deferred or (self.link and value is not _REQUIRES_GRAD.__get__(self)):
+            SESSION.deferred.catch_up()
         _REQUIRES_GRAD.__set__(self, value)
 
 
@@ -64,8 +64,8 @@ class StandIn(torch.Tensor):
 
     cell: Cell
     link: "Link | None" = None
-    is_deferred = False
-    """Whether it has a gradient of which PyTorch does not yet know. See autograd/deferred.py."""
+    deferred: Node | None = None
+    """Its node, while PyTorch does not know of its gradient. See autograd/deferred.py."""
     viewed: "StandIn | None" = None
     """What a deferred view keeps alive, as it will once PyTorch knows it for a view."""
     padded: tuple[torch.Tensor, Node] | None = None
@@ -73,8 +73,7 @@ class StandIn(torch.Tensor):
     intercept: ClassVar[Callable[..., Any]]
     record: ClassVar[Callable[..., Any]]
     before_read: ClassVar[Callable[[], None]]
-    catch_up: ClassVar[Callable[[], None]]
-    """These four are set by lifecycle.py, since they in turn make stand-ins."""
+    """These three are set by lifecycle.py, since they in turn make stand-ins."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -107,6 +106,12 @@ class StandIn(torch.Tensor):
     def dim(self) -> int:
         return len(self.cell.meta.shape)
 
+    def numel(self) -> int:
+        return self.cell.meta.count
+
+    def is_floating_point(self) -> bool:
+        return self.cell.meta.dtype.is_floating_point
+
     def is_complex(self) -> bool:
         return self.cell.meta.dtype.is_complex
 
@@ -120,8 +125,8 @@ class StandIn(torch.Tensor):
 
     def show_gradient(self) -> None:
         """Before PyTorch's own autograd looks at it."""
-        if self.is_deferred:
-            StandIn.catch_up()
+        if self.deferred:
+            SESSION.deferred.catch_up()
 
     def _compute(self) -> Cell:
         root = self.cell.root
@@ -312,7 +317,7 @@ def wrap_deferred(cell: Cell) -> StandIn:
         StandIn, shaped.shape, shaped.stride, cell.offset, None, shaped.dtype,
         _extra_dispatch_keys=TRIPWIRE,
     )  # fmt: skip
-    tensor.cell, tensor.is_deferred = cell, True
+    tensor.cell, tensor.deferred = cell, cell.node
     return tensor
 
 
@@ -320,13 +325,13 @@ def end_deferral(tensor: StandIn) -> None:
     """Only new data takes a dispatch key off a tensor."""
     with as_plain_tensors():
         torch._C.TensorBase.data.__set__(tensor, wrap_cell(tensor.cell))  # type: ignore[attr-defined]
-    tensor.is_deferred = False
+    tensor.deferred = tensor.viewed = None
 
 
 def rebind(tensor: StandIn, other: StandIn) -> None:
     """`tensor.data = other`. Views of the old data keep it."""
-    if tensor.link or other.is_deferred:
-        StandIn.catch_up()
+    if tensor.link or tensor.deferred or other.deferred:
+        SESSION.deferred.catch_up()
     old = tensor.cell.root
     torch._C.TensorBase.data.__set__(tensor, other)  # type: ignore[attr-defined]
     tensor.cell = other.cell
