@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from acc.script.tables import Bounded, Interned
+
 if TYPE_CHECKING:
     import torch
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from acc.script.autograd.deferred import DeferredTape
     from acc.script.execution.engine import Engine
     from acc.script.graph.nodes import Call
+    from acc.script.graph.patterns import Family
     from acc.script.graph.shortcuts import Shortcut
     from acc.script.lifecycle import Activation
     from acc.script.tensor.standin import StandIn
@@ -46,6 +49,7 @@ class ThreadState(threading.local):
         """Those under way. The script's code in one may start another."""
         self.trace: list[Any] | None = None
         """While a shortcut is sought: each plain op, and None for anything else that happens."""
+        self.holds_signals = False
         self.checkpoint_depth = 0
         """How many calls of torch.utils.checkpoint the thread is within."""
         self.wants_float32 = False
@@ -66,10 +70,10 @@ class Session:
         self.thread = ThreadState()
 
         self.serials = itertools.count()
-        self.calls: dict[tuple[Any, ...], Call | None] = {}
-        self.calls_with_statistics: dict[Call, Call] = {}
-        self.shortcuts: dict[tuple[Any, ...], Shortcut | None] = {}
-        self.importable: dict[str, bool] = {}
+        self.calls: Interned[Call] = Interned(1 << 12)
+        self.families: Bounded[tuple[Any, ...], Family] = Bounded(1 << 12)
+        self.shortcuts: Bounded[tuple[Any, ...], Shortcut | None] = Bounded(1 << 14)
+        self.importable: Bounded[str, bool] = Bounded(1 << 12)
         """What the compiler has said of each form of an op."""
 
         self.early_reads: set[tuple[str, int]] = set()

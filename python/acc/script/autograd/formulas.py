@@ -33,7 +33,12 @@ def formula_of(
 ) -> Formula:
     formula: Formula | None = call.formulas.get(wanted)
     if not formula:
-        formula = call.formulas[wanted] = _try_out(call, operands, numbers, wanted)
+        signature = tuple(zip((x.meta for x in operands), wanted, strict=True))
+        related = call.family.formulas if call.family else {}
+        if wanted not in related:
+            related[wanted] = _try_out(call, signature, numbers)
+        formula = dataclasses.replace(related[wanted], call=call, signature=signature)
+        call.formulas[wanted] = formula
     return formula
 
 
@@ -42,16 +47,15 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 
 def _try_out(
-    call: Call, operands: Sequence[Node], numbers: Sequence[Any], wanted: tuple[bool, ...]
+    call: Call, signature: tuple[tuple[Meta, bool], ...], numbers: Sequence[Any]
 ) -> Formula:
-    signature = tuple(zip((x.meta for x in operands), wanted, strict=True))
     floats = (i for i, x in enumerate(call.results) if x.is_continuous)
     saves_operands = Formula(
         f"{call.op.title().replace('_', '')}Backward0",
         call,
         signature,
         tuple(floats),
-        saved=tuple((index, True) for index in range(len(operands))),
+        saved=tuple((index, True) for index in range(len(signature))),
     )
     if call.op in RECURRENT or call.op == "_acc_alignments":
         return saves_operands

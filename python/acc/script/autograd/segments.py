@@ -7,9 +7,10 @@ import torch
 
 from acc.script.autograd.tape import Op, Source
 from acc.script.graph.nodes import BACKWARD, SCALAR, Call, Meta, Node, Operand, dense, item
+from acc.script.tables import interned
 
 
-@functools.cache
+@interned(1 << 8)
 def backward_call(seeds: int, results: tuple[Meta, ...]) -> Call:
     operands = [Operand(index) for index in range(2 * seeds + len(results))]
     arguments = {
@@ -20,14 +21,14 @@ def backward_call(seeds: int, results: tuple[Meta, ...]) -> Call:
     return Call(BACKWARD, arguments, results, several=True)
 
 
-@functools.cache
+@functools.lru_cache(1 << 10)
 def of_gradient(shaped: Meta) -> Meta:
     """A leaf takes a gradient without a copy if it has the leaf's strides."""
     like = torch.empty_like(shaped.empty("meta"))
     return shaped if like.stride() == shaped.stride else dense(shaped.shape, shaped.dtype)
 
 
-@functools.cache
+@interned(1 << 8)
 def ones_call(shaped: Meta) -> Call:
     arguments = {"size": list(shaped.shape), "dtype": shaped.dtype}
     return Call("ones", arguments, (shaped,), function=torch.ones)

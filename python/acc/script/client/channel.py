@@ -1,5 +1,6 @@
 """Messages on a socket, framed as include/acc/Program/Requests.h says."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps these, at ten times the cost.
 import contextlib
 import json
 import select
@@ -9,6 +10,8 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from acc.script.session import SESSION
 
 Reply = dict[str, Any]
 """Its attachments are under "attachments"."""
@@ -28,16 +31,21 @@ _HELD = (
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """Holds signals back, so that their handlers find the channel in order."""
-    is_main = threading.current_thread() is threading.main_thread()
-    handlers = {x: y for x in _HELD if is_main and callable(y := signal.getsignal(x))}
+    thread = SESSION.thread
+    if thread.holds_signals or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {x: y for x in _HELD if callable(y := _signal.getsignal(x))}
     held: list[Any] = []
-    for number in handlers:
-        signal.signal(number, lambda *arguments: held.append(arguments))
     try:
+        for number in handlers:
+            _signal.signal(number, lambda *arguments: held.append(arguments))
+        thread.holds_signals = True
         yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        thread.holds_signals = False
+        for number, handler in reversed(handlers.items()):
+            _signal.signal(number, handler)
         for number, frame in held:
             handlers[number](number, frame)
 
@@ -50,6 +58,8 @@ class Channel:
     ) -> None:
         own.setblocking(True)
         self._socket, self._while_waiting = own, while_waiting
+        self._unread = memoryview(b"")
+        """A short message takes one system call, not one for each of its parts."""
 
     def close(self) -> None:
         self._socket.close()
@@ -66,17 +76,20 @@ class Channel:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         # A signal that another thread takes is only handled once the wait ends.
-        while is_wanted() and not poller.poll(_PATIENCE_MS):
+        while is_wanted() and not self._unread and not poller.poll(_PATIENCE_MS):
             self._while_waiting()
 
     def receive(self) -> Reply:
         self.await_reply()
+        self._unread = self._unread or memoryview(self._socket.recv(_LONGEST_JOINED))
         (count,) = struct.unpack("<Q", self._read(8))
         body, *attachments = map(self._read, struct.unpack(f"<{count}Q", self._read(8 * count)))
         return {**json.loads(body), "attachments": attachments}
 
     def _read(self, size: int) -> bytearray:
         space = memoryview(data := bytearray(size))
+        at_hand, self._unread = self._unread[:size], self._unread[size:]
+        space[: len(at_hand)], space = at_hand, space[len(at_hand) :]
         while space:
             if not (count := self._socket.recv_into(space)):
                 raise ConnectionResetError

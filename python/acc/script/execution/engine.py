@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 SMALL = 1 << 20
 """Outside a model, the host does the ops without gradients on up to this many elements."""
 _MANY_FORWARDS, _MANY_OPS = 8, 1000
+_SEARCHED_PER_OP = 16
+"""How many nodes of history a flush may go through, on average, for each op that it runs."""
 
 
 def _ancestors(roots: Iterable[Node], follows: Callable[[Node], bool]) -> set[Node]:
@@ -73,6 +75,9 @@ class Engine:
         self.out_of_step: set[Cell] = set()
         """Those that have changed since their memory on the host was written."""
         self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
+        self._dropped = 0
+        """How many of those have been taken out since the last flush, because they died."""
+        self._search_debt = 0
         self._light: list[weakref.ref[Node]] = []
         self._with_history: list[weakref.ref[Node]] = []
         """Computed nodes that a backward pass may have to compute again."""
@@ -87,7 +92,11 @@ class Engine:
     @property
     def is_far_behind(self) -> bool:
         """As in a loop that keeps a model's outputs, and never looks at them."""
-        return self.forwards >= _MANY_FORWARDS and len(self._changed) >= _MANY_OPS
+        return self.forwards >= _MANY_FORWARDS and self._pending_ops >= _MANY_OPS
+
+    @property
+    def _pending_ops(self) -> int:
+        return len(self._changed) + self._dropped
 
     def use(self, runner: Runner | None) -> None:
         self._runner = runner
@@ -125,8 +134,11 @@ class Engine:
         self._kept[node] = role
 
     def pending_cells(self) -> list[Cell]:
-        alive = dict.fromkeys(cell for ref, _ in self._changed if (cell := ref()))
-        return [cell for cell in alive if cell.node.pending and not cell.base]
+        with self.lock:
+            count, self._changed = len(self._changed), [x for x in self._changed if x[0]()]
+            self._dropped += count - len(self._changed)
+            alive = dict.fromkeys([ref() for ref, _ in self._changed])
+        return [cell for cell in alive if cell and cell.node.pending and not cell.base]
 
     def compute(self, cell: Cell) -> None:
         """Makes `cell.on_host()` possible."""
@@ -148,12 +160,13 @@ class Engine:
             for ref in self._light:
                 if node := ref():
                     self._settle(node)
-            deferred = SESSION.deferred.prune()
+            self._search_debt -= _SEARCHED_PER_OP * (1 + self._pending_ops)
+            histories = self._histories() if self.has_gradients or self._search_debt <= 0 else None
             cells = self.pending_cells()
             wanted = self._wanted(cells)
             try:
                 if wanted:
-                    self._run(wanted, self._histories(deferred))
+                    self._run(wanted, histories)
             except (AccError, IndexError):
                 self._undo()
                 raise
@@ -165,7 +178,7 @@ class Engine:
 
     def _start_afresh(self) -> None:
         self._changed, self._kept, self.snapshots = [], {}, {}
-        self.has_gradients, self.forwards = False, 0
+        self.has_gradients, self.forwards, self._dropped = False, 0, 0
 
     def _undo(self) -> None:
         """Drops work that cannot run, so that a notebook can go on with the weights it had."""
@@ -212,17 +225,22 @@ class Engine:
                 wanted.setdefault(node, node.role)
         return {node: role for node, role in wanted.items() if node.pending}
 
-    def _run(self, wanted: dict[Node, Role], histories: set[Node]) -> None:
-        plan = self._plan(wanted, histories)
+    def _run(self, wanted: dict[Node, Role], histories: set[Node] | None) -> None:
+        """Without the histories, each node keeps its own."""
+        if histories is None and any(x.replaces for x in wanted):
+            histories = self._histories()
+        plan = self._plan(wanted, histories or set())
         if self.runner.awaits_choice and plan.trains:
             self.runner.vacate()
-            plan = self._plan(wanted, histories)
+            plan = self._plan(wanted, histories or set())
             self.runner.choose_for(plan)
         self.runner.run(plan, self._on_arrival)
-        earlier, self._with_history = self._with_history, []
+        earlier: list[weakref.ref[Node]] = []
+        if histories is not None:
+            earlier, self._with_history = self._with_history, []
         for node in (*wanted, *filter(None, (ref() for ref in earlier))):
             node.replaces = None
-            if node.differentiable and node in histories:
+            if node.differentiable and (histories is None or node in histories):
                 self._with_history.append(weakref.ref(node))
             else:
                 node.forget_history()
@@ -238,14 +256,19 @@ class Engine:
             plan.outputs.append(output)
         return plan
 
-    def _histories(self, deferred: list[Node]) -> set[Node]:
-        """What a backward pass that may yet come would read."""
+    def _histories(self) -> set[Node]:
+        """What a backward pass that may yet come would read.
+
+        An episode with a read in each of its steps would take quadratic time if every flush asked.
+        """
         ops = [op for ref in self.tape if (op := ref()) and op.results]
         for op in ops if not self.passes else ():
             if op.follows_spent():
                 op.release()
         self.tape = [weakref.ref(op) for op in ops if op.results]
-        return _ancestors([*deferred, *(x for op in ops for x in op.results)], lambda _: True)
+        roots = [*SESSION.deferred.prune(), *(x for op in ops for x in op.results)]
+        self._search_debt = len(found := _ancestors(roots, lambda _: True))
+        return found
 
     def _settle(self, node: Node) -> bool:
         """Computes a light node on the host, if all that it needs from the ranks has a place."""

@@ -1,6 +1,5 @@
 """`ctc_loss`: the sum over all alignments of labels to times, as one scan on the ranks."""
 
-import functools
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from acc.script.graph.definitions import defines
 from acc.script.graph.nodes import Call, Meta, Operand, dense
 from acc.script.graph.recording import record_call
 from acc.script.graph.values import real
+from acc.script.tables import interned
 
 _NEVER = -1e30
 """The logarithm of no chance. Infinity would make gradients NaN."""
@@ -29,7 +29,7 @@ def _on_host(
     return alpha
 
 
-@functools.cache
+@interned(1 << 8)
 def _call(shaped: Meta) -> Call:
     arguments = {"emissions": Operand(0), "is_running": Operand(1), "may_skip": Operand(2)}
     result = dense(shaped.shape[1:], shaped.dtype)

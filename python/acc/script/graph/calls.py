@@ -12,6 +12,7 @@ from acc.script.autograd.formulas import RECURRENT, storage_of
 from acc.script.graph.batches import PRODUCTS
 from acc.script.graph.importing import ONLY_FOR_SCRIPTS, can_import
 from acc.script.graph.nodes import Call, Meta, Number, Operand, meta_of
+from acc.script.graph.patterns import Family, Pattern, passes_sizes_on
 from acc.script.session import SESSION
 from acc.script.tensor.standin import StandIn
 
@@ -158,11 +159,8 @@ class Invocation:
 
     def call(self) -> Call | None:
         """None if the result is the first operand itself, as that of `to` may be."""
-        if known := SESSION.calls.get(self.key):
-            return known
-        if self.key not in SESSION.calls:
-            SESSION.calls[self.key] = self._describe()
-        return SESSION.calls[self.key]
+        call = SESSION.calls.find(self.key, self._describe)
+        return call if call.function else None
 
     def arguments(self) -> dict[str, Any]:
         return self.operator.bind(self.args, self.kwargs)
@@ -183,23 +181,43 @@ class Invocation:
         operator = self.operator
         return Call(operator.name, operator.bind(*self.templates()), (), False, operator.run)
 
-    def _describe(self) -> Call | None:
+    def _describe(self) -> Call:
         operator, call = self.operator, self.plain_call()
         arguments, metas = call.arguments, [_key_of(x, []) for x in self.tensors]
+        drops = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
+        call.draws = drops and arguments.get("train", True)
+        if operator.kind is Kind.VIEW and operator.name not in ("contiguous", "to"):
+            return self._by_trying(call, metas)  # Whether it copies depends on the very sizes.
+        heads = [x.shape[-3] for x in metas if arguments.get("enable_gqa") and len(x.shape) > 2]
+        pattern = Pattern(self.key, pinned=heads)  # One count of heads must divide the other.
+        if (family := SESSION.families.get(pattern.key)) and family.results:
+            call.results = tuple(map(pattern.specialise, family.results))
+            call.several, call.is_for_ranks = family.several, family.is_for_ranks
+        else:
+            self._by_trying(call, metas)
+            is_general = passes_sizes_on(operator.name, operator.overload) and not call.is_view
+            results = pattern.generalise(call.results) if is_general else ()
+            if not family:
+                family = Family(results, call.several, call.is_for_ranks)
+                SESSION.families[pattern.key] = family
+        call.family = family
+        return call
+
+    def _by_trying(self, call: Call, metas: list[Meta]) -> Call:
+        operator = self.operator
         if operator.is_reshape:  # The call itself would copy what these strides cannot view.
-            metas[0].empty("meta").view(arguments["size"])
+            metas[0].empty("meta").view(call.arguments["size"])
         first, outcome = self._try_out(call, metas)
         several = isinstance(outcome, list | tuple)
         results = list(outcome) if several else [outcome]
         if outcome is first and operator.name in ("contiguous", "to", "dropout", "positive"):
-            return None
+            call.function = None
+            return call
         call.results, call.several = tuple(map(meta_of, results)), several
         call.is_view = operator.kind is Kind.VIEW and (
             operator.is_reshape
             or all(storage_of(result) == storage_of(first) for result in results)
         )
-        drops = operator.name in DROPS and arguments[DROPS[operator.name]] > 0
-        call.draws = drops and arguments.get("train", True)
         call.offsets = tuple(int(result.storage_offset()) for result in results)
         call.is_for_ranks = can_import(call, metas, self.numbers)
         return call

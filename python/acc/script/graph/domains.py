@@ -30,6 +30,11 @@ class _Domain:
         allowed = inside if self.exception is None else inside | (x == self.exception)
         return torch.where(allowed, 0.0, 1.0).sum()
 
+    def holds(self, x: torch.Tensor) -> bool:
+        lowest, highest = x.aminmax()
+        is_inside = self.lowest <= lowest.item() and highest.item() <= self.highest
+        return is_inside or not self.offenders(x)
+
     def violation(self, op: str) -> Exception:
         return self.error(
             f"{where()}: {op} has {self.what} that is out of range [{self.lowest}, {self.highest}]"
@@ -124,7 +129,7 @@ def admit(invocation: Invocation) -> bool:
     domains = [x for x in _RESTRICTED[op](arguments) if x.operand.numel()]
     for domain in domains:
         if _is_known(x := domain.operand):
-            if domain.offenders(real(x)):
+            if not domain.holds(real(x)):
                 raise domain.violation(op)
             continue
         assert isinstance(x, StandIn)

@@ -11,6 +11,7 @@ import torch
 
 from acc.script.messages import where
 from acc.script.session import SESSION
+from acc.script.tables import interned
 
 
 class Role(enum.StrEnum):
@@ -23,7 +24,7 @@ class Role(enum.StrEnum):
     VALUE = "value"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+@dataclasses.dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Meta:
     """A tensor without its elements. Equal ones are one object, which makes keys quick to hash."""
 
@@ -58,7 +59,7 @@ def _stored_type(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype in (torch.bool, torch.int64) else torch.int32
 
 
-@functools.cache
+@interned(1 << 12)
 def meta(shape: torch.Size, stride: tuple[int, ...], dtype: torch.dtype) -> Meta:
     stored, is_continuous = _stored_type(dtype.to_real()), dtype.to_real().is_floating_point
     return Meta(torch.Size(shape), stride, dtype, math.prod(shape), stored, is_continuous)
@@ -102,7 +103,7 @@ def fill_in(template: Any, operands: Sequence[Any], numbers: Sequence[Any]) -> A
     return template
 
 
-@dataclasses.dataclass(eq=False, slots=True)
+@dataclasses.dataclass(eq=False, slots=True, weakref_slot=True)
 class Call:
     """An op on operands of known shapes. A loop meets the same objects in every iteration."""
 
@@ -122,6 +123,8 @@ class Call:
     """Whether its node's last number is the key of its random numbers."""
     formulas: dict[tuple[bool, ...], Any] = dataclasses.field(default_factory=dict, init=False)
     """What autograd/formulas.py has found, by the operands that need gradients."""
+    family: Any = dataclasses.field(default=None, init=False)
+    """What it shares with calls on other sizes. See graph/patterns.py."""
     form: Any = dataclasses.field(default=None, init=False)
     """What graph/forms.py has found."""
     site: str = dataclasses.field(default_factory=where)

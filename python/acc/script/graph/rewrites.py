@@ -10,7 +10,7 @@ import torch
 from acc.script.autograd.tape import has_history, needs_gradient
 from acc.script.graph.calls import Invocation, Operator
 from acc.script.graph.fallback import do_otherwise
-from acc.script.graph.nodes import dense, detached, filled, filling, given, meta
+from acc.script.graph.nodes import Call, dense, detached, filled, filling, given, meta
 from acc.script.graph.recording import COMPLEX_REWRITES, REWRITES, record_as_it_is, record_call
 from acc.script.graph.sparse import add_rows, has_sparse_rows, rows_under
 from acc.script.graph.values import node_of, real
@@ -198,13 +198,14 @@ def _batch_norm(operator: Operator, a: dict[str, Any]) -> Any:
     assert plain
     if not plain.is_for_ranks or any(not isinstance(x, StandIn) for x in statistics):
         return do_otherwise(invocation)
-    if plain not in SESSION.calls_with_statistics:
+
+    def with_statistics() -> Call:
         results = (*plain.results, *[statistics[0].cell.meta] * 4)
         function = functools.partial(_batch_norm_on_host, operator)
-        SESSION.calls_with_statistics[plain] = dataclasses.replace(
-            plain, results=results, several=True, function=function
-        )
-    output, _, _, *updated = record_call(SESSION.calls_with_statistics[plain], invocation.tensors)
+        return dataclasses.replace(plain, results=results, several=True, function=function)
+
+    call = SESSION.calls.find(plain, with_statistics)
+    output, _, _, *updated = record_call(call, invocation.tensors)
     for statistic, new in zip(statistics, updated, strict=True):
         assign(statistic.cell, new.cell.node)
     return output

@@ -20,8 +20,6 @@ from acc.script.session import SESSION
 from acc.script.tensor.dispatch import View
 from acc.script.tensor.standin import StandIn, wrap
 
-_MOST = 1 << 14
-"""A number that changes in every step makes a new key each time."""
 _NATIVE = types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
 _SIMPLE = frozenset([bool, float, int, str, type(None), type(...), torch.dtype, torch.device])
 
@@ -105,8 +103,6 @@ def learn(key: tuple[Any, ...], tensors: list[Any], action: Callable[[], Any]) -
         thread.trace = before
     places = {id(x): index for index, x in enumerate(tensors)}
     if len(places) == len(tensors):  # Otherwise it cannot tell which of two is which operand.
-        if len(SESSION.shortcuts) >= _MOST:
-            SESSION.shortcuts.clear()
         shortcut = _shortcut_of(trace, places, result)
         is_sound = shortcut and _only_passes_data(key[0], tensors, trace)
         SESSION.shortcuts[key] = shortcut if is_sound else None

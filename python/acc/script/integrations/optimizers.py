@@ -22,6 +22,7 @@ from acc.script.graph.values import node_of
 from acc.script.graph.writing import assign
 from acc.script.messages import tell
 from acc.script.session import SESSION
+from acc.script.tables import interned
 from acc.script.tensor.adoption import adopt_as
 from acc.script.tensor.standin import StandIn, wrap
 
@@ -31,17 +32,21 @@ def _scalar(number: float | torch.Tensor) -> Node:
     return given(torch.tensor(float(number), dtype=torch.float32))
 
 
-@functools.cache
-def _update_call(op: str, shaped: Meta, names: tuple[str, ...], count: int, **flags: bool) -> Call:
+@interned(1 << 10)
+def _update_call(
+    op: str, shaped: Meta, names: tuple[str, ...], count: int, flags: tuple[tuple[str, bool], ...]
+) -> Call:
     operands = {name: Operand(index) for index, name in enumerate(names)}
-    return Call(op, operands | flags, (shaped,) * count, several=True)
+    return Call(op, operands | dict(flags), (shaped,) * count, several=True)
 
 
 class _Update:
     """An op that changes its first `count` operands. The gradient and the scalars follow them."""
 
     def __init__(self, op: str, names: tuple[str, ...], count: int, flags: dict[str, bool]) -> None:
-        self._call_for = functools.cache(lambda x: _update_call(op, x, names, count, **flags))
+        self._call_for = functools.cache(
+            lambda x: _update_call(op, x, names, count, (*flags.items(),))
+        )
 
     def __call__(self, changed: list[Any], gradient: torch.Tensor, scalars: Iterable[Node]) -> None:
         inputs = (*map(node_of, changed), node_of(gradient), *scalars)
@@ -149,7 +154,7 @@ def _count_step(steps: list[torch.Tensor]) -> list[float]:
     return [x.item() for x in steps]
 
 
-@functools.cache
+@interned(1 << 6)
 def _norm_call(count: int) -> Call:
     return Call("_acc_total_norm", {"tensors": list(map(Operand, range(count)))}, (SCALAR,))
 
