@@ -36,6 +36,21 @@ EFFECTS = [
     "with torch.no_grad(): {x}.add_(0.25)",
 ]  # fmt: skip
 
+PLAIN = [
+    "{x} + {y}", "{x} * {y}", "{x}.tanh()", "{x} @ w", "nn.functional.linear({x}, w.t(), b)",
+    "{x}.t()", "{x}.reshape(16).view(4, 4)", "torch.cat({x}.chunk(2)[::-1])", "w[2] * {x}",
+    "torch.cat([{x}.chunk(2)[1]] * 2)", "{x}.sort(1).values", "{x}[:, None][:, 0]", "{x} + free",
+    "({x} + 1).relu_()", "({x} * 2).mul_({y})", "{x}.add_({y}.sin())", "{x}.detach()", "{x} * t2",
+]  # fmt: skip
+"""Ops that stay off PyTorch's tape."""
+LATE = [
+    "if {x}.requires_grad: {x}.sum().backward()", "seen.append({x}.sum().item() > 0.123)",
+    "seen.append(({x}.is_leaf, {x}._is_view()))", "with torch.no_grad(): w.mul_(0.5)",
+    "w.data.mul_(0.5)", "t2.mul_(2)", "w.grad = None", "b.requires_grad_(not b.requires_grad)",
+    "free.register_hook(lambda g: None if g is None else g * 3)", "{x}.detach().mul_(2)",
+]  # fmt: skip
+"""What may happen before that tape has caught up."""
+
 
 class Doubling(torch.autograd.Function):
     @staticmethod
@@ -68,6 +83,31 @@ def random_program(seed, length=10):
     last = " + ".join(f"{name}.sin().sum()" for name in names[-3:])
     lines += [f"({last} + b.sum()).backward()", f"seen += [{', '.join(names)}]"]
     return [*filter(None, lines), "seen += [w, w.grad, b.grad, free.grad, *(x.grad for x in kept)]"]
+
+
+def plain_program(seed, length=12):
+    """Mostly plain ops, whose results die as their names are used again."""
+    draw, names, lines = (
+        random.Random(seed),
+        ["t0", "t1", "t3"],
+        [*HEADER.split("\n"), "t1, t3 = free.sin(), w + 1"],
+    )
+    for _ in range(length):
+        kind = draw.random()
+        if kind < 0.75:
+            line = f"{draw.choice(names)} = {draw.choice(PLAIN)}"
+        else:
+            line = draw.choice(LATE if kind < 0.93 else EFFECTS)
+        lines.append(line.format(x=draw.choice(names), y=draw.choice(names)))
+    lines += ["(t0.sin().sum() + t1.sum() + free.sum()).backward()", "seen += [t0, t1, t3]"]
+    return [*filter(None, lines), "seen += [w, w.grad, b.grad, free.grad, *(x.grad for x in kept)]"]
+
+
+class Running(nn.Linear):
+    """Within a model's call, ops take shortcuts."""
+
+    def forward(self, lines):
+        return run_program(lines)
 
 
 def run_program(lines):

@@ -15,10 +15,11 @@ import torch
 from acc.script.autograd.catching_up import put_on_tape
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.saved import Postponed, hooks_in_force
-from acc.script.autograd.tape import link_of
+from acc.script.autograd.tape import is_deferred, link_of
 from acc.script.client.channel import uninterrupted
 from acc.script.graph.nodes import VARIABLE, Node, apply, detached
 from acc.script.graph.values import node_of
+from acc.script.graph.writing import overwrite_deferred
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import View
@@ -47,12 +48,20 @@ class DeferredTape:
         self.spent: set[Node] = set()
         """Those, and what was made of them."""
         self._tensors: list[weakref.ref[StandIn]] = []
+        self._saved: set[Node] = set()
+        self._viewed: set[Node] = set()
+        self._detached: set[Node] = set()
+        """These three tell what has been done with each deferred tensor."""
 
     def defer(
-        self, formula: Formula, operands: Sequence[Any], numbers: tuple[Any, ...]
+        self,
+        formula: Formula,
+        operands: Sequence[Any],
+        numbers: tuple[Any, ...],
+        target: StandIn | None = None,
     ) -> list[StandIn] | None:
-        """Records an op that writes nothing. None if it needs its node on PyTorch's tape now."""
-        if not _is_unobserved():
+        """Records an op, unless it needs its node on PyTorch's tape now."""
+        if not _is_unobserved() or (target is not None and not self.can_write(target, operands)):
             return None
         inputs = []
         for index, (_, wants) in enumerate(formula.signature):
@@ -72,9 +81,13 @@ class DeferredTape:
             results = [self._result(x, formula) if x.differentiable else wrap(x) for x in nodes]
         else:
             whole = Node(call, tuple(inputs), call.results[0], True, numbers)
-            results = [self._result(whole, formula)]
+            if target is None:
+                results = [self._result(whole, formula)]
+            else:
+                self.ops[whole], results = formula, [target]
+                overwrite_deferred(target, whole)
         if formula.saved:
-            self._postpone(whole, formula, (*operands, *results))
+            self._save(whole, formula, (*operands, *results))
         return results
 
     def defer_view(self, view: View, base: StandIn) -> list[StandIn] | None:
@@ -82,6 +95,7 @@ class DeferredTape:
             return None
         if source.call is VARIABLE:
             self.leaves[source] = base
+        self._viewed.add(source)
         nodes, results = apply(view.call, (source,), True), []
         if view.call.several:
             self.ops[nodes[0].inputs[0]] = view
@@ -90,13 +104,26 @@ class DeferredTape:
             results[index].viewed = base
         return results
 
+    def can_write(self, target: Any, operands: Sequence[Any]) -> bool:
+        """If nothing else depends on its elements, an in-place op is as good as any other."""
+        if not is_deferred(target) or target.viewed is not None:
+            return False
+        is_used = any(target.deferred in x for x in (self._saved, self._viewed, self._detached))
+        return not is_used and operands[0] is target and all(x is not target for x in operands[1:])
+
+    def before_detach(self, tensor: StandIn) -> None:
+        """Its alias may be written unnoticed, so from now on it is saved as other tensors are."""
+        if tensor.deferred and (tensor.viewed is not None or tensor.deferred in self._saved):
+            self.catch_up()
+        elif tensor.deferred:
+            self._detached.add(tensor.deferred)
+
     def _source(self, tensor: Any) -> Node | None:
         """The node of an operand that needs a gradient, if an op on it can be deferred."""
         if not isinstance(tensor, StandIn):
             return None
         if node := tensor.deferred:
-            is_stale = tensor.viewed is not None and tensor.cell.current() is not node
-            return None if is_stale or node in self.spent else node
+            return node if tensor.cell.current() is node and node not in self.spent else None
         return link.node if (link := link_of(tensor)).is_leaf else None
 
     def _result(self, node: Node, op: Formula | View, cell: Cell | None = None) -> StandIn:
@@ -106,16 +133,18 @@ class DeferredTape:
         self._tensors.append(weakref.ref(tensor := wrap_deferred(cell)))
         return tensor
 
-    def _postpone(self, node: Node, formula: Formula, tensors: Sequence[Any]) -> None:
+    def _save(self, node: Node, formula: Formula, tensors: Sequence[Any]) -> None:
         for place, (index, is_itself) in enumerate(formula.saved):
             tensor = root = tensors[index]
+            is_leaf = index < len(formula.signature) and formula.signature[index][1]
             if isinstance(tensor, StandIn):
                 while root.viewed is not None:
                     root = root.viewed
-                if root.deferred:
+                if root.deferred and root.deferred not in self._detached:
+                    self._saved.add(root.deferred)
                     continue
-            is_leaf = index < len(formula.signature) and formula.signature[index][1]
-            saved = Postponed(place, tensor, is_itself, root if is_leaf else None)
+                is_leaf = is_leaf and not root.deferred
+            saved = Postponed(place, tensor, is_itself, root, is_leaf)
             self.postponed.setdefault(node, []).append(saved)
 
     def behind(self, nodes: Iterable[Node]) -> set[Node]:
@@ -153,7 +182,8 @@ class DeferredTape:
             self.ops = {x: op for x, op in self.ops.items() if x in live}
             self.leaves = {x: leaf for x, leaf in self.leaves.items() if x in live}
             self.freed = {x: self.freed[x] for x in live & self.freed.keys()}
-            self.spent &= live
+            for nodes in (self.spent, self._saved, self._viewed, self._detached):
+                nodes &= live
             live -= self.freed.keys()
             self.postponed = {x: self.postponed[x] for x in live & self.postponed.keys()}
         return [x for x in held if x not in self.freed]

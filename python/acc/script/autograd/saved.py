@@ -83,13 +83,13 @@ class Postponed:
     __slots__ = ("holder", "place", "version", "watcher")
 
     def __init__(
-        self, place: int, tensor: torch.Tensor, is_itself: bool, leaf: torch.Tensor | None
+        self, place: int, tensor: torch.Tensor, is_itself: bool, root: torch.Tensor, is_leaf: bool
     ) -> None:
-        """`leaf` is the tensor or its base. The op keeps that alive, so it needs no twin."""
+        """`root` has its version. A leaf is kept alive in any case, and so needs no twin."""
         if tensor.is_inference():
             raise RuntimeError("Inference tensors cannot be saved for backward. Save a clone.")
         self.place, self.watcher = place, _watcher(tensor, is_itself)
-        self.holder = _twin(tensor, is_itself) if leaf is None else leaf
+        self.holder = root if is_leaf else _twin(root, is_itself)
         self.version = self.holder._version
 
     @property

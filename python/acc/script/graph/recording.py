@@ -15,6 +15,7 @@ from acc.script.autograd.tape import (
     link_of,
     needs_gradient,
     requires_grad,
+    shows_gradient,
 )
 from acc.script.execution.engine import SMALL
 from acc.script.graph import domains
@@ -48,7 +49,7 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operator, thread = operator_of(overload), SESSION.thread
         if (trace := thread.trace) is not None:
             trace.append(None)
-        if operator.written and any(map(is_deferred, (*args, *kwargs.values()))):
+        if operator.written and _writes_past_deferral(operator, (*args, *kwargs.values())):
             SESSION.deferred.catch_up()
         if thread.passes and thread.taping is Taping.PYTORCH and operator.name in _ACCUMULATES:
             _divide_gradient(args[0])
@@ -65,6 +66,15 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         ):
             return view
         return record_as_it_is(invocation, trace)
+
+
+def _writes_past_deferral(operator: Operator, values: Sequence[Any]) -> bool:
+    if operator.written != ["self"]:
+        return any(map(is_deferred, values))
+    is_taped = SESSION.thread.taping is Taping.ACC and torch.is_grad_enabled()
+    return is_deferred(values[0]) and not (
+        is_taped and SESSION.deferred.can_write(values[0], values)
+    )
 
 
 def _divide_gradient(tensor: torch.Tensor) -> None:
@@ -151,7 +161,7 @@ def record_call(
     if thread.taping is Taping.ACC and torch.is_grad_enabled():
         wanted = tuple([requires_grad(x) for x in tensors])
         if any(wanted) and (formula := formula_of(call, inputs, numbers, wanted)).differentiable:
-            results = SESSION.deferred.defer(formula, tensors, numbers) if target is None else None
+            results = SESSION.deferred.defer(formula, tensors, numbers, target)
             return results or record_taped(formula, tensors, numbers, target, is_light)
     elif call.op in _COPIES_FOR_VIEWS and is_followed(tensors[0]):
         link = link_of(tensors[0])
@@ -211,7 +221,7 @@ def _as_it_was_read(tensor: Any) -> Node:
 
 def _can_tape_write(target: Any) -> bool:
     if (base := target._base) is None:
-        return not (target.is_leaf and requires_grad(target))
+        return not (target.is_leaf and shows_gradient(target))
     if not is_plain_view(target) or any(x.is_leaf and requires_grad(x) for x in (base, target)):
         return False
     path = target.cell.path_from(base.cell)

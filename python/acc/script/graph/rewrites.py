@@ -46,7 +46,7 @@ def _in_simpler_ops(operator: Operator, a: dict[str, Any]) -> Any:
 @rewrites("detach")
 def _detach(operator: Operator, a: dict[str, Any]) -> Any:
     x = a["self"]
-    x.show_gradient()
+    SESSION.deferred.before_detach(x)
     if SESSION.thread.taping is Taping.ACC:
         return by_pytorch(Taping.FOLLOWED, operator.overload, (x,), {})
     return x if operator.written else alias_of(x, x.cell)

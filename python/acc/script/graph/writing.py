@@ -19,8 +19,16 @@ def count_write(tensor: torch.Tensor) -> None:
 
 
 def write(tensor: StandIn, node: Node, builds_on_old: bool = False) -> None:
+    tensor.show_gradient()
     assign(tensor.cell, node, builds_on_old)
     count_write(tensor)
+
+
+def overwrite_deferred(tensor: StandIn, node: Node) -> None:
+    """The node has the gradient from now on."""
+    assign(tensor.cell, node, builds_on_old=True)
+    tensor.deferred = node
+    torch.autograd.graph.increment_version(tensor)
 
 
 def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:

@@ -10,7 +10,7 @@ from acc.script.session import SESSION
 from acc.script.tensor.dispatch import TRIPWIRE, TRIPWIRE_KEY, without_keys, without_overrides
 
 _ATTRIBUTES = ["_backward_hooks", "_base", "_grad", "_grad_fn", "_post_accumulate_grad_hooks"]
-_ATTRIBUTES += ["_version", "data", "grad", "grad_dtype", "grad_fn", "is_leaf", "name"]
+_ATTRIBUTES += ["_version", "grad", "grad_dtype", "grad_fn", "is_leaf", "name"]
 _ATTRIBUTES += ["output_nr", "requires_grad", "retains_grad"]
 _METHODS = ["_is_view", "_view_func", "_view_func_unsafe", "detach_", "register_hook"]
 _METHODS += ["register_post_accumulate_grad_hook", "requires_grad_", "retain_grad"]
@@ -47,8 +47,8 @@ def register_kernels() -> list[Any]:
     aten: Any = torch._C._dispatch_library("IMPL", "aten", "DeferredInit")
     for name in torch._C._dispatch_get_all_op_names():
         domain, _, op = name.partition("::")
-        reads_only_shape = op.startswith("new_") or op.partition(".")[0].endswith("_like")
-        if domain == "aten" and not reads_only_shape:
+        gives_no_gradient = op == "detach" or op.startswith("new_") or "_like" in op
+        if domain == "aten" and not gives_no_gradient:
             aten.impl(name, TRIPWIRE_KEY, functools.partial(_kernel, op), False)
     return [others, aten]
 
