@@ -28,9 +28,12 @@ FOR_SCRIPTS = (
     "torch._C.DispatchKey",
     "torch._C.TensorBase",
     "torch._C._EnableTorchFunction",
+    "torch._C._FunctionBase",
     "torch._C._autograd._get_creation_meta",
     "torch._C._current_autograd_node",
+    "torch._C._dispatch_get_all_op_names",
     "torch._C._dispatch_has_kernel_for_dispatch_key",
+    "torch._C._dispatch_library",
     "torch._C._dispatch_tls_local_exclude_set",
     "torch._C._dispatch_tls_local_include_set",
     "torch._C._functions.DelayedError",
@@ -48,6 +51,7 @@ FOR_SCRIPTS = (
     "torch.Tensor._is_view",
     "torch.Tensor._make_wrapper_subclass",
     "torch.Tensor._use_count",
+    "torch.Tensor.grad_dtype",
     "torch.autograd.forward_ad._current_level",
 )
 """Those that a script needs only later. Importing and patching finds the others at once."""

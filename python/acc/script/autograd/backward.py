@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from acc.script.autograd import early
-from acc.script.autograd.direct import DirectPass
+from acc.script.autograd.direct import DirectPass, direct_pass
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.replay import replay
 from acc.script.autograd.segments import Segment, ones_call
@@ -157,15 +157,9 @@ class BackwardPass:
         return tensors
 
     def run_directly(
-        self, loss: Any, seed: Any, keeps_graph: bool
-    ) -> tuple[Sequence[Any], Gradients] | None:
-        """Returns the leaves and gradients that are left for the engine, or None if all is."""
-        is_plain = type(seed) in (torch.Tensor, StandIn) and seed.layout is torch.strided
-        is_plain = is_plain and seed.dtype is loss.dtype and seed.shape == loss.shape
-        if not is_plain or self._creates_graph or torch.is_anomaly_enabled():
-            return None
-        if not (direct := DirectPass(loss.deferred)).is_possible:
-            return None
+        self, direct: DirectPass, seed: Any, keeps_graph: bool
+    ) -> tuple[Sequence[Any], Gradients]:
+        """Returns the leaves and gradients that are left for the engine."""
         self.segments.append(segment := direct.record(self._as_seed(seed)[2]))
         rest = direct.hand_over(segment)
         if not keeps_graph:
@@ -209,17 +203,16 @@ def run_engine(
         if engine.assumptions:  # No gradient may come of a forward pass that PyTorch would refuse.
             early.before_read()
             engine.flush()
-        rest = None
-        if len(outputs) == 1 and is_deferred(outputs[0]) and not inputs:
-            rest = current.run_directly(outputs[0], seeds[0], keeps_graph)
-        if not rest and any(map(is_deferred, (*outputs, *seeds, *inputs))):
+        roots, gradients = outputs, seeds
+        if not (inputs or creates_graph) and (direct := direct_pass(outputs, seeds)):
+            roots, gradients = current.run_directly(direct, seeds[0], keeps_graph)
+        elif any(map(is_deferred, (*outputs, *seeds, *inputs))):
             SESSION.deferred.catch_up()
-    roots, gradients = rest or (outputs, seeds)
     try:
         passes.append(current)
         engine.passes.add(current)
         arguments = roots, gradients, keeps_graph, creates_graph, inputs, *args
-        result = under(Taping.PYTORCH, original, arguments, kwargs) if roots or not rest else None
+        result = under(Taping.PYTORCH, original, arguments, kwargs)
     finally:
         del passes[depth:]
         with engine.lock, without_overrides():

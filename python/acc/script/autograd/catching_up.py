@@ -105,7 +105,8 @@ class _Taping:
             assert base.link
             attach_view(op, base, base.link, [node] * len(views), views).release(frees=True)
             return
-        leaves = self._deferred.freed[node] or [torch.empty(0, device="cpu", requires_grad=True)]
+        leaves: Sequence[torch.Tensor] = self._deferred.freed[node]
+        leaves = leaves or [torch.empty(0, device="cpu", requires_grad=True)]
         name = op.name if isinstance(op, Formula) else "ViewBackward0"
         formula = Formula(name, DETACH, ((SCALAR, True),) * len(leaves), (0,))
         attach(formula, leaves, (), [node], [self._tensor(node, Cell(node))]).release(frees=True)

@@ -1,8 +1,12 @@
 """A backward pass through deferred ops alone. It needs neither PyTorch's tape nor its engine."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import torch
 
 from acc.script.autograd.segments import Segment, of_gradient
+from acc.script.autograd.tape import is_deferred
 from acc.script.graph.nodes import Node, Role
 from acc.script.session import SESSION
 from acc.script.tensor.standin import StandIn, wrap
@@ -52,7 +56,18 @@ class DirectPass:
         self._tape.spend(self._reached, [*self._leaves.values()])
 
 
-def _simply_takes(leaf: StandIn, gradient: StandIn) -> bool:
+def direct_pass(outputs: Sequence[Any], seeds: Sequence[Any]) -> DirectPass | None:
+    """For a `backward()` that gives all leaves their gradients, if it can be one."""
+    if len(outputs) != 1 or not is_deferred(output := outputs[0]) or torch.is_anomaly_enabled():
+        return None
+    seed = seeds[0]
+    is_plain = type(seed) in (torch.Tensor, StandIn) and seed.layout is torch.strided
+    if not (is_plain and seed.dtype is output.dtype and seed.shape == output.shape):
+        return None
+    return direct if (direct := DirectPass(output.deferred)).is_possible else None
+
+
+def _simply_takes(leaf: Any, gradient: StandIn) -> bool:
     """If anything else holds the leaf, that may be its node on the tape, which may have hooks."""
     shaped = leaf.cell.meta
     fits = gradient.cell.meta is of_gradient(shaped) and leaf.grad_dtype is shaped.dtype

@@ -56,8 +56,9 @@ class Shortcut:
     result: int
 
     def take(self, tensors: list[Any]) -> Any:
-        for step in self.steps:
-            tensors.append(step.take(tensors))
+        with SESSION.engine.lock:
+            for step in self.steps:
+                tensors.append(step.take(tensors))
         return tensors[self.result]
 
 
@@ -91,21 +92,25 @@ def _is_mere_data(plain: torch.Tensor) -> bool:
     return not is_special and plain.is_cpu and plain.dim() > 0
 
 
-def learn(key: tuple[Any, ...], tensors: list[Any], action: Callable[[], Any]) -> Any:
-    """Takes the long way, and notes the short one, or that there is none."""
+def take_or_learn(key: tuple[Any, ...], tensors: list[Any], long_way: Callable[[], Any]) -> Any:
+    """At first it takes the long way, and notes the short one, or that there is none."""
+    places = {id(x): index for index, x in enumerate(tensors)}
+    if len(places) < len(tensors):  # Which of two is which operand then holds only for such calls.
+        key = *key, tuple([places[id(x)] for x in tensors])
+    if key in SESSION.shortcuts:
+        shortcut = SESSION.shortcuts.get(key)
+        return shortcut.take(tensors) if shortcut else long_way()
     thread = SESSION.thread
     before = thread.trace
     trace: list[Any] = []
     try:
         thread.trace = trace
-        result = action()
+        result = long_way()
     finally:
         thread.trace = before
-    places = {id(x): index for index, x in enumerate(tensors)}
-    if len(places) == len(tensors):  # Otherwise it cannot tell which of two is which operand.
-        shortcut = _shortcut_of(trace, places, result)
-        is_sound = shortcut and _only_passes_data(key[0], tensors, trace)
-        SESSION.shortcuts[key] = shortcut if is_sound else None
+    shortcut = _shortcut_of(trace, places, len(tensors), result)
+    is_sound = shortcut and _only_passes_data(key[0], tensors, trace)
+    SESSION.shortcuts[key] = shortcut if is_sound else None
     return result
 
 
@@ -116,18 +121,23 @@ def _only_passes_data(func: Any, tensors: list[Any], trace: list[Any]) -> bool:
     return not plain or (isinstance(func, _NATIVE) and plain <= used)
 
 
-def _shortcut_of(trace: list[Any], places: dict[int, int], result: Any) -> Shortcut | None:
+def _shortcut_of(
+    trace: list[Any], places: dict[int, int], count: int, result: Any
+) -> Shortcut | None:
     steps: list[_Step | _ViewStep] = []
     for entry in trace:
         if not entry or not all(id(x) in places for x in entry[2]):
             return None
         call, numbers, operands, made = entry
         if isinstance(call, View):
+            is_taped = torch.is_grad_enabled() and requires_grad(operands[0])
+            if is_taped != bool(made.deferred or made.link):  # The call has its own grad mode.
+                return None
             steps.append(_ViewStep(call, places[id(operands[0])]))
-            places[id(made)] = len(places)
         elif call:
             wanted = tuple(map(requires_grad, operands))
             formula = call.formulas[wanted] if requires_grad(made) else None
             steps.append(_Step(call, numbers, [places[id(x)] for x in operands], formula))
-            places[id(made)] = len(places)
+        if call:
+            places[id(made)] = count + len(steps) - 1
     return Shortcut(steps, places[id(result)]) if trace and id(result) in places else None

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from acc.script.autograd.tape import is_deferred
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
-from acc.script.graph.shortcuts import add_to_key, learn
+from acc.script.graph.shortcuts import add_to_key, take_or_learn
 from acc.script.integrations.methods import REPLACED
 from acc.script.integrations.placement import KEYWORDS, METHODS, on_host
 from acc.script.integrations.tripwires import CHANGE_LEAVES, SHOW_AUTOGRAD
@@ -127,11 +127,8 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not is_plain or (kwargs and not add_to_key(kwargs.values(), parts, tensors)):
             return _by_long_way(func, args, kwargs)
         if shortcut := SESSION.shortcuts.get(key := tuple(parts)):
-            with engine.lock:
-                return shortcut.take(tensors)
-        if key in SESSION.shortcuts:
-            return _by_long_way(func, args, kwargs)
-        return learn(key, tensors, lambda: _by_long_way(func, args, kwargs))
+            return shortcut.take(tensors)
+        return take_or_learn(key, tensors, functools.partial(_by_long_way, func, args, kwargs))
 
 
 def _is_left_to_pytorch() -> bool:
