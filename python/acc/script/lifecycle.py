@@ -11,7 +11,7 @@ import torch
 import torch.onnx
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
-from acc.script.autograd import early
+from acc.script.autograd import deferred, early
 from acc.script.execution.engine import Engine
 from acc.script.execution.runner import Runner
 from acc.script.execution.steplog import StepLog
@@ -27,7 +27,7 @@ from acc.script.settings import DIVISION, Settings, fit_mesh
 from acc.script.tensor import adoption, eviction
 from acc.script.tensor.standin import StandIn
 
-SESSION.engine = Engine()
+SESSION.engine, SESSION.deferred = Engine(), deferred.DeferredTape()
 StandIn.intercept = interception.after_subclasses
 StandIn.record = recording.record
 StandIn.before_read = early.before_read

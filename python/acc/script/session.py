@@ -10,12 +10,16 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from acc.script.tables import Bounded, Interned
+
 if TYPE_CHECKING:
     import torch
 
     from acc.script.autograd.backward import BackwardPass
+    from acc.script.autograd.deferred import DeferredTape
     from acc.script.execution.engine import Engine
     from acc.script.graph.nodes import Call
+    from acc.script.graph.patterns import Family
     from acc.script.graph.shortcuts import Shortcut
     from acc.script.lifecycle import Activation
     from acc.script.tensor.standin import StandIn
@@ -39,10 +43,13 @@ class ThreadState(threading.local):
         self.taping = Taping.PYTORCH
         self.followed: list[StandIn] = []
         """Results to which PyTorch has yet to give their `grad_fn`."""
+        self.prepared: tuple[Any, Any] | None = None
+        """A view op that PyTorch is running only to relate it to its base, and its result."""
         self.passes: list[BackwardPass] = []
         """Those under way. The script's code in one may start another."""
         self.trace: list[Any] | None = None
         """While a shortcut is sought: each plain op, and None for anything else that happens."""
+        self.holds_signals = False
         self.checkpoint_depth = 0
         """How many calls of torch.utils.checkpoint the thread is within."""
         self.wants_float32 = False
@@ -52,6 +59,8 @@ class ThreadState(threading.local):
 class Session:
     engine: Engine
     """A new one each time that acc is disabled."""
+    deferred: DeferredTape
+    """A new one each time that PyTorch's tape has caught up."""
 
     def __init__(self) -> None:
         self.activation: Activation | None = None
@@ -61,10 +70,10 @@ class Session:
         self.thread = ThreadState()
 
         self.serials = itertools.count()
-        self.calls: dict[tuple[Any, ...], Call | None] = {}
-        self.calls_with_statistics: dict[Call, Call] = {}
-        self.shortcuts: dict[tuple[Any, ...], Shortcut | None] = {}
-        self.importable: dict[str, bool] = {}
+        self.calls: Interned[Call] = Interned(1 << 12)
+        self.families: Bounded[tuple[Any, ...], Family] = Bounded(1 << 12)
+        self.shortcuts: Bounded[tuple[Any, ...], Shortcut | None] = Bounded(1 << 14)
+        self.importable: Bounded[str, bool] = Bounded(1 << 12)
         """What the compiler has said of each form of an op."""
 
         self.early_reads: set[tuple[str, int]] = set()

@@ -7,10 +7,20 @@ from typing import Any
 import torch
 
 from acc.script.autograd import early
+from acc.script.autograd.direct import DirectPass, direct_pass
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.replay import replay
 from acc.script.autograd.segments import Segment, ones_call
-from acc.script.autograd.tape import Link, Op, TapeNode, attach, link_of, requires_grad, watch
+from acc.script.autograd.tape import (
+    Link,
+    Op,
+    TapeNode,
+    attach,
+    is_deferred,
+    link_of,
+    requires_grad,
+    watch,
+)
 from acc.script.execution import check
 from acc.script.graph.nodes import Node, detached
 from acc.script.graph.values import node_of
@@ -146,6 +156,16 @@ class BackwardPass:
             self._waiting.setdefault(variable, []).append(seed)
         return tensors
 
+    def run_directly(
+        self, direct: DirectPass, seed: Any, keeps_graph: bool
+    ) -> tuple[Sequence[Any], Gradients]:
+        """Returns the leaves and gradients that are left for the engine."""
+        self.segments.append(segment := direct.record(self._as_seed(seed)[2]))
+        rest = direct.hand_over(segment)
+        if not keeps_graph:
+            direct.free()
+        return rest
+
     def before_flush(self) -> None:
         """What has been handed out must be complete before it is computed."""
         if self._segment and self._segment.gradients:
@@ -174,6 +194,7 @@ def run_engine(
 ) -> Any:
     """Around PyTorch's engine, for backward() and autograd.grad() alike."""
     engine, passes = SESSION.engine, SESSION.thread.passes
+    current, depth = BackwardPass(creates_graph), len(passes)
     with engine.lock, without_overrides():
         for wanted in inputs:
             watch(wanted)
@@ -182,11 +203,15 @@ def run_engine(
         if engine.assumptions:  # No gradient may come of a forward pass that PyTorch would refuse.
             early.before_read()
             engine.flush()
-    current, depth = BackwardPass(creates_graph), len(passes)
+        roots, gradients = outputs, seeds
+        if not (inputs or creates_graph) and (direct := direct_pass(outputs, seeds)):
+            roots, gradients = current.run_directly(direct, seeds[0], keeps_graph)
+        elif any(map(is_deferred, (*outputs, *seeds, *inputs))):
+            SESSION.deferred.catch_up()
     try:
         passes.append(current)
         engine.passes.add(current)
-        arguments = outputs, seeds, keeps_graph, creates_graph, inputs, *args
+        arguments = roots, gradients, keeps_graph, creates_graph, inputs, *args
         result = under(Taping.PYTORCH, original, arguments, kwargs)
     finally:
         del passes[depth:]

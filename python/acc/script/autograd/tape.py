@@ -15,22 +15,30 @@ import torch
 from torch.autograd.function import BackwardCFunction
 
 from acc.script.autograd.formulas import Formula
-from acc.script.autograd.saved import Saved, save
+from acc.script.autograd.saved import Postponed, Saved, save
 from acc.script.graph.nodes import VARIABLE, Node, apply
 from acc.script.graph.values import node_of
 from acc.script.graph.writing import assign
 from acc.script.messages import refusal
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import is_writable_view
-from acc.script.tensor.dispatch import grad_fn_of
+from acc.script.tensor.dispatch import View, grad_fn_of
 from acc.script.tensor.standin import StandIn
 
-requires_grad = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-defined]
+shows_gradient: Callable[[Any], bool] = vars(torch._C.TensorBase)["requires_grad"].__get__
 _native_apply = vars(torch._C._FunctionBase)["apply"]
 _NOT_YET = object()
 
 Source = tuple[Node, "Op | None"]
 """An operand that needs a gradient, and the op that made it, if that is one of acc's."""
+
+
+def is_deferred(value: Any) -> bool:
+    return isinstance(value, StandIn) and value.deferred is not None
+
+
+def requires_grad(tensor: torch.Tensor) -> bool:
+    return shows_gradient(tensor) or is_deferred(tensor)
 
 
 class Op:
@@ -85,11 +93,14 @@ class Link:
     producer: Op | None
     origin: tuple[torch.Tensor, Node] | None = None
     """For a view of a tensor that has no producer: that tensor, and its node."""
+    is_leaf: bool = False
+    """Whether it is a stand-in that takes its own gradient."""
 
 
 def link_of(tensor: Any) -> Link:
     """For a tensor that requires a gradient."""
-    is_standin = isinstance(tensor, StandIn)
+    if (is_standin := isinstance(tensor, StandIn)) and tensor.deferred:
+        SESSION.deferred.catch_up()
     function, value = grad_fn_of(tensor), tensor.cell.current() if is_standin else node_of(tensor)
     old: Link | None = tensor.link if is_standin else None
     if old and (old.function is function or old.function is _NOT_YET):
@@ -104,7 +115,7 @@ def link_of(tensor: Any) -> Link:
     variable.note = weakref.ref(tensor)
     link = Link(function, value, variable, None)
     if is_standin:
-        tensor.link = link
+        tensor.link, link.is_leaf = link, not (function or tensor._is_view())
     return link
 
 
@@ -145,7 +156,11 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def _is_spent(tensor: torch.Tensor) -> bool:
-    link = tensor.link if isinstance(tensor, StandIn) else None
+    if not isinstance(tensor, StandIn):
+        return False
+    if tensor.deferred:
+        return tensor.deferred in SESSION.deferred.spent
+    link = tensor.link
     return bool(link and link.producer and link.producer.is_spent and grad_fn_of(tensor))
 
 
@@ -157,12 +172,30 @@ def watch(tensor: torch.Tensor) -> None:
 
 def follow(operand: torch.Tensor, link: Link, results: Sequence[StandIn]) -> None:
     """For an op with one differentiable operand, to whose results PyTorch will give a node."""
-    nodes = [x.cell.node for x in results]
+    _link_results(operand, link, [x.cell.node for x in results], results)
+    SESSION.thread.followed += results
+
+
+def attach_view(
+    view: View, base: StandIn, link: Link, nodes: Sequence[Node], results: Sequence[StandIn]
+) -> Op:
+    """For a view op that has bypassed PyTorch's autograd, which is told of it now."""
+    view.relate(base, results)
+    op = _link_results(base, link, nodes, results)
+    for tensor in results:
+        assert tensor.link
+        tensor.link.function = grad_fn_of(tensor)
+    return op
+
+
+def _link_results(
+    operand: torch.Tensor, link: Link, nodes: Sequence[Node], results: Sequence[StandIn]
+) -> Op:
     op = Op(nodes, [(link.node, link.producer)])
     origin = link.origin if link.producer else (operand, link.node)
     for tensor, node in zip(results, nodes, strict=True):
         tensor.link = Link(_NOT_YET, node, node, op, origin)
-    SESSION.thread.followed += results
+    return op
 
 
 class TapeNode(BackwardCFunction):
@@ -236,6 +269,7 @@ def attach(
     nodes: Sequence[Node],
     results: Sequence[StandIn],
     anchors: Sequence[torch.Tensor] = (),
+    postponed: Sequence[Postponed] = (),
 ) -> Op:
     """The results have these nodes' values. If the first is an operand too, it is written."""
     outputs = results
@@ -254,7 +288,7 @@ def attach(
     op.formula, op.numbers, op.edges = formula, op.whole.numbers, len(edges)
     saved: Sequence[torch.Tensor] = ()
     if formula.saved:
-        saved, op.saved = save(formula.saved, (*operands, *results))
+        saved, op.saved = save(formula.saved, (*operands, *results), postponed)
 
     retained = results[0].grad if op.is_watched else None
     _maker_of_nodes(formula.name)((outputs, saved, is_in_place), *edges)

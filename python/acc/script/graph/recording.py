@@ -5,15 +5,17 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.formulas import formula_of
+from acc.script.autograd.formulas import Formula, formula_of
 from acc.script.autograd.tape import (
     attach,
     follow,
     has_history,
+    is_deferred,
     is_plain_view,
     link_of,
     needs_gradient,
     requires_grad,
+    shows_gradient,
 )
 from acc.script.execution.engine import SMALL
 from acc.script.graph import domains
@@ -21,10 +23,10 @@ from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
 from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
 from acc.script.graph.nodes import Call, Node, Role, apply, detached, given
 from acc.script.graph.values import node_of
-from acc.script.graph.viewing import is_followed, view_on_host, view_on_ranks
+from acc.script.graph.viewing import is_followed, make_view, view_on_host, view_on_ranks
 from acc.script.graph.writing import is_invertible, with_part, write
 from acc.script.session import SESSION, Taping
-from acc.script.tensor.dispatch import by_pytorch, without_overrides
+from acc.script.tensor.dispatch import View, by_pytorch, without_overrides
 from acc.script.tensor.standin import StandIn, wrap
 
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
@@ -35,6 +37,7 @@ A rule may decline with NotImplemented.
 COMPLEX_REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 """The same, for ops that the ranks have only on real numbers."""
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _COPIES_FOR_VIEWS = frozenset(["_unsafe_view", "clone", "index"])
 """What `reshape` and indexing come to where they cannot make a view."""
 _ACCUMULATES = frozenset(["add", "copy", "detach"])
@@ -46,6 +49,8 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operator, thread = operator_of(overload), SESSION.thread
         if (trace := thread.trace) is not None:
             trace.append(None)
+        if operator.written and _writes_past_deferral(operator, (*args, *kwargs.values())):
+            SESSION.deferred.catch_up()
         if thread.passes and thread.taping is Taping.PYTORCH and operator.name in _ACCUMULATES:
             _divide_gradient(args[0])
         if operator.changes_geometry and thread.taping is Taping.ACC:
@@ -55,11 +60,21 @@ def record(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             if result is not NotImplemented:
                 return result
         invocation = Invocation(operator, args, kwargs)
-        if operator.kind is Kind.VIEW and (view := _as_view(invocation)) is not NotImplemented:
-            if trace and view is args[0]:
-                trace[-1] = None, (), [], view
+        if (
+            operator.kind is Kind.VIEW
+            and (view := _as_view(invocation, trace)) is not NotImplemented
+        ):
             return view
         return record_as_it_is(invocation, trace)
+
+
+def _writes_past_deferral(operator: Operator, values: Sequence[Any]) -> bool:
+    if operator.written != ["self"]:
+        return any(map(is_deferred, values))
+    is_taped = SESSION.thread.taping is Taping.ACC and torch.is_grad_enabled()
+    return is_deferred(values[0]) and not (
+        is_taped and SESSION.deferred.can_write(values[0], values)
+    )
 
 
 def _divide_gradient(tensor: torch.Tensor) -> None:
@@ -107,20 +122,29 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     return results if call.several else results[0]
 
 
-def _as_view(invocation: Invocation) -> Any:
+def _as_view(invocation: Invocation, trace: list[Any] | None) -> Any:
     operator, base = invocation.operator, invocation.tensors[0]
     if not isinstance(base, StandIn):
         return NotImplemented
     call = invocation.call() if operator.is_imported else None
-    if call and call.is_view and call.is_for_ranks and SESSION.thread.taping is not Taping.ACC:
-        return view_on_ranks(base, call)
-    if operator.is_imported and not call:
-        return base
-    if (call and not call.is_view) or (operator.is_composite and not (call and call.is_for_ranks)):
+    if call and not call.is_view:
         return NotImplemented
-    if SESSION.thread.taping is Taping.ACC:
-        return by_pytorch(Taping.FOLLOWED, operator.overload, invocation.args, invocation.kwargs)
-    return view_on_host(invocation)
+    overload, args, kwargs = operator.overload, invocation.args, invocation.kwargs
+    is_bypassed, is_itself = SESSION.thread.taping is Taping.ACC, operator.is_imported and not call
+    if is_itself or (is_bypassed and operator.is_composite):
+        if trace:
+            trace[-1] = None, (), [], base
+        return base if is_itself else overload._op_dk(_COMPOSITE, *args, **kwargs)
+    if call and call.is_for_ranks and call.results and is_bypassed:
+        result = make_view(base, view := View(call, overload, args[1:], kwargs))
+        if trace and not call.several:
+            trace[-1] = view, (), [base], result
+        return result
+    if is_bypassed:
+        return by_pytorch(Taping.FOLLOWED, overload, args, kwargs)
+    if call and call.is_for_ranks:
+        return view_on_ranks(base, call)
+    return NotImplemented if operator.is_composite else view_on_host(invocation)
 
 
 def record_call(
@@ -131,48 +155,60 @@ def record_call(
     is_light: bool = False,
 ) -> list[StandIn]:
     """With a target, the one result is written there."""
-    is_formula = SESSION.thread.passes and SESSION.thread.taping is Taping.PYTORCH
-    inputs, formula, links = (
-        list(map(_as_it_was_read if is_formula else node_of, tensors)),
-        None,
-        [],
-    )
-    if SESSION.thread.taping is Taping.ACC and torch.is_grad_enabled():
+    thread = SESSION.thread
+    is_formula = thread.passes and thread.taping is Taping.PYTORCH
+    inputs, link = list(map(_as_it_was_read if is_formula else node_of, tensors)), None
+    if thread.taping is Taping.ACC and torch.is_grad_enabled():
         wanted = tuple([requires_grad(x) for x in tensors])
-        if any(wanted) and (found := formula_of(call, inputs, numbers, wanted)).differentiable:
-            formula = found
-            links = [
-                link_of(x) if wants else None for x, wants in zip(tensors, wanted, strict=True)
-            ]
+        if any(wanted) and (formula := formula_of(call, inputs, numbers, wanted)).differentiable:
+            results = SESSION.deferred.defer(formula, tensors, numbers, target)
+            return results or record_taped(formula, tensors, numbers, target, is_light)
     elif call.op in _COPIES_FOR_VIEWS and is_followed(tensors[0]):
-        links = [link_of(tensors[0]), *[None] * (len(tensors) - 1)]
-    if links:
-        inputs = [link.node if link else detached(x) for x, link in zip(inputs, links, strict=True)]
-    nodes = apply(call, tuple(inputs), bool(links), numbers)
-    if formula and call.several:
+        link = link_of(tensors[0])
+        inputs = [link.node, *map(detached, inputs[1:])]
+    nodes = _nodes(call, inputs, bool(link), numbers, is_light)
+    if target is not None:
+        write(target, nodes[0], builds_on_old=target is tensors[0])
+        return [target]
+    results = [wrap(node) for node in nodes]
+    if link:
+        follow(tensors[0], link, results)
+    return results
+
+
+def record_taped(
+    formula: Formula,
+    tensors: Sequence[torch.Tensor],
+    numbers: tuple[Any, ...],
+    target: StandIn | None = None,
+    is_light: bool = False,
+) -> list[StandIn]:
+    """For an op that gets its node on PyTorch's tape at once."""
+    links, inputs = [], []
+    for x, (_, wants) in zip(tensors, formula.signature, strict=True):
+        links.append(link := link_of(x) if wants else None)
+        inputs.append(link.node if link else detached(node_of(x)))
+    nodes = _nodes(formula.call, inputs, True, numbers, is_light)
+    if formula.call.several:
         for index, node in enumerate(nodes):
             node.differentiable = index in formula.differentiable
+    base: Any = None if target is None else target._base
+    results = [target] if target is not None and base is None else [wrap(node) for node in nodes]
+    attach(formula, tensors, links, nodes, results)
+    if target is None or base is None:
+        return results
+    base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))
+    return [target]
+
+
+def _nodes(
+    call: Call, inputs: list[Node], differentiable: bool, numbers: tuple[Any, ...], is_light: bool
+) -> list[Node]:
+    nodes = apply(call, tuple(inputs), differentiable, numbers)
     if is_light:
         whole = nodes[0].inputs[0] if call.several else nodes[0]
         whole.light = all(x.meta.count <= SMALL for x in (*inputs, *nodes))
-
-    if target is not None and not formula:
-        write(target, nodes[0], builds_on_old=target is tensors[0])
-        return [target]
-    if target is not None and target._base is None:
-        assert formula
-        attach(formula, tensors, links, nodes, [target])
-        return [target]
-    results = [wrap(node) for node in nodes]
-    if formula:
-        attach(formula, tensors, links, nodes, results)
-    elif links and links[0]:
-        follow(tensors[0], links[0], results)
-    if target is not None:
-        base: Any = target._base
-        base.copy_(with_part(base, target.cell.path_from(base.cell) or [], results[0]))
-        return [target]
-    return results
+    return nodes
 
 
 def _as_it_was_read(tensor: Any) -> Node:
@@ -185,7 +221,7 @@ def _as_it_was_read(tensor: Any) -> Node:
 
 def _can_tape_write(target: Any) -> bool:
     if (base := target._base) is None:
-        return not (target.is_leaf and requires_grad(target))
+        return not (target.is_leaf and shows_gradient(target))
     if not is_plain_view(target) or any(x.is_leaf and requires_grad(x) for x in (base, target)):
         return False
     path = target.cell.path_from(base.cell)

@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.tape import follow, link_of, requires_grad
+from acc.script.autograd.tape import Link, attach_view, follow, link_of, requires_grad
 from acc.script.graph.calls import Invocation
 from acc.script.graph.nodes import Call, Role, apply, meta_of
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.cells import Cell
+from acc.script.tensor.dispatch import View
 from acc.script.tensor.standin import StandIn, wrap_cell
 
 _PICKS = {"chunk", "narrow", "select", "slice", "split", "split_with_sizes", "unbind"}
@@ -32,7 +33,28 @@ def is_followed(operand: torch.Tensor) -> bool:
 
 
 def view_on_ranks(base: StandIn, call: Call) -> Any:
+    """For an op that has come through PyTorch's autograd."""
     link = link_of(base) if is_followed(base) else None
+    views = _views(base, call, link)
+    if link and views:
+        follow(base, link, views)
+    return views if call.several else views[0]
+
+
+def make_view(base: StandIn, view: View) -> Any:
+    """For one that has bypassed it."""
+    if not (torch.is_grad_enabled() and (base.deferred or requires_grad(base))):
+        base.show_gradient()
+        view.relate(base, views := _views(base, view.call, None))
+    elif deferred := SESSION.deferred.defer_view(view, base):
+        views = deferred
+    else:
+        views = _views(base, view.call, link := link_of(base))
+        attach_view(view, base, link, [x.cell.node for x in views], views)
+    return views if view.call.several else views[0]
+
+
+def _views(base: StandIn, call: Call, link: Link | None) -> list[StandIn]:
     source, root = link.node if link else base.cell.current(), base.cell.root
     # Rows of a data set that a model has made. As data, they need no function for each position.
     is_data = not SESSION.engine.depth and call.op in _PICKS and call.arguments["dim"] == 0
@@ -43,9 +65,7 @@ def view_on_ranks(base: StandIn, call: Call) -> Any:
         if is_data:
             node.host = cell.on_host()
         views.append(alias_of(base, cell))
-    if link and views:
-        follow(base, link, views)
-    return views if call.several else views[0]
+    return views
 
 
 def view_on_host(invocation: Invocation) -> Any:

@@ -19,15 +19,23 @@ def count_write(tensor: torch.Tensor) -> None:
 
 
 def write(tensor: StandIn, node: Node, builds_on_old: bool = False) -> None:
+    tensor.show_gradient()
     assign(tensor.cell, node, builds_on_old)
     count_write(tensor)
 
 
+def overwrite_deferred(tensor: StandIn, node: Node) -> None:
+    """The node has the gradient from now on."""
+    assign(tensor.cell, node, builds_on_old=True)
+    tensor.deferred = node
+    torch.autograd.graph.increment_version(tensor)
+
+
 def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
     """Autograd learns nothing of it, as with a write to `data`."""
-    root = cell.root
+    root = cell.root if cell.base else cell
     old = root.current()
-    if path := cell.path_from(root):
+    if cell.base and (path := cell.path_from(root)):
         builds_on_old = False
         if is_invertible(root, path):
             whole = below_autograd(Taping.HOSTED, with_part, (wrap(old), path, wrap(node)), {})

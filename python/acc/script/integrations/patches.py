@@ -15,7 +15,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from acc.script.autograd import backward
-from acc.script.integrations import models, optimizers, placement
+from acc.script.integrations import models, optimizers, placement, tripwires
 from acc.script.integrations.interception import Watch
 from acc.script.integrations.placement import host_for
 from acc.script.messages import refusal
@@ -61,6 +61,7 @@ def _optimizer_classes(base: type = torch.optim.Optimizer) -> set[type]:
 def _patch_optimizers(patches: Patches) -> None:
     patches.wrap(sys.modules["torch.optim.sgd"], "sgd", optimizers.sgd)
     patches.wrap(sys.modules["torch.optim.adam"], "adam", optimizers.adam)
+    patches.wrap(torch.optim.Adam, "_init_group", optimizers.gather_state)
     for owner, prefix in ((clip_grad, "_"), (torch.nn.utils, "")):
         patches.wrap(owner, f"{prefix}get_total_norm", optimizers.total_norm)
         patches.wrap(owner, f"{prefix}clip_grads_with_norm_", optimizers.clip_with_norm)
@@ -254,6 +255,9 @@ def patch_torch(patches: Patches) -> None:
     _patch_placement(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+    tripwires.register_kernels()
+    functions = torch.autograd.function._SingleLevelFunction
+    patches.set(functions, "apply", classmethod(tripwires.apply_function))
     patches.wrap(torch, "from_numpy", _from_numpy)
     patches.set(torch.utils.checkpoint.CheckpointFunction, "apply", classmethod(_checkpoint))
     hooks = "_checkpoint_without_reentrant_generator"
