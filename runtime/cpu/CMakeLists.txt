@@ -7,6 +7,7 @@ add_library(AccCpu OBJECT
   Convolutions.cpp
   CpuDevice.cpp
   Executor.cpp
+  FewRows.cpp
   GlooGroup.cpp
   Group.cpp
   Machine.cpp
@@ -19,7 +20,8 @@ add_library(AccCpu OBJECT
 # GNU's OpenMP by name, whatever the compiler: it is the one that oneDNN runs on.
 target_link_libraries(AccCpu PUBLIC AccRuntime ${ACC_DNNL} ${ACC_GLOO} -l:libgomp.so.1)
 # The row loops are worthless unless vectorised, also in a debug build.
-set_source_files_properties(Softmax.cpp ZeroRows.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
+set_source_files_properties(FewRows.cpp Softmax.cpp ZeroRows.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
 
 add_executable(acc-runtime-cpu)
 target_link_libraries(acc-runtime-cpu PRIVATE AccCpu)

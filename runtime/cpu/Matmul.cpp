@@ -2,6 +2,7 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "cpu/FewRows.h"
 #include "cpu/Threads.h"
 #include "cpu/ZeroRows.h"
 
@@ -45,11 +46,13 @@ static void startSums(const Product &product) {
 
 void multiply(const Product &product) {
   auto [m, n, k, lhs, rhs, result, resultLeading, scale, accumulate, bias, addend] = product;
-  accumulate = accumulate || bias || addend || k == 0;
+  accumulate = accumulate || bias || addend || k == 0 || hasFewRows(product);
   if (accumulate)
     startSums(product);
   if (m == 0 || n == 0 || k == 0)
     return;
+  if (hasFewRows(product))
+    return addProductOfFewRows(product);
   std::vector<float> spareLhs;
   std::vector<float> spareRhs;
   lhs = withSeparateLines(lhs, m, k, spareLhs);

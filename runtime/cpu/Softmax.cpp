@@ -1,13 +1,12 @@
 #include "cpu/Softmax.h"
 
 #include "acc/Program/Random.h"
+#include "cpu/Vectorised.h"
 
 #include <bit>
 #include <cmath>
 #include <initializer_list>
 #include <numbers>
-
-#define ACC_CLONED [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
 
 namespace acc::runtime::cpu {
 

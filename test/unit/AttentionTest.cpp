@@ -178,6 +178,23 @@ TEST(Attention, WithRowsThatAreWhollyMasked) {
   expectRight(Problem({2, 2, 1, 4, 20, 4}, bias));
 }
 
+TEST(Attention, WithPaddingAfterItsQueriesAndKeys) {
+  constexpr int64_t length = 140;
+  for (auto [queries, keys] : {std::pair(70, 70), {64, 9}, {5, 100}}) {
+    std::vector<float> bias(length * length, -INFINITY);
+    for (int64_t query = 0; query < queries; ++query)
+      std::fill_n(&bias[query * length], keys - query % 3, 0.5F);
+    for (bool causal : {false, true})
+      expectRight(Problem({.heads = 2,
+                           .queries = length,
+                           .keys = length,
+                           .width = 4,
+                           .causal = causal,
+                           .dropout = 0.2F},
+                          bias));
+  }
+}
+
 TEST(Attention, InPiecesIsTheSame) {
   constexpr int64_t ofKeyHead = int64_t{2} * 2 * 128 * 128;
   Attention shape{

@@ -17,10 +17,14 @@ int64_t positionIn(const Matrices &matrices, int64_t index, int64_t row, int64_t
          (matrices.transposed ? column * matrices.leading + row : row * matrices.leading + column);
 }
 
-void expectRightProduct(Matmul op, bool hasBias = false, Addend kind = Addend::None) {
+void expectRightProduct(
+    Matmul op, bool hasBias = false, Addend kind = Addend::None,
+    const std::function<void(std::vector<float> &, std::vector<float> &)> &change = nullptr) {
   int64_t count = op.batch * op.m * op.n;
   std::vector<float> lhs = randomFloats(positionIn(op.lhs, op.batch, op.m, op.k), 1);
   std::vector<float> rhs = randomFloats(positionIn(op.rhs, op.batch, op.k, op.n), 2);
+  if (change)
+    change(lhs, rhs);
   std::vector<float> bias = randomFloats(op.n, 3);
   std::vector<float> addend = randomFloats(count, 4);
   std::vector<float> wanted(count);
@@ -42,7 +46,10 @@ void expectRightProduct(Matmul op, bool hasBias = false, Addend kind = Addend::N
   op.result = kind == Addend::InPlace ? *op.addend : arena.add(std::vector(count, NAN));
   cpu::useThreads(2);
   cpu::runMatmul(op, arena.data());
-  EXPECT_THAT(arena.read(op.result, count), testing::Pointwise(testing::FloatNear(1e-5F), wanted));
+  EXPECT_THAT(arena.read(op.result, count),
+              testing::Pointwise(testing::NanSensitiveFloatNear(
+                                     1e-5F * std::max(1.0F, static_cast<float>(op.k) / 40)),
+                                 wanted));
   if (kind == Addend::Separate)
     EXPECT_TRUE(arena.read(*op.addend, count) == addend);
 }
@@ -75,6 +82,33 @@ TEST(Matmul, AddsABiasAndAnAddend) {
                             .lhs = {0, false, k, m * k},
                             .rhs = {0, false, n, k * n}},
                            hasBias, addend);
+}
+
+TEST(Matmul, OfFewRowsAndALargeMatrix) {
+  for (int64_t m : {1, 6, 16})
+    for (int flips = 0; flips < 4; ++flips)
+      expectRightProduct({.m = m,
+                          .n = 283,
+                          .k = 232,
+                          .lhs = {0, flips % 2 == 1, 300},
+                          .rhs = {0, flips / 2 == 1, 290}},
+                         /*hasBias=*/m == 6, m == 16 ? Addend::InPlace : Addend::None);
+}
+
+TEST(Matmul, SkipsRowsOfZerosButNoNan) {
+  constexpr int64_t size = 80;
+  for (bool sumsRows : {false, true})
+    for (float last : {0.0F, 1.0F, INFINITY})
+      for (Addend addend : {Addend::None, Addend::Separate, Addend::InPlace})
+        expectRightProduct(
+            {.m = size, .n = size, .k = size, .lhs = {0, sumsRows, size}, .rhs = {0, false, size}},
+            /*hasBias=*/true, addend, [&](auto &lhs, auto &rhs) {
+              for (int64_t row = 0; row < size; row += 2)
+                for (std::vector<float> *operand : {&lhs, &rhs})
+                  std::fill_n(&(*operand)[row * size], size, 0);
+              rhs[3 * size - 1] = last;
+              lhs[5 * size - 1] = 1;
+            });
 }
 
 } // namespace

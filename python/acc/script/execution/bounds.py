@@ -9,7 +9,7 @@ from acc.script.session import SESSION
 _SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.1, 0.002
 _CALLS_EXPECTED = 32
 """A new function may waste as much over this many calls as compiling it takes."""
-_HEADROOMS = ((2, 64), (1.25, 2))
+_HEADROOMS = ((2, 64), (2, 2), (1.25, 2))
 """Each a factor on the largest size so far, and the least bound, the most generous first."""
 _STEPS_IN_AN_OCTAVE = 4
 _NEIGHBOURLY = 2
@@ -25,8 +25,10 @@ def _next_step(size: int) -> int:
 
 
 class Bounds:
-    def __init__(self, template: Template, earlier: Values, seconds_for_work: float) -> None:
-        self._template, self._largest = template, earlier
+    def __init__(self, template: Template, largest: Values, seconds_for_work: float) -> None:
+        self._template = template
+        self.largest = largest
+        """Of each variable's values so far."""
         self.seconds_for_work = seconds_for_work
         self._to_compile = _SECONDS_TO_COMPILE + _SECONDS_FOR_A_NODE * len(template.patterns)
         self._work: dict[Values, float] = {}
@@ -56,9 +58,9 @@ class Bounds:
 
     def generous(self, values: Values) -> Values:
         """For sizes that no function takes: with as much room to grow as is cheap."""
-        self._largest = tuple(map(max, self._largest, values))
+        self.largest = tuple(map(max, self.largest, values))
         self._savings.clear()
-        largest = self._shared(self._largest)
+        largest = self._shared(self.largest)
         affordable = self.seconds_at(largest) + self._to_compile / _CALLS_EXPECTED
         for factor, least in _HEADROOMS:
             bounds = tuple([x and max(least, _next_step(int(factor * x))) for x in largest])
@@ -68,7 +70,7 @@ class Bounds:
 
     def tighter(self, values: Values, bounds: Values) -> Values | None:
         """For a call at `bounds`: others, once those would have saved the time to compile them."""
-        self._largest = tuple(map(max, self._largest, values))
+        self.largest = tuple(map(max, self.largest, values))
         if len(self._savings) < _MOST_CANDIDATES:
             self._savings.setdefault(self.tight(values), 0)
         spent, sizes = self.seconds_at(bounds), self._sizes_in(values)

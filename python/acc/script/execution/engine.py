@@ -65,7 +65,7 @@ class Engine:
         """Whether a backward pass or an update is pending."""
         self.forwards = 0
         """The calls of models that are pending."""
-        self.snapshots: dict[tuple[int, ...], Node] = {}
+        self.snapshots: dict[tuple[Any, ...], Node] = {}
         """Copies of the ordinary tensors that pending ops read."""
         self.tape: list[weakref.ref[Op]] = []
         """The ops that a backward pass may yet go through."""

@@ -141,10 +141,10 @@ class Functions:
             parent = next(
                 x for x, form in zip(variants[::-1], other[::-1], strict=True) if not form
             )
-            template, earlier = parent.template.widened_for(outline)
+            template, largest = parent.template.widened_for(outline, parent.bounds.largest)
             if not template.count:
                 return compile(None, "a number has changed, or the layout of a tensor"), ()
-            bounds = Bounds(template, earlier, parent.bounds.seconds_for_work)
+            bounds = Bounds(template, largest, parent.bounds.seconds_for_work)
             cause = _first_change(parent.template, outline)
             _add(variants, variant := _Variant(template, bounds, cause))
             was_habit = parent.is_habit

@@ -127,10 +127,10 @@ class Template:
                     return None
         return tuple([found[variable] for variable in range(self.count)])
 
-    def widened_for(self, outline: Outline) -> tuple["Template", Values]:
+    def widened_for(self, outline: Outline, largest: Values) -> tuple["Template", Values]:
         """The narrowest template that takes this one's plans and the given one, of the same forms.
 
-        Also gives the value that each of its variables had in this one's example.
+        Also turns the largest values of these variables into those of its own.
         """
         variables: dict[tuple[int, int, int], int] = {}
         widened = {}
@@ -144,7 +144,7 @@ class Template:
             widened[pattern, sample] = Pattern(sample, found if set(found) - {FIXED} else ())
         pairs = zip(self.patterns, outline.samples, strict=True)
         template = Template([widened.get(pair, pair[0]) for pair in pairs], len(variables))
-        return template, tuple([old for _, old, _ in variables])
+        return template, tuple([old if x == FIXED else largest[x] for x, old, _ in variables])
 
     def work_at(self, values: Values, with_products: bool = True) -> float:
         """In no unit: only ratios count. Convolutions always count."""

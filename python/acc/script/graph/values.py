@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from acc.script.graph.nodes import Node, given
 from acc.script.session import SESSION
@@ -27,7 +28,13 @@ def _snapshot(plain: torch.Tensor) -> Node:
     plain = plain.detach().cpu()
     if plain.layout is not torch.strided:
         return given(plain.to_dense())
-    key = plain.data_ptr(), *plain.shape, *plain.stride()
+    # Not by address: whether a new tensor gets an old one's is luck, and would change the graph.
+    key = (
+        StorageWeakRef(plain.untyped_storage()),
+        plain.storage_offset(),
+        *plain.shape,
+        *plain.stride(),
+    )
     known = SESSION.engine.snapshots.get(key)
     if not known or known.meta.dtype != plain.dtype or not torch.equal(known.value(), plain):
         known = SESSION.engine.snapshots[key] = given(plain.clone())
