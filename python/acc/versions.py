@@ -28,7 +28,6 @@ FOR_SCRIPTS = (
     "torch._C.DispatchKey",
     "torch._C.TensorBase",
     "torch._C._EnableTorchFunction",
-    "torch._C._FunctionBase",
     "torch._C._autograd._get_creation_meta",
     "torch._C._current_autograd_node",
     "torch._C._dispatch_get_all_op_names",

@@ -14,6 +14,7 @@ from harness.random_programs import Doubling
 from harness.script_sessions import Trainee, assert_same, error_of, seeded_outcome
 
 CASES = {}
+doubling = Doubling.apply  # Bound before acc is enabled.
 
 
 def case(function):
@@ -106,7 +107,24 @@ def calls_past_the_overrides():
     y = model(x)[:, :2]
     with torch._C.DisableTorchFunction():
         y = torch.cat([y.t().t() * model[2].bias, y])
-    Doubling.apply(model(x)).mul(y[:8]).sum().backward()
+    doubling(model(x)).mul(y[:8]).sum().backward()
+    return gradients(model)
+
+
+@case
+def operands_of_scripts_and_transforms():
+    def shifted(x, bias):
+        return (x + bias).t().tanh()
+
+    model, x = model_and_data()
+    scripted = torch.jit.script(shifted) if hasattr(torch.jit, "script") else shifted
+    with torch.jit.optimized_execution(False):
+        loss = scripted(model(x), model[2].bias).sum()
+    outside = model(x)
+    loss = loss + torch.func.vmap(lambda row: row * outside.sin())(x[:, :2]).sum()
+    outside = model(x)
+    loss = loss + torch.func.grad(lambda y: (y * outside).sin().sum())(model(x)).sum()
+    loss.backward()
     return gradients(model)
 
 
@@ -179,6 +197,7 @@ def what_is_left_after_a_backward_pass():
     return slope, names, errors, second._base is hidden, gradients(model)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_as_in_pytorch(enable, name):
     wanted = seeded_outcome(CASES[name])

@@ -29,6 +29,8 @@ def put_on_tape(deferred: "DeferredTape", alive: Sequence[StandIn]) -> None:
         enable_single_level_autograd_function(),
     ):
         _Taping(deferred, alive).run()
+        for tensor in alive:  # Only now, so that another thread waits for its node.
+            end_deferral(tensor)
 
 
 class _Taping:
@@ -41,8 +43,6 @@ class _Taping:
         self._live = deferred.behind(self._tensors)
         self._constant = torch.empty(0, device="cpu")
         """In place of an operand that needs no gradient."""
-        for tensor in alive:
-            end_deferral(tensor)
 
     def run(self) -> None:
         deferred = self._deferred

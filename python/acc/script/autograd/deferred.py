@@ -190,9 +190,8 @@ class DeferredTape:
 
     def catch_up(self) -> None:
         """Puts all these ops on PyTorch's tape, as if they had always been there."""
-        if not self.ops:
-            return
-        with SESSION.engine.lock, uninterrupted():
-            if self is SESSION.deferred:  # Another thread may have been first.
-                SESSION.deferred = DeferredTape()
-                put_on_tape(self, [x for ref in self._tensors if (x := ref()) is not None])
+        with SESSION.engine.lock:
+            if self.ops and self is SESSION.deferred:  # Another thread may have been first.
+                with uninterrupted():
+                    SESSION.deferred = DeferredTape()
+                    put_on_tape(self, [x for ref in self._tensors if (x := ref()) is not None])

@@ -256,8 +256,8 @@ def patch_torch(patches: Patches) -> None:
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
     tripwires.register_kernels()
-    functions = torch.autograd.function._SingleLevelFunction
-    patches.set(functions, "apply", classmethod(tripwires.apply_function))
+    functions = torch.autograd.function.FunctionMeta
+    patches.set(functions, "__getattribute__", tripwires.attribute_of_function)
     patches.wrap(torch, "from_numpy", _from_numpy)
     patches.set(torch.utils.checkpoint.CheckpointFunction, "apply", classmethod(_checkpoint))
     hooks = "_checkpoint_without_reentrant_generator"

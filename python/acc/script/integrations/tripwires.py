@@ -30,10 +30,12 @@ CHANGE_LEAVES: set[Any] = {
 """After these, an op's node could no longer get the edge that it would have had."""
 
 
-def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Beneath the `apply` of every autograd.Function, which no override sees."""
-    SESSION.deferred.catch_up()
-    return vars(torch._C._FunctionBase)["apply"].__get__(None, cls)(*args, **kwargs)
+def attribute_of_function(cls: type, name: str) -> Any:
+    """For the classes of autograd.Functions. No override sees their `apply`, and a script may have
+    bound it before any patch. But it asks for `setup_context` before it looks at its operands."""
+    if name == "setup_context":
+        SESSION.deferred.catch_up()
+    return type.__getattribute__(cls, name)
 
 
 @functools.cache

@@ -31,6 +31,7 @@ def _usual_keys(in_inference: bool) -> tuple[Any, Any]:
 
 
 _USUAL = _usual_keys(False), _usual_keys(True)
+_WITHOUT_TRIPWIRE = [(included, excluded | TRIPWIRE) for included, excluded in _USUAL]
 _PLAIN = _USUAL[0][0], _USUAL[0][1].add(DispatchKey.Python) | TRIPWIRE
 
 
@@ -95,7 +96,7 @@ class View:
         thread = SESSION.thread
         try:
             thread.prepared = self.overload, results if self.call.several else results[0]
-            with with_autograd():
+            with _WithKeys(*_WITHOUT_TRIPWIRE[torch.is_inference_mode_enabled()]):
                 self.overload(base, *self.args, **self.kwargs)
         finally:
             thread.prepared = None
