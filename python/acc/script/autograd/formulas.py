@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from acc.script.graph.nodes import Call, Meta, Node
+from acc.script.graph.nodes import Call, Meta
 from acc.script.tensor.dispatch import with_autograd
 
 RECURRENT = frozenset(["gru", "lstm", "rnn_relu", "rnn_tanh"])
@@ -29,17 +29,15 @@ class Formula:
 
 
 def formula_of(
-    call: Call, operands: Sequence[Node], numbers: Sequence[Any], wanted: tuple[bool, ...]
+    call: Call, operands: Sequence[Meta], numbers: Sequence[Any], wanted: tuple[bool, ...]
 ) -> Formula:
-    formula: Formula | None = call.formulas.get(wanted)
-    if not formula:
-        signature = tuple(zip((x.meta for x in operands), wanted, strict=True))
-        related = call.family.formulas if call.family else {}
-        if wanted not in related:
-            related[wanted] = _try_out(call, signature, numbers)
-        formula = dataclasses.replace(related[wanted], call=call, signature=signature)
-        call.formulas[wanted] = formula
-    return formula
+    """The call keeps only the parts that its whole family shares, and so is in no cycle."""
+    signature = tuple(zip(operands, wanted, strict=True))
+    if wanted not in call.formulas:
+        found = _try_out(call, signature, numbers)
+        call.formulas[wanted] = found.name, found.differentiable, found.saves, found.saved
+    name, *rest = call.formulas[wanted]
+    return Formula(name, call, signature, *rest)
 
 
 def storage_of(tensor: torch.Tensor) -> int:

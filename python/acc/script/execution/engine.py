@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 SMALL = 1 << 20
 """Outside a model, the host does the ops without gradients on up to this many elements."""
 _MANY_FORWARDS, _MANY_OPS = 8, 1000
-_SEARCHED_PER_OP = 16
+_SEARCHED_PER_OP = 4
 """How many nodes of history a flush may go through, on average, for each op that it runs."""
 
 

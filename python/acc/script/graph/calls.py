@@ -200,7 +200,7 @@ class Invocation:
             if not family:
                 family = Family(results, call.several, call.is_for_ranks)
                 SESSION.families[pattern.key] = family
-        call.family = family
+        call.formulas = family.formulas
         return call
 
     def _by_trying(self, call: Call, metas: list[Meta]) -> Call:

@@ -123,8 +123,6 @@ class Call:
     """Whether its node's last number is the key of its random numbers."""
     formulas: dict[tuple[bool, ...], Any] = dataclasses.field(default_factory=dict, init=False)
     """What autograd/formulas.py has found, by the operands that need gradients."""
-    family: Any = dataclasses.field(default=None, init=False)
-    """What it shares with calls on other sizes. See graph/patterns.py."""
     form: Any = dataclasses.field(default=None, init=False)
     """What graph/forms.py has found."""
     site: str = dataclasses.field(default_factory=where)

@@ -160,7 +160,8 @@ def record_call(
     inputs, link = list(map(_as_it_was_read if is_formula else node_of, tensors)), None
     if thread.taping is Taping.ACC and torch.is_grad_enabled():
         wanted = tuple([requires_grad(x) for x in tensors])
-        if any(wanted) and (formula := formula_of(call, inputs, numbers, wanted)).differentiable:
+        metas = [x.meta for x in inputs]
+        if any(wanted) and (formula := formula_of(call, metas, numbers, wanted)).differentiable:
             results = SESSION.deferred.defer(formula, tensors, numbers, target)
             return results or record_taped(formula, tensors, numbers, target, is_light)
     elif call.op in _COPIES_FOR_VIEWS and is_followed(tensors[0]):

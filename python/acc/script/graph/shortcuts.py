@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from acc.script.autograd.formulas import Formula
+from acc.script.autograd.formulas import Formula, formula_of
 from acc.script.autograd.tape import requires_grad, shows_gradient
 from acc.script.graph.nodes import Call, Node, meta_of
 from acc.script.graph.recording import record_taped
@@ -136,7 +136,8 @@ def _shortcut_of(
             steps.append(_ViewStep(call, places[id(operands[0])]))
         elif call:
             wanted = tuple(map(requires_grad, operands))
-            formula = call.formulas[wanted] if requires_grad(made) else None
+            metas = [meta_of(x) for x in operands]
+            formula = formula_of(call, metas, numbers, wanted) if requires_grad(made) else None
             steps.append(_Step(call, numbers, [places[id(x)] for x in operands], formula))
         if call:
             places[id(made)] = count + len(steps) - 1

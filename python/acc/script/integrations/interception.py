@@ -122,13 +122,19 @@ def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return under(Taping.FOLLOWED, func, args, kwargs)
         parts = [func, *_modes(), *kwargs]
         tensors: list[StandIn] = []
-        is_plain = engine.depth > engine.updates and func not in REPLACED
+        is_plain = (engine.depth > engine.updates or _leads_to_loss(args)) and func not in REPLACED
         is_plain = is_plain and add_to_key(args, parts, tensors)
         if not is_plain or (kwargs and not add_to_key(kwargs.values(), parts, tensors)):
             return _by_long_way(func, args, kwargs)
         if shortcut := SESSION.shortcuts.get(key := tuple(parts)):
             return shortcut.take(tensors)
         return take_or_learn(key, tensors, functools.partial(_by_long_way, func, args, kwargs))
+
+
+def _leads_to_loss(args: Any) -> bool:
+    """Such a call is recorded as it would be in a model: it is no bookkeeping for the host."""
+    is_live = args and is_deferred(args[0]) and args[0].deferred not in SESSION.deferred.spent
+    return bool(is_live) and torch.is_grad_enabled()
 
 
 def _is_left_to_pytorch() -> bool:
