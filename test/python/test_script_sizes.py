@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 import torch
@@ -242,3 +243,33 @@ def test_an_op_that_needs_its_sizes_gets_them_and_is_named(enable, capfd, monkey
     monkeypatch.setattr("acc.script.execution.account._MANY_FUNCTIONS", 4)
     assert compare(enable, lambda x, w: F.conv1d(x, x[:2, :, :3]), 2) == 3
     assert "the size of its filter varies" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("precision", ["no", "bf16"])
+def test_a_forward_pass_that_was_read_hands_its_layers_on(enable, capfd, precision):
+    class Branching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.frozen = nn.Linear(WIDTH, 2048).requires_grad_(False)
+            self.first, self.second = nn.Linear(2048, 128), nn.Linear(128, 128)
+
+        def forward(self, x):
+            hidden = self.first(self.frozen(x).tanh()).tanh()
+            y = self.second(hidden.view(-1, 128)).view(hidden.shape).sin()
+            return y.square().mean() if y.sum() < 1e9 else y.mean()
+
+    def program():
+        model, gradients = Branching(), []
+        for rows, length in SIZES:
+            loss = model(torch.randn(rows, length, WIDTH))
+            gradients += torch.autograd.grad(
+                loss, [model.first.bias, model.second.weight, model.first.weight]
+            )
+            gradients[-1].sum().item()
+        return gradients
+
+    wanted = seeded_outcome(program)
+    enable(2, "fsdp", explain=True, mixed_precision=precision)
+    assert_same(seeded_outcome(program), wanted, tolerance=1e-4 if precision == "no" else 2e-2)
+    products = {int(x) for x in re.findall(r"(\d+) library calls", capfd.readouterr().err)}
+    assert products - {0} == {3}  # Each layer's, and then two for weights and one for an input.

@@ -55,7 +55,7 @@ Reply describe(const request::Describe &asked) {
   int64_t givenLimit = chosen.memoryLimit.value_or(INT64_MAX);
   refuseToReplaceOtherKind("--report", options.report);
   chooseMachine(chosen);
-  hardwareOf(chosen); // Refuses a bad --hardware before the script starts.
+  double memory = std::min(hardwareOf(chosen).memoryBytes, static_cast<double>(givenLimit));
   // Until the script first trains, there is nothing to plan for. Shards take the least memory.
   if (chosen.strategy == "auto")
     chosen.strategy = chosen.mesh               ? chosen.mesh->strategy()
@@ -70,6 +70,7 @@ Reply describe(const request::Describe &asked) {
            {"data_ranks", chosen.mesh->dataRanks()},
            {"mesh", chosen.mesh->str()},
            {"memory_limit", givenLimit},
+           {"memory", memory},
            {"skips_padding", Target::of(chosen.arch).skipsPadding},
            {"runtime", findRuntime(chosen.target).string()},
            {"ops", supportedOps()}}};

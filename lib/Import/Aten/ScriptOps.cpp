@@ -149,6 +149,8 @@ void addScriptOps(OpTable &table) {
           {"_acc_result", asDeclared},
           {"_acc_number", [](Call &c) { return c.exact("self"); }},
           {"_acc_full_precision", [](Call &c) { return c.b.make<FullPrecisionOp>(c.self()); }},
+          {"_acc_handed_on",
+           [](Call &c) { return c.b.withGradientOf(c.self(), c.tensor("proxy")); }},
           {"_acc_rounded", rounded},
           {"_acc_alignments", alignments},
           {"_acc_keep_whole", keepWhole},

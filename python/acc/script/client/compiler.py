@@ -29,6 +29,8 @@ class Machine:
     devices: int
     data_ranks: int
     memory_limit: int
+    memory: float
+    """What one device may use."""
     skips_padding: bool
     runtime: str
     ops: frozenset[str]

@@ -127,7 +127,8 @@ class Devices:
             self._receive_end()
             dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
             channel.send(kind, *attachments, free=[self._handles.pop(x) for x in dead], **fields)
-            reply = channel.receive()
+            with self._account.timing("waiting for the ranks"):
+                reply = channel.receive()
         if "error" in reply:
             raise AccError(reply["error"])
         return reply

@@ -3,7 +3,12 @@
 All times are predicted and none is measured, so a run makes the same choices whenever it repeats.
 """
 
-from acc.script.graph.templates import Template, Values
+import math
+from collections.abc import Iterator
+
+from acc.script.client.devices import Resident
+from acc.script.graph.plan import Plan
+from acc.script.graph.templates import FIXED, Pattern, Template, Values
 from acc.script.session import SESSION
 
 _SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.1, 0.002
@@ -17,6 +22,7 @@ _NEIGHBOURLY = 2
 _WORTHWHILE = 0.85
 _COST_OF_MASKS = 1.1
 _MOST_CANDIDATES = 64
+_REPADDED_IN_A_SECOND = 5e7
 
 
 def _next_step(size: int) -> int:
@@ -34,8 +40,12 @@ class Bounds:
         self._work: dict[Values, float] = {}
         self._savings: dict[Values, float] = {}
         """What each of some tighter bounds would have saved since the last compilation."""
+        self._repadding = 0.0
         self._last: Values = ()
         self._repeats = 0
+
+    def seconds_for(self, plan: Plan, bounds: Values) -> float:
+        return self.seconds_at(bounds) + self.seconds_to_repad(plan, bounds)
 
     def seconds_at(self, bounds: Values) -> float:
         """As far as the bounds, and not the real sizes, decide them."""
@@ -68,8 +78,40 @@ class Bounds:
                 return bounds
         return self.tight(largest)
 
-    def tighter(self, values: Values, bounds: Values) -> Values | None:
+    def _residents(self, plan: Plan) -> Iterator[tuple[Pattern, list[int]]]:
+        """The varying tensors that are on the ranks, each with its padded shape there."""
+        for position in self._template.padded_sources:
+            if isinstance(resident := plan.nodes[position].remote, Resident):
+                yield self._template.patterns[position], resident.slot.shape
+
+    def seconds_to_repad(self, plan: Plan, bounds: Values) -> float:
+        """A tensor with other padding than its function wants goes through the script's process."""
+        moved = (math.prod(y) for x, y in self._residents(plan) if x.shape_at(bounds) != tuple(y))
+        return sum(moved) / _REPADDED_IN_A_SECOND
+
+    def matching(self, plan: Plan, values: Values, bounds: Values) -> Values:
+        """These bounds, or else those that the tensors on the ranks have, if that saves time."""
+        if self.seconds_to_repad(plan, bounds) < self._to_compile / _CALLS_EXPECTED:
+            return bounds
+        shared = self._shared(values)
+        sizes = {
+            shared[variable]: size
+            for pattern, shape in self._residents(plan)
+            for variable, size in zip(pattern.of_shape, shape, strict=True)
+            if variable != FIXED and size >= shared[variable]
+        }
+        return tuple([sizes.get(*pair) for pair in zip(shared, bounds, strict=True)])
+
+    def better(self, plan: Plan, values: Values, bounds: Values) -> Values | None:
         """For a call at `bounds`: others, once those would have saved the time to compile them."""
+        self._repadding += self.seconds_to_repad(plan, bounds)
+        found = self._tighter(values, bounds)
+        if not found and self._repadding < self._to_compile:
+            return None
+        self._repadding = 0
+        return None if (found := self.matching(plan, values, found or bounds)) == bounds else found
+
+    def _tighter(self, values: Values, bounds: Values) -> Values | None:
         self.largest = tuple(map(max, self.largest, values))
         if len(self._savings) < _MOST_CANDIDATES:
             self._savings.setdefault(self.tight(values), 0)
@@ -85,11 +127,12 @@ class Bounds:
             self._savings.clear()
         return best
 
-    def has_settled(self, values: Values, bounds: Values) -> bool:
+    def has_settled(self, plan: Plan, values: Values, bounds: Values) -> bool:
         """For a call at `bounds`: whether the values have stood for long enough to compile them."""
         self._repeats = self._repeats + 1 if values == self._last else 0
         self._last = values
         if self._repeats < _CALLS_EXPECTED // 4:
             return False
         waste = _COST_OF_MASKS * self.seconds_at(bounds) - self.seconds_at(self._sizes_in(values))
+        waste -= self.seconds_to_repad(plan, values)
         return self._repeats * waste > self._to_compile

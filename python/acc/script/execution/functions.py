@@ -2,14 +2,16 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from acc.errors import AccError, RankError
 from acc.script.client.compiler import Function
+from acc.script.client.devices import Resident
 from acc.script.execution.bounds import Bounds
 from acc.script.graph.forms import Sample
 from acc.script.graph.lowering import Signature
+from acc.script.graph.nodes import Node
 from acc.script.graph.plan import Plan, decided_layout
 from acc.script.graph.templates import Outline, Sizing, Template, Values
 
@@ -18,6 +20,7 @@ MOST_FUNCTIONS = 256
 _MOST_VARIANTS = 8
 _CALLS_OF_A_HABIT = 4
 """After so many calls at one size, the first other size is taken for an exception."""
+_SAME_SIZES = "a number has changed, or the layout of a tensor"
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,7 +38,12 @@ class Compiled:
     def fits(self, plan: Plan) -> bool:
         """Whether it takes each tensor in the layout that an earlier function has decided on."""
         nodes = plan.nodes
-        return all(decided_layout(nodes[at], x.shape) in (None, x.layout) for at, x in self._loads)
+        for position, slot in self._loads:
+            source = nodes[position]
+            is_its_own = isinstance(source.remote, Resident) and source.remote.slot is slot
+            if not is_its_own and decided_layout(source, slot.shape) not in (None, slot.layout):
+                return False
+        return True
 
 
 Compile = Callable[[Sizing | None, str], Compiled]
@@ -88,13 +96,21 @@ class Functions:
         self, plan: Plan, constants: tuple[Any, ...], context: Any, compile: Compile
     ) -> tuple[Compiled, Values]:
         """`context` is whatever else a function depends on."""
-        key, values = (plan.key(), constants, context), ()
+        key = plan.key(), constants, context
+        values: Values = ()
         found = next((x for x in self._exact.get(key, ()) if x.fits(plan)), None)
-        if not found:
+        if not found or (plan.handed_on and _is_padded(plan.handed_on.values())):
             outline = Outline(plan)
             variants = self._variants.pop((outline.key, context), [])
             self._variants[outline.key, context] = variants
-            found, values = self._among(variants, outline, plan, constants, compile)
+            exact = found
+            found, values = self._among(
+                variants,
+                outline,
+                plan,
+                constants,
+                lambda x, cause: exact if exact and not x else compile(x, cause),
+            )
         if found not in self._homes and not found.sizing:
             self._exact.setdefault(key, []).append(found)
             self._homes[found] = key
@@ -110,50 +126,57 @@ class Functions:
         plan: Plan,
         constants: tuple[Any, ...],
         compile: Compile,
-    ) -> tuple[Compiled, Any]:
-        matches = [(x, x.template.values_in(outline)) for x in variants if x.template.count]
-        matches = [(x, values) for x, values in matches if values is not None]
+    ) -> tuple[Compiled, Values]:
+        tried = [(x, x.template.values_in(outline)) for x in variants if x.template.count]
+        matches = [(x, values) for x, values in tried if values is not None]
         usable = [
-            (variant.bounds.seconds_at(x.sizing.bounds), x, variant, values)
+            (variant.bounds.seconds_for(plan, x.sizing.bounds), x, variant, values)
             for variant, values in matches
             for x in variant.functions
             if x.sizing and x.sizing.takes(values) and x.constants == constants and x.fits(plan)
         ]
         if usable:
             _, found, variant, values = min(usable, key=lambda choice: choice[0])
-            assert found.sizing
-            if variant.bounds.has_settled(values, found.sizing.bounds):
-                return compile(None, "its sizes and numbers have stopped changing"), ()
-            if not variant.refusal and (
-                bounds := variant.bounds.tighter(values, found.sizing.bounds)
-            ):
-                found = self._general(variant, [bounds], compile, "less padding pays") or found
-            return found, values
-
+            return self._improved(found, variant, plan, values, compile), values
         if matches:
             variant, values = matches[0]
-            was_habit = False
-            cause = variant.change if not variant.functions else _why_again(variant, values)
-        else:
-            other = [x.template.other_form_in(outline) for x in variants]
-            if all(other):
-                return self._first(variants, outline, compile, other[-1] if other else None), ()
-            parent = next(
-                x for x, form in zip(variants[::-1], other[::-1], strict=True) if not form
-            )
-            template, largest = parent.template.widened_for(outline, parent.bounds.largest)
-            if not template.count:
-                return compile(None, "a number has changed, or the layout of a tensor"), ()
-            bounds = Bounds(template, largest, parent.bounds.seconds_for_work)
-            cause = _first_change(parent.template, outline)
-            _add(variants, variant := _Variant(template, bounds, cause))
-            was_habit = parent.is_habit
-            values = template.values_in(outline)
-        if not (was_habit or variant.refusal):
-            choices = [variant.bounds.generous(values), variant.bounds.tight(values)]
-            if made := self._general(variant, choices, compile, cause):
-                return made, values
-        return compile(None, variant.refusal or cause), ()
+            cause = _why_again(variant, values) if variant.functions else variant.change
+            return self._new(variant, plan, values, compile, cause), values
+
+        others = [x.template.other_form_in(outline) for x in variants]
+        alike = [x for x, other in zip(variants, others, strict=True) if not other]
+        if not alike:
+            return self._first(variants, outline, compile, others[-1] if others else None), ()
+        parent = alike[-1]
+        template, largest = parent.template.widened_for(outline, parent.bounds.largest)
+        if not (values := template.values_in(outline) or ()):
+            return compile(None, _SAME_SIZES), ()
+        bounds = Bounds(template, largest, parent.bounds.seconds_for_work)
+        _add(
+            variants, variant := _Variant(template, bounds, _first_change(parent.template, outline))
+        )
+        if parent.is_habit:
+            return compile(None, variant.change), ()
+        return self._new(variant, plan, values, compile, variant.change), values
+
+    def _improved(
+        self, found: Compiled, variant: _Variant, plan: Plan, values: Values, compile: Compile
+    ) -> Compiled:
+        assert found.sizing
+        if variant.bounds.has_settled(plan, values, found.sizing.bounds):
+            return compile(None, "its sizes and numbers have stopped changing")
+        bounds = variant.bounds.better(plan, values, found.sizing.bounds)
+        if not bounds or variant.refusal:
+            return found
+        return self._general(variant, [bounds], compile, "other padding pays") or found
+
+    def _new(
+        self, variant: _Variant, plan: Plan, values: Values, compile: Compile, cause: str
+    ) -> Compiled:
+        bounds = variant.bounds
+        choices = [bounds.matching(plan, values, bounds.generous(values)), bounds.tight(values)]
+        made = None if variant.refusal else self._general(variant, choices, compile, cause)
+        return made or compile(None, variant.refusal)
 
     @staticmethod
     def _first(
@@ -195,6 +218,12 @@ class Functions:
                 del self._exact[home]
 
 
+def _is_padded(kept: Iterable[Node]) -> bool:
+    return any(
+        isinstance(x.remote, Resident) and x.remote.slot.shape != [*x.remote.shape] for x in kept
+    )
+
+
 def _add(variants: list[_Variant], variant: _Variant) -> None:
     variants.append(variant)
     if len(variants) > _MOST_VARIANTS:
@@ -203,5 +232,5 @@ def _add(variants: list[_Variant], variant: _Variant) -> None:
 
 def _why_again(variant: _Variant, values: Values) -> str:
     if any(x.sizing and x.sizing.takes(values) for x in variant.functions):
-        return "a number has changed, or the layout of a tensor"
+        return _SAME_SIZES
     return "a size has outgrown its bound"

@@ -24,6 +24,9 @@ from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.settings import Settings
 
+_SHARE_FOR_RESIDUALS = 1 / 16
+"""Of a device's memory. Padding may double it, and the backward pass needs as much again."""
+
 
 class Runner:
     """The ranks start when they are first needed."""
@@ -50,6 +53,8 @@ class Runner:
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
+        if not plan.trains and any(x.node.differentiable for x in plan.outputs):
+            plan.hand_on(self._room_for_residuals())
         constants = self._numbers.constants(plan)
         names = tuple(node.name for node in plan.nodes) if "--shard" in self.settings.values else ()
         compiled, values = self._functions.find(
@@ -65,6 +70,21 @@ class Runner:
         with uninterrupted():
             calling.call(devices, plan, compiled, values, inputs, on_arrival)
         self.calls += 1
+
+    def _room_for_residuals(self) -> float:
+        """In elements. None where a flag asks to save memory, or stages would hold them."""
+        values = self._chosen.values
+        is_divided = (
+            int(values.get("--grad-accum", self._micro_batches)) > 1 or "pp" in self.machine.mesh
+        )
+        if is_divided or values.get("--recompute", "none") != "none":
+            return 0
+        return (
+            _SHARE_FOR_RESIDUALS
+            * self.machine.memory
+            * self.machine.data_ranks
+            / torch.float32.itemsize
+        )
 
     def _load(
         self, plan: Plan, constants: tuple[Any, ...], sizing: Sizing | None, cause: str

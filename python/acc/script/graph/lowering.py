@@ -86,6 +86,10 @@ class Lowering:
             ref = self._op(node, position) if node in plan.computed else self._load(node, position)
             if node not in plan.computed and node.meta.dtype.to_real() != node.meta.stored:
                 ref = self._as_written(ref, node)
+            if kept := plan.handed_on.get(node):
+                ref = self._emit(
+                    "_acc_handed_on", f"{ref.name}.h", self=self._refs[kept], proxy=ref
+                )
             if node in self._variables and node.call is not VARIABLE:
                 ref = self._emit("_acc_variable", f"{ref.name}.v", self=ref, number=position)
             self._refs[node] = ref

@@ -10,6 +10,7 @@ import torch
 
 from acc.script.client.devices import Resident
 from acc.script.graph.nodes import BACKWARD, Node, Role, filling
+from acc.script.graph.residuals import find_residuals, is_result_of_layer
 from acc.script.messages import refusal
 
 _LARGEST_FETCHED = 16
@@ -28,9 +29,10 @@ class Output:
         return count == 0 or (self.role is Role.VALUE and count <= _LARGEST_FETCHED)
 
 
-def _find_computed(wanted: Iterable[Node]) -> set[Node]:
-    """A backward pass computes its forward pass again, unless that is pending too."""
+def _find_computed(wanted: Iterable[Node]) -> tuple[set[Node], bool]:
+    """And whether a backward pass is among them, which needs the nodes of its forward pass too."""
     computed: set[Node] = set()
+    trains = False
     stack = list(wanted)
     while stack:
         node = stack.pop()
@@ -44,10 +46,13 @@ def _find_computed(wanted: Iterable[Node]) -> set[Node]:
                 "call backward() before the optimizer changes the weights",
             )
         computed.add(node)
-        stack += [x for x in node.inputs if x.host is None and x.remote is None]
+        for x in node.inputs:
+            if x.remote is None and x.host is None:
+                stack.append(x)
         if node.call.op == BACKWARD:
             stack += node.note
-    return computed
+            trains = True
+    return computed, trains
 
 
 def placement(source: Node) -> tuple[Any, ...]:
@@ -75,7 +80,7 @@ def decided_layout(source: Node, shape: Sequence[int]) -> str | None:
 
 class Plan:
     def __init__(self, wanted: Iterable[Node]) -> None:
-        self.computed = _find_computed(wanted)
+        self.computed, self.trains = _find_computed(wanted)
         self.nodes: list[Node] = []
         """In the script's order, each source just before its first use."""
         self.positions: dict[Node, int] = {}
@@ -84,23 +89,37 @@ class Plan:
         self.has_checkpoints = any(node.is_checkpointed for node in self.computed)
         self.parts: list[Any] = []
         """For each node, all that its function depends on."""
-        positions, parts = self.positions, self.parts
+        self.handed_on: dict[Node, Node] = {}
+        """For a node that is computed only for its gradient: a source that holds its value."""
+        nodes, positions, parts = self.nodes, self.positions, self.parts
         for node in sorted(self.computed, key=operator.attrgetter("serial")):
-            for source in node.inputs:
-                if source not in positions:
-                    positions[source] = len(parts)
-                    self.nodes.append(source)
+            call, inputs = node.call, node.inputs
+            if (
+                node.remote is not None
+                and isinstance(node.remote, Resident)
+                and is_result_of_layer(node)
+            ):
+                self.handed_on[node] = kept = Node(None, (), node.meta)
+                kept.remote, inputs = node.remote, (*inputs, kept)
+            part = [call, node.differentiable, node.wants_float32]
+            for source in inputs:
+                if (position := positions.get(source)) is None:
+                    position = positions[source] = len(parts)
+                    nodes.append(source)
                     parts.append((source.meta.shape, source.meta.dtype, *placement(source)))
+                part.append(position)
             positions[node] = len(parts)
-            self.nodes.append(node)
-            flags = node.differentiable, node.wants_float32
-            parts.append((node.call, *flags, *[positions[x] for x in node.inputs]))
+            nodes.append(node)
+            parts.append(tuple(part))
             if node.numbers:
                 self.numbered.append(node)
 
-    @property
-    def trains(self) -> bool:
-        return any(node.call and node.call.op == BACKWARD for node in self.computed)
+    def hand_on(self, most_elements: float) -> None:
+        """Adds what a later backward pass need not compute again to the outputs, if that fits."""
+        outputs = {output.node for output in self.outputs}
+        found = find_residuals([node for node in self.nodes if node in self.computed])
+        if sum(node.meta.count for node in found) <= most_elements:
+            self.outputs += [Output(node, Role.VALUE) for node in found if node not in outputs]
 
     def key(self) -> tuple[Any, ...]:
         at = self.positions

@@ -100,6 +100,9 @@ class Template:
                 self.sizes.update(pattern.of_shape, [own[x] for x in pattern.example.form.sizes])
             self._weights[pattern] = _weight_of(pattern.example), uses
         self.sizes.discard(FIXED)
+        self.padded_sources = [
+            at for at, x in enumerate(patterns) if not x.example.call and x.has_varying_shape
+        ]
 
     @classmethod
     def of(cls, outline: Outline) -> "Template":
