@@ -273,3 +273,57 @@ def test_a_forward_pass_that_was_read_hands_its_layers_on(enable, capfd, precisi
     assert_same(seeded_outcome(program), wanted, tolerance=1e-4 if precision == "no" else 2e-2)
     products = {int(x) for x in re.findall(r"(\d+) library calls", capfd.readouterr().err)}
     assert products - {0} == {3}  # Each layer's, and then two for weights and one for an input.
+
+
+def stacked_scores(outputs):
+    scores = [x.log_softmax(-1)[0, x.argmax().item()] for x in outputs]
+    return -torch.stack(scores).mean()
+
+
+def summed_returns(outputs):
+    choices = [torch.distributions.Categorical(logits=x) for x in outputs]
+    return sum(-x.log_prob(x.sample()) * 0.9**time for time, x in enumerate(choices))
+
+
+def actor_and_critic(outputs):
+    errors = [F.smooth_l1_loss(x[0, :1], torch.randn(1)) for x in outputs]
+    gains = [x.softmax(-1).max(-1).values * x[0, 0].item() for x in outputs]
+    return (
+        torch.stack(errors).sum() - torch.cat(gains).sum() + torch.cat(outputs, 1).cumsum(1).mean()
+    )
+
+
+def ends_apart(outputs):
+    return torch.stack(outputs).sum() * outputs[0].sum() + outputs[-1].square().sum()
+
+
+def with_a_hook(outputs):
+    outputs[2].register_hook(lambda gradient: 5 * gradient)
+    return torch.stack([x.sin() for x in outputs]).sum()
+
+
+@pytest.mark.parametrize(
+    "loss_of", [stacked_scores, summed_returns, actor_and_critic, ends_apart, with_a_hook]
+)
+def test_episodes_of_any_length_share_a_function(enable, loss_of):
+    def program(count=lambda action: [action()] * 2):
+        policy = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 3))
+        optimizer, seen = torch.optim.SGD(policy.parameters(), 0.01, 0.9), []
+
+        def learn(*lengths):
+            for length in lengths:
+                outputs = [policy(torch.randn(1, 4)) for _ in range(length)]
+                (loss := loss_of(outputs)).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                seen.extend([torch.tensor(loss.item()), outputs[1].detach().clone()])
+
+        learn(5, 9, 12, 7, 11, 10)
+        compiled.append(count(lambda: learn(6, 13, 8))[1])
+        return seen, list(policy.parameters())
+
+    compiled = []
+    wanted = seeded_outcome(program)
+    enable(2, "fsdp")
+    assert_same(seeded_outcome(lambda: program(work_of)), wanted)
+    assert compiled[-1] == 0 or loss_of is with_a_hook

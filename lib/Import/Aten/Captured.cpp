@@ -73,6 +73,14 @@ void addNode(onnx::GraphProto &graph, const Json &given) {
     const Json &value = argument[1];
     if (value.is_string()) {
       addAttribute(node, name, Attribute::STRING).set_s(value.get<std::string>());
+    } else if (value.contains("nodes")) {
+      onnx::GraphProto &body = *addAttribute(node, name, Attribute::GRAPH).mutable_g();
+      for (std::string input : value["inputs"])
+        body.add_input()->set_name(input);
+      for (const Json &inner : value["nodes"])
+        addNode(body, inner);
+      for (std::string output : value["outputs"])
+        body.add_output()->set_name(output);
     } else if (Json items = listOf(value); llvm::all_of(items, isNumber)) {
       addNumbers(node, name, value);
     } else {

@@ -114,6 +114,24 @@ Value alignments(Call &c) {
   return buildScan(b, shapeOf(emissions)[0], first, sequences, false, turn).getResult(0);
 }
 
+/// The body's inputs are an entry of each sequence, and then the invariants.
+Value map(Call &c) {
+  const onnx::GraphProto &body = c.node.attribute("body")->g();
+  Scope &scope = c.node.scope;
+  SmallVector<Value> sequences = c.tensors("sequences"), invariants = c.tensors("invariants");
+  auto turn = [&](ValueRange, ValueRange entries) {
+    for (auto [input, value] :
+         llvm::zip(body.input(), llvm::concat<Value>(entries, ValueRange(invariants))))
+      scope.values[input.name()] = value;
+    scope.importSubgraph(body);
+    return llvm::map_to_vector<6>(body.output(),
+                                  [&](auto &output) { return scope.find(output.name()); });
+  };
+  ScanOp scan = buildScan(c.b, shapeOf(sequences.front())[0], {}, sequences, false, turn);
+  scope.evaluator = {}; // It has seen ops that are gone.
+  return c.results(llvm::to_vector_of<Value>(scan.getStacks()));
+}
+
 Expr given(Call &c, StringRef name) { return c.b(c.optional(name)); }
 
 Expr descent(Call &c) { return c.flag("maximize") ? -c.floats("grad") : c.floats("grad"); }
@@ -153,6 +171,7 @@ void addScriptOps(OpTable &table) {
            [](Call &c) { return c.b.withGradientOf(c.self(), c.tensor("proxy")); }},
           {"_acc_rounded", rounded},
           {"_acc_alignments", alignments},
+          {"_acc_map", map},
           {"_acc_keep_whole", keepWhole},
           {"_acc_use_key", useKey},
           {"_acc_variable",

@@ -61,6 +61,12 @@ def _value(value: Any, node: str) -> Any:
     """None for what means nothing to the compiler, as a device or a memory format does."""
     if isinstance(value, Ref):
         return {"ref": value.name}
+    if isinstance(value, Graph):
+        names = {
+            "inputs": [x.name for x in value.inputs],
+            "outputs": [x.name for x in value.outputs],
+        }
+        return names | {"nodes": [*map(_node, value.nodes)]}
     if isinstance(value, list):
         return [_value(item, node) for item in value]
     if isinstance(value, torch.dtype):

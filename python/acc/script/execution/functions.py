@@ -1,5 +1,6 @@
 """Finds the function for a plan. Plans that differ only in sizes and numbers come to share one."""
 
+import collections
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from acc.script.graph.templates import Outline, Sizing, Template, Values
 MOST_FUNCTIONS = 256
 """Beyond that many, the one that was called longest ago is unloaded. It stays in the cache."""
 _MOST_VARIANTS = 8
+_MANY_ARRANGEMENTS = 2
 _CALLS_OF_A_HABIT = 4
 """After so many calls at one size, the first other size is taken for an exception."""
 _SAME_SIZES = "a number has changed, or the layout of a tensor"
@@ -68,6 +70,10 @@ class _Variant:
         return bool(function and function.calls >= _CALLS_OF_A_HABIT)
 
 
+def _ops_of(plan: Plan) -> frozenset[str]:
+    return frozenset(node.call.op for node in plan.computed if node.call)
+
+
 def _place_of(sample: Sample) -> str:
     return f"{sample.call.op} at {sample.call.site}" if sample.call else "an input"
 
@@ -91,6 +97,12 @@ class Functions:
         """By outline, the one that was met longest ago first."""
         self._homes: dict[Compiled, tuple[Any, ...] | _Variant] = {}
         """The one that was called longest ago first."""
+        self._arrangements: collections.Counter[frozenset[str]] = collections.Counter()
+
+    def keeps_changing(self, plan: Plan) -> bool:
+        """Whether the same ops have been met in several other arrangements."""
+        changing = [ops for ops, count in self._arrangements.items() if count >= _MANY_ARRANGEMENTS]
+        return bool(changing) and plan.has_gradients and _ops_of(plan) in changing
 
     def find(
         self, plan: Plan, constants: tuple[Any, ...], context: Any, compile: Compile
@@ -146,6 +158,8 @@ class Functions:
         others = [x.template.other_form_in(outline) for x in variants]
         alike = [x for x, other in zip(variants, others, strict=True) if not other]
         if not alike:
+            if plan.has_gradients and not variants:
+                self._arrangements[_ops_of(plan)] += 1
             return self._first(variants, outline, compile, others[-1] if others else None), ()
         parent = alike[-1]
         template, largest = parent.template.widened_for(outline, parent.bounds.largest)

@@ -19,6 +19,7 @@ from acc.script.graph.batches import PRODUCTS, find_batches
 from acc.script.graph.lowering import Lowering
 from acc.script.graph.nodes import Node
 from acc.script.graph.plan import Numbers, Plan
+from acc.script.graph.rolling import roll
 from acc.script.graph.templates import Sizing
 from acc.script.messages import tell
 from acc.script.session import SESSION
@@ -53,7 +54,18 @@ class Runner:
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
-        if not plan.trains and any(x.node.differentiable for x in plan.outputs):
+        if (
+            self._functions.keeps_changing(plan)
+            and self.precision(plan) == "no"
+            and (rolled := roll(plan))
+        ):
+            self._run(rolled.plan, on_arrival)
+            rolled.hand_back()
+        else:
+            self._run(plan, on_arrival)
+
+    def _run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
+        if plan.has_gradients and not plan.trains:
             plan.hand_on(self._room_for_residuals())
         constants = self._numbers.constants(plan)
         names = tuple(node.name for node in plan.nodes) if "--shard" in self.settings.values else ()

@@ -13,6 +13,8 @@ PRODUCTS = {
     "conv_transpose2d", "conv_transpose3d", "convolution", "einsum", "gru", "gru_cell", "linear",
     "lstm", "lstm_cell", "matmul", "mm", "rnn_relu", "rnn_tanh", "scaled_dot_product_attention",
 }  # fmt: skip
+MAP = "_acc_map"
+"""Runs its body for each entry of its sequences."""
 _TAKES_BATCH = PRODUCTS | {"embedding", "embedding_bag"}
 
 
@@ -49,6 +51,8 @@ def find_batches(plan: Plan) -> Batches:
                 data[node] = node
             continue
         assert node.call
+        if node.call.op == MAP:
+            return Batches([*node.inputs[0].meta.shape[1:-1][:1]], follow_time=True)
         fed = [data[x] for x in node.inputs if x in data]
         if node.call.op not in _TAKES_BATCH:
             if fed:

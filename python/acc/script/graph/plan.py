@@ -114,6 +114,11 @@ class Plan:
             if node.numbers:
                 self.numbered.append(node)
 
+    @property
+    def has_gradients(self) -> bool:
+        """Now, or perhaps in a later function."""
+        return self.trains or any(output.node.differentiable for output in self.outputs)
+
     def hand_on(self, most_elements: float) -> None:
         """Adds what a later backward pass need not compute again to the outputs, if that fits."""
         outputs = {output.node for output in self.outputs}
