@@ -57,6 +57,7 @@ def test_a_call_learns_no_more_than_trying_it_would_show(enable, monkeypatch):
     monkeypatch.setattr(SESSION, "families", Bounded(1))
     for trial, wanted in zip(trials, learned, strict=True):
         SESSION.families.clear()
+        SESSION.shortcuts.clear()
         assert described(*trial) == wanted, trial
     assert count < 0.9 * (len(tried) - count)
 

@@ -119,5 +119,5 @@ def run_program(lines):
         try:
             exec(line, scope)
         except RuntimeError as error:
-            return None, number, error
+            return None, number, error.with_traceback(None)  # Its frames would hold the tensors.
     return scope["seen"], None, None
