@@ -1,5 +1,6 @@
 """Seeded programs give under acc what they give in eager PyTorch, or fail at the same line."""
 
+import gc
 import os
 
 import pytest
@@ -28,4 +29,5 @@ def test_random_programs(enable, make):
             assert_same(as_numbers(got), as_numbers(wanted), tolerance=1e-3)
         except AssertionError as failure:
             failures.append("\n".join([f"seed {seed}: {failure}", *lines[3:-2]]))
+    gc.collect()  # A hook and its scope hold each other, and nodes that would outlive these ranks.
     assert not failures, "\n\n".join(failures)
