@@ -362,8 +362,11 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
       b, q.getType(), softmax.getType().clone(shapeOf(softmax).drop_back()), q, keyTensor,
       valueTensor, scores->bias, keys, APFloat(static_cast<float>(scores->scale)), causal,
       dropout ? dropout.getProbability() : APFloat(0.0F));
-  rewriter.replaceOp(op, arrange(b, attention.getResult(), StringRef(outputOrder.data(), 4),
-                                 ArrayRef(second.result.data(), 4)));
+  Value result = attention.getResult();
+  if (queryCount)
+    result = b.mask(result, 1, queryCount, std::nullopt);
+  rewriter.replaceOp(
+      op, arrange(b, result, StringRef(outputOrder.data(), 4), ArrayRef(second.result.data(), 4)));
   return success();
 }
 

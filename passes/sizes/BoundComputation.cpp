@@ -67,7 +67,7 @@ SmallVector<std::optional<PaddedDim>> Bounder::layOutFactors(Operation *op,
 }
 
 void Bounder::visitByFactors(Operation *op) {
-  std::optional<FactorRule> rule = isa<VariableOp>(op) ? FactorRule::aligned(op) : factorsOf(op);
+  std::optional<FactorRule> rule = factorsOf(op);
   if (!rule)
     refuse(op, "it has no rule for padding");
   SmallVector<std::optional<PaddedDim>> layouts = layOutFactors(op, *rule);
@@ -227,6 +227,14 @@ void Bounder::visitPool(Operation *op, double fill) {
     define(old, b.masked({value, to, active.contains(old)}, sliding, std::nullopt));
 }
 
+/// The padding of its gradient is zero, or a scaled loss would seem to overflow.
+void Bounder::visitVariable(VariableOp op) {
+  Padded x = get(op.getInput());
+  x.value = unmasked[op] = b.make<VariableOp>(x.value, op.getNumber());
+  x.isActive = true;
+  define(op, b.masked(x, varyingDims(x.dims), std::nullopt));
+}
+
 void Bounder::visitBackward(BackwardOp op) {
   SmallVector<Value> outputs, seeds, variables;
   for (auto [output, seed] : llvm::zip(op.getOutputs(), op.getSeeds())) {
@@ -234,14 +242,15 @@ void Bounder::visitBackward(BackwardOp op) {
     seeds.push_back(get(seed, dimsOf(output)).value);
   }
   for (Value variable : op.getVariables())
-    variables.push_back(get(variable).value);
+    variables.push_back(unmasked.lookup_or(variable, get(variable).value));
   auto made = BackwardOp::create(b, ValueRange(variables).getTypes(), outputs, seeds, variables);
   for (auto [old, gradient, variable] :
        llvm::zip(op.getGradients(), made.getGradients(), op.getVariables()))
     define(old, {gradient, dimsOf(variable)});
 }
 
-/// A turn beyond the real ones reads zeros, and leaves the carried values as they are.
+/// A turn beyond the real ones leaves the carried values as they are. It repeats the first entries,
+/// so that its derivatives are finite, and its gradients zero.
 void Bounder::visitScan(ScanOp op) {
   int64_t variable = ownVariable(op);
   auto turns = PaddedDim::plain(variable == noVariable ? turnsOf(op) : bounds[variable], variable);
@@ -251,7 +260,12 @@ void Bounder::visitScan(ScanOp op) {
   for (Value sequence : op.getSequences()) {
     PaddedDims dims = dimsOf(sequence);
     dims[0] = turns;
-    sequences.push_back(b.masked(get(sequence, dims), Dims{0}, 0));
+    Value &entries = sequences.emplace_back(get(sequence, dims)).value;
+    if (!turns.varies())
+      continue;
+    Value first = b.sliceDim(entries, 0, 0, 1);
+    entries = b.select(b.isReal(shapeOf(entries), 0, b.extentOf(turns)), entries,
+                       isFloat(first) ? b.stopGradient(first) : first);
   }
   SmallVector<Value> stepped = valuesOf(sequences);
   if (turns.varies())

@@ -166,6 +166,7 @@ void Bounder::visit(Operation *op) {
           define(extent, {b.extentOf(dimsOf(extent.getInput())[extent.getDim()]), {}});
         })
         .Case([&](arith::ConstantOp) { visitTable(op); })
+        .Case([&](VariableOp variable) { visitVariable(variable); })
         .Case([&](BackwardOp backward) { visitBackward(backward); })
         .Case([&](ScanOp scan) { visitScan(scan); })
         .Case([&](DropoutOp dropout) { visitDropout(dropout); })

@@ -46,6 +46,7 @@ private:
 
   // BoundComputation.cpp.
   void visitNormalize(NormalizeOp op);
+  void visitVariable(VariableOp op);
   void visitBackward(BackwardOp op);
   void visitScan(ScanOp op);
   void visitDropout(DropoutOp op);
@@ -69,6 +70,8 @@ private:
   /// What each replaced value has become. One that is remade has only its dimensions here.
   DenseMap<Value, Padded> padded;
   DenseMap<Value, Value> sources;
+  /// For each `step.variable`, the new one.
+  DenseMap<Value, Value> unmasked;
   DenseSet<Value> active;
   /// For a variable, the digits that reshapes have shown it to be the product of.
   DenseMap<int64_t, SmallVector<SmallVector<Digit, 2>, 1>> products;

@@ -90,6 +90,10 @@ OPS = {
     "attention": lambda x, w: attend(x),
     "causal attention": lambda x, w: attend(x, is_causal=True),
     "trained bias": lambda x, w: attend(x, attn_mask=x[0] @ x[1].T),
+    "frozen values": lambda x, w: (
+        F.scaled_dot_product_attention(heads(x), heads(x), heads(x.detach()), x[0] @ x[1].T)
+        * heads(x)
+    ),
     "attention by hand": lambda x, w: attend_by_hand(x),
     "convolution": lambda x, w: F.conv1d(x.transpose(1, 2), w.view(2, WIDTH, 4), w[0, :2], 2, 1),
     "image": lambda x, w: F.conv2d(plane(x), w[:6, :6].reshape(2, 2, 3, 3), padding=1).mean((2, 3)),
@@ -146,7 +150,12 @@ def test_one_function_serves_all_sizes(enable, name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"mesh": "tp=2"}, {"strategy": "ddp", "grad_accum": 2}, {"recompute": "blocks"}],
+    [
+        {"mesh": "tp=2"},
+        {"strategy": "ddp", "grad_accum": 2},
+        {"recompute": "blocks"},
+        {"mesh": "pp=2"},
+    ],
     ids=str,
 )
 def test_padding_combines_with_other_options(enable, options):
@@ -297,13 +306,19 @@ def ends_apart(outputs):
     return torch.stack(outputs).sum() * outputs[0].sum() + outputs[-1].square().sum()
 
 
+def with_roots(outputs):
+    """Where the data were zero, the derivative would be infinite."""
+    return torch.stack([(x * torch.rand(3).add(1)).abs().sqrt() for x in outputs]).sum()
+
+
 def with_a_hook(outputs):
     outputs[2].register_hook(lambda gradient: 5 * gradient)
     return torch.stack([x.sin() for x in outputs]).sum()
 
 
 @pytest.mark.parametrize(
-    "loss_of", [stacked_scores, summed_returns, actor_and_critic, ends_apart, with_a_hook]
+    "loss_of",
+    [stacked_scores, summed_returns, actor_and_critic, ends_apart, with_roots, with_a_hook],
 )
 def test_episodes_of_any_length_share_a_function(enable, loss_of):
     def program(count=lambda action: [action()] * 2):

@@ -219,6 +219,7 @@ private:
       }
     program::Program program = compilation.generate();
     Reply reply{describeSignature(module, program), {program::serialize(program)}};
+    reply.body["work_bytes"] = program.train->arenaBytes;
     reply.body["seconds"] = simulate(module, hardwareToScheduleFor(options.program)).seconds;
     return reply;
   }

@@ -67,6 +67,7 @@ class Function:
     slots: list[Slot]
     seconds: float
     """As predicted for a call."""
+    work_bytes: int
     is_new: bool
     """Whether it was compiled, and not found in the cache."""
     sites: Sequence[str]
@@ -155,7 +156,16 @@ class Compiler:
         slots = [Slot(stored=getattr(torch, x.pop("type")), **x) for x in reply["state"]]
         inputs = [Input(stored=getattr(torch, x.pop("type")), **x) for x in reply["inputs"]]
         program, is_new = reply["attachments"][0], reply.get("is_new", False)
-        return Function(program, inputs, reply["results"], slots, reply["seconds"], is_new, sites)
+        return Function(
+            program,
+            inputs,
+            reply["results"],
+            slots,
+            reply["seconds"],
+            reply["work_bytes"],
+            is_new,
+            sites,
+        )
 
     @staticmethod
     def _flags(settings: Settings) -> list[str]:

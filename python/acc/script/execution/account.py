@@ -27,7 +27,7 @@ class Account:
         if self._is_timing:
             yield
             return
-        is_profiled = torch.autograd._profiler_enabled()
+        is_profiled = torch._C._autograd._profiler_enabled()
         self._is_timing, start = True, time.perf_counter()
         try:
             with (

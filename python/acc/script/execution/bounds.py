@@ -3,9 +3,11 @@
 All times are predicted and none is measured, so a run makes the same choices whenever it repeats.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
+from acc.script.client.compiler import Function
 from acc.script.client.devices import Resident
 from acc.script.graph.plan import Plan
 from acc.script.graph.templates import FIXED, Pattern, Template, Values
@@ -16,6 +18,8 @@ _CALLS_EXPECTED = 32
 """A new function may waste as much over this many calls as compiling it takes."""
 _HEADROOMS = ((2, 64), (2, 2), (1.25, 2))
 """Each a factor on the largest size so far, and the least bound, the most generous first."""
+_SHARE_OF_MEMORY = 1 / 8
+"""A function that needs more to work in gets no headroom."""
 _STEPS_IN_AN_OCTAVE = 4
 _NEIGHBOURLY = 2
 """Sizes this close share a bound, so that a cache that grows by a token keeps its padded shape."""
@@ -30,12 +34,25 @@ def _next_step(size: int) -> int:
     return -(-size // step) * step
 
 
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    """For each unit of a template's work, going by the first function of its kind."""
+
+    seconds: float
+    bytes: float
+
+    @classmethod
+    def of(cls, function: Function, template: Template) -> "Rates":
+        seconds = function.seconds / max(template.work_at(()), 1)
+        return cls(seconds, function.work_bytes / max(template.work_at((), with_products=False), 1))
+
+
 class Bounds:
-    def __init__(self, template: Template, largest: Values, seconds_for_work: float) -> None:
+    def __init__(self, template: Template, largest: Values, rates: Rates) -> None:
         self._template = template
         self.largest = largest
         """Of each variable's values so far."""
-        self.seconds_for_work = seconds_for_work
+        self.rates = rates
         self._to_compile = _SECONDS_TO_COMPILE + _SECONDS_FOR_A_NODE * len(template.patterns)
         self._work: dict[Values, float] = {}
         self._savings: dict[Values, float] = {}
@@ -54,7 +71,7 @@ class Bounds:
                 self._work.clear()
             is_skipped = SESSION.engine.runner.machine.skips_padding
             self._work[bounds] = self._template.work_at(bounds, with_products=not is_skipped)
-        return self._work[bounds] * self.seconds_for_work
+        return self._work[bounds] * self.rates.seconds
 
     def _sizes_in(self, values: Values) -> Values:
         return tuple([x if at in self._template.sizes else 0 for at, x in enumerate(values)])
@@ -72,9 +89,11 @@ class Bounds:
         self._savings.clear()
         largest = self._shared(self.largest)
         affordable = self.seconds_at(largest) + self._to_compile / _CALLS_EXPECTED
+        room = _SHARE_OF_MEMORY * SESSION.engine.runner.machine.memory
         for factor, least in _HEADROOMS:
             bounds = tuple([x and max(least, _next_step(int(factor * x))) for x in largest])
-            if self.seconds_at(bounds) <= affordable:
+            memory = self._template.work_at(bounds, with_products=False) * self.rates.bytes
+            if self.seconds_at(bounds) <= affordable and memory <= room:
                 return bounds
         return self.tight(largest)
 

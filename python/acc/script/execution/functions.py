@@ -6,10 +6,9 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from acc.errors import AccError, RankError
 from acc.script.client.compiler import Function
 from acc.script.client.devices import Resident
-from acc.script.execution.bounds import Bounds
+from acc.script.execution.bounds import Bounds, Rates
 from acc.script.graph.forms import Sample
 from acc.script.graph.lowering import Signature
 from acc.script.graph.nodes import Node
@@ -46,6 +45,10 @@ class Compiled:
             if not is_its_own and decided_layout(source, slot.shape) not in (None, slot.layout):
                 return False
         return True
+
+
+class RefusedSizing(Exception):
+    """A function with variables does not compile, or does not fit."""
 
 
 Compile = Callable[[Sizing | None, str], Compiled]
@@ -165,7 +168,7 @@ class Functions:
         template, largest = parent.template.widened_for(outline, parent.bounds.largest)
         if not (values := template.values_in(outline) or ()):
             return compile(None, _SAME_SIZES), ()
-        bounds = Bounds(template, largest, parent.bounds.seconds_for_work)
+        bounds = Bounds(template, largest, parent.bounds.rates)
         _add(
             variants, variant := _Variant(template, bounds, _first_change(parent.template, outline))
         )
@@ -199,7 +202,7 @@ class Functions:
         cause = "its ops are new"
         made = compile(None, f"{_place_of(other)} comes to other ops" if other else cause)
         template = Template.of(outline)
-        bounds = Bounds(template, (), made.function.seconds / max(template.work_at(()), 1))
+        bounds = Bounds(template, (), Rates.of(made.function, template))
         _add(variants, _Variant(template, bounds, first=weakref.ref(made)))
         return made
 
@@ -210,9 +213,7 @@ class Functions:
         for bounds in dict.fromkeys(choices):
             try:
                 made = compile(Sizing(variant.template, bounds), cause)
-            except RankError:
-                raise
-            except AccError as error:
+            except RefusedSizing as error:
                 refusal = str(error).partition("\n")[0]
                 continue
             variant.functions.append(made)

@@ -1,9 +1,10 @@
 """Gives a plan's outputs their values: finds or compiles its function, and calls it."""
 
+import contextlib
 import functools
 import gc
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from acc.script.client.compiler import Compiler
 from acc.script.client.devices import ByMicroBatch, Devices, Resident
 from acc.script.execution import calling
 from acc.script.execution.account import Account
-from acc.script.execution.functions import Compiled, Functions
+from acc.script.execution.functions import Compiled, Functions, RefusedSizing
 from acc.script.graph.batches import PRODUCTS, find_batches
 from acc.script.graph.lowering import Lowering
 from acc.script.graph.nodes import Node
@@ -104,10 +105,12 @@ class Runner:
         """Compiles it without the kinds of library call that the ranks refuse."""
         decomposed: list[str] = []
         while True:
-            with self.account.timing("compiling"):
+            with self.account.timing("compiling"), self._may_refuse(sizing):
                 compiled = self._compile(plan, constants, sizing, decomposed)
-            if not (refusals := self.started_devices().load(compiled.function)):
-                break
+            self.started_devices().wait()  # An earlier call's error is no refusal.
+            with self._may_refuse(sizing):
+                if not (refusals := self.started_devices().load(compiled.function)):
+                    break
             for kind, (severity, notice) in refusals.items():
                 if kind in decomposed:
                     raise AccError(f"acc-compile has not decomposed {kind}, which the ranks refuse")
@@ -116,6 +119,15 @@ class Runner:
         bounds = sorted(set(sizing.bounds) - {0}) if sizing else []
         self.account.add_function(len(plan.computed), bounds, cause, compiled.function.is_new)
         return compiled
+
+    @contextlib.contextmanager
+    def _may_refuse(self, sizing: Sizing | None) -> Iterator[None]:
+        try:
+            yield
+        except AccError as error:
+            if not sizing or self.is_lost:
+                raise
+            raise RefusedSizing(str(error)) from error
 
     @property
     def is_lost(self) -> bool:

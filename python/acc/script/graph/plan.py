@@ -101,7 +101,7 @@ class Plan:
             ):
                 self.handed_on[node] = kept = Node(None, (), node.meta)
                 kept.remote, inputs = node.remote, (*inputs, kept)
-            part = [call, node.differentiable, node.wants_float32]
+            part: list[Any] = [call, node.differentiable, node.wants_float32]
             for source in inputs:
                 if (position := positions.get(source)) is None:
                     position = positions[source] = len(parts)

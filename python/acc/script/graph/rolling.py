@@ -173,7 +173,7 @@ class Rolled:
     def _joined(self, node: Node) -> Node:
         """For `torch.stack` and `torch.cat` of a whole column."""
         assert node.call
-        stack, dim = self._stacks[node.inputs], node.call.arguments.get("dim")
+        stack, dim = self._stacks[node.inputs], node.call.arguments.get("dim", 0)
         if node.call.op not in ("cat", "stack") or node.differentiable != stack.differentiable:
             raise _Irregular
         if dim := dim % len(node.meta.shape):
