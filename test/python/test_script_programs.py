@@ -29,5 +29,6 @@ def test_random_programs(enable, make):
             assert_same(as_numbers(got), as_numbers(wanted), tolerance=1e-3)
         except AssertionError as failure:
             failures.append("\n".join([f"seed {seed}: {failure}", *lines[3:-2]]))
-    gc.collect()  # A hook and its scope hold each other, and nodes that would outlive these ranks.
+    package.disable()
+    gc.collect()  # Hooks and their scopes hold each other, and nodes of the ranks that have ended.
     assert not failures, "\n\n".join(failures)
