@@ -289,6 +289,37 @@ def a_graph_from_before_the_model_ran():
 
 
 @case
+def data_assigned_to_a_saved_tensor_that_then_dies():
+    model, x = model_and_data()
+    y = model(x)
+    z = y * y.sin()
+    y.data = y.data.cos()
+    del y
+    z.sum().backward()
+    return gradients(model)
+
+
+@case
+def a_write_goes_past_the_hook_of_a_view():
+    model, x = model_and_data()
+    view = model(x).t()
+    view.register_hook(lambda gradient: gradient / 2)
+    view[0] += 1
+    view.sin().sum().backward()
+    return gradients(model)
+
+
+@case
+def a_view_of_a_view_of_a_weight_that_has_changed():
+    model, _ = model_and_data()
+    view = model[0].weight.t()
+    with torch.no_grad():
+        view.add_(1)
+    view.diagonal().sin().sum().backward()
+    return model[0].weight.grad
+
+
+@case
 def what_autograd_refuses():
     model, x = model_and_data()
 
@@ -305,7 +336,14 @@ def what_autograd_refuses():
         (loss := (model[0].bias + 1).sum()).backward()
         loss.backward()
 
+    def after_a_write_to_the_data():
+        data = torch.ones(2, 1)
+        loss = (model[0].bias * data).sum()
+        data[0] += model[0].bias[:1]
+        loss.backward()
+
     mistakes = [
+        after_a_write_to_the_data,
         twice,
         after_a_step,
         twice_without_saving,

@@ -1,6 +1,5 @@
 """Seeded programs give under acc what they give in eager PyTorch, or fail at the same line."""
 
-import gc
 import os
 
 import pytest
@@ -29,6 +28,4 @@ def test_random_programs(enable, make):
             assert_same(as_numbers(got), as_numbers(wanted), tolerance=1e-3)
         except AssertionError as failure:
             failures.append("\n".join([f"seed {seed}: {failure}", *lines[3:-2]]))
-    package.disable()
-    gc.collect()  # Hooks and their scopes hold each other, and nodes of the ranks that have ended.
     assert not failures, "\n\n".join(failures)

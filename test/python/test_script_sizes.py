@@ -13,7 +13,7 @@ from acc.script.session import SESSION
 from harness.script_sessions import as_numbers, assert_same, seeded_outcome, work_of
 
 WIDTH = 8
-SIZES = [(6, 13), (4, 10), (5, 12), (3, 9), (6, 11), (4, 13)]
+SIZES = [(6, 13), (4, 10), (5, 11), (3, 9), (6, 12), (4, 13)]
 
 
 def heads(x):

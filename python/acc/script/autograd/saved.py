@@ -11,7 +11,7 @@ from acc.script.graph.nodes import Node
 from acc.script.graph.values import node_of
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import as_plain_tensors, with_autograd
-from acc.script.tensor.standin import StandIn
+from acc.script.tensor.standin import FollowsData, StandIn
 
 hooks_in_force: Any = torch._C._autograd._top_saved_tensors_default_hooks
 _suspend_hooks: Any = torch._C._autograd._saved_tensors_hooks_set_tracing
@@ -28,12 +28,11 @@ class _Watched:
         self._path = cell.path_from(root := cell.root) if cell.base else None
         root.latest = self._latest = root.latest or [root.node]
         self._node, self._shaped, self._root = root.node, root.meta, weakref.ref(root)
-        self._tensor = (weakref.ref(tensor), weakref.ref(cell)) if is_itself_saved else None
+        self._tensor = FollowsData(tensor) if is_itself_saved else None
 
     def change(self, unpacked: torch.Tensor) -> Node | None:
-        tensor = self._tensor[0]() if self._tensor else None
-        if self._tensor and tensor is not None and tensor.cell is not self._tensor[1]():
-            return tensor.cell.current()
+        if self._tensor and self._tensor.cell:
+            return self._tensor.cell.current()
         if (root := self._root()) and root.memory:
             root.current()
         if self._latest[0] is self._node:

@@ -22,7 +22,7 @@ from acc.script.graph.writing import assign
 from acc.script.messages import refusal
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import is_writable_view
-from acc.script.tensor.dispatch import View, grad_fn_of
+from acc.script.tensor.dispatch import View, by_pytorch, grad_fn_of
 from acc.script.tensor.standin import StandIn
 
 shows_gradient: Callable[[Any], bool] = vars(torch._C.TensorBase)["requires_grad"].__get__
@@ -101,7 +101,11 @@ def link_of(tensor: Any) -> Link:
     """For a tensor that requires a gradient."""
     if (is_standin := isinstance(tensor, StandIn)) and tensor.deferred:
         SESSION.deferred.catch_up()
-    function, value = grad_fn_of(tensor), tensor.cell.current() if is_standin else node_of(tensor)
+    if is_standin and tensor.cell.base:  # After a write, PyTorch makes its node by viewing again.
+        function = by_pytorch(Taping.PYTORCH, grad_fn_of, (tensor,), {})
+    else:
+        function = grad_fn_of(tensor)
+    value = tensor.cell.current() if is_standin else node_of(tensor)
     old: Link | None = tensor.link if is_standin else None
     if old and (old.function is function or old.function is _NOT_YET):
         if old.value is value:
@@ -126,6 +130,14 @@ def is_plain_view(tensor: StandIn) -> bool:
         and is_writable_view(tensor)
         and not (tensor.retains_grad or tensor._backward_hooks)
     )
+
+
+def has_watched_view(tensor: StandIn) -> bool:
+    """Among those that lead to it from its base. A write's gradient goes past them all."""
+    op = tensor.link.producer if tensor.link else None
+    while op and not op.formula and not op.is_watched:
+        op = source[1] if (source := next(iter(op.sources), None)) else None
+    return bool(op and not op.formula)
 
 
 def _through_base(view: Any, function: Any) -> Link | None:

@@ -150,7 +150,9 @@ class Runner:
         with torch._C.DisableTorchFunction():
             self.wait()
             for node in gc.get_objects():
-                if type(node) is Node and isinstance(node.remote, Resident | ByMicroBatch):
+                remote = node.remote if type(node) is Node else None
+                resident = remote.resident if isinstance(remote, ByMicroBatch) else remote
+                if isinstance(resident, Resident) and resident.devices is self.devices:
                     node.host, node.remote = node.value(), None
         self.devices.ranks.close()
         self.devices = None

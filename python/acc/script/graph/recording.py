@@ -10,6 +10,7 @@ from acc.script.autograd.tape import (
     attach,
     follow,
     has_history,
+    has_watched_view,
     is_deferred,
     is_plain_view,
     link_of,
@@ -226,7 +227,7 @@ def _can_tape_write(target: Any) -> bool:
     if not is_plain_view(target) or any(x.is_leaf and requires_grad(x) for x in (base, target)):
         return False
     path = target.cell.path_from(base.cell)
-    return bool(path and is_invertible(base.cell, path))
+    return bool(path and is_invertible(base.cell, path)) and not has_watched_view(target)
 
 
 def _role(tensor: StandIn) -> Role:

@@ -1,9 +1,9 @@
 """A tensor's present node or elements, be it a stand-in or an ordinary one."""
 
+import weakref
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from acc.script.graph.nodes import Node, given
 from acc.script.session import SESSION
@@ -29,12 +29,8 @@ def _snapshot(plain: torch.Tensor) -> Node:
     if plain.layout is not torch.strided:
         return given(plain.to_dense())
     # Not by address: whether a new tensor gets an old one's is luck, and would change the graph.
-    key = (
-        StorageWeakRef(plain.untyped_storage()),
-        plain.storage_offset(),
-        *plain.shape,
-        *plain.stride(),
-    )
+    storage = weakref.ref(plain.untyped_storage())
+    key = storage, plain.storage_offset(), *plain.shape, *plain.stride()
     known = SESSION.engine.snapshots.get(key)
     if not known or known.meta.dtype != plain.dtype or not torch.equal(known.value(), plain):
         known = SESSION.engine.snapshots[key] = given(plain.clone())

@@ -69,6 +69,7 @@ def adopt_for_writing(target: torch.Tensor) -> None:
         views = [] if base is target else [target]
         if not can_adopt(base) or is_on_device(base) or not base.untyped_storage().resizable():
             return
+        SESSION.deferred.catch_up()  # So that the ops that have saved it count as its holders.
         is_unknown = sharers(base) == _holders(base) - 1 == len(views) and not base.is_shared()
         if is_unknown and all(is_writable_view(x) and _way_to(x, base) for x in views):
             is_parameter = isinstance(base, torch.nn.Parameter)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -328,12 +329,22 @@ def end_deferral(tensor: StandIn) -> None:
     tensor.deferred = tensor.viewed = None
 
 
+class FollowsData(weakref.ref[StandIn]):
+    """Keeps what is assigned to the tensor's `data`, even beyond the tensor's end."""
+
+    cell: Cell | None = None
+
+
 def rebind(tensor: StandIn, other: StandIn) -> None:
     """`tensor.data = other`. Views of the old data keep it."""
     if tensor.link or tensor.deferred or other.deferred:
         SESSION.deferred.catch_up()
     old = tensor.cell.root
     torch._C.TensorBase.data.__set__(tensor, other)  # type: ignore[attr-defined]
+    if tensor.cell is not other.cell:
+        for reference in weakref.getweakrefs(tensor):
+            if isinstance(reference, FollowsData):
+                reference.cell = other.cell
     tensor.cell = other.cell
     tensor.take_role(old.role)
     other.cell.root.node.name = other.cell.root.node.name or old.node.name
