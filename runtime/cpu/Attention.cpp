@@ -84,10 +84,7 @@ private:
     int64_t seen = 0;
     int64_t seeing = 0;
     for (int64_t query = 0; query < queries; ++query) {
-      const float *bias = at(*op.bias, head, first + query);
-      int64_t end = keys;
-      while (end > 0 && bias[end - 1] == -std::numeric_limits<float>::infinity())
-        --end;
+      int64_t end = lengthBeforeMask(at(*op.bias, head, first + query), keys);
       seen = std::max(seen, end);
       seeing = end > 0 ? query + 1 : seeing;
     }

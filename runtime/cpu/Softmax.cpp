@@ -3,6 +3,7 @@
 #include "acc/Program/Random.h"
 #include "cpu/Vectorised.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <initializer_list>
@@ -55,6 +56,16 @@ ACC_CLONED static void softmax(float *scores, const float *bias, int64_t count) 
     scores[j] *= scale;
 }
 
+ACC_CLONED static int64_t unmaskedLength(const float *bias, int64_t count) {
+  if (count == 0 || bias[count - 1] != -INFINITY)
+    return count;
+  int32_t length = 0;
+#pragma omp simd simdlen(16) reduction(max : length)
+  for (int32_t j = 0; j < static_cast<int32_t>(count); ++j)
+    length = std::max(length, bias[j] != -INFINITY ? j + 1 : 0);
+  return length;
+}
+
 ACC_CLONED static void drop(float *values, int64_t count, uint64_t key, uint32_t firstCounter,
                             float rate) {
   float scale = 1 / (1 - rate);
@@ -78,6 +89,8 @@ ACC_CLONED static void softmaxGradient(float *gradient, const float *probabiliti
 // Compilers disagree on how other files must declare a cloned function, so none of them has to.
 
 void softmaxRow(float *scores, const float *bias, int64_t count) { softmax(scores, bias, count); }
+
+int64_t lengthBeforeMask(const float *bias, int64_t count) { return unmaskedLength(bias, count); }
 
 void dropRow(float *values, int64_t count, uint64_t key, uint32_t firstCounter, float rate) {
   drop(values, count, key, firstCounter, rate);

@@ -9,6 +9,9 @@ namespace acc::runtime::cpu {
 /// -infinity becomes zeros. A NaN spreads.
 void softmaxRow(float *scores, const float *bias, int64_t count);
 
+/// How much of a row of a bias is left without the -infinity at its end.
+int64_t lengthBeforeMask(const float *bias, int64_t count);
+
 /// Zeroes element j if `uniform(key, firstCounter + j) < rate`, and scales the others up.
 void dropRow(float *values, int64_t count, uint64_t key, uint32_t firstCounter, float rate);
 

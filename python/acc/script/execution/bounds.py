@@ -14,7 +14,7 @@ from acc.script.graph.templates import FIXED, Pattern, Template, Values
 from acc.script.session import SESSION
 
 _SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.1, 0.002
-_CALLS_EXPECTED = 32
+_CALLS_EXPECTED = 128
 """A new function may waste as much over this many calls as compiling it takes."""
 _HEADROOMS = ((2, 64), (2, 2), (1.25, 2))
 """Each a factor on the largest size so far, and the least bound, the most generous first."""
@@ -23,6 +23,7 @@ _SHARE_OF_MEMORY = 1 / 8
 _STEPS_IN_AN_OCTAVE = 4
 _NEIGHBOURLY = 2
 """Sizes this close share a bound, so that a cache that grows by a token keeps its padded shape."""
+_CALLS_TO_SETTLE = 8
 _WORTHWHILE = 0.85
 _COST_OF_MASKS = 1.1
 _MOST_CANDIDATES = 64
@@ -150,7 +151,7 @@ class Bounds:
         """For a call at `bounds`: whether the values have stood for long enough to compile them."""
         self._repeats = self._repeats + 1 if values == self._last else 0
         self._last = values
-        if self._repeats < _CALLS_EXPECTED // 4:
+        if self._repeats < _CALLS_TO_SETTLE:
             return False
         waste = _COST_OF_MASKS * self.seconds_at(bounds) - self.seconds_at(self._sizes_in(values))
         waste -= self.seconds_to_repad(plan, values)

@@ -20,7 +20,7 @@ Values = tuple[int, ...]
 
 _PRODUCTS_FOR_AN_ELEMENT = 8
 """The multiplications that take as long as moving one element."""
-_PASSES_OVER_ZEROS = 3
+_PASSES_OVER_ZEROS = 8
 """What padding costs a product that skips it."""
 
 
