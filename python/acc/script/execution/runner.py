@@ -20,7 +20,7 @@ from acc.script.graph.batches import PRODUCTS, find_batches
 from acc.script.graph.lowering import Lowering
 from acc.script.graph.nodes import Node
 from acc.script.graph.plan import Numbers, Plan
-from acc.script.graph.rolling import roll
+from acc.script.graph.rolling import Rolled, roll
 from acc.script.graph.templates import Sizing
 from acc.script.messages import tell
 from acc.script.session import SESSION
@@ -47,6 +47,7 @@ class Runner:
         self._numbers = Numbers()
         self._functions = Functions()
         self.account = Account(explains="--explain" in settings.values)
+        self._without_strands: set[tuple[int, int]] = set()
         self._has_trained = False
 
     def started_devices(self) -> Devices:
@@ -55,15 +56,21 @@ class Runner:
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
-        if (
-            self._functions.keeps_changing(plan)
-            and self.precision(plan) == "no"
-            and (rolled := roll(plan))
-        ):
+        if rolled := self._rolled(plan):
             self._run(rolled.plan, on_arrival)
             rolled.hand_back()
         else:
             self._run(plan, on_arrival)
+
+    def _rolled(self, plan: Plan) -> Rolled | None:
+        """A plan of fixed structure is better left as it is, and is not searched at each call."""
+        size = len(plan.nodes), len(plan.outputs)
+        if size in self._without_strands or not self._functions.keeps_changing(plan):
+            return None
+        rolled = roll(plan) if self.precision(plan) == "no" else None
+        if not rolled:
+            self._without_strands.add(size)
+        return rolled
 
     def _run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         if plan.has_gradients and not plan.trains:
