@@ -9,11 +9,12 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import acc as package
 from acc.script.session import SESSION
 from harness.script_sessions import as_numbers, assert_same, seeded_outcome, work_of
 
 WIDTH = 8
-SIZES = [(6, 13), (4, 10), (5, 11), (3, 9), (6, 12), (4, 13)]
+SIZES = [(6, 13), (4, 10), (3, 11), (5, 9), (6, 12), (4, 13)]
 
 
 def heads(x):
@@ -125,7 +126,7 @@ class Probe(nn.Module):
         return as_numbers([output, torch.autograd.grad(loss, self.weight)])
 
 
-def compare(enable, op, *args, sizes=SIZES, **options):
+def compare(enable, op, *args, sizes=SIZES, tolerance=5e-4, **options):
     """Returns how many functions the later half of the sizes have needed."""
     half, later = len(sizes) // 2, []
 
@@ -139,7 +140,7 @@ def compare(enable, op, *args, sizes=SIZES, **options):
     wanted = program()
     enable(*args, **options)
     torch.manual_seed(0)
-    assert_same(program(work_of), wanted, tolerance=5e-4)
+    assert_same(program(work_of), wanted, tolerance)
     return later[-1][1]
 
 
@@ -308,7 +309,7 @@ def ends_apart(outputs):
 
 def with_roots(outputs):
     """Where the data were zero, the derivative would be infinite."""
-    return torch.stack([(x * torch.rand(3).add(1)).abs().sqrt() for x in outputs]).sum()
+    return torch.stack([(x.exp() * torch.rand(3).add(1)).sqrt() for x in outputs]).sum()
 
 
 def with_a_hook(outputs):
@@ -342,3 +343,28 @@ def test_episodes_of_any_length_share_a_function(enable, loss_of):
     enable(2, "fsdp")
     assert_same(seeded_outcome(lambda: program(work_of)), wanted)
     assert compiled[-1] == 0 or loss_of is with_a_hook
+
+
+@pytest.mark.parametrize("name", ["attention", "causal attention", "frozen values"])
+def test_padded_attention_in_16_bits(enable, name):
+    """On a GPU, only these types go to cuDNN."""
+
+    def op(x, w):
+        return OPS[name](x.repeat(1, 1, 2), w)
+
+    assert compare(enable, op, 2, "fsdp", mixed_precision="bf16", tolerance=0.1) == 0
+
+
+def test_a_few_rows_travel_instead_of_the_weights(enable, capfd):
+    enable(2, "fsdp", explain=True)
+    model = nn.Sequential(
+        nn.Embedding(512, 512), nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 512)
+    )
+    tokens = torch.randint(512, (4, 1))
+    with torch.no_grad():
+        got = as_numbers(model(tokens))
+        package.disable()
+        assert_same(got, as_numbers(model(tokens)))
+    said = capfd.readouterr().err
+    assert max(map(float, re.findall(r"sending (\S+) KiB", said))) < 32
+    assert not re.search(r"sending \S+ MiB", said)
