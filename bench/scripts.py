@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time one fine-tuning script under python and acc-launch, and its model as an executable.
 
-Then time a second run, and one whose batches have 50 different lengths. It exits with 1 if the
+Then time a second run, and the script's own thread. It exits with 1 if the
 script under acc-launch is slower than under python, or over 10% slower than the executable.
 """
 
@@ -11,7 +11,6 @@ import re
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import toolchain
@@ -21,7 +20,6 @@ EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "distilgpt2"
 SCRIPT = EXAMPLE / "train.py"
 TINY_GPT2 = Path(__file__).with_name("tiny_gpt2.py")
 BATCH_SIZE, WARM_UP = 4, 2
-LENGTHS = range(15, 65)
 ALLOWED_EXCESS = 1.1
 
 
@@ -72,24 +70,6 @@ def compare_steps(folder: Path, flags: list[object], steps: int, rounds: int) ->
     return step["acc_launch"] < min(step["python"], ALLOWED_EXCESS * step["executable"])
 
 
-def compare_lengths(folder: Path, flags: list[object]) -> None:
-    arguments = [SCRIPT, "--steps", len(LENGTHS), "--lengths", *LENGTHS]
-    launch = [LAUNCH, *flags]
-    launchers: dict[str, list[object]] = {
-        "python": [sys.executable],
-        "first": launch,
-        "second": launch,
-    }
-    for name, launcher in launchers.items():
-        before, start = cached_functions(folder), time.perf_counter()
-        _, milliseconds = steps_of(*launcher, *arguments)
-        print(
-            f"{len(LENGTHS)} lengths, {name} run: {sum(milliseconds) / 1e3:.0f} s in the steps and "
-            f"{time.perf_counter() - start:.0f} s in all, with "
-            f"{cached_functions(folder) - before} functions compiled."
-        )
-
-
 def compare_host_time() -> None:
     """GPT-2's ops at a tiny width. The script's own thread takes as long at any width."""
     figures = {}
@@ -108,17 +88,15 @@ def main() -> None:
     parser.add_argument("--strategy", default="ddp")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=2, help="of the three ways, in turn")
-    parser.add_argument("--only", choices=["steps", "lengths", "host"])
+    parser.add_argument("--only", choices=["steps", "host"])
     args = parser.parse_args()
 
     flags: list[object] = ["--devices", args.devices, "--strategy", args.strategy]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["ACC_CACHE_DIR"] = str(folder / "cache")
-        parts = [args.only] if args.only else ["steps", "lengths", "host"]
+        parts = [args.only] if args.only else ["steps", "host"]
         holds = "steps" not in parts or compare_steps(folder, flags, args.steps, args.rounds)
-        if "lengths" in parts:
-            compare_lengths(folder, flags)
         if "host" in parts:
             compare_host_time()
     sys.exit(not holds)
