@@ -68,6 +68,7 @@ OPS = {
     "regrouped": lambda x, w: x.reshape(x.size(1), len(x), WIDTH).cumsum(0),
     "flat and sliced": lambda x, w: x.flatten()[3:-2:5],
     "contraction": lambda x, w: torch.einsum("ble,blf->ef", x, x.sin()),
+    "einsum of one": lambda x, w: torch.einsum("ble->eb", x),
     "shifted": lambda x, w: x[:, 1:] * x[:, :-1],
     "ends": lambda x, w: x[:, -1] * x[:, 0] + x[-1, -3],
     "strided": lambda x, w: x[:, 1::3].sum(1) + x[::2].mean((0, 1)),
@@ -307,6 +308,13 @@ def ends_apart(outputs):
     return torch.stack(outputs).sum() * outputs[0].sum() + outputs[-1].square().sum()
 
 
+def subtracted(outputs):
+    loss = 0
+    for x in outputs:
+        loss = loss - x.log_softmax(-1)[0, 1] * torch.randn(()) + x.square().mean()
+    return loss
+
+
 def with_roots(outputs):
     """Where the data were zero, the derivative would be infinite."""
     return torch.stack([(x.exp() * torch.rand(3).add(1)).sqrt() for x in outputs]).sum()
@@ -319,7 +327,15 @@ def with_a_hook(outputs):
 
 @pytest.mark.parametrize(
     "loss_of",
-    [stacked_scores, summed_returns, actor_and_critic, ends_apart, with_roots, with_a_hook],
+    [
+        stacked_scores,
+        summed_returns,
+        actor_and_critic,
+        ends_apart,
+        subtracted,
+        with_roots,
+        with_a_hook,
+    ],
 )
 def test_episodes_of_any_length_share_a_function(enable, loss_of):
     def program(count=lambda action: [action()] * 2):

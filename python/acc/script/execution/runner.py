@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from acc.errors import AccError
+from acc.errors import AccError, CaptureError
 from acc.script.client.channel import uninterrupted
 from acc.script.client.compiler import Compiler
 from acc.script.client.devices import ByMicroBatch, Devices, Resident
@@ -57,10 +57,13 @@ class Runner:
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
         if rolled := self._rolled(plan):
-            self._run(rolled.plan, on_arrival)
-            rolled.hand_back()
-        else:
-            self._run(plan, on_arrival)
+            try:
+                self._run(rolled.plan, on_arrival)
+                return rolled.hand_back()
+            except CaptureError as refusal:
+                tell(f"each count of these steps is compiled by itself: {refusal}", topic="strands")
+                self._without_strands.add((len(plan.nodes), len(plan.outputs)))
+        self._run(plan, on_arrival)
 
     def _rolled(self, plan: Plan) -> Rolled | None:
         """A plan of fixed structure is better left as it is, and is not searched at each call."""

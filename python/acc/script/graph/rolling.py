@@ -15,6 +15,9 @@ from acc.script.graph.nodes import Call, Meta, Node, Operand, Role, apply, dense
 from acc.script.graph.plan import Output, Plan
 from acc.script.graph.strands import Column, Strands, find_strands, is_shared
 
+_SIGNS = {"add": (1, 1), "sub": (1, -1), "rsub": (-1, 1)}
+"""Of each operand."""
+
 
 @dataclasses.dataclass(eq=False)
 class _Entry:
@@ -189,10 +192,12 @@ class Rolled:
 
     @staticmethod
     def _is_sum(node: Node) -> bool:
-        """Of two like tensors, or as `sum` begins, of one and zero."""
+        """Or a difference. Of two like tensors, or as `sum` begins, of one and zero."""
         assert node.call
         given = (
-            fill_in(node.call.arguments, node.inputs, node.numbers) if node.call.op == "add" else {}
+            fill_in(node.call.arguments, node.inputs, node.numbers)
+            if node.call.op in _SIGNS
+            else {}
         )
         is_plain = given.get("alpha") == 1 and (len(node.inputs) == 2 or given["other"] == 0)
         is_alike = all(
@@ -202,21 +207,28 @@ class Rolled:
 
     def _total(self, root: Node, terms: set[Node]) -> Node:
         """A chain of additions that takes in whole columns sums their stacks instead."""
-        leaves, pending = [], list(root.inputs)
+        leaves: dict[int, collections.Counter[Node]] = {
+            1: collections.Counter(),
+            -1: collections.Counter(),
+        }
+        pending = [(root, 1)]
         while pending:
-            if (node := pending.pop()) in terms:
-                pending += node.inputs
+            node, sign = pending.pop()
+            if node.call and (node is root or node in terms):
+                pending += [
+                    (x, sign * y) for x, y in zip(node.inputs, _SIGNS[node.call.op], strict=False)
+                ]
             else:
-                leaves.append(node)
-        left, parts = collections.Counter(leaves), []
-        for column, stack in self._stacks.items():
-            while all(left[x] for x in column):
-                left.subtract(column)
-                parts.append(_made("sum", root.meta, stack, dim=[0], keepdim=False))
-        parts += map(self._operand, left.elements())
-        total = _made("clone", root.meta, parts[0])
-        for part in parts[1:]:
-            total = _made("add", root.meta, total, part, alpha=1)
+                leaves[sign][node] += 1
+        total = _made("zeros", root.meta, size=[*root.meta.shape], dtype=root.meta.dtype)
+        for sign, left in leaves.items():
+            parts = []
+            for column, stack in self._stacks.items():
+                while all(left[x] for x in column):
+                    left.subtract(column)
+                    parts.append(_made("sum", root.meta, stack, dim=[0], keepdim=False))
+            for part in (*parts, *map(self._operand, left.elements())):
+                total = _made("add", root.meta, total, part, alpha=sign)
         return total
 
 

@@ -170,8 +170,8 @@ def _weight_of(sample: Sample) -> float:
         return 0
     if not (call and call.op in PRODUCTS and sample.meta.count):
         return 1
-    first, second = sorted(x.count for x in sample.operands)[-2:]
-    return max(1, math.sqrt(first * second / sample.meta.count) / _PRODUCTS_FOR_AN_ELEMENT)
+    operands = math.prod(sorted(x.count for x in sample.operands)[-2:])
+    return max(1, math.sqrt(operands / sample.meta.count) / _PRODUCTS_FOR_AN_ELEMENT)
 
 
 @dataclasses.dataclass(frozen=True)
