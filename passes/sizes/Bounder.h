@@ -33,7 +33,7 @@ private:
   Padded get(Value old, ArrayRef<PaddedDim> wanted);
   /// A constant, an iota or a broadcast is made for each use, as that wants it to lie.
   Padded remake(Operation *op, ArrayRef<PaddedDim> wanted);
-  void define(Value old, Padded padded);
+  void define(Value old, Padded x);
 
   void visit(Operation *op);
   bool varies(Operation *op) const;

@@ -22,9 +22,8 @@ Json describeSignature(ModuleOp module, const program::Program &program) {
     auto state =
         symbols.getSymbolTable(stages[tensor.stage.value_or(0)]).lookup<StateOp>(tensor.name);
     bool awaitsStage = stages.size() > 1 && !tensor.stage;
-    std::vector<int64_t> splitDims;
-    for (const program::Split &split : tensor.splits)
-      splitDims.push_back(split.dim);
+    std::vector<int64_t> splitDims(tensor.splits.size());
+    std::ranges::transform(tensor.splits, splitDims.begin(), &program::Split::dim);
     signature["state"].push_back(
         {{"name", tensor.name},
          {"shape", tensor.shape},
