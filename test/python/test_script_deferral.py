@@ -65,7 +65,7 @@ def test_every_attribute_is_as_on_the_tape(enable):
         try:
             value = getattr(view, name)
             value = value() if name in ("_is_view", "_is_zerotensor") else value
-        except (RuntimeError, AttributeError) as error:
+        except (RuntimeError, AttributeError, TypeError) as error:
             return type(error)
         return value if isinstance(value, bool | int | str) else type(value).__name__
 

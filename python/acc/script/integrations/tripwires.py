@@ -12,6 +12,7 @@ from acc.script.tensor.dispatch import TRIPWIRE, TRIPWIRE_KEY, without_keys, wit
 _ATTRIBUTES = ["_backward_hooks", "_base", "_grad", "_grad_fn", "_post_accumulate_grad_hooks"]
 _ATTRIBUTES += ["_version", "grad", "grad_dtype", "grad_fn", "is_leaf", "name"]
 _ATTRIBUTES += ["output_nr", "requires_grad", "retains_grad"]
+_ATTRIBUTES += {"_has_grad_dtype_override"} & vars(torch._C.TensorBase).keys()  # Newer releases'.
 _METHODS = ["_is_view", "_view_func", "_view_func_unsafe", "detach_", "register_hook"]
 _METHODS += ["register_post_accumulate_grad_hook", "requires_grad_", "retain_grad"]
 
