@@ -332,6 +332,10 @@ def what_autograd_refuses():
         torch.optim.SGD(model.parameters(), 0.1).step()
         loss.backward()
 
+    def twice_with_a_number():
+        (loss := (model[2].bias * 2).sum()).backward()
+        loss.backward()
+
     def twice_without_saving():
         (loss := (model[0].bias + 1).sum()).backward()
         loss.backward()
@@ -346,6 +350,7 @@ def what_autograd_refuses():
         after_a_write_to_the_data,
         twice,
         after_a_step,
+        twice_with_a_number,
         twice_without_saving,
         lambda: model(x).t().view(-1),
         lambda: model(x.double()),

@@ -67,12 +67,15 @@ def _try_out(
     results = list(outcome) if call.several else [outcome]
     differentiable = tuple(index for index, x in enumerate(results) if x.requires_grad)
     storages = {storage_of(x) for x in saved if x.layout is torch.strided}
+    function = results[differentiable[0]].grad_fn if differentiable else None
+    # A number, as in `x * 2`, is saved as a tensor too, but no hook sees it.
+    unseen = (getattr(function, x) for x in dir(function) if x.startswith("_saved_"))
     return Formula(
-        type(results[differentiable[0]].grad_fn).__name__ if differentiable else "",
+        type(function).__name__ if function else "",
         call,
         signature,
         differentiable,
-        bool(saved),
+        bool(saved) or any(map(torch.is_tensor, unseen)),
         tuple(
             (index, index < len(examples) and any(x is other for other in saved))
             for index, x in enumerate([*examples, *results])

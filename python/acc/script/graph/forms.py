@@ -1,19 +1,16 @@
 """What a call compiles to, apart from its numbers. The importer says so, and no list of ops."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from acc.capture import encoding, graph
 from acc.capture.graph import SCALAR_TYPES, Ref
-from acc.script.graph.importing import for_importer, type_of
+from acc.script.graph.importing import Emit, emitter_for, for_importer, type_of
 from acc.script.graph.nodes import BACKWARD, Call, Meta, Node, fill_in
 from acc.script.session import SESSION
-
-Emit = Callable[..., Ref]
-"""Takes an op, a name, the count of results if there are several, and the arguments."""
 
 _ON_ANY_SHAPES = (BACKWARD, "_acc_total_norm")
 
@@ -59,15 +56,6 @@ class Sample:
 def has_own_sizes(call: Call) -> bool:
     """The calls that acc adds itself take their operands' sizes, whatever those are."""
     return bool(call.results) and call.op not in _ON_ANY_SHAPES
-
-
-def emitter_for(target: graph.Graph, site: Callable[[], str] = str) -> Emit:
-    def emit(op: str, name: str, count: int | None = None, /, **arguments: Any) -> Ref:
-        results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
-        target.nodes.append(graph.Node(f"aten.{op}", arguments, results, site()))
-        return Ref(name)
-
-    return emit
 
 
 def behind_barrier(emit: Emit, name: str, ref: Ref, shaped: Meta) -> Ref:

@@ -1,12 +1,15 @@
 """A call as the compiler's importer reads it, and whether that has a rule for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from acc.capture import encoding, graph
 from acc.capture.graph import SCALAR_TYPES, Ref
 from acc.script.graph.nodes import Call, Meta, fill_in
 from acc.script.session import SESSION
+
+Emit = Callable[..., Ref]
+"""Takes an op, a name, the count of results if there are several, and the arguments."""
 
 _AS_PAIRS = frozenset(["view_as_complex", "view_as_real"])
 """The ranks keep a complex number as a pair along one more dimension, so these do nothing."""
@@ -19,6 +22,15 @@ _PAIRWISE |= {"split_with_sizes", "transpose", "unbind"}
 _SIZES = {"end", "index", "length", "normalized_shape", "output_size", "repeats", "shape", "size"}
 _SIZES |= {"split_size", "split_sizes", "start", "storage_offset"}
 """Arguments whose values decide nothing about whether there is a rule."""
+
+
+def emitter_for(target: graph.Graph, site: Callable[[], str] = str) -> Emit:
+    def emit(op: str, name: str, count: int | None = None, /, **arguments: Any) -> Ref:
+        results = [Ref(name)] if count is None else [Ref(f"{name}.{i}") for i in range(count)]
+        target.nodes.append(graph.Node(f"aten.{op}", arguments, results, site()))
+        return Ref(name)
+
+    return emit
 
 
 def type_of(shaped: Meta) -> dict[str, Any]:
@@ -72,19 +84,17 @@ def _alone(
     call: Call, op: str, arguments: dict[str, Any], operands: Sequence[Meta], numbers: Sequence[Any]
 ) -> graph.Graph:
     trial = graph.Graph()
-
-    def emit(op: str, arguments: dict[str, Any], *results: Ref) -> None:
-        trial.nodes.append(graph.Node(f"aten.{op}", arguments, list(results), ""))
-
+    emit = emitter_for(trial)
     inputs = [Ref(f"operand_{index}") for index in range(len(operands))]
     for ref, shaped in zip(inputs, operands, strict=True):
         if shaped.count:
             trial.inputs.append(graph.Input(ref.name, shaped.stored, [*shaped.stored_shape]))
         else:
-            emit("zeros", type_of(shaped), ref)
-    results = [Ref(f"result_{index}") for index in range(len(call.results))]
-    emit(op, fill_in(arguments, inputs, numbers), *results)
-    for ref, shaped in zip(results, call.results, strict=True):
-        trial.outputs.append(Ref(f"{ref.name}.checked"))
-        emit("_acc_result", {"self": ref, **type_of(shaped)}, trial.outputs[-1])
+            emit("zeros", ref.name, **type_of(shaped))
+    emit(op, "result", len(call.results), **fill_in(arguments, inputs, numbers))
+    for index, shaped in enumerate(call.results):
+        result = Ref(f"result.{index}")
+        trial.outputs.append(
+            emit("_acc_result", f"checked_{index}", self=result, **type_of(shaped))
+        )
     return trial

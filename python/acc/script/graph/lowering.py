@@ -14,11 +14,10 @@ from acc.script.graph.forms import (
     Sample,
     behind_barrier,
     emit_apart,
-    emitter_for,
     find_forms,
     has_own_sizes,
 )
-from acc.script.graph.importing import for_importer, type_of
+from acc.script.graph.importing import emitter_for, for_importer, type_of
 from acc.script.graph.nodes import BACKWARD, DETACH, VARIABLE, Node, Role, fill_in, variables_of
 from acc.script.graph.plan import Output, Plan, decided_layout, placement
 from acc.script.graph.templates import FIXED, Sizing, padded_shape

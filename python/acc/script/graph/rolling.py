@@ -9,8 +9,7 @@ import torch
 from acc.capture import graph
 from acc.capture.graph import Ref
 from acc.script.graph.batches import MAP
-from acc.script.graph.forms import emitter_for
-from acc.script.graph.importing import for_importer
+from acc.script.graph.importing import emitter_for, for_importer
 from acc.script.graph.nodes import Call, Meta, Node, Operand, Role, apply, dense, fill_in, given
 from acc.script.graph.plan import Output, Plan
 from acc.script.graph.strands import Column, Strands, find_strands, is_shared
