@@ -27,6 +27,7 @@ if(ACC_CUDA)
 endif()
 
 install(TARGETS ${programs} DESTINATION bin COMPONENT tools)
+install(TARGETS acc-native DESTINATION lib/acc COMPONENT tools)
 # For pass plugins.
 install(DIRECTORY include/acc ${PROJECT_BINARY_DIR}/include/acc DESTINATION include COMPONENT tools
   FILES_MATCHING PATTERN *.h PATTERN *.h.inc)

@@ -71,7 +71,7 @@ install_build_packages() {
   install_packages ca-certificates ccache clang-22 cmake libcereal-dev libcurl4-openssl-dev \
     libdeflate-dev libdnnl-dev libedit-dev libgloo-dev libgtest-dev libminizip-dev libmlir-22-dev \
     libprotobuf-dev libyaml-cpp-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools \
-    ninja-build nlohmann-json3-dev protobuf-compiler python3-pip zlib1g-dev
+    ninja-build nlohmann-json3-dev protobuf-compiler python3-dev python3-pip zlib1g-dev
 }
 
 # Builds the named targets.

@@ -11,7 +11,7 @@ foreach(tool acc-compile acc-opt)
 endforeach()
 
 # All that a user needs, without the tests.
-add_custom_target(acc-tools DEPENDS ${acc_tools} acc-runtime-cpu)
+add_custom_target(acc-tools DEPENDS ${acc_tools} acc-native acc-runtime-cpu)
 if(ACC_CUDA)
   add_dependencies(acc-tools acc-runtime-cuda)
 endif()

@@ -119,7 +119,22 @@ public:
   Emitter(ModuleOp module, const Target &target, DenseMap<Operation *, int64_t> kernelNumbers)
       : module(module), target(target), symbols(module), kernelNumbers(std::move(kernelNumbers)) {}
 
-  Instructions run() { return emitBlock(mainFunction(module).front()); }
+  void run(program::Function &emitted) {
+    func::FuncOp function = mainFunction(module);
+    Instructions &list = emitted.instructions;
+    Block::iterator rest = function.front().begin();
+    if (OperandRange early = earlyResults(function); !early.empty()) {
+      for (Value value : early)
+        for (Operation *last = value.getDefiningOp(); last && !last->isBeforeInBlock(&*rest);)
+          emitOp(&*rest++, list);
+      for (auto [index, value] : llvm::enumerate(early))
+        copy(list, value, addressOf(returnOf(function), index));
+      program::Offset end =
+          addressOf(returnOf(function), early.size() - 1).offset + bytesOf(early.back());
+      emitted.early = {std::ssize(early), end - emitted.fetch.offset, std::ssize(list)};
+    }
+    emitRest(function.front(), rest, list);
+  }
 
 private:
   /// Nothing, if the memory plan put the value there already.
@@ -129,16 +144,22 @@ private:
                       sourceName(value.getLoc()), 2 * bytesOf(value)});
   }
 
-  Instructions emitBlock(Block &block) {
-    Instructions list;
-    for (Operation &op : block)
+  void emitRest(Block &block, Block::iterator first, Instructions &list) {
+    for (Operation &op : llvm::make_range(first, block.end()))
       emitOp(&op, list);
     // Results first: one may be the old value of a state.
     Operation *end = block.getTerminator();
-    for (auto [index, value] : llvm::enumerate(end->getOperands()))
-      copy(list, value, addressOf(isa<YieldOp>(end) ? block.getParentOp() : end, index));
+    for (OpOperand &result : end->getOpOperands())
+      if (!isEarlyResult(result))
+        copy(list, result.get(),
+             addressOf(isa<YieldOp>(end) ? block.getParentOp() : end, result.getOperandNumber()));
     for (WriteOp write : block.getOps<WriteOp>())
       copy(list, write.getValue(), addressOf(symbols.lookup(write.getState()), 0));
+  }
+
+  Instructions emitBlock(Block &block) {
+    Instructions list;
+    emitRest(block, block.begin(), list);
     return list;
   }
 
@@ -346,7 +367,7 @@ LogicalResult emitInstructions(ModuleOp module, const Target &target,
   if (failed(table))
     return failure();
   function.kernels = std::move(table->kernels);
-  function.instructions = Emitter(module, target, std::move(table->numbers)).run();
+  Emitter(module, target, std::move(table->numbers)).run(function);
   return success();
 }
 

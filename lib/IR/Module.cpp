@@ -66,6 +66,15 @@ void appendResult(func::FuncOp function, StringRef name, Value value) {
   setResults(function, results);
 }
 
+OperandRange earlyResults(func::FuncOp function) {
+  return returnOf(function).getOperands().take_front(integerAttr(function, attr::earlyResults, 0));
+}
+
+bool isEarlyResult(OpOperand &use) {
+  auto end = dyn_cast<func::ReturnOp>(use.getOwner());
+  return end && use.getOperandNumber() < earlyResults(end.getParentOp()).size();
+}
+
 void refreshType(func::FuncOp function) {
   function.setFunctionType(FunctionType::get(function.getContext(),
                                              function.front().getArgumentTypes(),

@@ -43,8 +43,9 @@ ACC_FIELDS(Await, id, ofHostCopy)
 ACC_FIELDS(Repeat, count, body)
 ACC_FIELDS(Instruction, action, source, bytes, flops, workspace)
 ACC_FIELDS(Region, offset, bytes)
+ACC_FIELDS(EarlyResults, count, bytes, instructions)
 ACC_FIELDS(Function, arenaBytes, hostBytes, state, feed, fetch, constants, batch, inputs, scalars,
-           results, outputs, kernels, instructions, skippedSteps)
+           results, outputs, kernels, instructions, skippedSteps, early)
 ACC_FIELDS(KernelSample::Tensor, type, count)
 ACC_FIELDS(KernelSample, onGpu, onCpu, inputs, results)
 ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,

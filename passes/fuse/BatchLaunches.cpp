@@ -60,7 +60,7 @@ private:
       int64_t bytes = 0;
       for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
         bytes += bytesOf(value);
-      if (!isa<WriteOp>(op) && bytes > smallBytes)
+      if ((!isa<WriteOp>(op) && bytes > smallBytes) || llvm::any_of(op->getUses(), isEarlyResult))
         continue;
       size_t needed = ends.size() - 1;
       for (Operation *user : op->getUsers())

@@ -57,7 +57,8 @@ void hoistSumsOfInputs(Block &block) {
       op.moveBefore(start);
 }
 
-/// For each op that a product waits for, one more than the longest chain of products before it.
+/// For each op that a product or an early result waits for, one more than the longest chain of
+/// products before it.
 DenseMap<Operation *, int64_t> findUrgentStages(Block &block) {
   DenseMap<Operation *, int64_t> chains;
   for (Operation &op : block) {
@@ -68,8 +69,10 @@ DenseMap<Operation *, int64_t> findUrgentStages(Block &block) {
   }
   DenseMap<Operation *, int64_t> stages;
   for (Operation &op : llvm::reverse(block))
-    if (llvm::any_of(op.getUsers(), [&](Operation *user) {
-          return isProduct(user) || user->getBlock() != &block || stages.contains(user);
+    if (llvm::any_of(op.getUses(), [&](OpOperand &use) {
+          Operation *user = use.getOwner();
+          return isProduct(user) || user->getBlock() != &block || stages.contains(user) ||
+                 isEarlyResult(use);
         }))
       stages[&op] = chains[&op] + 1;
   return stages;

@@ -277,6 +277,25 @@ private:
   double now = 0, linkFree = 0;
 };
 
+//===--- Early results ------------------------------------------------------------------------===//
+
+/// Moves what is left of their work to just after the last product that they need.
+void finishEarlyResults(func::FuncOp function) {
+  DenseSet<Value> needed(llvm::from_range, earlyResults(function));
+  SmallVector<Operation *> left;
+  for (Operation &op : llvm::reverse(function.front())) {
+    if (llvm::none_of(op.getResults(), [&](Value x) { return needed.contains(x); }))
+      continue;
+    if (isa<LibraryCall, LoopOp, ScanOp>(op)) {
+      for (Operation *later : left)
+        later->moveAfter(&op);
+      return;
+    }
+    needed.insert_range(op.getOperands());
+    left.push_back(&op);
+  }
+}
+
 struct Schedule : impl::ScheduleBase<Schedule> {
   using Base::Base;
 
@@ -298,6 +317,7 @@ struct Schedule : impl::ScheduleBase<Schedule> {
       prefetchGathers(*block, budget, costs);
       Overlapper(*block, budget, costs).run();
     }
+    finishEarlyResults(function);
   }
 };
 

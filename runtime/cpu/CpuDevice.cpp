@@ -38,13 +38,15 @@ public:
 
   void start(int slot) override {}
 
-  std::span<const std::byte> finish(int slot) override {
+  std::span<const std::byte> finish(int slot, const EarlyReceiver &onEarly) override {
     write(selected->feed.offset, feeds.at(slot));
+    std::span fetch(arena.data() + selected->fetch.offset, selected->fetch.bytes);
+    auto deliver = [&] { onEarly(fetch.first(selected->early->bytes)); };
     if (profile && profile->admit(*selected))
-      profile->add(executor.callTimed());
+      profile->add(executor.callTimed(deliver));
     else
-      executor.call();
-    return {arena.data() + selected->fetch.offset, static_cast<size_t>(selected->fetch.bytes)};
+      executor.call(deliver);
+    return fetch;
   }
 
 private:

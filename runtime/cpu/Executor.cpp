@@ -24,12 +24,20 @@ void Executor::select(const program::Function &function) {
   kernels = &code.try_emplace(&function, function.kernels).first->second;
 }
 
-void Executor::call() { run(selected->instructions); }
+void Executor::call(const std::function<void()> &onEarly) {
+  std::span rest(selected->instructions);
+  if (selected->early) {
+    run(rest.first(selected->early->instructions));
+    onEarly();
+    rest = rest.subspan(selected->early->instructions);
+  }
+  run(rest);
+}
 
-TimedCall Executor::callTimed() {
+TimedCall Executor::callTimed(const std::function<void()> &onEarly) {
   Moment start = Moment::clock::now();
   timed = true;
-  call();
+  call(onEarly);
   timed = false;
   computed.insert(computed.end(), communicated.begin(), communicated.end());
   computed.insert(computed.end(), copied.begin(), copied.end());

@@ -22,8 +22,9 @@ public:
   /// Chooses what the calls run.
   void select(const program::Function &function);
   void forget(const program::Function &function) { code.erase(&function); }
-  void call();
-  TimedCall callTimed();
+  /// `onEarly` is called once any early results are in place.
+  void call(const std::function<void()> &onEarly);
+  TimedCall callTimed(const std::function<void()> &onEarly);
 
 private:
   void run(std::span<const program::Instruction> instructions);

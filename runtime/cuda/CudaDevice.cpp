@@ -100,18 +100,22 @@ public:
       graphs->enqueueTimed(*selected, host.timeline.emplace(*selected, stream.get()));
     else
       graphs->enqueue(*selected);
-    check(cudaMemcpyAsync(host.fetch.get(), arena.get() + selected->fetch.offset,
-                          selected->fetch.bytes, cudaMemcpyDeviceToHost, stream.get()),
-          "starting a step");
-    check(cudaEventRecord(host.fetched.get(), stream.get()), "starting a step");
+    int64_t earlyBytes = selected->early ? selected->early->bytes : 0;
+    if (selected->early) {
+      check(cudaStreamWaitEvent(earlyStream.get(), graphs->earlyEvent()), "starting a step");
+      fetch(host, {0, earlyBytes}, earlyStream.get(), host.fetchedEarly.get());
+      // The next call overwrites them.
+      check(cudaStreamWaitEvent(stream.get(), host.fetchedEarly.get()), "starting a step");
+    }
+    fetch(host, {earlyBytes, selected->fetch.bytes - earlyBytes}, stream.get(), host.fetched.get());
   }
 
-  std::span<const std::byte> finish(int slot) override {
-    Watchdog::Guard guard = watchPeers("running a step");
-    check(cudaEventSynchronize(staging[slot].fetched.get()), "running a step");
-    // NCCL's kernels may give up on a lost peer and end early, leaving partial sums.
-    if (auto failure = collectives->failure())
-      throw RunError(*failure);
+  std::span<const std::byte> finish(int slot, const EarlyReceiver &onEarly) override {
+    if (selected->early) {
+      await(staging[slot].fetchedEarly.get());
+      onEarly({staging[slot].fetch.get(), static_cast<size_t>(selected->early->bytes)});
+    }
+    await(staging[slot].fetched.get());
     if (std::optional<Timeline> &timeline = staging[slot].timeline) {
       profile->add(timeline->result());
       timeline.reset();
@@ -125,9 +129,26 @@ private:
   /// The host's side of one step. Pinned, so that its copies are asynchronous.
   struct Staging {
     PinnedMemory feed, fetch;
-    Event fetched = createEvent();
+    Event fetchedEarly = createEvent(), fetched = createEvent();
     std::optional<Timeline> timeline;
   };
+
+  /// Queues the copy of a part of the `fetch` region.
+  void fetch(Staging &host, program::Region part, cudaStream_t lane, cudaEvent_t done) {
+    check(cudaMemcpyAsync(host.fetch.get() + part.offset,
+                          arena.get() + selected->fetch.offset + part.offset, part.bytes,
+                          cudaMemcpyDeviceToHost, lane),
+          "starting a step");
+    check(cudaEventRecord(done, lane), "starting a step");
+  }
+
+  void await(cudaEvent_t fetched) {
+    Watchdog::Guard guard = watchPeers("running a step");
+    check(cudaEventSynchronize(fetched), "running a step");
+    // NCCL's kernels may give up on a lost peer and end early, leaving partial sums.
+    if (auto failure = collectives->failure())
+      throw RunError(*failure);
+  }
 
   void growStaging(const program::Function &function) {
     if (function.feed.bytes <= feedBytes && function.fetch.bytes <= fetchBytes)
@@ -149,6 +170,7 @@ private:
   Watchdog watchdog;
   Choices chooser;
   Stream stream = createStream(Priority::Normal);
+  Stream earlyStream = createStream(Priority::Urgent);
   Uploader uploader{stream.get()};
   DeviceMemory arena;
   Libraries libraries{stream.get()};

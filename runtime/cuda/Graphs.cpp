@@ -45,7 +45,7 @@ void Graphs::enqueue(const program::Function &function) const {
 void Graphs::enqueueTimed(const program::Function &function, Timeline &chosen) {
   currentKernels = graphs.at(&function).kernels;
   timeline = &chosen;
-  issue(function.instructions);
+  issue(function, cudaEventRecordDefault);
   timeline = nullptr;
   chosen.markEnd();
 }
@@ -94,7 +94,7 @@ void Graphs::capture(const program::Function &function) {
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), activity);
   cudaGraph_t captured = nullptr;
   try {
-    issue(function.instructions);
+    issue(function, cudaEventRecordExternal);
   } catch (...) {
     // NCCL cannot shut down while a graph holds its work.
     if (cudaStreamEndCapture(stream, &captured) == cudaSuccess)
@@ -109,6 +109,16 @@ void Graphs::capture(const program::Function &function) {
         activity);
   graphs[&function].graph.reset(executable);
   graphs[&function].kernels = currentKernels;
+}
+
+void Graphs::issue(const program::Function &function, unsigned eventFlags) {
+  std::span rest(function.instructions);
+  if (function.early) {
+    issue(rest.first(function.early->instructions));
+    check(cudaEventRecordWithFlags(early.get(), stream, eventFlags), "marking early results");
+    rest = rest.subspan(function.early->instructions);
+  }
+  issue(rest);
 }
 
 void Graphs::issue(std::span<const program::Instruction> instructions) {

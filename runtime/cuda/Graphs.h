@@ -24,6 +24,8 @@ public:
   void enqueue(const program::Function &function) const;
   /// The same work, one instruction at a time, each in an NVTX range.
   void enqueueTimed(const program::Function &function, Timeline &chosen);
+  /// Each call that has early results records it once they are in place.
+  cudaEvent_t earlyEvent() const { return early.get(); }
 
 private:
   struct Captured {
@@ -34,6 +36,7 @@ private:
   void warmUp(const program::Function &function);
   void warmUpCollectives(std::span<const program::Instruction> instructions);
   void capture(const program::Function &function);
+  void issue(const program::Function &function, unsigned eventFlags);
   void issue(std::span<const program::Instruction> instructions);
   void issue(const program::Instruction &instruction);
   /// The stream that runs the instruction, once it has caught up with the compute stream.
@@ -45,6 +48,7 @@ private:
   Collectives &collectives;
   HostCopies &hostCopies;
   Choices &choices;
+  Event early = createEvent();
   /// By unbound function.
   std::map<const program::Function *, Kernels> kernels;
   /// Those of the function being issued.

@@ -78,16 +78,16 @@ std::span<std::byte> CallQueue::nextFeed() {
   return device.feed(static_cast<int>(started % Device::slots));
 }
 
-void CallQueue::start(Receiver receive) {
+void CallQueue::start(Receiver receive, EarlyReceiver receiveEarly) {
   device.start(static_cast<int>(started++ % Device::slots));
-  running.push_back(std::move(receive));
+  running.emplace_back(std::move(receive), std::move(receiveEarly));
 }
 
 void CallQueue::finishOldest() {
   auto slot = static_cast<int>((started - std::ssize(running)) % Device::slots);
-  Receiver receive = std::move(running.front());
+  auto [receive, receiveEarly] = std::move(running.front());
   running.pop_front();
-  receive({*selected, device.finish(slot)});
+  receive({*selected, device.finish(slot, receiveEarly)});
 }
 
 void CallQueue::finishAll() {

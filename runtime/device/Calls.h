@@ -30,7 +30,7 @@ public:
 
   /// 0 if the function has no such result.
   float result(std::string_view name) const;
-  /// The message of a fault that the call raised.
+  /// The message of a fault that the call raised. Early results include every fault.
   std::optional<std::string_view> fault() const;
 
   std::span<const std::byte> bytes(program::Offset offset, int64_t count) const {
@@ -58,7 +58,7 @@ public:
 
   /// Where to put the next call's feed. It waits until there is room for a call.
   std::span<std::byte> nextFeed();
-  void start(Receiver receive);
+  void start(Receiver receive, EarlyReceiver receiveEarly = [](std::span<const std::byte>) {});
 
   bool isEmpty() const { return running.empty(); }
   void finishOldest();
@@ -67,7 +67,7 @@ public:
 private:
   Device &device;
   const program::Function *selected = nullptr;
-  std::deque<Receiver> running;
+  std::deque<std::pair<Receiver, EarlyReceiver>> running;
   int64_t started = 0;
 };
 

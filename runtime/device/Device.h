@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -91,6 +92,9 @@ public:
   virtual void read(program::Address address, std::span<std::byte> bytes) = 0;
 };
 
+/// It is given the start of a call's `fetch` region.
+using EarlyReceiver = std::function<void(std::span<const std::byte>)>;
+
 /// That, and the means to run functions over it.
 class Device : public Memory {
 public:
@@ -121,15 +125,15 @@ public:
   /// Queues a call on the slot's feed, after those already started. It may run only in `finish`.
   virtual void start(int slot) = 0;
   /// Waits for the slot's call, and returns its copy of the `fetch` region, which is good until
-  /// the next `start` or `finish`. Throws RunError.
-  virtual std::span<const std::byte> finish(int slot) = 0;
+  /// the next `start` or `finish`. Any early results go to `onEarly` on the way. Throws RunError.
+  virtual std::span<const std::byte> finish(int slot, const EarlyReceiver &onEarly) = 0;
 
   /// The choices that this rank has made for itself and its peers.
   virtual LibraryChoices choices() const { return {}; }
 
-  /// Times the calls that the profile admits, which changes none of their results. The profile
-  /// outlives the device.
-  void reportTo(Profile &chosen) { profile = &chosen; }
+  /// Times the calls that the profile admits, which changes none of their results. Null ends that.
+  /// No call may be under way.
+  void reportTo(Profile *chosen) { profile = chosen; }
 
 protected:
   Profile *profile = nullptr;

@@ -95,16 +95,18 @@ int64_t bytesBefore(const Job &job, size_t own) {
 
 } // namespace
 
-void writeTrace(const Profile &profile,
-                const std::map<const program::Function *, std::string> &names, Job &job,
-                const std::filesystem::path &path) {
-  const Placement &placement = job.placement();
-  Events events(placement.rank);
+std::string traceEvents(const Profile &profile, const FunctionNames &names, int64_t rank) {
+  Events events(rank);
   std::map<const program::Function *, int64_t> calls;
   for (const TimedCall &call : profile.keptCalls())
     events.add(call, text(names.at(call.function), ' ', ++calls[call.function]));
+  return events.take();
+}
 
-  std::string part = events.take();
+void writeTrace(const Profile &profile, const FunctionNames &names, Job &job,
+                const std::filesystem::path &path) {
+  const Placement &placement = job.placement();
+  std::string part = traceEvents(profile, names, placement.rank);
   if (job.leads())
     part.replace(0, 1, R"({"displayTimeUnit": "ms", "traceEvents": [)");
   if (placement.rank == placement.ranks - 1)

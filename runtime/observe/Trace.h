@@ -8,10 +8,14 @@
 
 namespace acc::runtime {
 
+using FunctionNames = std::map<const program::Function *, std::string>;
+
+/// One rank's events, each after a comma.
+std::string traceEvents(const Profile &profile, const FunctionNames &names, int64_t rank);
+
 /// A process for each rank, with a lane each for its steps, its compute and its communication. All
 /// ranks call this together.
-void writeTrace(const Profile &profile,
-                const std::map<const program::Function *, std::string> &names, Job &job,
+void writeTrace(const Profile &profile, const FunctionNames &names, Job &job,
                 const std::filesystem::path &path);
 
 } // namespace acc::runtime

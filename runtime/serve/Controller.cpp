@@ -17,8 +17,8 @@ using request::Reply;
 
 /// A function stays ready for this many placements of its state.
 constexpr size_t keptBindings = 6;
-/// Two of this size fit in a socket, so rank 0 can leave them there and go on.
-constexpr int64_t largestWaitingFetch = 32 << 10;
+/// Two of this size fit in a socket, with their early results, so rank 0 can leave them and go on.
+constexpr int64_t largestWaitingFetch = 24 << 10;
 
 static std::span<const std::byte> bytesOf(std::string_view text) {
   return std::as_bytes(std::span(text));
@@ -43,6 +43,8 @@ void Controller::serve(const Connection &script) {
   });
   server.on<request::Call>([&](const auto &asked, auto &parts) { return call(asked, parts); });
   server.on<request::Finish>([&](const auto &, auto &) { return finishOldest(); });
+  server.on<request::Peek>([&](const auto &, auto &) { return peekOldest(); });
+  server.on<request::Observe>([&](const auto &asked, auto &) { return observe(asked.starts); });
   server.on<request::Log>([&](const auto &asked, auto &) { return log(asked), Reply(); });
   server.on<request::Profile>([&](const auto &asked, auto &) {
     awaitAll();
@@ -216,15 +218,23 @@ void Controller::start(const RunningCall &call, Command::Kind kind) const {
     ranks[rank].send({.kind = kind, .binding = call.binding}, bytesOf(call.feeds[rank]));
 }
 
+void Controller::awaitEarly(RunningCall &call) const {
+  if (call.loaded->program.train->early && !call.early)
+    call.early = ranks.front().receive();
+}
+
 /// A script does not expect a step to be skipped, so one that overflows runs again, at the smaller
 /// scale that it has left.
 void Controller::await(RunningCall &call) const {
   while (!call.fetched) {
+    awaitEarly(call);
     std::string fetched = ranks.front().receive();
-    if (Fetched(*call.loaded->program.train, bytesOf(fetched)).result("skipped") != 0)
-      start(call, Command::Call);
-    else
+    if (Fetched(*call.loaded->program.train, bytesOf(fetched)).result("skipped") == 0) {
       call.fetched = std::move(fetched);
+    } else {
+      call.early.reset();
+      start(call, Command::Call);
+    }
   }
 }
 
@@ -233,17 +243,38 @@ void Controller::awaitAll() {
     await(call);
 }
 
+static Reply replyWith(const Function &function, size_t results, const std::string &fetched) {
+  Reply reply;
+  if (std::optional<std::string_view> fault = Fetched(function, bytesOf(fetched)).fault())
+    reply.body["fault"] = *fault;
+  for (const program::Scalar &result : std::span(function.results).first(results))
+    reply.attachments.push_back(fetched.substr(result.offset - function.fetch.offset,
+                                               result.count * program::byteSize(result.type)));
+  return reply;
+}
+
+Reply Controller::peekOldest() {
+  RunningCall &call = running.at(0);
+  awaitEarly(call);
+  const Function &function = *call.loaded->program.train;
+  return replyWith(function, function.early.value().count, call.early.value());
+}
+
 Reply Controller::finishOldest() {
   RunningCall call = std::move(running.at(0));
   running.pop_front();
   await(call);
   const Function &function = *call.loaded->program.train;
+  return replyWith(function, function.results.size(), *call.fetched);
+}
+
+Reply Controller::observe(bool starts) {
+  awaitAll();
+  tellAll({starts ? Command::StartObserving : Command::StopObserving});
   Reply reply;
-  if (std::optional<std::string_view> fault = Fetched(function, bytesOf(*call.fetched)).fault())
-    reply.body["fault"] = *fault;
-  for (const program::Scalar &result : function.results)
-    reply.attachments.push_back(call.fetched->substr(
-        result.offset - function.fetch.offset, result.count * program::byteSize(result.type)));
+  if (!starts)
+    for (const RemoteRank &rank : ranks)
+      reply.attachments.push_back(rank.receive());
   return reply;
 }
 

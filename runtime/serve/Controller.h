@@ -38,7 +38,7 @@ private:
     int64_t binding = 0;
     /// By rank.
     std::vector<std::string> feeds;
-    std::optional<std::string> fetched;
+    std::optional<std::string> early, fetched;
   };
 
   void beforeRequest(const Json &body);
@@ -52,9 +52,12 @@ private:
   std::vector<request::Handle> placeState(const Loaded &loaded, std::vector<request::Handle> given);
   int64_t bind(request::Handle function, std::span<const request::Handle> state);
   void start(const RunningCall &call, Command::Kind kind) const;
+  void awaitEarly(RunningCall &call) const;
   void await(RunningCall &call) const;
   void awaitAll();
+  request::Reply peekOldest();
   request::Reply finishOldest();
+  request::Reply observe(bool starts);
 
   void log(const request::Log &request);
   void tellAll(const Command &command, std::string_view payload = "") const;

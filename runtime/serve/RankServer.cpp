@@ -17,7 +17,7 @@ public:
              bool profiles)
       : controller(controller), job(job), device(device), calls(device), arenaBytes(arenaBytes) {
     if (profiles)
-      device.reportTo(profile);
+      device.reportTo(&profile.emplace(/*timesEveryCall=*/false));
   }
 
   void obeyNext() {
@@ -51,15 +51,20 @@ public:
     case Command::Bind:
       return bind(command.function, bindings[command.binding]);
     case Command::Unbind:
+      keepObserved();
       for (auto binding = bindings.extract(command.binding);
            const Function &function : binding.mapped()) {
         device.remove(function);
         names.erase(&function);
       }
       return;
+    case Command::StartObserving:
+      return device.reportTo(&observed.emplace(/*timesEveryCall=*/false));
+    case Command::StopObserving:
+      return stopObserving();
     default:
-      writeTrace(profile, names, job, payload);
-      return answer(profile.busiest() ? profile.report(*profile.busiest()) : "");
+      writeTrace(profile.value(), names, job, payload);
+      return answer(profile->busiest() ? profile->report(*profile->busiest()) : "");
     }
   }
 
@@ -107,10 +112,33 @@ private:
     const Function &function = binding.front();
     calls.select(function, prepares && binding.size() > 1 ? &binding.back() : nullptr);
     std::ranges::copy(std::as_bytes(std::span(payload)), calls.nextFeed().begin());
-    calls.start([this, &function](const Fetched &fetched) {
+    auto report = [this](std::span<const std::byte> results) {
       if (job.leads())
-        answer(fetched.bytes(function.fetch.offset, function.fetch.bytes));
-    });
+        answer(results);
+    };
+    calls.start(
+        [report, &function](const Fetched &fetched) {
+          report(fetched.bytes(function.fetch.offset, function.fetch.bytes));
+        },
+        report);
+  }
+
+  /// While the functions that it refers to are still there.
+  void keepObserved() {
+    if (!observed)
+      return;
+    observedEvents += traceEvents(*observed, names, job.placement().rank);
+    observed.emplace(/*timesEveryCall=*/false);
+  }
+
+  void stopObserving() {
+    keepObserved();
+    observed.reset();
+    device.reportTo(profile ? &*profile : nullptr);
+    std::chrono::nanoseconds epoch = std::chrono::system_clock::now().time_since_epoch() -
+                                     Moment::clock::now().time_since_epoch();
+    answer(text(R"({"epoch": )", epoch.count(), R"(, "events": [)",
+                std::exchange(observedEvents, {}).erase(0, 1), "]}"));
   }
 
   const Connection &controller;
@@ -121,8 +149,10 @@ private:
   std::string payload;
   std::map<int64_t, program::Program> programs;
   std::map<int64_t, Binding> bindings;
-  Profile profile{/*timesEveryCall=*/false};
-  std::map<const Function *, std::string> names;
+  /// For --profile, and for a script's own profiler.
+  std::optional<Profile> profile, observed;
+  std::string observedEvents;
+  FunctionNames names;
 };
 
 } // namespace

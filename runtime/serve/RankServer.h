@@ -22,11 +22,15 @@ struct Command {
     /// The payload is the address of each state of `function`. That makes `binding`.
     Bind,
     Unbind,
-    /// The payload is a feed for `binding`. Rank 0 answers with the fetch, once it is there.
+    /// The payload is a feed for `binding`. Rank 0 answers with any early results, and then with
+    /// the whole fetch.
     Call,
     PrepareAndCall,
     /// The payload is a path for the trace. Answers with the rank's report.
     Profile,
+    /// As in request::Observe. The second answers with the rank's part.
+    StartObserving,
+    StopObserving,
   };
   Kind kind = Measure;
   int64_t function = 0, binding = 0;

@@ -81,7 +81,7 @@ public:
         openDevice(plan->program(), plan->functions(), job.placement(), job.store(),
                    start.checkpoint ? start.checkpoint->manifest.choices : LibraryChoices());
     if (profile)
-      device->reportTo(*profile);
+      device->reportTo(&*profile);
     int status = 0;
     // A failure is reported while the device is open. Closing it first would fail the peers too.
     job.reportingFailure([&] {

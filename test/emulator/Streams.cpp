@@ -1,11 +1,13 @@
 #include "Streams.h"
 
 #include "Fault.h"
+#include "Gpu.h"
 #include "Schedule.h"
 
 #include <map>
 #include <optional>
 #include <set>
+#include <thread>
 #include <utility>
 
 using namespace acc::emulator;
@@ -17,6 +19,8 @@ struct CUgraph_st {
     std::function<void()> work;
     std::set<size_t> after;
     bool isOnOrigin;
+    /// Each launch records it here, for the world outside the graph.
+    cudaEvent_t external = nullptr;
   };
   std::vector<Node> nodes;
 };
@@ -61,6 +65,23 @@ Tasks &lastOf(cudaStream_t stream) {
   static auto *defaultStream = new CUstream_st;
   return (stream ? stream : defaultStream)->last;
 }
+
+/// Spreads the nodes of one launch evenly over the time that a graph is to take.
+class Pace {
+public:
+  explicit Pace(int64_t nodes) : nodes(nodes) {}
+
+  void awaitTurn() {
+    if (done++ == 0)
+      start = std::chrono::steady_clock::now();
+    std::this_thread::sleep_until(start + total * done / nodes);
+  }
+
+private:
+  std::chrono::nanoseconds total = std::chrono::milliseconds(setting("ACC_EMULATED_GRAPH_MS", 0));
+  std::chrono::steady_clock::time_point start;
+  int64_t nodes, done = 0;
+};
 
 /// Whether the origin's end follows every node.
 bool isJoined(const Capture &ended) {
@@ -140,6 +161,15 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     enqueue(stream, [] {});
     *event = {event->isTimed, lastOf(stream).front()};
   }
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  if (flags != cudaEventRecordExternal)
+    return cudaEventRecord(event, stream);
+  require(capturedEnd(stream), "an external event is recorded outside a capture");
+  enqueue(stream, [] {});
+  capture->graph.nodes.back().external = event;
   return cudaSuccess;
 }
 
@@ -229,13 +259,20 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
   forbidInCapture("launching a graph");
   Urgency aside = graphExec->launches++ % 2 == 0 ? Urgency::Late : Urgency::Early;
+  auto pace = std::make_shared<Pace>(std::ssize(graphExec->graph.nodes));
   Pause pause;
   Tasks tasks;
   for (const CUgraph_st::Node &node : graphExec->graph.nodes) {
     Tasks after = lastOf(stream);
     for (size_t earlier : node.after)
       after.push_back(tasks[earlier]);
-    tasks.push_back(schedule(node.work, after, node.isOnOrigin ? Urgency::Normal : aside));
+    auto work = [work = node.work, pace] {
+      pace->awaitTurn();
+      work();
+    };
+    tasks.push_back(schedule(work, after, node.isOnOrigin ? Urgency::Normal : aside));
+    if (node.external)
+      *node.external = {node.external->isTimed, tasks.back()};
   }
   tasks.insert(tasks.end(), lastOf(stream).begin(), lastOf(stream).end());
   lastOf(stream) = {schedule([] {}, tasks, Urgency::Normal)};

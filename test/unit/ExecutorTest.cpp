@@ -12,7 +12,7 @@ void run(const Function &function, Arena &arena, int threads) {
   cpu::useThreads(threads);
   cpu::Executor executor({}, arena.data(), {}, nullptr);
   executor.select(function);
-  executor.call();
+  executor.call([] {});
 }
 
 TEST(Executor, CallsAKernelOnceForEachTask) {

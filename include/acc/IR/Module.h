@@ -25,6 +25,8 @@ inline constexpr StringLiteral microRows = "step.micro_rows";
 inline constexpr StringLiteral whyNoShortBatch = "step.why_no_short_batch";
 /// On the function: the kind of loss, if the input `labels` was added for it.
 inline constexpr StringLiteral loss = "step.loss";
+/// On the function: how many of its first results are delivered before the call ends.
+inline constexpr StringLiteral earlyResults = "step.early_results";
 /// On the module: the loss, in words.
 inline constexpr StringLiteral lossInWords = "step.loss_in_words";
 /// On the function: why its inputs have no batch dimension, if they have none.
@@ -71,6 +73,9 @@ struct NamedValue {
 SmallVector<NamedValue> namedResults(func::FuncOp function);
 void setResults(func::FuncOp function, ArrayRef<NamedValue> results);
 void appendResult(func::FuncOp function, StringRef name, Value value);
+/// The values of the function's `attr::earlyResults`.
+OperandRange earlyResults(func::FuncOp function);
+bool isEarlyResult(OpOperand &use);
 /// Brings the function's type in line with its body.
 void refreshType(func::FuncOp function);
 

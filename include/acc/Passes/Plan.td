@@ -12,7 +12,8 @@ def Schedule : AccPass<"schedule", "Start collectives early and await them late"
   let description = [{
     A reduction starts as soon as its operand exists, and a gather of weights as early as its
     estimated time needs. Each kind may keep one tensor alive for this, and a 32nd of the step's
-    memory. Totals of a loop that are reduced after it overlap its last turn.
+    memory. Totals of a loop that are reduced after it overlap its last turn. Early results are
+    finished right after the last product that they need.
   }];
   let options = [HardwareOption];
 }

@@ -11,6 +11,20 @@ def ScaleLoss : AccPass<"scale-loss", "Multiply the loss by a scale that keeps f
   }];
 }
 
+def MarkEarlyResults : AccPass<"mark-early-results", "Put first the results that need no backward pass"> {
+  let description = [{
+    The runtime delivers them as soon as they exist. A script that waits for its loss then records
+    its next step while the device runs the backward pass and the update. No result is early unless
+    every fault is, since a script must not see a value of a call that fails.
+
+    ```mlir
+    func.func @script(...) -> (... "norm", ... "loss")
+    // becomes
+    func.func @script(...) -> (... "loss", ... "norm") attributes {step.early_results = 1}
+    ```
+  }];
+}
+
 def Differentiate : AccPass<"differentiate", "Replace each step.backward by its backward pass"> {
   let options = [Option<"marksSeeds", "marks-seeds", "bool", "false", "Start each from a step.seed">];
 }

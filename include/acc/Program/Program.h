@@ -154,6 +154,15 @@ struct Constant {
   std::vector<uint8_t> bytes;
 };
 
+/// A function's first results, which are complete before it ends.
+struct EarlyResults {
+  int64_t count = 0;
+  /// What they take at the start of `fetch`.
+  int64_t bytes = 0;
+  /// They are in place after this many of the function's instructions.
+  int64_t instructions = 0;
+};
+
 /// The functions' own memory overlaps, so it holds anything when a function takes over, until the
 /// runtime has written its `constants`. Between consecutive calls of one function, it stays as it
 /// was left.
@@ -178,6 +187,7 @@ struct Function {
 
   /// If the function skips the steps whose gradients overflow: the I64 state that counts them.
   std::optional<Address> skippedSteps;
+  std::optional<EarlyResults> early;
 };
 
 /// A small kernel, generated for the GPU and for the CPU. Before a GPU first runs kernels of its

@@ -106,6 +106,12 @@ struct Finish {
   ACC_REQUEST(Finish, "finish", function)
 };
 
+/// Replies as `Finish` does, but with the call's early results alone, as soon as they are there.
+struct Peek {
+  Handle function = 0;
+  ACC_REQUEST(Peek, "peek", function)
+};
+
 /// Adds a step to metrics.jsonl. A number may be null.
 struct Log {
   std::string folder;
@@ -119,6 +125,13 @@ struct Log {
 struct Profile {
   std::string trace;
   ACC_REQUEST(Profile, "profile", trace)
+};
+
+/// Starts to time the ranks' work, or stops. A stop attaches each rank's part of a trace: its
+/// `events`, and the `epoch` of their clock in nanoseconds of Unix time.
+struct Observe {
+  bool starts = false;
+  ACC_REQUEST(Observe, "observe", starts)
 };
 
 // NOLINTEND(readability-identifier-naming)

@@ -86,6 +86,8 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
                             .choose = !function.followsTraining,
                             .partial = isPartial}));
   bool isFp8 = options.mixedPrecision == "fp8", isFp16 = options.mixedPrecision == "fp16";
+  if (isPartial && mesh.pp == 1)
+    add(createMarkEarlyResults());
   if (function.trains && options.recompute != "none")
     add(createMarkBlocks());
   if (addsUpdate)

@@ -15,6 +15,7 @@ Json describeSignature(ModuleOp module, const program::Program &program) {
         {{"name", input.name}, {"row_shape", input.rowShape}, {"type", program::name(input.type)}});
   for (const program::Scalar &result : program.train->results)
     signature["results"].push_back(result.name);
+  signature["early_results"] = program.train->early.value_or(program::EarlyResults()).count;
 
   SmallVector<ModuleOp> stages = stagesOf(module);
   SymbolTableCollection symbols;

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import itertools
 import threading
 import weakref
 from collections.abc import Iterator
@@ -69,7 +68,6 @@ class Session:
         self.topics_told: set[str] = set()
         self.thread = ThreadState()
 
-        self.serials = itertools.count()
         self.calls: Interned[Call] = Interned(1 << 12)
         self.families: Bounded[tuple[Any, ...], Family] = Bounded(1 << 12)
         self.shortcuts: Bounded[tuple[Any, ...], Shortcut | None] = Bounded(1 << 14)

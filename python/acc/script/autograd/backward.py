@@ -22,12 +22,12 @@ from acc.script.autograd.tape import (
     watch,
 )
 from acc.script.execution import check
-from acc.script.graph.nodes import Node, detached
-from acc.script.graph.values import node_of
+from acc.script.graph.nodes import Node
 from acc.script.messages import refusal
+from acc.script.native import detached, node_of, wrap
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import under, without_overrides
-from acc.script.tensor.standin import StandIn, wrap
+from acc.script.tensor.standin import StandIn
 
 Gradients = Sequence[torch.Tensor | None]
 _Seed = tuple[torch.Tensor, Link | None, Node]

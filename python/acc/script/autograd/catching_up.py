@@ -10,9 +10,10 @@ from acc.script.autograd.formulas import Formula
 from acc.script.autograd.saved import with_old_versions, without_hooks
 from acc.script.autograd.tape import Link, attach, attach_view
 from acc.script.graph.nodes import DETACH, SCALAR, Node, item
+from acc.script.native import behind, wrap_cell
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import View, with_autograd, without_overrides
-from acc.script.tensor.standin import StandIn, end_deferral, wrap_cell
+from acc.script.tensor.standin import StandIn, end_deferral
 
 if TYPE_CHECKING:
     from acc.script.autograd.deferred import DeferredTape
@@ -40,7 +41,7 @@ class _Taping:
         self._deferred = deferred
         self._tensors = {x.deferred: x for x in alive if x.deferred}
         self._bases = {x.deferred: x.viewed for x in alive if x.viewed is not None}
-        self._live = deferred.behind(self._tensors)
+        self._live = behind(deferred, self._tensors)
         self._constant = torch.empty(0, device="cpu")
         """In place of an operand that needs no gradient."""
 

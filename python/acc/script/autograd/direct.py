@@ -8,14 +8,15 @@ import torch
 from acc.script.autograd.segments import Segment, of_gradient
 from acc.script.autograd.tape import is_deferred
 from acc.script.graph.nodes import Node, Role
+from acc.script.native import behind, spend, wrap
 from acc.script.session import SESSION
-from acc.script.tensor.standin import StandIn, wrap
+from acc.script.tensor.standin import StandIn
 
 
 class DirectPass:
     def __init__(self, output: Node) -> None:
         self._output, self._tape = output, SESSION.deferred
-        self._reached = self._tape.behind([output])
+        self._reached = behind(self._tape, [output])
         self._leaves = {x: y for x, y in reversed(self._tape.leaves.items()) if x in self._reached}
 
     @property
@@ -53,7 +54,7 @@ class DirectPass:
         return tuple(leaves), tuple(gradients)
 
     def free(self) -> None:
-        self._tape.spend(self._reached, [*self._leaves.values()])
+        spend(self._tape, self._reached, [*self._leaves.values()])
 
 
 def direct_pass(outputs: Sequence[Any], seeds: Sequence[Any]) -> DirectPass | None:

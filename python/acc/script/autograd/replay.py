@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from acc.script.autograd.tape import Op
-from acc.script.graph.nodes import Node, detached, filled
-from acc.script.graph.writing import assign
+from acc.script.graph.nodes import Node, filled
 from acc.script.messages import refusal
-from acc.script.tensor.standin import wrap
+from acc.script.native import assign, detached, wrap
 
 
 def replay(

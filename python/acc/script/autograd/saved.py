@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from acc.script.graph.nodes import Node
-from acc.script.graph.values import node_of
+from acc.script.native import node_of
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import as_plain_tensors, with_autograd
 from acc.script.tensor.standin import FollowsData, StandIn

@@ -16,10 +16,9 @@ from torch.autograd.function import BackwardCFunction
 
 from acc.script.autograd.formulas import Formula
 from acc.script.autograd.saved import Postponed, Saved, save
-from acc.script.graph.nodes import VARIABLE, Node, apply
-from acc.script.graph.values import node_of
-from acc.script.graph.writing import assign
+from acc.script.graph.nodes import VARIABLE, Node
 from acc.script.messages import refusal
+from acc.script.native import apply, assign, node_of
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import is_writable_view
 from acc.script.tensor.dispatch import View, by_pytorch, grad_fn_of
@@ -115,7 +114,7 @@ def link_of(tensor: Any) -> Link:
     if is_standin and function and (link := _through_base(tensor, function)):
         tensor.link = link
         return link
-    variable = Node(VARIABLE, (value,), value.meta, differentiable=True)
+    variable = Node(VARIABLE, (value,), value.meta, True)
     variable.note = weakref.ref(tensor)
     link = Link(function, value, variable, None)
     if is_standin:
@@ -290,7 +289,7 @@ def attach(
         nodes = [nodes[index] for index in formula.differentiable]
     op = Op(nodes, [(link.node, link.producer) if link else None for link in links])
     if is_in_place := results[0] is operands[0]:
-        assign(results[0].cell, nodes[0], builds_on_old=True)
+        assign(results[0].cell, nodes[0], True)
         op.is_watched = results[0].retains_grad
     edges = [*operands, *anchors]
     for index, link in enumerate(links):

@@ -64,6 +64,8 @@ class Function:
     program: bytes
     inputs: list[Input]
     results: list[str]
+    early_results: int
+    """How many of the first ones are there before a call ends."""
     slots: list[Slot]
     seconds: float
     """As predicted for a call."""
@@ -160,6 +162,7 @@ class Compiler:
             program,
             inputs,
             reply["results"],
+            reply["early_results"],
             slots,
             reply["seconds"],
             reply["work_bytes"],

@@ -78,12 +78,13 @@ class RunningCall:
     function: Function | None
     """None once it has finished."""
     on_arrival: Callable[[], None]
-    reply: Reply | None = None
+    replies: dict[str, Reply] = dataclasses.field(default_factory=dict)
+    """To "peek" and to "finish"."""
 
 
 @dataclasses.dataclass(eq=False)
 class Fetched:
-    """A small result, which comes with the end of its call."""
+    """A small result, which the ranks send by themselves."""
 
     call: RunningCall
     index: int
@@ -91,10 +92,7 @@ class Fetched:
     padded_shape: Sequence[int]
 
     def read(self) -> torch.Tensor:
-        while self.call.function:
-            self.call.devices.finish_oldest()
-        assert self.call.reply
-        elements = self.call.reply["attachments"][self.index]
+        elements = self.call.devices.result_of(self.call, self.index)
         padded = _tensor_of(elements, self.padded_shape, self.meta.stored)
         return _without_padding(padded, self.meta.stored_shape)
 
@@ -107,8 +105,8 @@ class Devices:
         with account.timing("starting the ranks"):
             self.ranks = Ranks(settings, machine)
         self._running: collections.deque[RunningCall] = collections.deque()
-        self._finishing: RunningCall | None = None
-        """The call whose end has been asked for, if the reply is still to be read."""
+        self._awaited: tuple[RunningCall, str] | None = None
+        """A call and the request about it, if the reply is still to be read."""
         self._unused_handles = itertools.count()
         self._handles: dict[weakref.ref[object], int] = {}
         self._dead_owners: list[weakref.ref[object]] = []
@@ -124,7 +122,7 @@ class Devices:
 
     def ask(self, kind: str, *attachments: bytes | memoryview, **fields: Any) -> Reply:
         with uninterrupted(), self.ranks.channel() as channel:
-            self._receive_end()
+            self._receive_awaited()
             dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
             channel.send(kind, *attachments, free=[self._handles.pop(x) for x in dead], **fields)
             with self._account.timing("waiting for the ranks"):
@@ -190,31 +188,48 @@ class Devices:
     def make_room_for_call(self) -> None:
         self.wait(_CALLS_IN_FLIGHT - 1)
 
+    def result_of(self, call: RunningCall, index: int) -> bytearray:
+        while (function := call.function) and call is not self._running[0]:
+            self.finish_oldest()
+        if function and index < function.early_results:
+            self._await(call, "peek")
+            if (early := call.replies.get("peek")) and not early.keys() & {"error", "fault"}:
+                return early["attachments"][index]  # type: ignore[no-any-return]
+        while call.function:
+            self.finish_oldest()
+        return call.replies["finish"]["attachments"][index]  # type: ignore[no-any-return]
+
     def finish_oldest(self) -> None:
         """Raises IndexError if the call met an index outside its table."""
-        call = self._running[0]
-        with self.ranks.channel() as channel:
-            with uninterrupted():
-                if not call.reply and not self._finishing and (function := call.function):
-                    channel.send("finish", function=self._loaded[function])
-                    self._finishing = call
-            # A signal's handler may use the ranks meanwhile, and finish this very call.
-            with self._account.timing("waiting for the ranks"):
-                channel.await_reply(lambda: self._finishing is call)
-            with uninterrupted():
-                self._receive_end()
-                if not (function := call.function):
-                    return
-                call.function = None
-                self._running.popleft()
-        assert call.reply
-        if "error" in call.reply:
-            raise AccError(call.reply["error"])
-        if "fault" in call.reply:
-            raise IndexError(with_sites(call.reply["fault"], function.sites))
+        self._await(call := self._running[0], "finish")
+        if not (function := call.function):
+            return
+        # No signal's handler runs between these two, since there is no call or jump.
+        call.function = None
+        self._running.popleft()
+        reply = call.replies["finish"]
+        if "error" in reply:
+            raise AccError(reply["error"])
+        if "fault" in reply:
+            raise IndexError(with_sites(reply["fault"], function.sites))
         call.on_arrival()
 
-    def _receive_end(self) -> None:
-        if call := self._finishing:
+    def _await(self, call: RunningCall, kind: str) -> None:
+        """A signal's handler may use the ranks meanwhile, and finish this very call."""
+        with self.ranks.channel() as channel:
+            while not call.replies.keys() & {kind, "finish"}:
+                with uninterrupted():
+                    is_answered = call.replies.keys() & {kind, "finish"}
+                    if not (self._awaited or is_answered) and (function := call.function):
+                        channel.send(kind, function=self._loaded[function])
+                        self._awaited = call, kind
+                with self._account.timing("waiting for the ranks"):
+                    channel.await_reply(lambda: self._awaited is not None)
+                with uninterrupted():
+                    self._receive_awaited()
+
+    def _receive_awaited(self) -> None:
+        if self._awaited:
             with self.ranks.channel() as channel:
-                call.reply, self._finishing = channel.receive(), None
+                call, kind = self._awaited
+                call.replies[kind], self._awaited = channel.receive(), None

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from acc.errors import AccError
@@ -13,6 +13,7 @@ from acc.script.execution.steplog import StepLog
 from acc.script.graph.nodes import SCALE, Node, Role
 from acc.script.graph.plan import Output, Plan
 from acc.script.integrations.configured import Configured
+from acc.script.native import ancestors
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import with_autograd, without_overrides
@@ -26,18 +27,6 @@ SMALL = 1 << 20
 _MANY_FORWARDS, _MANY_OPS = 8, 1000
 _SEARCHED_PER_OP = 4
 """How many nodes of history a flush may go through, on average, for each op that it runs."""
-
-
-def _ancestors(roots: Iterable[Node], follows: Callable[[Node], bool]) -> set[Node]:
-    """The roots, and the inputs of each node found that `follows` accepts."""
-    found = set(roots)
-    stack = list(found)
-    while stack:
-        if follows(node := stack.pop()):
-            fresh = [x for x in node.inputs if x not in found]
-            found.update(fresh)
-            stack += fresh
-    return found
 
 
 def _is_for_host(node: Node) -> bool:
@@ -74,7 +63,8 @@ class Engine:
         """Pending counts of bad values, each with what to raise if there are any."""
         self.out_of_step: set[Cell] = set()
         """Those that have changed since their memory on the host was written."""
-        self._changed: list[tuple[weakref.ref[Cell], Node | None]] = []
+        self.changed: list[tuple[weakref.ref[Cell], Node | None]] = []
+        """What `Cell.track` has noted since the last flush, each with its node before."""
         self._dropped = 0
         """How many of those have been taken out since the last flush, because they died."""
         self._search_debt = 0
@@ -96,7 +86,7 @@ class Engine:
 
     @property
     def _pending_ops(self) -> int:
-        return len(self._changed) + self._dropped
+        return len(self.changed) + self._dropped
 
     def use(self, runner: Runner | None) -> None:
         self._runner = runner
@@ -125,19 +115,15 @@ class Engine:
         self.assumptions.append((count, violation))
         self.keep(count)
 
-    def track(self, cell: Cell, before: Node | None = None) -> None:
-        """If the cell is still alive at the next flush, its node is computed."""
-        self._changed.append((weakref.ref(cell), before))
-
     def keep(self, node: Node, role: Role = Role.VALUE) -> None:
         """Has the next flush compute a node that no tensor holds."""
         self._kept[node] = role
 
     def pending_cells(self) -> list[Cell]:
         with self.lock:
-            count, self._changed = len(self._changed), [x for x in self._changed if x[0]()]
-            self._dropped += count - len(self._changed)
-            alive = dict.fromkeys([ref() for ref, _ in self._changed])
+            count, self.changed = len(self.changed), [x for x in self.changed if x[0]()]
+            self._dropped += count - len(self.changed)
+            alive = dict.fromkeys([ref() for ref, _ in self.changed])
         return [cell for cell in alive if cell and cell.node.pending and not cell.base]
 
     def compute(self, cell: Cell) -> None:
@@ -147,7 +133,7 @@ class Engine:
             if node.pending and not self._settle(node):
                 if not _is_for_host(node):
                     self.keep(node, cell.root.role)
-                self.track(cell.root)
+                cell.root.track()
                 self.flush()
                 self._settle(node)
 
@@ -177,13 +163,13 @@ class Engine:
                     raise violation
 
     def _start_afresh(self) -> None:
-        self._changed, self._kept, self.snapshots = [], {}, {}
+        self.changed, self._kept, self.snapshots = [], {}, {}
         self.has_gradients, self.forwards, self._dropped = False, 0, 0
 
     def _undo(self) -> None:
         """Drops work that cannot run, so that a notebook can go on with the weights it had."""
         SESSION.deferred.catch_up()  # That needs the nodes' history.
-        for ref, before in reversed(self._changed):
+        for ref, before in reversed(self.changed):
             if (cell := ref()) and cell.node.pending:
                 if before:
                     cell.replace(before)
@@ -219,7 +205,7 @@ class Engine:
                 for_host.append(node)
             elif wanted.get(node, Role.VALUE) is Role.VALUE:
                 wanted[node] = cell.role
-        for node in _ancestors(for_host, _is_for_host):
+        for node in ancestors(for_host, _is_for_host):
             node.shared = True  # The host will still read it.
             if not _is_for_host(node):
                 wanted.setdefault(node, node.role)
@@ -267,14 +253,14 @@ class Engine:
                 op.release()
         self.tape = [weakref.ref(op) for op in ops if op.results]
         roots = [*SESSION.deferred.prune(), *(x for op in ops for x in op.results)]
-        self._search_debt = len(found := _ancestors(roots, lambda _: True))
+        self._search_debt = len(found := ancestors(roots))
         return found
 
     def _settle(self, node: Node) -> bool:
         """Computes a light node on the host, if all that it needs from the ranks has a place."""
         if not node.pending:
             return True
-        needed = _ancestors([node], _is_for_host)
+        needed = ancestors([node], _is_for_host)
         steps = sorted(filter(_is_for_host, needed), key=lambda x: x.serial)
         if sum(x.pending for x in needed) > len(steps):
             return False

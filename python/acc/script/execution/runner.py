@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -48,11 +49,26 @@ class Runner:
         self._functions = Functions()
         self.account = Account(explains="--explain" in settings.values)
         self._without_strands: set[tuple[int, int]] = set()
-        self._has_trained = False
+        self._has_trained = self._is_observed = False
 
     def started_devices(self) -> Devices:
-        self.devices = self.devices or Devices(self.settings, self.machine, self.account)
+        if not self.devices:
+            self.devices = Devices(self.settings, self.machine, self.account)
+            if self._is_observed:
+                self.start_observing()
         return self.devices
+
+    def start_observing(self) -> None:
+        self._is_observed = True
+        if self.devices:
+            self.devices.ask("observe", starts=True)
+
+    def stop_observing(self) -> list[dict[str, Any]]:
+        """Each rank's part of a trace, as request::Observe describes it."""
+        was_observed, self._is_observed = self._is_observed, False
+        if not (was_observed and self.devices) or self.is_lost:
+            return []
+        return [json.loads(x) for x in self.devices.ask("observe", starts=False)["attachments"]]
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""

@@ -14,11 +14,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from acc.script.autograd.tape import has_history, is_deferred
 from acc.script.graph.calls import Invocation, Kind, operator_of
 from acc.script.graph.nodes import fill_in, given
-from acc.script.graph.writing import assign, count_write
+from acc.script.graph.writing import count_write
 from acc.script.messages import tell, where
+from acc.script.native import assign, wrap
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import by_pytorch, with_autograd, without_overrides
-from acc.script.tensor.standin import StandIn, rebind, wrap
+from acc.script.tensor.standin import StandIn, rebind
 
 _OTHER_GRADIENTS = re.compile("special_|batch_norm")
 """Their decompositions give gradients that are NaN, or to results that have none."""

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import torch
 
+from acc.script import native
 from acc.script.messages import where
-from acc.script.session import SESSION
 from acc.script.tables import interned
 
 
@@ -136,66 +136,10 @@ class Remote(Protocol):
     def read(self) -> torch.Tensor: ...
 
 
-class Node:
+class Node(native.NodeFields):
     """One version of a tensor, which never changes. It is pending until it has a place."""
 
-    __slots__ = (
-        "__weakref__",
-        "call",
-        "differentiable",
-        "host",
-        "inputs",
-        "is_checkpointed",
-        "is_frozen",
-        "light",
-        "meta",
-        "name",
-        "note",
-        "numbers",
-        "remote",
-        "replaces",
-        "role",
-        "serial",
-        "shared",
-        "wants_float32",
-    )
-
-    def __init__(
-        self,
-        call: Call | None,
-        inputs: tuple["Node", ...],
-        shaped: Meta,
-        differentiable: bool = False,
-        numbers: tuple[Any, ...] = (),
-    ) -> None:
-        self.call = call
-        """None for a value that was given, and once nothing may compute it again."""
-        self.inputs = inputs
-        self.numbers = numbers
-        self.meta = shaped
-        self.serial = next(SESSION.serials)
-        self.differentiable = differentiable
-        self.host: torch.Tensor | None = None
-        self.remote: Remote | None = None
-        self.role = Role.VALUE
-        self.name = ""
-        """Of the parameter that it is a version of."""
-        self.is_frozen = False
-        """Whether it was a parameter that requires no gradient when its model was first called."""
-        thread = SESSION.thread
-        self.is_checkpointed, self.wants_float32 = thread.checkpoint_depth > 0, thread.wants_float32
-        self.light = False
-        """Bookkeeping, such as a running total, which the host does unless a step needs it."""
-        self.replaces: Node | None = None
-        """The earlier version of its tensor, whose memory it may take."""
-        self.shared = False
-        """Several tensors have held it, so no later version may take its memory."""
-        self.note: Any = None
-        """What autograd/ keeps with a variable, a backward pass or a loss."""
-
-    @property
-    def pending(self) -> bool:
-        return self.host is None and self.remote is None
+    __slots__ = ()
 
     def value(self) -> torch.Tensor:
         if self.host is None:
@@ -203,9 +147,6 @@ class Node:
             with torch.inference_mode(False):
                 self.host = self.meta.from_stored(self.remote.read())
         return self.host
-
-    def forget_history(self) -> None:
-        self.call, self.inputs = None, ()
 
 
 def given(real: torch.Tensor, role: Role = Role.VALUE, shaped: Meta | None = None) -> Node:
@@ -236,21 +177,6 @@ def item(index: int) -> Call:
     )
 
 
-def apply(
-    call: Call, inputs: tuple[Node, ...], differentiable: bool, numbers: tuple[Any, ...] = ()
-) -> list[Node]:
-    """A node for each result."""
-    if not call.several:
-        result = call.results[0]
-        differentiable = differentiable and result.is_continuous
-        return [Node(call, inputs, result, differentiable, numbers)]
-    whole = (Node(call, inputs, SCALAR, differentiable, numbers),)
-    return [
-        Node(item(index), whole, result, differentiable and result.is_continuous)
-        for index, result in enumerate(call.results)
-    ]
-
-
 def _binary(op: str, second: str, function: Callable[[Any, Any], Any]) -> Call:
     arguments = {"self": Operand(0), second: Operand(1)}
     return Call(op, arguments, (), function=lambda **given: function(*given.values()))
@@ -266,10 +192,6 @@ VARIABLE = _identity("_acc_variable")
 BACKWARD = "_acc_backward"
 SCALE = _binary("mul", "other", torch.mul)
 """A gradient times a number. It is stored only if it is read: the update is usually its one use."""
-
-
-def detached(node: Node) -> Node:
-    return Node(DETACH, (node,), node.meta) if node.differentiable else node
 
 
 def variables_of(node: Node) -> tuple[Node, ...]:

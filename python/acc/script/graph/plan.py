@@ -2,16 +2,16 @@
 
 import dataclasses
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from acc.script.client.devices import Resident
-from acc.script.graph.nodes import BACKWARD, Node, Role, filling
+from acc.script.graph.nodes import Node, Role, filling
 from acc.script.graph.residuals import find_residuals, is_result_of_layer
 from acc.script.messages import refusal
+from acc.script.native import find_computed, lay_out
 
 _LARGEST_FETCHED = 16
 
@@ -29,30 +29,18 @@ class Output:
         return count == 0 or (self.role is Role.VALUE and count <= _LARGEST_FETCHED)
 
 
-def _find_computed(wanted: Iterable[Node]) -> tuple[set[Node], bool]:
-    """And whether a backward pass is among them, which needs the nodes of its forward pass too."""
-    computed: set[Node] = set()
-    trains = False
-    stack = list(wanted)
-    while stack:
-        node = stack.pop()
-        if node in computed:
-            continue
-        if node.call is None:
-            if node.role is Role.VALUE:
-                raise refusal("this needs a tensor that an earlier error has lost", "make it again")
-            raise refusal(
-                "a gradient needs a tensor that has since been modified by an in-place operation",
-                "call backward() before the optimizer changes the weights",
-            )
-        computed.add(node)
-        for x in node.inputs:
-            if x.remote is None and x.host is None:
-                stack.append(x)
-        if node.call.op == BACKWARD:
-            stack += node.note
-            trains = True
-    return computed, trains
+def refuse_lost(node: Node) -> None:
+    """For a node that has neither a value nor the means to compute one."""
+    if node.role is Role.VALUE:
+        raise refusal("this needs a tensor that an earlier error has lost", "make it again")
+    raise refusal(
+        "a gradient needs a tensor that has since been modified by an in-place operation",
+        "call backward() before the optimizer changes the weights",
+    )
+
+
+def describe_source(source: Node) -> tuple[Any, ...]:
+    return source.meta.shape, source.meta.dtype, *placement(source)
 
 
 def placement(source: Node) -> tuple[Any, ...]:
@@ -80,39 +68,26 @@ def decided_layout(source: Node, shape: Sequence[int]) -> str | None:
 
 class Plan:
     def __init__(self, wanted: Iterable[Node]) -> None:
-        self.computed, self.trains = _find_computed(wanted)
+        self.computed, self.trains = find_computed(wanted)
         self.nodes: list[Node] = []
         """In the script's order, each source just before its first use."""
         self.positions: dict[Node, int] = {}
         self.outputs: list[Output] = []
         self.numbered: list[Node] = []
-        self.has_checkpoints = any(node.is_checkpointed for node in self.computed)
+        self.has_checkpoints = False
         self.parts: list[Any] = []
         """For each node, all that its function depends on."""
         self.handed_on: dict[Node, Node] = {}
         """For a node that is computed only for its gradient: a source that holds its value."""
-        nodes, positions, parts = self.nodes, self.positions, self.parts
-        for node in sorted(self.computed, key=operator.attrgetter("serial")):
-            call, inputs = node.call, node.inputs
-            if (
-                node.remote is not None
-                and isinstance(node.remote, Resident)
-                and is_result_of_layer(node)
-            ):
-                self.handed_on[node] = kept = Node(None, (), node.meta)
-                kept.remote, inputs = node.remote, (*inputs, kept)
-            part: list[Any] = [call, node.differentiable, node.wants_float32]
-            for source in inputs:
-                if (position := positions.get(source)) is None:
-                    position = positions[source] = len(parts)
-                    nodes.append(source)
-                    parts.append((source.meta.shape, source.meta.dtype, *placement(source)))
-                part.append(position)
-            positions[node] = len(parts)
-            nodes.append(node)
-            parts.append(tuple(part))
-            if node.numbers:
-                self.numbered.append(node)
+        lay_out(self)
+
+    def inputs_of_placed(self, node: Node) -> tuple[Node, ...]:
+        """For a node that is computed though it has a place."""
+        if not (isinstance(node.remote, Resident) and is_result_of_layer(node)):
+            return node.inputs
+        self.handed_on[node] = kept = Node(None, (), node.meta)
+        kept.remote = node.remote
+        return *node.inputs, kept
 
     @property
     def has_gradients(self) -> bool:

@@ -22,13 +22,13 @@ from acc.script.execution.engine import SMALL
 from acc.script.graph import domains
 from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
 from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
-from acc.script.graph.nodes import Call, Node, Role, apply, detached, given
-from acc.script.graph.values import node_of
+from acc.script.graph.nodes import Call, Node, Role, given
 from acc.script.graph.viewing import is_followed, make_view, view_on_host, view_on_ranks
 from acc.script.graph.writing import is_invertible, with_part, write
+from acc.script.native import apply, defer, detached, node_of, wrap
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import View, by_pytorch, without_overrides
-from acc.script.tensor.standin import StandIn, wrap
+from acc.script.tensor.standin import StandIn
 
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
 """The ops that need more than recording, by name; "add_" is the in-place form alone.
@@ -163,7 +163,7 @@ def record_call(
         wanted = tuple([requires_grad(x) for x in tensors])
         metas = [x.meta for x in inputs]
         if any(wanted) and (formula := formula_of(call, metas, numbers, wanted)).differentiable:
-            results = SESSION.deferred.defer(formula, tensors, numbers, target)
+            results = defer(formula, tensors, numbers, target)
             return results or record_taped(formula, tensors, numbers, target, is_light)
     elif call.op in _COPIES_FOR_VIEWS and is_followed(tensors[0]):
         link = link_of(tensors[0])

@@ -10,16 +10,17 @@ import torch
 from acc.script.autograd.tape import has_history, needs_gradient
 from acc.script.graph.calls import Invocation, Operator
 from acc.script.graph.fallback import do_otherwise
-from acc.script.graph.nodes import Call, dense, detached, filled, filling, given, meta
+from acc.script.graph.nodes import Call, dense, filled, filling, given, meta
 from acc.script.graph.recording import COMPLEX_REWRITES, REWRITES, record_as_it_is, record_call
 from acc.script.graph.sparse import add_rows, has_sparse_rows, rows_under
-from acc.script.graph.values import node_of, real
+from acc.script.graph.values import real
 from acc.script.graph.viewing import alias_of, view_on_host, view_on_ranks
-from acc.script.graph.writing import assign, write
+from acc.script.graph.writing import write
+from acc.script.native import assign, detached, node_of, wrap
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import sharing_memory_with
 from acc.script.tensor.dispatch import by_pytorch
-from acc.script.tensor.standin import StandIn, rebind, wrap
+from acc.script.tensor.standin import StandIn, rebind
 
 aten = torch.ops.aten
 Rule = Callable[[Operator, dict[str, Any]], Any]

@@ -10,9 +10,10 @@ from acc.capture import graph
 from acc.capture.graph import Ref
 from acc.script.graph.batches import MAP
 from acc.script.graph.importing import emitter_for, for_importer
-from acc.script.graph.nodes import Call, Meta, Node, Operand, Role, apply, dense, fill_in, given
+from acc.script.graph.nodes import Call, Meta, Node, Operand, Role, dense, fill_in, given
 from acc.script.graph.plan import Output, Plan
 from acc.script.graph.strands import Column, Strands, find_strands, is_shared
+from acc.script.native import apply
 
 _SIGNS = {"add": (1, 1), "sub": (1, -1), "rsub": (-1, 1)}
 """Of each operand."""

@@ -1,4 +1,4 @@
-"""A tensor's present node or elements, be it a stand-in or an ordinary one."""
+"""A stand-in's elements, and an ordinary tensor's node."""
 
 import weakref
 from typing import Any
@@ -16,11 +16,9 @@ def real(value: Any) -> Any:
     return value.read() if isinstance(value, StandIn) else value
 
 
-def node_of(tensor: torch.Tensor) -> Node:
-    if isinstance(tensor, StandIn):
-        return tensor.cell.current()
+def snapshot(plain: torch.Tensor) -> Node:
     with with_autograd():  # A conjugate view needs its dispatch key.
-        return _snapshot(tensor)
+        return _snapshot(plain)
 
 
 def _snapshot(plain: torch.Tensor) -> Node:

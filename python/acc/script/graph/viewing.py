@@ -7,11 +7,12 @@ import torch
 
 from acc.script.autograd.tape import Link, attach_view, follow, link_of, requires_grad
 from acc.script.graph.calls import Invocation
-from acc.script.graph.nodes import Call, Role, apply, meta_of
+from acc.script.graph.nodes import Call, Role, meta_of
+from acc.script.native import apply, defer_view, wrap_cell
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import View
-from acc.script.tensor.standin import StandIn, wrap_cell
+from acc.script.tensor.standin import StandIn
 
 _PICKS = {"chunk", "narrow", "select", "slice", "split", "split_with_sizes", "unbind"}
 
@@ -46,7 +47,7 @@ def make_view(base: StandIn, view: View) -> Any:
     if not (torch.is_grad_enabled() and (base.deferred or requires_grad(base))):
         base.show_gradient()
         view.relate(base, views := _views(base, view.call, None))
-    elif deferred := SESSION.deferred.defer_view(view, base):
+    elif deferred := defer_view(view, base):
         views = deferred
     else:
         views = _views(base, view.call, link := link_of(base))

@@ -6,10 +6,11 @@ import torch
 
 from acc.capture.views import View, has_inverse
 from acc.script.graph.nodes import Call, Node, given
+from acc.script.native import assign, node_of, wrap
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.cells import Cell, Path
 from acc.script.tensor.dispatch import below_autograd, with_autograd, without_overrides
-from acc.script.tensor.standin import StandIn, wrap
+from acc.script.tensor.standin import StandIn
 
 
 def count_write(tensor: torch.Tensor) -> None:
@@ -24,33 +25,18 @@ def write(tensor: StandIn, node: Node, builds_on_old: bool = False) -> None:
     count_write(tensor)
 
 
-def overwrite_deferred(tensor: StandIn, node: Node) -> None:
-    """The node has the gradient from now on."""
-    assign(tensor.cell, node, builds_on_old=True)
-    tensor.deferred = node
-    torch.autograd.graph.increment_version(tensor)
-
-
-def assign(cell: Cell, node: Node, builds_on_old: bool = False) -> None:
-    """Autograd learns nothing of it, as with a write to `data`."""
-    root = cell.root if cell.base else cell
-    old = root.current()
-    if cell.base and (path := cell.path_from(root)):
-        builds_on_old = False
-        if is_invertible(root, path):
-            whole = below_autograd(Taping.HOSTED, with_part, (wrap(old), path, wrap(node)), {})
-            node = whole.cell.current()
-        else:
-            part = wrap(node).read()
-            SESSION.engine.compute(root)
-            with without_overrides(), with_autograd():
-                cell.on_host(memory := root.laid_out()).copy_(part)
-            node = given(memory)
-    if node.pending:
-        SESSION.engine.track(root, old)
-        if builds_on_old:
-            node.replaces = old.replaces if old.pending else old
-    root.replace(node)
+def whole_with(view: Cell, part: Node, old: Node) -> Node:
+    """The node of the view's root, once the view has been written."""
+    root = view.root
+    path = view.path_from(root) or []
+    if is_invertible(root, path):
+        whole = below_autograd(Taping.HOSTED, with_part, (wrap(old), path, wrap(part)), {})
+        return node_of(whole)
+    elements = wrap(part).read()
+    SESSION.engine.compute(root)
+    with without_overrides(), with_autograd():
+        view.on_host(memory := root.laid_out()).copy_(elements)
+    return given(memory)
 
 
 def is_invertible(base: Cell, path: Path) -> bool:

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from acc.script.autograd.tape import is_deferred
 from acc.script.graph.fallback import WithOrdinaryHistory
 from acc.script.graph.nodes import Role, filled, meta_of
-from acc.script.graph.shortcuts import add_to_key, take_or_learn
+from acc.script.graph.shortcuts import take_and_learn
 from acc.script.integrations.methods import REPLACED
 from acc.script.integrations.placement import KEYWORDS, METHODS, on_host
 from acc.script.integrations.tripwires import CHANGE_LEAVES, SHOW_AUTOGRAD
+from acc.script.native import Interceptor, intercept, wrap
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.adoption import (
     adopt,
@@ -26,13 +26,10 @@ from acc.script.tensor.adoption import (
 )
 from acc.script.tensor.dispatch import below_autograd, under, without_overrides
 from acc.script.tensor.memory import note_array
-from acc.script.tensor.standin import StandIn, ordinary_class, wrap
+from acc.script.tensor.standin import StandIn, ordinary_class
 
 _any_requires_grad = torch._C._any_requires_grad
 _is_transforming = torch._C._are_functorch_transforms_active
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
-_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 _ARITHMETIC = ["add", "and", "div", "floordiv", "matmul", "mod", "mul", "or", "pow", "sub"]
 _ARITHMETIC += ["truediv", "xor"]
 _AUGMENTED = {f"__i{x}__" for x in _ARITHMETIC}
@@ -44,7 +41,6 @@ _VIEWS = {
 _VIEWS |= {getattr(torch.Tensor, x).__get__ for x in ("T", "data", "mT")}
 _DETACHING = {torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__}  # type: ignore[attr-defined]
 """PyTorch would be handed these back in any case, so they go straight to it."""
-_ONLY_STANDINS = (StandIn,)
 _BLANKS = {torch.empty: 0, torch.full: None, torch.ones: 1, torch.zeros: 0}
 
 
@@ -104,54 +100,35 @@ def after_subclasses(func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -
     return intercept(func, args, kwargs)
 
 
-def intercept(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A call that involves a stand-in."""
-    if not SESSION.activation:  # As in a forked process.
-        release([x for x in _tensors(args, kwargs) if isinstance(x, StandIn)])
-        args, kwargs = tree_map_only(StandIn, StandIn.lent, (args, kwargs))
-        return func(*args, **kwargs)
-    engine = SESSION.engine
-    with without_overrides():
-        if func in SHOW_AUTOGRAD and (
-            func in CHANGE_LEAVES or any(map(is_deferred, _tensors(args, kwargs)))
-        ):
-            SESSION.deferred.catch_up()
-        if _is_left_to_pytorch():
-            return _by_long_way(func, args, kwargs, Taping.PYTORCH)
-        if func in _VIEWS and (func in _DETACHING or not (args and isinstance(args[0], StandIn))):
-            return under(Taping.FOLLOWED, func, args, kwargs)
-        parts = [func, *_modes(), *kwargs]
-        tensors: list[StandIn] = []
-        is_plain = (engine.depth > engine.updates or _leads_to_loss(args)) and func not in REPLACED
-        is_plain = is_plain and add_to_key(args, parts, tensors)
-        if not is_plain or (kwargs and not add_to_key(kwargs.values(), parts, tensors)):
-            return _by_long_way(func, args, kwargs)
-        if shortcut := SESSION.shortcuts.get(key := tuple(parts)):
-            return shortcut.take(tensors)
-        return take_or_learn(key, tensors, functools.partial(_by_long_way, func, args, kwargs))
+def without_ranks(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """As in a forked process."""
+    release([x for x in _tensors(args, kwargs) if isinstance(x, StandIn)])
+    args, kwargs = tree_map_only(StandIn, StandIn.lent, (args, kwargs))
+    return func(*args, **kwargs)
 
 
-def _leads_to_loss(args: Any) -> bool:
-    """Such a call is recorded as it would be in a model: it is no bookkeeping for the host."""
-    is_live = args and is_deferred(args[0]) and args[0].deferred not in SESSION.deferred.spent
-    return bool(is_live) and torch.is_grad_enabled()
+def learn(key: Any, tensors: list[Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call that has no shortcut yet."""
+    if func in SHOW_AUTOGRAD or func in REPLACED or _is_view_for_pytorch(func, args):
+        SESSION.shortcuts[key] = None
+        return by_long_way(func, args, kwargs)
+    return take_and_learn(key, tensors, functools.partial(_by_long_way, func, args, kwargs))
 
 
-def _is_left_to_pytorch() -> bool:
-    """A transform or a dispatch mode needs the ops that autograd makes, and calls from below it."""
-    if _is_transforming() or forward_ad._current_level >= 0 or _count_dispatch_modes():
-        return True
-    return _is_excluded(_AUTOGRAD) and not torch.is_inference_mode_enabled()
+def by_long_way(func: Any, args: Any, kwargs: dict[str, Any], is_pytorchs: bool = False) -> Any:
+    if func in SHOW_AUTOGRAD and (
+        func in CHANGE_LEAVES or any(map(is_deferred, _tensors(args, kwargs)))
+    ):
+        SESSION.deferred.catch_up()
+    if is_pytorchs:
+        return _by_long_way(func, args, kwargs, Taping.PYTORCH)
+    if _is_view_for_pytorch(func, args):
+        return under(Taping.FOLLOWED, func, args, kwargs)
+    return _by_long_way(func, args, kwargs)
 
 
-def _modes() -> tuple[Any, ...]:
-    """All that decides which ops a call comes to, besides its arguments."""
-    narrow = (
-        torch._C._is_any_autocast_enabled()
-        and torch.is_autocast_enabled("cpu")
-        and torch.get_autocast_dtype("cpu")
-    )
-    return torch.is_grad_enabled(), narrow, torch.get_default_dtype()
+def _is_view_for_pytorch(func: Any, args: Any) -> bool:
+    return func in _VIEWS and (func in _DETACHING or not (args and isinstance(args[0], StandIn)))
 
 
 def _by_long_way(func: Any, args: Any, kwargs: dict[str, Any], taping: Taping = Taping.ACC) -> Any:
@@ -190,13 +167,10 @@ def _bypassing_autograd(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return below_autograd(Taping.ACC, func, args, kwargs)
 
 
-class Watch(TorchFunctionMode):
+class Watch(Interceptor, TorchFunctionMode):
     """A leaf goes to the ranks with the first op that would give it a gradient."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if types == _ONLY_STANDINS:
-            return intercept(func, args, kwargs)
+    def on_mixed_call(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if StandIn in types or func in REPLACED or _has_standin(types, args, kwargs):
             return after_subclasses(func, types, args, kwargs)
         if func in METHODS or (kwargs and not KEYWORDS.isdisjoint(kwargs)):

@@ -6,25 +6,13 @@ from typing import Any
 
 import torch
 
-from acc.script.graph.nodes import (
-    SCALAR,
-    SCALE,
-    Call,
-    Meta,
-    Node,
-    Operand,
-    Role,
-    apply,
-    filled,
-    given,
-)
-from acc.script.graph.values import node_of
-from acc.script.graph.writing import assign
+from acc.script.graph.nodes import SCALAR, SCALE, Call, Meta, Node, Operand, Role, filled, given
 from acc.script.messages import tell
+from acc.script.native import apply, assign, node_of, wrap
 from acc.script.session import SESSION
 from acc.script.tables import interned
 from acc.script.tensor.adoption import adopt_as
-from acc.script.tensor.standin import StandIn, wrap
+from acc.script.tensor.standin import StandIn
 
 
 def _scalar(number: float | torch.Tensor) -> Node:
@@ -51,7 +39,7 @@ class _Update:
     def __call__(self, changed: list[Any], gradient: torch.Tensor, scalars: Iterable[Node]) -> None:
         inputs = (*map(node_of, changed), node_of(gradient), *scalars)
         for index, node in enumerate(apply(self._call_for(changed[0].cell.meta), inputs, False)):
-            assign(changed[index].cell, node, builds_on_old=True)
+            assign(changed[index].cell, node, True)
 
 
 def gather_state(original: Callable[..., Any], optimizer: Any, group: Any, *lists: Any) -> Any:

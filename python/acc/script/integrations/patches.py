@@ -15,7 +15,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from acc.script.autograd import backward
-from acc.script.integrations import models, optimizers, placement, tripwires
+from acc.script.integrations import models, optimizers, placement, profiler, tripwires
 from acc.script.integrations.interception import Watch
 from acc.script.integrations.placement import host_for
 from acc.script.messages import refusal
@@ -249,10 +249,19 @@ def _delay_collections(patches: Patches) -> None:
         patches.callback(gc.set_threshold, *usual)
 
 
+def _patch_profiler(patches: Patches) -> None:
+    profile = torch.autograd.profiler.profile
+    patches.wrap(profile, "_start_trace", profiler.start)
+    patches.wrap(profile, "__exit__", profiler.stop)
+    patches.wrap(profile, "_parse_kineto_results", profiler.list_events)
+    patches.wrap(profile, "export_chrome_trace", profiler.export)
+
+
 def patch_torch(patches: Patches) -> None:
     _delay_collections(patches)
     _patch_optimizers(patches)
     _patch_placement(patches)
+    _patch_profiler(patches)
     patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
     tripwires.register_kernels()

@@ -10,11 +10,12 @@ import torch
 from torch.utils.data import Dataset
 
 from acc.script.graph.nodes import Role, given
+from acc.script.native import wrap, wrap_cell
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import by_pytorch, without_overrides
 from acc.script.tensor.eviction import evict_all, is_leaf, is_on_device
 from acc.script.tensor.memory import HostMemory, is_visible_outside, sharers
-from acc.script.tensor.standin import StandIn, become, wrap, wrap_cell
+from acc.script.tensor.standin import StandIn, become
 
 ORDINARY = (torch.Tensor, torch.nn.Parameter)
 

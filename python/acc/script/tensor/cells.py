@@ -2,7 +2,8 @@
 
 import torch
 
-from acc.script.graph.nodes import Call, Meta, Node, Role, apply, given
+from acc.script import native
+from acc.script.graph.nodes import Call, Meta, Node, Role, given
 from acc.script.messages import refusal, tell
 from acc.script.session import SESSION
 from acc.script.tensor.dispatch import with_autograd, without_overrides
@@ -14,49 +15,13 @@ Path = list[tuple[Call, int]]
 _COSTLY_TO_SHARE = 1 << 18
 
 
-class Cell:
+class Cell(native.CellFields):
     """Holds a tensor's latest node. A view holds none of its own: it derives one from its base.
 
     It knows nothing of gradients, so a tensor and its `detach()` or `data` have the same one.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_source",
-        "base",
-        "index",
-        "latest",
-        "memory",
-        "meta",
-        "node",
-        "offset",
-        "role",
-        "view",
-    )
-
-    view: Call
-    index: int
-    _source: Node | None
-    """These three are a view's: its op, which of the results it is, and what `node` was made of."""
-
-    def __init__(self, node: Node, role: Role = Role.VALUE) -> None:
-        self.node = node
-        self.meta = node.meta
-        """Later nodes may have other strides, which the tensor does not take on."""
-        self.offset = 0
-        self.role = role
-        self.base: Cell | None = None
-        self.memory: HostMemory | None = None
-        self.latest: list[Node] | None = None
-        """Shows the node to the tape, which must not keep the cell alive: that would compute it."""
-
-    def viewed(self, view: Call, index: int, node: Node | None = None) -> "Cell":
-        """The cell of a view. `node` is its present one, if the caller has it."""
-        cell = Cell(node or self.node)
-        cell.meta, cell.offset = view.results[index], self.offset + view.offsets[index]
-        cell.base, cell.view, cell.index = self, view, index
-        cell._source = self.node if node else None
-        return cell
+    __slots__ = ()
 
     def along(self, path: Path) -> "Cell":
         cell = self
@@ -74,42 +39,17 @@ class Cell:
             cell = cell.base
         return path
 
-    @property
-    def root(self) -> "Cell":
-        return self.base.root if self.base else self
+    def copy_on_host(self) -> Node:
+        """The present node of a view that the ranks lack."""
+        SESSION.engine.compute(self)
+        with without_overrides(), with_autograd():
+            return given(self.on_host().clone(), shaped=self.meta)
 
-    def current(self) -> Node:
-        if base := self.base:
-            source = base.current()
-            if source is not self._source:
-                if self.view.is_for_ranks:
-                    self.node = apply(self.view, (source,), False)[self.index]
-                else:
-                    SESSION.engine.compute(self)
-                    with without_overrides(), with_autograd():
-                        self.node = given(self.on_host().clone(), shaped=self.meta)
-                self._source = source
-        elif (memory := self.memory) and memory.is_lent:
+    def take_lent_change(self) -> None:
+        if (memory := self.memory) and memory.is_lent:
             memory.is_lent = memory.has_holders()
             if memory.take_change():
-                self._hold(given(memory.real.clone()))
-        return self.node
-
-    def replace(self, node: Node) -> None:
-        """Gives a root new elements."""
-        self._hold(node)
-        if self.memory and self.memory.has_holders():
-            SESSION.engine.out_of_step.add(self)
-        else:
-            self.memory = None
-
-    def _hold(self, node: Node) -> None:
-        if node.host is not None and node.remote is None and self.role is not Role.VALUE:
-            node.role = self.role
-        node.name = self.node.name or node.name
-        self.node = node
-        if self.latest:
-            self.latest[0] = node
+                self.hold(given(memory.real.clone()))
 
     def lend(self) -> torch.Tensor:
         """The computed root in memory that stays the tensor's for as long as anyone holds it."""
@@ -160,5 +100,5 @@ def root_cell(node: Node, shaped: Meta, role: Role = Role.VALUE) -> Cell:
     cell = Cell(node, role)
     cell.meta = shaped
     if node.pending:
-        SESSION.engine.track(cell)
+        cell.track()
     return cell

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 
 from acc.script.graph.nodes import Node, Role
+from acc.script.native import wrap, wrap_cell
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.attributes import (
     OWN_ATTRIBUTES,
@@ -18,7 +19,6 @@ from acc.script.tensor.attributes import (
 )
 from acc.script.tensor.cells import Cell, root_cell
 from acc.script.tensor.dispatch import (
-    TRIPWIRE,
     as_plain_tensors,
     under,
     with_autograd,
@@ -30,7 +30,6 @@ from acc.script.tensor.printing import with_gradient_function
 if TYPE_CHECKING:
     from acc.script.autograd.tape import Link
 
-_make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _CPU = torch.device("cpu")
 # PyTorch's own attributes are reached without the detour through __torch_function__.
 _GRAD, _REQUIRES_GRAD = (vars(torch._C.TensorBase)[x] for x in ("grad", "requires_grad"))
@@ -292,34 +291,6 @@ class _Lending(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> torch.Tensor:
         return gradients[0]
-
-
-def wrap_cell(cell: Cell) -> StandIn:
-    shaped = cell.meta
-    tensor: StandIn = _make_wrapper(
-        StandIn, shaped.shape, shaped.stride, cell.offset, dtype=shaped.dtype
-    )
-    tensor.cell = cell
-    return tensor
-
-
-def wrap(node: Node, role: Role = Role.VALUE) -> StandIn:
-    shaped, cell = node.meta, Cell(node, role)
-    if node.host is None and node.remote is None:
-        SESSION.engine.track(cell)
-    tensor: StandIn = _make_wrapper(StandIn, shaped.shape, shaped.stride, dtype=shaped.dtype)
-    tensor.cell = cell
-    return tensor
-
-
-def wrap_deferred(cell: Cell) -> StandIn:
-    shaped = cell.meta
-    tensor: StandIn = _make_wrapper(
-        StandIn, shaped.shape, shaped.stride, cell.offset, None, shaped.dtype,
-        _extra_dispatch_keys=TRIPWIRE,
-    )  # fmt: skip
-    tensor.cell, tensor.deferred = cell, cell.node
-    return tensor
 
 
 def end_deferral(tensor: StandIn) -> None:

@@ -1,0 +1,54 @@
+#include "Objects.h"
+
+namespace acc::native {
+
+void raise(PyObject *kind, const char *message) {
+  PyErr_SetString(kind, message);
+  throw Raised();
+}
+
+Py_ssize_t Handle::integer() const {
+  Py_ssize_t value = PyLong_AsSsize_t(object);
+  if (value == -1 && PyErr_Occurred())
+    throw Raised();
+  return value;
+}
+
+Handle Handle::at(Py_ssize_t index) const {
+  if (PyObject *item = PyTuple_GetItem(object, index))
+    return item;
+  throw Raised();
+}
+
+Handle Handle::find(Handle key) const {
+  PyObject *value = PyDict_GetItemWithError(object, key);
+  if (!value && PyErr_Occurred())
+    throw Raised();
+  return value;
+}
+
+Object tupleOf(std::span<const Object> items) {
+  Object made = Object::of(PyTuple_New(std::ssize(items)));
+  for (Py_ssize_t index = 0; Object item : items)
+    PyTuple_SetItem(made, index++, item.release());
+  return made;
+}
+
+Object listOf(std::span<const Object> items) {
+  Object made = Object::of(PyList_New(std::ssize(items)));
+  for (Py_ssize_t index = 0; Object item : items)
+    PyList_SetItem(made, index++, item.release());
+  return made;
+}
+
+Objects itemsOf(Handle iterable) {
+  Objects items;
+  Object iterator = Object::of(PyObject_GetIter(iterable));
+  while (PyObject *item = PyIter_Next(iterator))
+    items.push_back(Object::of(item));
+  if (PyErr_Occurred())
+    throw Raised();
+  return items;
+}
+
+} // namespace acc::native
