@@ -1,4 +1,4 @@
-// The math that upstream leaves to a library, or has only for some operands.
+// The math that upstream leaves to a library, has only for some operands, or computes slowly.
 
 #include "Real.h"
 
@@ -80,6 +80,24 @@ Real logarithm(Real x) {
   return result.unless(isSubnormal, result - 24 * std::numbers::ln2);
 }
 
+Real polynomial(Real x, ArrayRef<double> highestFirst) {
+  Real sum = x.like(highestFirst.front());
+  for (double coefficient : highestFirst.drop_front())
+    sum = sum.timesPlus(x, coefficient);
+  return sum;
+}
+
+/// A minimax quotient, within 4e-7 of the value. Upstream's three pieces take thrice as long.
+Real errorFunction(Real x) {
+  Real square = x * x;
+  Real above = polynomial(square, {2.05011742e-6, 2.84882197e-4, 3.76553794e-3, 5.27484771e-2,
+                                   0.190404446, 1.12837915});
+  Real below = polynomial(
+      square, {3.80920043e-5, 1.16251885e-3, 1.4969055e-2, 0.114108296, 0.502074288, 1.0});
+  Real size = x.abs() * above / below;
+  return size.unless(size > 1.0, 1.0).unless(x.abs() >= 3.92, 1.0).withSignOf(x);
+}
+
 /// C's fmod. What a rounded quotient leaves is exact, so each turn takes a mantissa's worth of
 /// bits.
 Real remainder(Real x, Real y) {
@@ -135,6 +153,8 @@ Value computeFunction(ImplicitLocOpBuilder &b, Operation *op, ArrayRef<Value> op
     return remainder(x, x.like(operands[1]));
   if (isDouble(x))
     return ofDouble(op, x);
+  if (isa<math::ErfOp>(op))
+    return errorFunction(x);
   if (isa<math::AtanOp>(op))
     return doubles::atan(x.widened()).narrowed();
   return isa<math::LogOp>(op) ? logarithm(x) : Value();

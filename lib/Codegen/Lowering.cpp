@@ -67,13 +67,18 @@ std::string processorOf(const Target &target) {
   return "sm_" + std::to_string(capability);
 }
 
-std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
-  llvm::TargetOptions options;
-  options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
-  return std::unique_ptr<llvm::TargetMachine>(llvmTarget(tripleOf(target))
-                                                  .createTargetMachine(tripleOf(target),
-                                                                       processorOf(target), "",
-                                                                       options, llvm::Reloc::PIC_));
+/// Setting one up takes a tenth of a kernel's time, so each thread keeps its own.
+llvm::TargetMachine &machineFor(const Target &target) {
+  thread_local llvm::StringMap<std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine> &machine = machines[target.arch];
+  if (!machine) {
+    llvm::TargetOptions options;
+    options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
+    machine.reset(llvmTarget(tripleOf(target))
+                      .createTargetMachine(tripleOf(target), processorOf(target), "", options,
+                                           llvm::Reloc::PIC_));
+  }
+  return *machine;
 }
 
 /// Math ops become polynomials, so kernels call no library.
@@ -115,10 +120,9 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Target &
     // A loop must not become a call to memset.
     function.addFnAttr("no-builtins");
   }
-  // The loops are vectorised already. A GPU gains from unrolling, which overlaps its loads.
+  // The loops are vectorised already.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = tuning.SLPVectorization = tuning.LoopInterleaving = false;
-  tuning.LoopUnrolling = target.isCuda;
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
@@ -129,7 +133,13 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Target &
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, components, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(module, modules);
+  // A GPU gains from unrolling, which overlaps its loads. A CPU gains nothing from the rest of O2.
+  constexpr StringLiteral forCpu =
+      "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+      "loop-mssa(loop-rotate,licm),instcombine<no-verify-fixpoint>,simplifycfg)";
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, target.isCuda ? "default<O2>" : forCpu));
+  passes.run(module, modules);
 }
 
 } // namespace
@@ -164,17 +174,17 @@ FailureOr<std::string> codegen::lower(ModuleOp loops, const Target &target) {
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(loops, context);
   if (!module)
     return failure();
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
-  module->setTargetTriple(machine->getTargetTriple());
-  module->setDataLayout(machine->createDataLayout());
-  optimize(*module, *machine, target);
+  llvm::TargetMachine &machine = machineFor(target);
+  module->setTargetTriple(machine.getTargetTriple());
+  module->setDataLayout(machine.createDataLayout());
+  optimize(*module, machine, target);
 
   SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
   llvm::legacy::PassManager passes;
-  if (machine->addPassesToEmitFile(passes, stream, nullptr,
-                                   target.isCuda ? llvm::CodeGenFileType::AssemblyFile
-                                                 : llvm::CodeGenFileType::ObjectFile))
+  if (machine.addPassesToEmitFile(passes, stream, nullptr,
+                                  target.isCuda ? llvm::CodeGenFileType::AssemblyFile
+                                                : llvm::CodeGenFileType::ObjectFile))
     return loops.emitError() << "LLVM cannot generate code for " << target.arch;
   passes.run(*module);
   return code.str().str();

@@ -1,5 +1,7 @@
 #include "acc/Support/Connection.h"
 
+#include <algorithm>
+#include <array>
 #include <poll.h>
 #include <sys/socket.h>
 #include <thread>
@@ -14,14 +16,31 @@ size_t Connection::moved(ssize_t count) const {
   throw Disconnected("lost the connection to " + peer);
 }
 
-void Connection::send(std::span<const std::byte> bytes) const {
-  while (!bytes.empty())
-    bytes = bytes.subspan(moved(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)));
+void Connection::send(std::span<const std::byte> first, std::span<const std::byte> second) const {
+  while (!first.empty() || !second.empty()) {
+    std::array parts{iovec{const_cast<std::byte *>(first.data()), first.size()},
+                     iovec{const_cast<std::byte *>(second.data()), second.size()}};
+    msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    size_t count = moved(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+    size_t ofFirst = std::min(count, first.size());
+    first = first.subspan(ofFirst);
+    second = second.subspan(count - ofFirst);
+  }
 }
 
 void Connection::receive(std::span<std::byte> bytes) const {
-  while (!bytes.empty())
-    bytes = bytes.subspan(moved(::recv(socket.get(), bytes.data(), bytes.size(), MSG_WAITALL)));
+  while (!bytes.empty()) {
+    if (unread.empty() && bytes.size() >= buffer.size()) {
+      bytes = bytes.subspan(moved(::recv(socket.get(), bytes.data(), bytes.size(), MSG_WAITALL)));
+      continue;
+    }
+    if (unread.empty())
+      unread = {buffer.data(), moved(::recv(socket.get(), buffer.data(), buffer.size(), 0))};
+    size_t count = std::min(bytes.size(), unread.size());
+    std::copy_n(unread.begin(), count, bytes.begin());
+    bytes = bytes.subspan(count);
+    unread = unread.subspan(count);
+  }
 }
 
 std::string Connection::receiveText(size_t size) const {
@@ -32,7 +51,7 @@ std::string Connection::receiveText(size_t size) const {
 
 bool Connection::hasInput() const {
   pollfd watched{.fd = socket.get(), .events = POLLIN};
-  return ::poll(&watched, 1, 0) > 0;
+  return !unread.empty() || ::poll(&watched, 1, 0) > 0;
 }
 
 void Connection::endWithPeer() {

@@ -3,6 +3,7 @@
 #include "cpu/Threads.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace acc::runtime::cpu {
 namespace {
@@ -25,6 +26,15 @@ bool isZero(const Operand &operand, int64_t row, int64_t length) {
       return others == 0;
   }
   return false;
+}
+
+bool isFinite(const Operand &operand, int64_t row, int64_t length) {
+  const float *first = operand.data + row * operand.leading;
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (int64_t column = 0; column < length; ++column)
+    others |= static_cast<int>(!(std::abs(first[column]) < INFINITY));
+  return others == 0;
 }
 
 bool isWorthPacking(int64_t kept, int64_t all, int64_t columns) {
@@ -91,11 +101,12 @@ bool skipRowsOfResult(const Product &product) {
   return true;
 }
 
-/// As in a weight's gradient. Only where both are zeros, since zero times infinity is NaN.
+/// As in a weight's gradient. The other factor must be finite, since zero times infinity is NaN.
 bool skipTermsOfSum(Product product) {
   Rows kept;
   for (int64_t row = 0; row < product.k; ++row)
-    if (!isZero(product.lhs, row, product.m) || !isZero(product.rhs, row, product.n))
+    if (!(isZero(product.lhs, row, product.m) && isFinite(product.rhs, row, product.n)) &&
+        !(isZero(product.rhs, row, product.n) && isFinite(product.lhs, row, product.m)))
       kept.push_back(row);
   if (!isWorthPacking(std::ssize(kept), product.k, std::min(product.m, product.n)))
     return false;

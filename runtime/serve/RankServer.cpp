@@ -78,8 +78,7 @@ private:
   }
 
   void answer(std::span<const std::byte> bytes) const {
-    controller.sendValue(uint64_t{bytes.size()});
-    controller.send(bytes);
+    controller.sendValue(uint64_t{bytes.size()}, bytes);
   }
   void answer(std::string_view bytes) const { answer(std::as_bytes(std::span(bytes))); }
 
@@ -159,8 +158,7 @@ private:
 
 void RemoteRank::send(Command command, std::span<const std::byte> payload) const {
   command.bytes = std::ssize(payload);
-  connection.sendValue(command);
-  connection.send(payload);
+  connection.sendValue(command, payload);
 }
 
 void RemoteRank::write(program::Address address, std::span<const std::byte> bytes) {

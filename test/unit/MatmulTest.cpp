@@ -98,7 +98,7 @@ TEST(Matmul, OfFewRowsAndALargeMatrix) {
 TEST(Matmul, SkipsRowsOfZerosButNoNan) {
   constexpr int64_t size = 80;
   for (bool sumsRows : {false, true})
-    for (float last : {0.0F, 1.0F, INFINITY})
+    for (float last : {0.0F, 1.0F, INFINITY, NAN})
       for (Addend addend : {Addend::None, Addend::Separate, Addend::InPlace})
         expectRightProduct(
             {.m = size, .n = size, .k = size, .lhs = {0, sumsRows, size}, .rhs = {0, false, size}},
@@ -107,7 +107,7 @@ TEST(Matmul, SkipsRowsOfZerosButNoNan) {
                 for (std::vector<float> *operand : {&lhs, &rhs})
                   std::fill_n(&(*operand)[row * size], size, 0);
               rhs[3 * size - 1] = last;
-              lhs[5 * size - 1] = 1;
+              lhs[5 * size - 1] = last;
             });
 }
 

@@ -5,6 +5,7 @@
 #include "acc/Support/Error.h"
 
 #include <span>
+#include <vector>
 
 namespace acc {
 
@@ -20,15 +21,16 @@ public:
   Connection(Descriptor socket, std::string peer)
       : socket(std::move(socket)), peer(std::move(peer)) {}
 
-  void send(std::span<const std::byte> bytes) const;
+  /// Both parts leave together, which wakes the peer once.
+  void send(std::span<const std::byte> first, std::span<const std::byte> second = {}) const;
   void receive(std::span<std::byte> bytes) const;
   std::string receiveText(size_t size) const;
   /// Whether receiving would begin at once.
   bool hasInput() const;
 
   template <typename T>
-  void sendValue(const T &value) const {
-    send(std::as_bytes(std::span(&value, 1)));
+  void sendValue(const T &value, std::span<const std::byte> payload) const {
+    send(std::as_bytes(std::span(&value, 1)), payload);
   }
   template <typename T>
   T receiveValue() const {
@@ -47,6 +49,9 @@ private:
   Descriptor socket;
   std::string peer;
   bool endsWithPeer = false;
+  /// A short message takes one system call, not one for each of its parts.
+  mutable std::vector<std::byte> buffer = std::vector<std::byte>(1 << 14);
+  mutable std::span<const std::byte> unread;
 };
 
 } // namespace acc

@@ -31,8 +31,11 @@ LogicalResult PhaseRunner::run(Phase phase) {
     for (ModuleOp stage : stagesOf(module))
       if (failed(manager.run(stage)))
         return failure();
-    if (failed(verify(module)))
+    // Verifying takes as long as most passes do.
+    bool isWatched = watchers.afterPass || !watchers.dumpFolder.empty();
+    if ((isWatched || &owned == &phase.passes.back()) && failed(verify(module)))
       throw RunError("the pass " + pass->getArgument().str() +
+                     (isWatched ? "" : ", or an earlier one that --dump-passes would name,") +
                      " wrote invalid IR, which is a fault in acc");
     show(pass);
   }
