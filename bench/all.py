@@ -54,6 +54,8 @@ COMPARISONS = [
     Comparison("Two CPU ranks", "ranks.py --need 1.2"),
     Comparison("Agreement with PyTorch", "finetune.py cpu"),
     Comparison("Scripts", "scripts.py"),
+    Comparison("A script on a GPU", "overlap.py --need 0.91", needs_gpu=True),
+    Comparison("A script on an emulated GPU", "overlap.py --emulate 30 --need 0.91"),
     Comparison("The planner", "planner.py"),
     Comparison("A large plan", "large_plan.py"),
     Comparison("Memory", "memory.py"),

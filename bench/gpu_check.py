@@ -19,8 +19,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = "torch torchvision transformers accelerate onnx onnxscript pytest xdist"
 BEST_PEERS = {"bert": "graphs", "gpt2": "tuned", "resnet50": "graphs", "llama-1b": "tuned"}
 TESTS = (
-    "gpu_attention gpu_products gpu_check precision images scripts script_devices meshes pipelines "
-    "memory randomness evaluation parity layers losses"
+    "gpu_attention gpu_products gpu_check precision images scripts script_devices script_overlap "
+    "meshes pipelines memory randomness evaluation parity layers losses"
 )
 """The files whose programs ask the most of a GPU, the most telling first."""
 # NCCL probes the driver with calls that are meant to fail, so only faults in kernels count.
@@ -52,11 +52,12 @@ def stages_for(profiles: Path, is_rehearsal: bool) -> list[Stage]:
         Stage("machine", 75, [[config, "env"], [config, "test"]]),
         Stage("parity", 150, [pytest("parity", "-m", "gpu_parity")]),
         Stage("speed", 420, speed),
+        Stage("script", 90, [bench("overlap", "--need", 0 if is_rehearsal else 0.91)]),
         Stage("distilgpt2", 120, [bench("finetune", "cuda")]),
         Stage("rest", 210, [pytest(TESTS, "-m", "not gpu_parity")]),
         Stage("sanitizer", 90, [pytest("parity", "-k", "test_model and bf16", sanitizer)]),
         Stage("fp8", 180, [bench("fp8", "cuda", *need)]),
-        Stage("offload", 240, [bench("offload")]),
+        Stage("offload", 150, [bench("offload")]),
     ]
 
 

@@ -103,6 +103,7 @@ def train(name: str) -> None:
         optimizer.step()
         optimizer.zero_grad()
         last = loss.item()
+    torch.cpu.synchronize()  # The last loss comes before its update.
     print(json.dumps([time.perf_counter() - start, last]))
 
 

@@ -14,16 +14,24 @@ Object makeCell(Node &node, Handle role) {
   return object;
 }
 
+Object offsetOf(Cell &base, Handle view, Py_ssize_t index) {
+  return integer(base.offset.integer() + view.attr("offsets"_s).at(index).integer());
+}
+
+void derive(Cell &cell, Cell &base, Handle view, Py_ssize_t index, bool isCurrent) {
+  cell.base = base;
+  cell.view = view;
+  cell.index = integer(index);
+  if (isCurrent)
+    cell.source = base.node;
+}
+
 Object viewed(Cell &base, Handle view, Py_ssize_t index, Handle node) {
   Object object = makeCell(Node::of(node.isNone() ? Handle(base.node) : node), Py_None);
   Cell &cell = Cell::of(object);
   cell.meta = view.attr("results"_s).at(index);
-  cell.offset = integer(base.offset.integer() + view.attr("offsets"_s).at(index).integer());
-  cell.base = base;
-  cell.view = view;
-  cell.index = integer(index);
-  if (!node.isNone())
-    cell.source = base.node;
+  cell.offset = offsetOf(base, view, index);
+  derive(cell, base, view, index, !node.isNone());
   return object;
 }
 
@@ -45,12 +53,17 @@ static void follow(Cell &cell, Handle source) {
 }
 
 Object current(Cell &cell) {
+  if (cell.base.isNone()) {
+    if (!cell.memory.isNone())
+      Handle(cell).method("take_lent_change"_s);
+    return cell.node;
+  }
+  // A chain of views may be too long for recursion.
   std::vector<Cell *> views;
   Cell *root = &cell;
   for (; !root->base.isNone(); root = &Cell::of(root->base))
     views.push_back(root);
-  if (!root->memory.isNone())
-    Handle(*root).method("take_lent_change"_s);
+  current(*root);
   for (Cell *view : std::views::reverse(views))
     follow(*view, Object(Cell::of(view->base).node));
   return cell.node;
@@ -93,6 +106,26 @@ void assign(Cell &cell, Node &node, bool buildsOnOld) {
   replace(root, node);
 }
 
+static Object pendingCells(Handle engine) {
+  Objects entries = itemsOf(engine.attr("changed"_s)), alive, pending;
+  Object seen = Object::of(PySet_New(nullptr));
+  for (Handle entry : entries) {
+    Object held = entry.at(0)();
+    if (held.isNone())
+      continue;
+    alive.emplace_back(entry);
+    if (Cell &cell = Cell::of(held);
+        cell.base.isNone() && Node::of(cell.node).isPending() && !seen.contains(held)) {
+      seen.add(held);
+      pending.push_back(held);
+    }
+  }
+  engine.set("changed"_s, listOf(alive));
+  engine.set("dropped"_s,
+             integer(engine.attr("dropped"_s).integer() + std::ssize(entries) - std::ssize(alive)));
+  return listOf(pending);
+}
+
 static Handle root(Cell &cell) { return rootOf(cell); }
 
 void exportCells(const Exports &exports) {
@@ -106,7 +139,7 @@ void exportCells(const Exports &exports) {
                             method<hold>("hold"), method<replace>("replace"),
                             method<track>("track")},
                            {property<root>("root")});
-  exports.add({function<assign>("assign")});
+  exports.add({function<assign>("assign"), function<pendingCells>("pending_cells")});
 }
 
 } // namespace acc::native

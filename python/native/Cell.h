@@ -16,6 +16,9 @@ struct Cell : Instance<Cell> {
 Object makeCell(Node &node, Handle role);
 /// The cell of a view. `node` is its present one, or None.
 Object viewed(Cell &base, Handle view, Py_ssize_t index, Handle node);
+Object offsetOf(Cell &base, Handle view, Py_ssize_t index);
+/// Makes a cell that has the view's shape and offset follow the base.
+void derive(Cell &cell, Cell &base, Handle view, Py_ssize_t index, bool isCurrent);
 Object current(Cell &cell);
 /// If the cell is still alive at the next flush, its node is computed.
 void track(Cell &cell, Handle before);

@@ -1,14 +1,48 @@
 #include "Deferring.h"
 
+#include "Recycling.h"
+
 namespace acc::native {
 namespace {
 
 /// Whether something is under way that looks at each node as it is made.
 bool isObserved() {
-  return threadState().attr("passes"_s).isTrue() ||
+  return (PySet_Size(session().attr("engine"_s).attr("passes"_s)) > 0 &&
+          threadState().attr("passes"_s).isTrue()) ||
          imported<"acc.script.autograd.saved:hooks_in_force">()(Py_False).isTrue() ||
          imported<"torch:is_anomaly_enabled">()().isTrue() ||
          !imported<"torch._C:_is_fwd_grad_enabled">()().isTrue();
+}
+
+/// What `link_of` comes to for a leaf that is no view and was one when last used. Else null.
+Object variableOfWeight(Handle tensor) {
+  Object link = tensor.attr("link"_s);
+  Cell &cell = cellOf(tensor);
+  if (link.isNone() || !link.attr("is_leaf"_s).isTrue() || !cell.base.isNone() ||
+      !getThrough(imported<"torch._C:TensorBase.grad_fn">(), tensor).isNone())
+    return {};
+  if (Object value = current(cell); value != link.attr("value"_s)) {
+    Object variable = makeNode(imported<"acc.script.graph.nodes:VARIABLE">(), tuple(value),
+                               Node::of(value).meta, true, Py_None);
+    Node::of(variable).note = weakReference(tensor);
+    link = blank(imported<"acc.script.autograd.tape:Link">());
+    for (Name *absent : {&"function"_s, &"producer"_s, &"origin"_s})
+      link.set(*absent, Py_None);
+    link.set("value"_s, value);
+    link.set("node"_s, variable);
+    link.set("is_leaf"_s, Py_True);
+    tensor.set("link"_s, link);
+  }
+  return link.attr("node"_s);
+}
+
+Object postponeWeight(Py_ssize_t place, Handle weight) {
+  Object saved = blank(imported<"acc.script.autograd.saved:PostponedWeight">());
+  saved.set("place"_s, integer(place));
+  saved.set("holder"_s, weight);
+  saved.set("version"_s, getThrough(imported<"torch._C:TensorBase._version">(), weight));
+  saved.set("node"_s, cellOf(weight).node);
+  return saved;
 }
 
 class Recorder {
@@ -55,8 +89,8 @@ public:
     if (call.attr("several"_s).isTrue())
       ops.put(Node::of(results.front()).input(0), view);
     for (Py_ssize_t index = 0; Object &result : results) {
-      result = resultIn(Cell::of(viewed(cellOf(base), call, index++, result)), view);
-      result.set("viewed"_s, base);
+      ops.put(result, view);
+      result = deferredTensor(tape, Node::of(result), base, view, index++);
     }
     return results;
   }
@@ -68,6 +102,8 @@ private:
       return {};
     if (Object node = tensor.attr("deferred"_s); !node.isNone())
       return nodeOf(tensor) == node && !tape.attr("spent"_s).contains(node) ? node : Object();
+    if (Object variable = variableOfWeight(tensor))
+      return variable;
     Object link = imported<"acc.script.autograd.tape:link_of">()(tensor);
     return link.attr("is_leaf"_s).isTrue() ? link.attr("node"_s) : Object();
   }
@@ -77,17 +113,9 @@ private:
       tape.attr("leaves"_s).put(node, tensor);
   }
 
-  Object resultIn(Cell &cell, Handle op) const {
-    ops.put(cell.node, op);
-    Object tensor = wrapDeferred(cell);
-    tape.attr("tensors"_s).append(weakReference(tensor));
-    return tensor;
-  }
-
   Object resultOf(Node &node, Handle formula) const {
-    Object cell = makeCell(node, Py_None);
-    track(Cell::of(cell), Py_None);
-    return resultIn(Cell::of(cell), formula);
+    ops.put(node, formula);
+    return deferredTensor(tape, node, Py_None, Py_None, 0);
   }
 
   void wrapSeveral(Objects &nodes, Handle formula) const {
@@ -128,6 +156,10 @@ private:
       }
       bool isLeaf =
           isOperand && deferred.isNone() && formula.attr("signature"_s).at(index).at(1).isTrue();
+      if (isLeaf && cellOf(tensor).base.isNone()) {
+        postponed.push_back(postponeWeight(place, tensor));
+        continue;
+      }
       postponed.push_back(imported<"acc.script.autograd.saved:Postponed">()(
           integer(place), tensor, places.at(place).at(1), root, boolean(isLeaf)));
     }

@@ -40,8 +40,8 @@ PyMODINIT_FUNC PyInit_native() { // NOLINT(readability-identifier-naming): Pytho
   static PyModuleDef definition{PyModuleDef_HEAD_INIT, "acc.script.native", nullptr, -1};
   return guarded([] {
     Object module = Object::of(PyModule_Create(&definition));
-    for (auto exportPart :
-         {exportNodes, exportCells, exportStandIns, exportDeferring, exportShortcuts, exportPlans})
+    for (auto exportPart : {exportNodes, exportCells, exportStandIns, exportDeferring,
+                            exportRecycling, exportMethods, exportShortcuts, exportPlans})
       exportPart({module});
     return module;
   });

@@ -104,8 +104,7 @@ struct Instance {
 
   /// With None in each field.
   static Object allocate() {
-    Object made = Object::of(PyType_GenericAlloc(
-        reinterpret_cast<PyTypeObject *>(static_cast<PyObject *>(Self::type())), 0));
+    Object made = blank(Self::type());
     std::ranges::fill(fieldsOf(made), Object(Py_None));
     return made;
   }
@@ -164,6 +163,8 @@ void exportNodes(const Exports &exports);
 void exportCells(const Exports &exports);
 void exportStandIns(const Exports &exports);
 void exportDeferring(const Exports &exports);
+void exportRecycling(const Exports &exports);
+void exportMethods(const Exports &exports);
 void exportShortcuts(const Exports &exports);
 void exportPlans(const Exports &exports);
 

@@ -1,5 +1,8 @@
 #include "Objects.h"
 
+#include <string_view>
+#include <structmember.h>
+
 namespace acc::native {
 
 void raise(PyObject *kind, const char *message) {
@@ -27,6 +30,15 @@ Handle Handle::find(Handle key) const {
   return value;
 }
 
+Py_ssize_t Name::offsetIn(PyTypeObject *type) const {
+  Py_INCREF(reinterpret_cast<PyObject *>(type)); // No other may get its address.
+  for (auto *member = static_cast<PyMemberDef *>(PyType_GetSlot(type, Py_tp_members));
+       member && member->name; ++member)
+    if (member->type == T_OBJECT_EX && std::string_view(member->name) == text)
+      return member->offset;
+  return 0;
+}
+
 Object tupleOf(std::span<const Object> items) {
   Object made = Object::of(PyTuple_New(std::ssize(items)));
   for (Py_ssize_t index = 0; Object item : items)
@@ -49,6 +61,16 @@ Objects itemsOf(Handle iterable) {
   if (PyErr_Occurred())
     throw Raised();
   return items;
+}
+
+Object getThrough(Handle descriptor, Handle object) {
+  auto get = reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(descriptor), Py_tp_descr_get));
+  return Object::of(get(descriptor, object, nullptr));
+}
+
+void setThrough(Handle descriptor, Handle object, Handle value) {
+  auto set = reinterpret_cast<descrsetfunc>(PyType_GetSlot(Py_TYPE(descriptor), Py_tp_descr_set));
+  check(set(descriptor, object, value));
 }
 
 } // namespace acc::native

@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 #include <vector>
@@ -23,6 +24,7 @@ inline int check(int status) {
 }
 
 class Object;
+class Name;
 
 /// A reference that something else owns. All objects but `Object`'s null are valid.
 class Handle {
@@ -41,8 +43,8 @@ public:
   bool isInstance(Handle type) const;
   Py_ssize_t integer() const;
 
-  Object attr(Handle name) const;
-  void set(Handle name, Handle value) const { check(PyObject_SetAttr(object, name, value)); }
+  Object attr(Name &name) const;
+  void set(Name &name, Handle value) const;
   template <typename... Arguments>
   Object operator()(const Arguments &...arguments) const;
   template <typename... Arguments>
@@ -89,7 +91,48 @@ public:
   PyObject *release() { return std::exchange(object, nullptr); }
 };
 
-using Objects = std::vector<Object>;
+/// Python's is quicker than the C library's for the few bytes of an op's lists.
+template <typename T>
+struct Allocator {
+  using value_type = T; // NOLINT(readability-identifier-naming)
+  Allocator() = default;
+  template <typename Other>
+  Allocator(Allocator<Other>) {}
+  bool operator==(const Allocator &) const = default;
+
+  T *allocate(size_t count) {
+    if (void *memory = PyMem_Malloc(count * sizeof(T)))
+      return static_cast<T *>(memory);
+    throw std::bad_alloc();
+  }
+  void deallocate(T *memory, size_t) { PyMem_Free(memory); }
+};
+
+using Objects = std::vector<Object, Allocator<Object>>;
+
+/// An interned string. It remembers where the classes that list it in `__slots__` keep its value.
+class Name : public Handle {
+public:
+  explicit Name(const char *text) : Handle(PyUnicode_InternFromString(text)), text(text) {}
+
+  /// Null unless the object's own class has such a slot.
+  Object *slotIn(PyObject *owner) {
+    for (auto &[type, offset] : classes) {
+      if (!type)
+        offset = offsetIn(type = Py_TYPE(owner));
+      if (type == Py_TYPE(owner))
+        return offset ? reinterpret_cast<Object *>(reinterpret_cast<char *>(owner) + offset)
+                      : nullptr;
+    }
+    return nullptr;
+  }
+
+private:
+  Py_ssize_t offsetIn(PyTypeObject *type) const;
+
+  const char *text;
+  std::array<std::pair<PyTypeObject *, Py_ssize_t>, 4> classes{};
+};
 
 inline Handle boolean(bool value) { return value ? Py_True : Py_False; }
 inline Object integer(Py_ssize_t value) { return Object::of(PyLong_FromSsize_t(value)); }
@@ -97,6 +140,9 @@ inline Object weakReference(Handle to) { return Object::of(PyWeakref_NewRef(to, 
 Object tupleOf(std::span<const Object> items);
 Object listOf(std::span<const Object> items);
 Objects itemsOf(Handle iterable);
+/// An attribute by its descriptor, past those of the object's own class.
+Object getThrough(Handle descriptor, Handle object);
+void setThrough(Handle descriptor, Handle object, Handle value);
 
 template <typename... Items>
 Object tuple(const Items &...items) {
@@ -107,10 +153,28 @@ inline bool Handle::isInstance(Handle type) const {
   return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(type.object));
 }
 
-inline Object Handle::attr(Handle name) const { return Object::of(PyObject_GetAttr(object, name)); }
+inline Object Handle::attr(Name &name) const {
+  Object *slot = name.slotIn(object);
+  return slot && *slot ? *slot : Object::of(PyObject_GetAttr(object, name));
+}
+
+inline void Handle::set(Name &name, Handle value) const {
+  if (Object *slot = name.slotIn(object))
+    *slot = value;
+  else
+    check(PyObject_SetAttr(object, name, value));
+}
+
+/// An instance whose slots are still to be set.
+inline Object blank(Handle type) {
+  return Object::of(
+      PyType_GenericAlloc(reinterpret_cast<PyTypeObject *>(static_cast<PyObject *>(type)), 0));
+}
 
 template <typename... Arguments>
 Object Handle::operator()(const Arguments &...arguments) const {
+  if (sizeof...(arguments) == 0)
+    return Object::of(PyObject_CallNoArgs(object));
   return Object::of(
       PyObject_CallFunctionObjArgs(object, static_cast<PyObject *>(arguments)..., nullptr));
 }
@@ -132,11 +196,10 @@ struct Literal {
   char text[Size]{};
 };
 
-/// An interned string.
 template <Literal Text>
-Handle operator""_s() {
-  static PyObject *string = PyUnicode_InternFromString(Text.text);
-  return string;
+Name &operator""_s() {
+  static Name name(Text.text);
+  return name;
 }
 
 /// Resolves "module:attribute", once. It is not a static's initialiser, whose lock another thread

@@ -46,7 +46,7 @@ Object findComputed(const Objects &wanted) {
   return tuple(found, boolean(trains));
 }
 
-/// Fills the plan's `nodes`, `positions`, `parts`, `numbered` and `has_checkpoints`.
+/// Fills the plan's `nodes`, `positions`, `labels`, `wiring`, `numbered` and `has_checkpoints`.
 void layOut(Handle plan) {
   Objects computed = itemsOf(plan.attr("computed"_s));
   std::vector<std::pair<long long, Node *>> ordered;
@@ -55,32 +55,36 @@ void layOut(Handle plan) {
     ordered.emplace_back(Node::of(node).serial, &Node::of(node));
   std::ranges::sort(ordered);
 
-  Object nodes = plan.attr("nodes"_s), positions = plan.attr("positions"_s);
-  Object parts = plan.attr("parts"_s), numbered = plan.attr("numbered"_s);
-  auto place = [&](Handle node, Handle part) {
-    Object position = integer(PyList_Size(nodes));
-    positions.put(node, position);
-    nodes.append(node);
-    parts.append(part);
-    return position;
+  Object positions = plan.attr("positions"_s), numbered = plan.attr("numbered"_s);
+  Objects nodes, labels;
+  std::vector<int32_t> wiring;
+  auto place = [&](Handle node, Handle label) {
+    positions.put(node, integer(std::ssize(nodes)));
+    nodes.emplace_back(node);
+    labels.emplace_back(label);
+    return std::ssize(nodes) - 1;
   };
-  Objects part;
   for (auto [serial, node] : ordered) {
     Object inputs = node->remote.isNone() ? node->inputs : plan.method("inputs_of_placed"_s, *node);
-    part.assign({node->call, node->differentiable, node->wantsFloat32});
-    for (Py_ssize_t index = 0; index < inputs.size(); ++index) {
-      Handle source = inputs.at(index);
-      Object position = positions.find(source);
-      part.push_back(
-          position ? position
-                   : place(source, imported<"acc.script.graph.plan:describe_source">()(source)));
+    for (Py_ssize_t index = 0, count = inputs.size(); index < count; ++index) {
+      Handle source = inputs.at(index), known = positions.find(source);
+      wiring.push_back(static_cast<int32_t>(
+          known ? known.integer()
+                : place(source, imported<"acc.script.graph.plan:describe_source">()(source))));
     }
-    place(*node, tupleOf(part));
-    if (node->numbers.isTrue())
+    // Negative, which ends the node's operands.
+    wiring.push_back(~(node->isDifferentiable() + 2 * node->wantsFloat32.isTrue()));
+    place(*node, node->call);
+    if (node->numbers.size() > 0)
       numbered.append(*node);
     if (node->isCheckpointed.isTrue())
       plan.set("has_checkpoints"_s, Py_True);
   }
+  plan.set("nodes"_s, listOf(nodes));
+  plan.set("labels"_s, tupleOf(labels));
+  plan.set("wiring"_s,
+           Object::of(PyBytes_FromStringAndSize(reinterpret_cast<const char *>(wiring.data()),
+                                                std::ssize(std::as_bytes(std::span(wiring))))));
 }
 
 } // namespace

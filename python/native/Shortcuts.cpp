@@ -1,5 +1,7 @@
-// Finding and taking the shortcuts that acc/script/graph/shortcuts.py learns.
+#include "Shortcuts.h"
+
 #include "Deferring.h"
+#include "Recycling.h"
 
 namespace acc::native {
 namespace {
@@ -49,6 +51,7 @@ public:
     for (Py_ssize_t next = 0; !kwargs.isNone() && PyDict_Next(kwargs, &next, &name, &value);)
       if (parts.emplace_back(name); !add(value))
         return false;
+    addRepetitions();
     return true;
   }
 
@@ -56,6 +59,13 @@ public:
   bool isTaped = isGradEnabled();
 
 private:
+  /// Which of two equal tensors is which operand holds only for calls that repeat it alike.
+  void addRepetitions() {
+    for (auto tensor = tensors.begin(); tensor != tensors.end(); ++tensor)
+      if (auto first = std::find(tensors.begin(), tensor, Handle(*tensor)); first != tensor)
+        parts.push_back(tuple(integer(first - tensors.begin()), integer(tensor - tensors.begin())));
+  }
+
   bool addAll(Handle tuple) {
     parts.push_back(integer(tuple.size()));
     for (Py_ssize_t index = 0; index < tuple.size(); ++index)
@@ -69,9 +79,7 @@ private:
     if (kind == standInType()) {
       tensors.emplace_back(value);
       parts.push_back(cellOf(value).meta);
-      parts.emplace_back(
-          boolean(isDeferred(value) ||
-                  imported<"acc.script.autograd.tape:shows_gradient">()(value).isTrue()));
+      parts.emplace_back(boolean(isDeferred(value) || showsGradient(value)));
       return true;
     }
     parts.emplace_back(kind);
@@ -91,10 +99,22 @@ private:
   }
 };
 
+/// Not if PyTorch's engine or an autograd.Function may take it over, and not in inference mode.
+bool canStayUnseen() {
+  return imported<"torch._C:_is_fwd_grad_enabled">()().isTrue() &&
+         PySet_Size(session().attr("engine"_s).attr("passes"_s)) == 0;
+}
+
 Object takeView(Handle view, Handle base, bool isTaped) {
-  Objects views = isTaped && isDeferred(base) ? deferView(view, base) : Objects();
-  return views.empty() ? imported<"acc.script.graph.viewing:make_view">()(base, view)
-                       : views.front();
+  if (isDeferred(base)) {
+    if (Objects views = isTaped ? deferView(view, base) : Objects(); !views.empty())
+      return views.front();
+  } else if (!showsGradient(base) && canStayUnseen() && !base.method("is_inference"_s).isTrue()) {
+    Objects nodes = apply(view.attr("call"_s), tuple(nodeOf(base)), false, Py_None);
+    return unseenTensor(Node::of(nodes.front()), base, view, isTaped);
+  }
+  reveal();
+  return imported<"acc.script.graph.viewing:make_view">()(base, view);
 }
 
 Object takeStep(Handle step, const Objects &tensors, bool isTaped) {
@@ -107,10 +127,13 @@ Object takeStep(Handle step, const Objects &tensors, bool isTaped) {
   Object numbers = step.attr("numbers"_s);
   if (op.hasType(imported<"acc.script.graph.nodes:Call">())) {
     std::ranges::transform(operands, operands.begin(), nodeOf);
-    return wrap(Node::of(apply(op, tupleOf(operands), false, numbers).front()), Py_None);
+    Object node = apply(op, tupleOf(operands), false, numbers).front();
+    return canStayUnseen() ? unseenTensor(Node::of(node), Py_None, Py_None, isTaped)
+                           : wrap(Node::of(node), Py_None);
   }
   if (Objects results = defer(op, operands, numbers, Py_None); !results.empty())
     return results.front();
+  reveal();
   return itemsOf(
              imported<"acc.script.graph.recording:record_taped">()(op, listOf(operands), numbers))
       .at(0);
@@ -125,20 +148,12 @@ Object take(Handle shortcut, Objects tensors, bool isTaped) {
   });
 }
 
-/// Which of two equal tensors is which operand holds only for calls that repeat it alike.
-void addRepetitions(Key &key) {
-  for (auto tensor = key.tensors.begin(); tensor != key.tensors.end(); ++tensor)
-    if (auto first = std::find(key.tensors.begin(), tensor, Handle(*tensor)); first != tensor)
-      key.parts.push_back(
-          tuple(integer(first - key.tensors.begin()), integer(tensor - key.tensors.begin())));
-}
-
 Object intercept(Handle function, Handle args, Handle kwargs) {
   auto keywords = [&] { return kwargs.isNone() ? Object::of(PyDict_New()) : Object(kwargs); };
   if (session().attr("activation"_s).isNone())
     return imported<"acc.script.integrations.interception:without_ranks">()(function, args,
                                                                             keywords());
-  return with(imported<"torch._C:DisableTorchFunction">()(), [&] {
+  return withoutOverrides([&] {
     auto byLongWay = [&](bool isLeft) {
       return imported<"acc.script.integrations.interception:by_long_way">()(
           function, args, keywords(), boolean(isLeft));
@@ -150,7 +165,6 @@ Object intercept(Handle function, Handle args, Handle kwargs) {
     Key key(function);
     if (!key.addCall(args, kwargs))
       return byLongWay(false);
-    addRepetitions(key);
     Object parts = tupleOf(key.parts);
     Object shortcut = session().attr("shortcuts"_s).find(parts);
     if (!shortcut)
@@ -173,6 +187,21 @@ Object torchFunction(Handle mode, Handle function, Handle types, Handle args, Ha
 }
 
 } // namespace
+
+Object byKnownShortcut(Handle function, Handle args, Handle kwargs) {
+  if (session().attr("activation"_s).isNone())
+    return {};
+  return withoutOverrides([&]() -> Object {
+    if (!isPartOfModel(session().attr("engine"_s), args) || isLeftToPyTorch())
+      return {};
+    Key key(function);
+    Object shortcut = key.addCall(args, kwargs)
+                          ? session().attr("shortcuts"_s).find(tupleOf(key.parts))
+                          : Handle();
+    return shortcut && !shortcut.isNone() ? take(shortcut, std::move(key.tensors), key.isTaped)
+                                          : Object();
+  });
+}
 
 void exportShortcuts(const Exports &exports) {
   exports.addType("acc.script.native.Interceptor", sizeof(PyObject), nullptr, {},

@@ -27,15 +27,46 @@ Object wrap(Node &node, Handle role) {
   return wrapCell(Cell::of(cell));
 }
 
-Object wrapDeferred(Cell &cell) {
-  Object tensor = makeWrapper(cell, imported<"acc.script.tensor.dispatch:WITH_TRIPWIRE">());
-  tensor.set("deferred"_s, cell.node);
-  return tensor;
+Object wrapWithTripwire(Cell &cell) {
+  return makeWrapper(cell, imported<"acc.script.tensor.dispatch:WITH_TRIPWIRE">());
+}
+
+void reveal() {
+  if (session().attr("unseen"_s).isTrue())
+    imported<"acc.script.tensor.unseen:reveal">()();
+}
+
+bool showsGradient(Handle tensor) {
+  return getThrough(imported<"torch._C:TensorBase.requires_grad">(), tensor).isTrue();
+}
+
+static Object requiresGrad(Handle standIn) {
+  if (!standIn.attr("deferred"_s).isNone())
+    return Py_True;
+  return withoutOverrides([&] { return Object(boolean(showsGradient(standIn))); });
+}
+
+static void showGradient(Handle standIn) {
+  if (!standIn.attr("deferred"_s).isNone())
+    session().attr("deferred"_s).method("catch_up"_s);
+}
+
+static Object gradOf(Handle standIn) {
+  showGradient(standIn);
+  return withoutOverrides(
+      [&] { return getThrough(imported<"torch._C:TensorBase.grad">(), standIn); });
+}
+
+static void setGrad(Handle standIn, Handle gradient) {
+  showGradient(standIn);
+  reveal();
+  withoutOverrides([&] { setThrough(imported<"torch._C:TensorBase.grad">(), standIn, gradient); });
 }
 
 void exportStandIns(const Exports &exports) {
-  exports.add(
-      {function<nodeOf>("node_of"), function<wrapCell>("wrap_cell"), function<wrap>("wrap")});
+  exports.add({function<nodeOf>("node_of"), function<wrapCell>("wrap_cell"), function<wrap>("wrap"),
+               function<requiresGrad>("requires_grad_of"), function<showGradient>("show_gradient"),
+               function<gradOf>("grad_of"), function<setGrad>("set_grad")});
 }
 
 } // namespace acc::native

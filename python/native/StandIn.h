@@ -10,12 +10,21 @@ inline bool isStandIn(Handle value) { return value.isInstance(standInType()); }
 /// The tensor keeps it alive until the script's code runs.
 inline Cell &cellOf(Handle standIn) { return Cell::of(standIn.attr("cell"_s)); }
 
+auto withoutOverrides(auto work) {
+  return with(imported<"torch._C:DisableTorchFunction">()(), work);
+}
+
+/// As acc/script/tensor/unseen.py explains.
+void reveal();
+/// As PyTorch sees it, which must be without overrides.
+bool showsGradient(Handle tensor);
+
 /// Its present node, be it a stand-in or an ordinary tensor.
 Object nodeOf(Handle tensor);
 
 Object wrapCell(Cell &cell);
 Object wrap(Node &node, Handle role);
-/// PyTorch takes it for a tensor without a gradient.
-Object wrapDeferred(Cell &cell);
+/// For a deferred tensor.
+Object wrapWithTripwire(Cell &cell);
 
 } // namespace acc::native

@@ -24,13 +24,14 @@ from acc.script.integrations.patches import Patches, patch_torch
 from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.settings import DIVISION, Settings, fit_mesh
-from acc.script.tensor import adoption, eviction
+from acc.script.tensor import adoption, eviction, unseen
 from acc.script.tensor.standin import StandIn
 
 SESSION.engine, SESSION.deferred = Engine(), deferred.DeferredTape()
 StandIn.intercept = interception.after_subclasses
 StandIn.record = recording.record
 StandIn.before_read = early.before_read
+StandIn.reveal = unseen.reveal
 
 
 _FRAMES_OF_A_PATCH = 2

@@ -7,6 +7,7 @@ import torch
 
 from acc.script.autograd.deferred import DeferredTape
 from acc.script.autograd.formulas import Formula
+from acc.script.execution.engine import Engine
 from acc.script.graph.nodes import Call, Meta, Node, Remote, Role
 from acc.script.graph.plan import Plan
 from acc.script.tensor.cells import Cell
@@ -95,6 +96,22 @@ def node_of(tensor: torch.Tensor, /) -> Node:
 
 def wrap(node: Node, role: Role = ..., /) -> StandIn: ...
 def wrap_cell(cell: Cell, /) -> StandIn: ...
+def requires_grad_of(tensor: StandIn, /) -> bool: ...
+def grad_of(tensor: StandIn, /) -> Any: ...
+def set_grad(tensor: StandIn, gradient: torch.Tensor | None = None, /) -> None: ...
+def show_gradient(tensor: StandIn, /) -> None: ...
+def add_direct_methods(kind: type[StandIn], /) -> None:
+    """Its commonest methods then take their shortcuts without a call of `__torch_function__`."""
+
+def collect(tape: DeferredTape, /) -> None:
+    """Empties its `fresh` list: into its `tensors` and the engine's `changed`, or the spares."""
+
+def collect_unseen() -> list[tuple[StandIn, View | None, bool]]:
+    """The same for the session's `unseen`. Returns those that are no spares now."""
+
+def pending_cells(engine: Engine, /) -> list[Cell]:
+    """The roots among its `changed`, from which it drops the dead."""
+
 def defer(
     formula: Formula,
     operands: Sequence[Any],

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from acc.script.graph.patterns import Family
     from acc.script.graph.shortcuts import Shortcut
     from acc.script.lifecycle import Activation
+    from acc.script.tensor.dispatch import View
     from acc.script.tensor.standin import StandIn
 
 
@@ -56,6 +57,11 @@ class ThreadState(threading.local):
 
 
 class Session:
+    # The native module reads slots faster.
+    __slots__ = (
+        "__dict__", "activation", "deferred", "engine", "shortcuts", "spare_tensors", "unseen",
+    )  # fmt: skip
+
     engine: Engine
     """A new one each time that acc is disabled."""
     deferred: DeferredTape
@@ -71,6 +77,10 @@ class Session:
         self.calls: Interned[Call] = Interned(1 << 12)
         self.families: Bounded[tuple[Any, ...], Family] = Bounded(1 << 12)
         self.shortcuts: Bounded[tuple[Any, ...], Shortcut | None] = Bounded(1 << 14)
+        self.unseen: list[tuple[StandIn, View | None, bool]] = []
+        """As tensor/unseen.py explains. Each has the view op that made it, and the grad mode."""
+        self.spare_tensors: dict[Any, list[StandIn]] = {}
+        """By shape and offset. python/native/Recycling.h says why."""
         self.importable: Bounded[str, bool] = Bounded(1 << 12)
         """What the compiler has said of each form of an op."""
 

@@ -11,8 +11,9 @@ from acc.script.autograd.saved import with_old_versions, without_hooks
 from acc.script.autograd.tape import Link, attach, attach_view
 from acc.script.graph.nodes import DETACH, SCALAR, Node, item
 from acc.script.native import behind, wrap_cell
+from acc.script.session import Taping
 from acc.script.tensor.cells import Cell
-from acc.script.tensor.dispatch import View, with_autograd, without_overrides
+from acc.script.tensor.dispatch import View, under, with_autograd, without_overrides
 from acc.script.tensor.standin import StandIn, end_deferral
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ def put_on_tape(deferred: "DeferredTape", alive: Sequence[StandIn]) -> None:
         without_hooks(),
         enable_single_level_autograd_function(),
     ):
-        _Taping(deferred, alive).run()
+        # PyTorch views a base again if that has been written.
+        under(Taping.PYTORCH, _Taping(deferred, alive).run, (), {})
         for tensor in alive:  # Only now, so that another thread waits for its node.
             end_deferral(tensor)
 

@@ -16,14 +16,20 @@ from acc.script.autograd.saved import Postponed
 from acc.script.autograd.tape import is_deferred
 from acc.script.client.channel import uninterrupted
 from acc.script.graph.nodes import Node
-from acc.script.native import behind
+from acc.script.native import behind, collect
 from acc.script.session import SESSION
 from acc.script.tensor.dispatch import View
 from acc.script.tensor.standin import StandIn
+from acc.script.tensor.unseen import reveal
 
 
 class DeferredTape:
     """`native.defer` adds to it."""
+
+    __slots__ = (
+        "detached", "freed", "fresh", "leaves", "ops", "postponed", "saved", "spent", "tensors",
+        "viewed",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.ops: dict[Node, Formula | View] = {}
@@ -36,7 +42,10 @@ class DeferredTape:
         """The nodes that no gradient can pass any more, each with the leaves that it led to."""
         self.spent: set[Node] = set()
         """Those, and what was made of them."""
+        self.fresh: list[StandIn] = []
+        """The results since the last `collect`, which recycles those that nothing else holds."""
         self.tensors: list[weakref.ref[StandIn]] = []
+        """The earlier ones."""
         self.saved: set[Node] = set()
         self.viewed: set[Node] = set()
         self.detached: set[Node] = set()
@@ -58,7 +67,7 @@ class DeferredTape:
 
     def prune(self) -> list[Node]:
         """Forgets what no tensor leads to. Returns the nodes that a backward pass may start at."""
-        tensors = [x for ref in self.tensors if (x := ref()) is not None]
+        tensors = self._alive()
         self.tensors = [*map(weakref.ref, tensors)]
         held = [x.deferred for x in tensors if x.deferred]
         if not SESSION.engine.passes:  # Their history would keep the old weights.
@@ -76,8 +85,13 @@ class DeferredTape:
 
     def catch_up(self) -> None:
         """Puts all these ops on PyTorch's tape, as if they had always been there."""
+        reveal()
         with SESSION.engine.lock:
             if self.ops and self is SESSION.deferred:  # Another thread may have been first.
                 with uninterrupted():
                     SESSION.deferred = DeferredTape()
-                    put_on_tape(self, [x for ref in self.tensors if (x := ref()) is not None])
+                    put_on_tape(self, self._alive())
+
+    def _alive(self) -> list[StandIn]:
+        collect(self)
+        return [x for ref in self.tensors if (x := ref()) is not None]

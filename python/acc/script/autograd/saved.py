@@ -23,11 +23,11 @@ class _Watched:
 
     __slots__ = ("_latest", "_node", "_path", "_root", "_shaped", "_tensor")
 
-    def __init__(self, tensor: StandIn, is_itself_saved: bool) -> None:
+    def __init__(self, tensor: StandIn, is_itself_saved: bool, since: Node | None = None) -> None:
         cell = root = tensor.cell
         self._path = cell.path_from(root := cell.root) if cell.base else None
         root.latest = self._latest = root.latest or [root.node]
-        self._node, self._shaped, self._root = root.node, root.meta, weakref.ref(root)
+        self._node, self._shaped, self._root = since or root.node, root.meta, weakref.ref(root)
         self._tensor = FollowsData(tensor) if is_itself_saved else None
 
     def change(self, unpacked: torch.Tensor) -> Node | None:
@@ -79,7 +79,7 @@ def _twin(tensor: torch.Tensor, is_itself: bool) -> torch.Tensor:
 class Postponed:
     """A tensor as a deferred op would have saved it."""
 
-    __slots__ = ("holder", "place", "version", "watcher")
+    __slots__ = ("_watcher", "holder", "place", "version")
 
     def __init__(
         self, place: int, tensor: torch.Tensor, is_itself: bool, root: torch.Tensor, is_leaf: bool
@@ -87,13 +87,34 @@ class Postponed:
         """`root` has its version. A leaf is kept alive in any case, and so needs no twin."""
         if tensor.is_inference():
             raise RuntimeError("Inference tensors cannot be saved for backward. Save a clone.")
-        self.place, self.watcher = place, _watcher(tensor, is_itself)
+        self.place, self._watcher = place, _watcher(tensor, is_itself)
         self.holder = root if is_leaf else _twin(root, is_itself)
         self.version = self.holder._version
 
     @property
     def has_changed(self) -> bool:
-        return self.holder._version != self.version or bool(self.watcher.change(self.holder))
+        return self.holder._version != self.version or bool(self._watcher.change(self.holder))
+
+    def watcher(self, is_itself: bool) -> Saved:
+        return self._watcher
+
+
+class PostponedWeight(Postponed):
+    """Of a leaf that is no view. Nothing needs to watch its cell, which it keeps until `catch_up`.
+
+    Only the native module makes them.
+    """
+
+    __slots__ = ("node",)
+    holder: StandIn
+    node: Node
+
+    @property
+    def has_changed(self) -> bool:
+        return self.holder._version != self.version or self.holder.cell.current() is not self.node
+
+    def watcher(self, is_itself: bool) -> Saved:
+        return _Watched(self.holder, is_itself, self.node)
 
 
 def save(
@@ -109,7 +130,9 @@ def save(
     for place, (index, is_itself) in enumerate(places):
         earlier = known.get(place)
         twins.append(_twin(earlier.holder if earlier else tensors[index], is_itself))
-        watchers.append(earlier.watcher if earlier else _watcher(tensors[index], is_itself))
+        watchers.append(
+            earlier.watcher(is_itself) if earlier else _watcher(tensors[index], is_itself)
+        )
     return twins, watchers
 
 

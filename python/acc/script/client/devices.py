@@ -19,6 +19,9 @@ from acc.script.graph.nodes import Meta, Role
 from acc.script.settings import Settings
 
 _CALLS_IN_FLIGHT = 2
+_BRIEF_SECONDS = 3e-4
+"""A call that is predicted to take less is asked for its results at once. That saves a round trip,
+but the next request has to wait for them."""
 
 
 def memory_of(dense: torch.Tensor) -> memoryview:
@@ -120,11 +123,20 @@ class Devices:
         )
         return handle
 
-    def ask(self, kind: str, *attachments: bytes | memoryview, **fields: Any) -> Reply:
+    def ask(
+        self,
+        kind: str,
+        *attachments: bytes | memoryview,
+        finishing: RunningCall | None = None,
+        **fields: Any,
+    ) -> Reply:
         with uninterrupted(), self.ranks.channel() as channel:
             self._receive_awaited()
             dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
             channel.send(kind, *attachments, free=[self._handles.pop(x) for x in dead], **fields)
+            if finishing:
+                channel.send("finish", function=fields["function"])
+                self._awaited = finishing, "finish"
             with self._account.timing("waiting for the ranks"):
                 reply = channel.receive()
         if "error" in reply:
@@ -169,16 +181,21 @@ class Devices:
     ) -> RunningCall:
         """Raises IndexError for an input that would index outside a table."""
         handles = [x.handle if x else 0 for x in tensors]
+        call = RunningCall(self, function, on_arrival)
+        is_brief = function.seconds < _BRIEF_SECONDS and not (
+            self._running or function.early_results
+        )
         reply = self.ask(
             "call",
             *map(memory_of, inputs),
+            finishing=call if is_brief else None,
             function=self._loaded[function],
             tensors=handles,
             scalars=scalars,
         )
         if "fault" in reply:
             raise IndexError(with_sites(reply["fault"], function.sites))
-        self._running.append(call := RunningCall(self, function, on_arrival))
+        self._running.append(call)
         return call
 
     def wait(self, calls_left: int = 0) -> None:

@@ -13,10 +13,11 @@ from acc.script.execution.steplog import StepLog
 from acc.script.graph.nodes import SCALE, Node, Role
 from acc.script.graph.plan import Output, Plan
 from acc.script.integrations.configured import Configured
-from acc.script.native import ancestors
+from acc.script.native import ancestors, collect, pending_cells
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import with_autograd, without_overrides
+from acc.script.tensor.unseen import reveal
 
 if TYPE_CHECKING:
     from acc.script.autograd.backward import BackwardPass
@@ -41,6 +42,9 @@ def _is_for_host(node: Node) -> bool:
 
 
 class Engine:
+    # The native module reads slots faster.
+    __slots__ = ("__dict__", "changed", "depth", "dropped", "lock", "passes", "updates")
+
     def __init__(self) -> None:
         self._runner: Runner | None = None
         self.log: StepLog | None = None
@@ -54,7 +58,7 @@ class Engine:
         """Whether a backward pass or an update is pending."""
         self.forwards = 0
         """The calls of models that are pending."""
-        self.snapshots: dict[tuple[Any, ...], Node] = {}
+        self.snapshots: dict[Any, Node] = {}
         """Copies of the ordinary tensors that pending ops read."""
         self.tape: list[weakref.ref[Op]] = []
         """The ops that a backward pass may yet go through."""
@@ -65,7 +69,7 @@ class Engine:
         """Those that have changed since their memory on the host was written."""
         self.changed: list[tuple[weakref.ref[Cell], Node | None]] = []
         """What `Cell.track` has noted since the last flush, each with its node before."""
-        self._dropped = 0
+        self.dropped = 0
         """How many of those have been taken out since the last flush, because they died."""
         self._search_debt = 0
         self._light: list[weakref.ref[Node]] = []
@@ -86,7 +90,7 @@ class Engine:
 
     @property
     def _pending_ops(self) -> int:
-        return len(self.changed) + self._dropped
+        return len(self.changed) + self.dropped + len(SESSION.deferred.fresh) + len(SESSION.unseen)
 
     def use(self, runner: Runner | None) -> None:
         self._runner = runner
@@ -121,10 +125,9 @@ class Engine:
 
     def pending_cells(self) -> list[Cell]:
         with self.lock:
-            count, self.changed = len(self.changed), [x for x in self.changed if x[0]()]
-            self._dropped += count - len(self.changed)
-            alive = dict.fromkeys([ref() for ref, _ in self.changed])
-        return [cell for cell in alive if cell and cell.node.pending and not cell.base]
+            reveal()
+            collect(SESSION.deferred)
+            return pending_cells(self)
 
     def compute(self, cell: Cell) -> None:
         """Makes `cell.on_host()` possible."""
@@ -164,7 +167,7 @@ class Engine:
 
     def _start_afresh(self) -> None:
         self.changed, self._kept, self.snapshots = [], {}, {}
-        self.has_gradients, self.forwards, self._dropped = False, 0, 0
+        self.has_gradients, self.forwards, self.dropped = False, 0, 0
 
     def _undo(self) -> None:
         """Drops work that cannot run, so that a notebook can go on with the weights it had."""

@@ -75,8 +75,10 @@ class Plan:
         self.outputs: list[Output] = []
         self.numbered: list[Node] = []
         self.has_checkpoints = False
-        self.parts: list[Any] = []
-        """For each node, all that its function depends on."""
+        self.labels: tuple[Any, ...] = ()
+        """For each node, its call, or else its description as a source."""
+        self.wiring = b""
+        """The operands and marks of the computed nodes."""
         self.handed_on: dict[Node, Node] = {}
         """For a node that is computed only for its gradient: a source that holds its value."""
         lay_out(self)
@@ -104,7 +106,7 @@ class Plan:
     def key(self) -> tuple[Any, ...]:
         at = self.positions
         outputs = [(at[x.node], x.role, at[x.takes] if x.takes else None) for x in self.outputs]
-        return tuple(self.parts), tuple(outputs), self.has_checkpoints
+        return self.labels, self.wiring, tuple(outputs), self.has_checkpoints
 
 
 class Numbers:

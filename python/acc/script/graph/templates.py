@@ -31,12 +31,12 @@ class Outline:
         self.samples: list[Sample] = []
         known: dict[Any, Sample] = {}
         parts = []
-        for node, part in zip(plan.nodes, plan.parts, strict=True):
-            if is_computed := node in plan.computed:
-                parts.append((part[0].op, *part[1:]))
+        for node, label in zip(plan.nodes, plan.labels, strict=True):
+            if is_computed := label is node.call:
+                parts.append(label.op)
             else:
-                is_state = part[2] == "state" and part[3] is not Role.VALUE
-                parts.append(part if is_state else (*[min(x, 2) for x in part[0]], *part[1:]))
+                is_state = label[2] == "state" and label[3] is not Role.VALUE
+                parts.append(label if is_state else (*[min(x, 2) for x in label[0]], *label[1:]))
             key = (node.call, node.meta) if is_computed else node.meta
             if not (sample := known.get(key)):
                 sample = known[key] = Sample.of(node) if is_computed else Sample(None, node.meta)

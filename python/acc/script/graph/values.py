@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from acc.script.graph.nodes import Node, given
+from acc.script.graph.nodes import Meta, Node, given, meta_of
 from acc.script.session import SESSION
 from acc.script.tensor.dispatch import with_autograd
 from acc.script.tensor.standin import StandIn
@@ -17,8 +17,17 @@ def real(value: Any) -> Any:
 
 
 def snapshot(plain: torch.Tensor) -> Node:
+    if plain.layout is torch.strided and not plain.numel():  # As a key-value cache begins.
+        return _without_elements(meta_of(plain))
     with with_autograd():  # A conjugate view needs its dispatch key.
         return _snapshot(plain)
+
+
+def _without_elements(shaped: Meta) -> Node:
+    snapshots = SESSION.engine.snapshots
+    if shaped not in snapshots:
+        snapshots[shaped] = given(shaped.empty())
+    return snapshots[shaped]
 
 
 def _snapshot(plain: torch.Tensor) -> Node:

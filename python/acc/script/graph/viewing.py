@@ -46,7 +46,9 @@ def make_view(base: StandIn, view: View) -> Any:
     """For one that has bypassed it."""
     if not (torch.is_grad_enabled() and (base.deferred or requires_grad(base))):
         base.show_gradient()
-        view.relate(base, views := _views(base, view.call, None))
+        views = _views(base, view.call, None)
+        if not base.is_inference():  # PyTorch keeps no books on those.
+            view.relate(base, views)
     elif deferred := defer_view(view, base):
         views = deferred
     else:

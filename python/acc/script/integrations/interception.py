@@ -27,6 +27,7 @@ from acc.script.tensor.adoption import (
 from acc.script.tensor.dispatch import below_autograd, under, without_overrides
 from acc.script.tensor.memory import note_array
 from acc.script.tensor.standin import StandIn, ordinary_class
+from acc.script.tensor.unseen import reveal
 
 _any_requires_grad = torch._C._any_requires_grad
 _is_transforming = torch._C._are_functorch_transforms_active
@@ -109,6 +110,7 @@ def without_ranks(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def learn(key: Any, tensors: list[Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call that has no shortcut yet."""
+    reveal()
     if func in SHOW_AUTOGRAD or func in REPLACED or _is_view_for_pytorch(func, args):
         SESSION.shortcuts[key] = None
         return by_long_way(func, args, kwargs)
@@ -116,6 +118,7 @@ def learn(key: Any, tensors: list[Any], func: Any, args: Any, kwargs: dict[str, 
 
 
 def by_long_way(func: Any, args: Any, kwargs: dict[str, Any], is_pytorchs: bool = False) -> Any:
+    reveal()
     if func in SHOW_AUTOGRAD and (
         func in CHANGE_LEAVES or any(map(is_deferred, _tensors(args, kwargs)))
     ):

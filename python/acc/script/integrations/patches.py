@@ -1,8 +1,10 @@
 """The places in PyTorch that acc takes over while it is enabled."""
 
 import contextlib
+import ctypes
 import functools
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -249,6 +251,15 @@ def _delay_collections(patches: Patches) -> None:
         patches.callback(gc.set_threshold, *usual)
 
 
+def _let_workers_sleep(patches: Patches) -> None:
+    """After an op, LLVM's and Intel's OpenMP spin for 200 ms, on cores that the ranks need."""
+    library = ctypes.CDLL(torch._C.__file__)
+    is_chosen = os.environ.keys() & {"KMP_BLOCKTIME", "OMP_WAIT_POLICY"}
+    if hasattr(library, "kmp_set_blocktime") and not is_chosen:
+        patches.callback(library.kmp_set_blocktime, library.kmp_get_blocktime())
+        library.kmp_set_blocktime(1)
+
+
 def _patch_profiler(patches: Patches) -> None:
     profile = torch.autograd.profiler.profile
     patches.wrap(profile, "_start_trace", profiler.start)
@@ -259,6 +270,7 @@ def _patch_profiler(patches: Patches) -> None:
 
 def patch_torch(patches: Patches) -> None:
     _delay_collections(patches)
+    _let_workers_sleep(patches)
     _patch_optimizers(patches)
     _patch_placement(patches)
     _patch_profiler(patches)

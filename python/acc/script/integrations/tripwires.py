@@ -4,7 +4,9 @@ import functools
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
+from acc.script.autograd.tape import is_deferred
 from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.dispatch import TRIPWIRE, TRIPWIRE_KEY, without_keys, without_overrides
@@ -57,7 +59,8 @@ def register_kernels() -> list[Any]:
 
 
 def _kernel(op: str, /, *args: Any, **kwargs: Any) -> Any:
-    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+    is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    if is_in_function and any(map(is_deferred, tree_leaves((args, kwargs)))):
         raise refusal(
             "an autograd function in C++ was called past PyTorch's dispatcher, and has missed the "
             "gradient of an operand",

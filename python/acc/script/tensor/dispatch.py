@@ -16,7 +16,7 @@ _WithKeys: Any = torch._C._ForceDispatchKeyGuard
 grad_fn_of = vars(torch._C.TensorBase)["grad_fn"].__get__
 
 TRIPWIRE_KEY = torch._C._dispatch_key_parse("DeferredInit")
-"""Deferred tensors carry it. It comes before autograd, and PyTorch itself has no use for it."""
+"""Deferred and unseen tensors carry it. It comes before autograd, and PyTorch has no use for it."""
 TRIPWIRE: Any = torch._C.DispatchKeySet(TRIPWIRE_KEY)
 WITH_TRIPWIRE = {"_extra_dispatch_keys": TRIPWIRE}
 _AUTOGRAD = TRIPWIRE.add(DispatchKey.AutogradFunctionality).add(DispatchKey.ADInplaceOrView)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
+from acc.script import native
 from acc.script.graph.nodes import Node, Role
 from acc.script.native import wrap, wrap_cell
 from acc.script.session import SESSION, Taping
@@ -32,31 +33,15 @@ if TYPE_CHECKING:
 
 _CPU = torch.device("cpu")
 # PyTorch's own attributes are reached without the detour through __torch_function__.
-_GRAD, _REQUIRES_GRAD = (vars(torch._C.TensorBase)[x] for x in ("grad", "requires_grad"))
-
-
-def _requires_grad(self: "StandIn") -> Any:
-    with without_overrides():
-        return bool(self.deferred) or _REQUIRES_GRAD.__get__(self)
+_REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
 
 
 def _set_requires_grad(self: "StandIn", value: bool) -> None:
     with without_overrides():
         if self.deferred or (self.link and value is not _REQUIRES_GRAD.__get__(self)):
             SESSION.deferred.catch_up()
+        StandIn.reveal()
         _REQUIRES_GRAD.__set__(self, value)
-
-
-def _grad(self: "StandIn") -> Any:
-    self.show_gradient()
-    with without_overrides():
-        return _GRAD.__get__(self)
-
-
-def _set_grad(self: "StandIn", value: torch.Tensor | None = None) -> None:
-    self.show_gradient()
-    with without_overrides():
-        _GRAD.__set__(self, value)
 
 
 class StandIn(torch.Tensor):
@@ -67,13 +52,14 @@ class StandIn(torch.Tensor):
     deferred: Node | None = None
     """Its node, while PyTorch does not know of its gradient. See autograd/deferred.py."""
     viewed: "StandIn | None" = None
-    """What a deferred view keeps alive, as it will once PyTorch knows it for a view."""
+    """What a deferred or unseen view keeps alive, as it will once PyTorch knows it for a view."""
     padded: tuple[torch.Tensor, Node] | None = None
     """For a packed sequence: the rows that it was made of, and its node at the time."""
     intercept: ClassVar[Callable[..., Any]]
     record: ClassVar[Callable[..., Any]]
     before_read: ClassVar[Callable[[], None]]
-    """These three are set by lifecycle.py, since they in turn make stand-ins."""
+    reveal: ClassVar[Callable[[], None]]
+    """These four are set by lifecycle.py, since they in turn need stand-ins."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -94,8 +80,8 @@ class StandIn(torch.Tensor):
     shape = property(lambda self: self.cell.meta.shape)
     dtype = property(lambda self: self.cell.meta.dtype)
     ndim = property(lambda self: len(self.cell.meta.shape))
-    requires_grad = property(_requires_grad, _set_requires_grad)
-    grad = property(_grad, _set_grad, _set_grad)
+    requires_grad = property(native.requires_grad_of, _set_requires_grad)
+    grad = property(native.grad_of, native.set_grad, native.set_grad)
     __dict__ = property(ScriptsAttributes, replace_attributes)
     device = _CPU
     is_sparse = False
@@ -125,8 +111,7 @@ class StandIn(torch.Tensor):
 
     def show_gradient(self) -> None:
         """Before PyTorch's own autograd looks at it."""
-        if self.deferred:
-            SESSION.deferred.catch_up()
+        native.show_gradient(self)
 
     def _compute(self) -> Cell:
         root = self.cell.root
@@ -268,6 +253,9 @@ class StandIn(torch.Tensor):
         if not self.cell.meta.shape:
             return format(self.item(), spec)
         return object.__format__(self, spec)
+
+
+native.add_direct_methods(StandIn)
 
 
 @functools.cache
