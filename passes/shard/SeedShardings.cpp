@@ -55,6 +55,20 @@ OpOperand *addendOf(Value gradient) {
   return add ? &add->getOpOperand(isa<BlockArgument>(add.getLhs()) ? 1 : 0) : nullptr;
 }
 
+/// A script may add a part of its own, as an autograd.Function gives a tied table. One reduction
+/// then serves both. Two whole passes stay apart, or the first one's gradients would wait unsplit.
+void moveAfterOwnTerm(GradientOp gradient) {
+  auto add = gradient->hasOneUse() ? dyn_cast<arith::AddFOp>(*gradient->user_begin()) : nullptr;
+  if (!add || llvm::all_of(add->getOperands(), [](Value term) {
+        return isa_and_nonnull<GradientOp, ReadOp>(term.getDefiningOp());
+      }))
+    return;
+  gradient.replaceAllUsesWith(gradient.getInput());
+  gradient->moveAfter(add);
+  add.replaceAllUsesWith(gradient.getResult());
+  gradient.getInputMutable().set(add);
+}
+
 void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
   OpBuilder b(module);
   declareAxis(module, axis, devices);
@@ -89,6 +103,8 @@ void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
   for (GradientOp gradient : collect<GradientOp>(function)) {
     Attribute layout = layoutOf(symbols.lookup<StateOp>(gradient.getState()), shapeOf(gradient),
                                 axis, devices, level != Level::Nothing);
+    if (!addendOf(gradient.getInput()))
+      moveAfterOwnTerm(gradient);
     if (OpOperand *addend = addendOf(gradient.getInput()); addend && level >= Level::Gradients)
       constrain(*addend, layout);
     constrain(gradient.getInputMutable(), layout);

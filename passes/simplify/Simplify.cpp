@@ -61,6 +61,24 @@ LogicalResult sinkMergeThroughLoss(CrossEntropyOp op, PatternRewriter &rewriter)
   return success();
 }
 
+bool isOnlyMultiplied(Operation *op) {
+  return llvm::all_of(op->getUsers(), [](Operation *user) {
+    return isa<DotOp>(user) || (isa<MaskOp>(user) && isOnlyMultiplied(user));
+  });
+}
+
+/// A product absorbs the transpose, which would else be a copy.
+LogicalResult maskBeforeTranspose(MaskOp op, PatternRewriter &rewriter) {
+  auto transpose = op.getInput().getDefiningOp<TransposeOp>();
+  if (!transpose || !isOnlyMultiplied(op))
+    return failure();
+  Builder b(op.getLoc(), rewriter);
+  Value masked = MaskOp::create(b, transpose.getInput(), transpose.getPermutation()[op.getDim()],
+                                op.getExtent(), op.getFillAttr());
+  rewriter.replaceOp(op, b.transpose(masked, transpose.getPermutation()));
+  return success();
+}
+
 LogicalResult skipReshapeBeforeFullReduce(ReduceOp op, PatternRewriter &rewriter) {
   auto reshape = op.getInput().getDefiningOp<ReshapeOp>();
   if (!reshape || rankOf(op) != 0)
@@ -185,6 +203,7 @@ struct Simplify : impl::SimplifyBase<Simplify> {
     RewritePatternSet patterns(&getContext());
     patterns.add<DropEmpty, SinkMergeThroughElementwise, ShrinkUniformIntegers>(&getContext());
     patterns.add(sinkMergeThroughLoss);
+    patterns.add(maskBeforeTranspose);
     patterns.add(skipReshapeBeforeFullReduce);
     patterns.add(decideComparison, /*benefit=*/2);
     patterns.add(absorbAddend);

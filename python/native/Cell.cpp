@@ -106,6 +106,16 @@ void assign(Cell &cell, Node &node, bool buildsOnOld) {
   replace(root, node);
 }
 
+static void update(Handle call, const Objects &changed, const Objects &others) {
+  Objects cells, inputs;
+  for (Handle tensor : changed)
+    inputs.push_back(current(Cell::of(cells.emplace_back(tensor.attr("cell"_s)))));
+  inputs.insert(inputs.end(), others.begin(), others.end());
+  Objects nodes = apply(call, tupleOf(inputs), false, Py_None);
+  for (size_t index = 0; index < cells.size(); ++index)
+    assign(Cell::of(cells[index]), Node::of(nodes.at(index)), /*buildsOnOld=*/true);
+}
+
 static Object pendingCells(Handle engine) {
   Objects entries = itemsOf(engine.attr("changed"_s)), alive, pending;
   Object seen = Object::of(PySet_New(nullptr));
@@ -139,7 +149,8 @@ void exportCells(const Exports &exports) {
                             method<hold>("hold"), method<replace>("replace"),
                             method<track>("track")},
                            {property<root>("root")});
-  exports.add({function<assign>("assign"), function<pendingCells>("pending_cells")});
+  exports.add({function<assign>("assign"), function<update>("update"),
+               function<pendingCells>("pending_cells")});
 }
 
 } // namespace acc::native

@@ -6,10 +6,10 @@ namespace acc::native {
 namespace {
 
 /// Whether something is under way that looks at each node as it is made.
-bool isObserved() {
+bool isObserved(bool saves) {
   return (PySet_Size(session().attr("engine"_s).attr("passes"_s)) > 0 &&
           threadState().attr("passes"_s).isTrue()) ||
-         imported<"acc.script.autograd.saved:hooks_in_force">()(Py_False).isTrue() ||
+         (saves && imported<"acc.script.autograd.saved:hooks_in_force">()(Py_False).isTrue()) ||
          imported<"torch:is_anomaly_enabled">()().isTrue() ||
          !imported<"torch._C:_is_fwd_grad_enabled">()().isTrue();
 }
@@ -222,11 +222,13 @@ void spend(Handle tape, Handle reached, Handle leaves) {
 } // namespace
 
 Objects defer(Handle formula, const Objects &operands, Handle numbers, Handle target) {
-  return isObserved() ? Objects() : Recorder().defer(formula, operands, numbers, target);
+  return isObserved(formula.attr("saves"_s).isTrue())
+             ? Objects()
+             : Recorder().defer(formula, operands, numbers, target);
 }
 
 Objects deferView(Handle view, Handle base) {
-  return isObserved() ? Objects() : Recorder().deferView(view, base);
+  return isObserved(false) ? Objects() : Recorder().deferView(view, base);
 }
 
 void exportDeferring(const Exports &exports) {

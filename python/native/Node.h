@@ -7,6 +7,9 @@ namespace acc::native {
 
 struct Node : Instance<Node> {
   long long serial;
+  /// The last walk that has met it, and what that walk has noted. They spare it a look-up.
+  long long walk;
+  Py_ssize_t position;
   Object call, inputs, meta, differentiable, numbers, host, remote, role, name, isFrozen,
       isCheckpointed, wantsFloat32, light, replaces, shared, note;
 

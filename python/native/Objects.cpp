@@ -55,6 +55,13 @@ Object listOf(std::span<const Object> items) {
 
 Objects itemsOf(Handle iterable) {
   Objects items;
+  if (PyTuple_CheckExact(iterable) || PyList_CheckExact(iterable)) {
+    auto at = PyTuple_CheckExact(iterable) ? PyTuple_GetItem : PyList_GetItem;
+    items.resize(Py_SIZE(iterable));
+    for (Py_ssize_t index = 0; Object &item : items)
+      item = at(iterable, index++);
+    return items;
+  }
   Object iterator = Object::of(PyObject_GetIter(iterable));
   while (PyObject *item = PyIter_Next(iterator))
     items.push_back(Object::of(item));

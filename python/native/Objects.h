@@ -185,9 +185,6 @@ Object Handle::method(Handle name, const Arguments &...arguments) const {
       PyObject_CallMethodObjArgs(object, name, static_cast<PyObject *>(arguments)..., nullptr));
 }
 
-/// Runs the work within a context manager that swallows no exception.
-auto with(Handle manager, auto work);
-
 //===--- Names --------------------------------------------------------------------------------===//
 
 template <size_t Size>
@@ -216,19 +213,19 @@ Handle imported() {
 
 inline Handle session() { return imported<"acc.script.session:SESSION">(); }
 
-auto with(Handle manager, auto work) {
+/// Runs the work between two calls. The second is made whatever happens, and must not fail.
+auto between(Handle enter, Handle leave, Handle arguments, auto work) {
   struct Entered {
     ~Entered() {
       PyObject *kind = nullptr, *value = nullptr, *traceback = nullptr;
       PyErr_Fetch(&kind, &value, &traceback);
-      Py_XDECREF(
-          PyObject_CallMethodObjArgs(manager, "__exit__"_s, Py_None, Py_None, Py_None, nullptr));
+      Py_XDECREF(PyObject_Call(leave, arguments, nullptr));
       PyErr_Restore(kind, value, traceback);
     }
-    Handle manager;
+    Handle leave, arguments;
   };
-  manager.method("__enter__"_s);
-  Entered entered{manager};
+  enter();
+  Entered entered{leave, arguments};
   return work();
 }
 

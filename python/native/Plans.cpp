@@ -4,6 +4,8 @@
 namespace acc::native {
 namespace {
 
+long long walks = 0;
+
 Object ancestors(const Objects &roots, Handle follows) {
   Object found = Object::of(PySet_New(listOf(roots)));
   Objects stack = itemsOf(found);
@@ -26,10 +28,11 @@ Object findComputed(const Objects &wanted) {
   Object found = Object::of(PySet_New(nullptr));
   std::vector<Handle> stack(wanted.begin(), wanted.end());
   bool trains = false;
+  long long walk = ++walks;
   while (!stack.empty()) {
     Node &node = Node::of(stack.back());
     stack.pop_back();
-    if (found.contains(node))
+    if (std::exchange(node.walk, walk) == walk)
       continue;
     if (node.call.isNone())
       imported<"acc.script.graph.plan:refuse_lost">()(node);
@@ -58,19 +61,21 @@ void layOut(Handle plan) {
   Object positions = plan.attr("positions"_s), numbered = plan.attr("numbered"_s);
   Objects nodes, labels;
   std::vector<int32_t> wiring;
+  long long walk = ++walks;
   auto place = [&](Handle node, Handle label) {
+    Node::of(node).walk = walk;
+    Node::of(node).position = std::ssize(nodes);
     positions.put(node, integer(std::ssize(nodes)));
     nodes.emplace_back(node);
     labels.emplace_back(label);
-    return std::ssize(nodes) - 1;
   };
   for (auto [serial, node] : ordered) {
     Object inputs = node->remote.isNone() ? node->inputs : plan.method("inputs_of_placed"_s, *node);
     for (Py_ssize_t index = 0, count = inputs.size(); index < count; ++index) {
-      Handle source = inputs.at(index), known = positions.find(source);
-      wiring.push_back(static_cast<int32_t>(
-          known ? known.integer()
-                : place(source, imported<"acc.script.graph.plan:describe_source">()(source))));
+      Node &source = Node::of(inputs.at(index));
+      if (source.walk != walk)
+        place(source, imported<"acc.script.graph.plan:describe_source">()(source));
+      wiring.push_back(static_cast<int32_t>(source.position));
     }
     // Negative, which ends the node's operands.
     wiring.push_back(~(node->isDifferentiable() + 2 * node->wantsFloat32.isTrue()));
@@ -87,11 +92,39 @@ void layOut(Handle plan) {
                                                 std::ssize(std::as_bytes(std::span(wiring))))));
 }
 
+bool canTake(Handle plan, Node &node, Handle role) {
+  Node &old = Node::of(node.replaces);
+  bool isResident = old.remote.hasType(imported<"acc.script.client.devices:Resident">());
+  return (role == imported<"acc.script.graph.nodes:Role.PARAMETER">() ||
+          role == imported<"acc.script.graph.nodes:Role.MOMENT">()) &&
+         role == (isResident ? old.remote.attr("role"_s) : old.role) && !old.shared.isTrue() &&
+         node.meta.attr("count"_s).isTrue() && plan.attr("positions"_s).find(old) &&
+         !plan.attr("computed"_s).contains(old);
+}
+
+Object listOutputs(Handle plan, Handle wanted, Handle histories) {
+  Objects nodes = itemsOf(wanted), outputs;
+  std::ranges::sort(nodes, {}, [](Handle node) { return Node::of(node).serial; });
+  Object taken = Object::of(PySet_New(nullptr));
+  for (Handle node : nodes) {
+    Handle role = wanted.find(node), old = Node::of(node).replaces;
+    bool takes = !old.isNone() && !histories.contains(old) && !taken.contains(old) &&
+                 canTake(plan, Node::of(node), role);
+    if (takes)
+      taken.add(old);
+    Handle output = outputs.emplace_back(blank(imported<"acc.script.graph.plan:Output">()));
+    output.set("node"_s, node);
+    output.set("role"_s, role);
+    output.set("takes"_s, takes ? old : Handle(Py_None));
+  }
+  return listOf(outputs);
+}
+
 } // namespace
 
 void exportPlans(const Exports &exports) {
   exports.add({function<ancestors>("ancestors"), function<findComputed>("find_computed"),
-               function<layOut>("lay_out")});
+               function<layOut>("lay_out"), function<listOutputs>("list_outputs")});
 }
 
 } // namespace acc::native

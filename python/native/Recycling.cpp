@@ -55,8 +55,23 @@ bool keepAsSpare(Handle tensor) {
   return true;
 }
 
-/// Empties a list, and gives the entries that `recycle` leaves. Their cells are tracked from now
-/// on.
+/// Now and then takes the dead out of the list's last entries, while they are still in the cache.
+void recycleLatest(Handle list, auto tensorOf, auto recycle) {
+  constexpr Py_ssize_t period = 16, latest = 32;
+  static Py_ssize_t calls = 0;
+  if (++calls % period != 0)
+    return;
+  Py_ssize_t count = PyList_Size(list), dead = 0;
+  for (Py_ssize_t index = count - 1; index >= std::max<Py_ssize_t>(count - latest, 0); --index)
+    if (recycle(tensorOf(Handle(PyList_GetItem(list, index))))) {
+      check(PySequence_DelItem(list, index));
+      ++dead;
+    }
+  Object engine = session().attr("engine"_s);
+  engine.set("dropped"_s, integer(engine.attr("dropped"_s).integer() + dead));
+}
+
+/// Empties a list, and gives the entries that are in use. The cells that stay are tracked.
 Objects survivorsOf(Handle list, auto tensorOf, auto recycle) {
   Objects entries = itemsOf(list), survivors, cells;
   check(PyList_SetSlice(list, 0, PY_SSIZE_T_MAX, nullptr));
@@ -65,7 +80,8 @@ Objects survivorsOf(Handle list, auto tensorOf, auto recycle) {
   // The newest first, since a view holds its base.
   for (; !entries.empty(); entries.pop_back())
     if (Handle tensor = tensorOf(entries.back()); !recycle(tensor)) {
-      survivors.push_back(entries.back());
+      if (!isHeldOnce(tensor))
+        survivors.push_back(entries.back());
       cells.push_back(tuple(weakReference(cellOf(tensor)), Py_None));
     }
   std::ranges::reverse(survivors);
@@ -76,19 +92,23 @@ Objects survivorsOf(Handle list, auto tensorOf, auto recycle) {
   return survivors;
 }
 
-void collect(Handle tape) {
-  Object detached = tape.attr("detached"_s); // Their aliases share their versions.
-  auto recycle = [&](Handle tensor) {
+auto recyclerFor(Handle tape) {
+  // Their aliases share their versions.
+  return [detached = tape.attr("detached"_s)](Handle tensor) {
     return !(PySet_Size(detached) > 0 && detached.contains(tensor.attr("deferred"_s))) &&
            keepAsSpare(tensor);
   };
-  for (Handle tensor : survivorsOf(tape.attr("fresh"_s), std::identity(), recycle))
+}
+
+Handle tensorOfUnseen(Handle entry) { return entry.at(0); }
+
+void collect(Handle tape) {
+  for (Handle tensor : survivorsOf(tape.attr("fresh"_s), std::identity(), recyclerFor(tape)))
     tape.attr("tensors"_s).append(weakReference(tensor));
 }
 
 Object collectUnseen() {
-  auto tensorOf = [](Handle entry) { return entry.at(0); };
-  return listOf(survivorsOf(session().attr("unseen"_s), tensorOf, keepAsSpare));
+  return listOf(survivorsOf(session().attr("unseen"_s), tensorOfUnseen, keepAsSpare));
 }
 
 Object tensorFor(Node &node, Handle base, Handle view, Py_ssize_t index) {
@@ -120,12 +140,14 @@ Object deferredTensor(Handle tape, Node &node, Handle base, Handle view, Py_ssiz
   Object tensor = tensorFor(node, base, view, index);
   tensor.set("deferred"_s, node);
   tape.attr("fresh"_s).append(tensor);
+  recycleLatest(tape.attr("fresh"_s), std::identity(), recyclerFor(tape));
   return tensor;
 }
 
 Object unseenTensor(Node &node, Handle base, Handle view, bool isTaped) {
   Object tensor = tensorFor(node, base, view, 0);
   session().attr("unseen"_s).append(tuple(tensor, view, boolean(isTaped)));
+  recycleLatest(session().attr("unseen"_s), tensorOfUnseen, keepAsSpare);
   return tensor;
 }
 

@@ -40,7 +40,6 @@ public:
     parts.emplace_back(function);
     parts.emplace_back(boolean(isTaped));
     parts.push_back(narrows ? imported<"torch:get_autocast_dtype">()("cpu"_s) : Object(Py_None));
-    parts.push_back(imported<"torch:get_default_dtype">()());
   }
 
   /// False if one of the arguments rules a shortcut out.
@@ -52,6 +51,8 @@ public:
       if (parts.emplace_back(name); !add(value))
         return false;
     addRepetitions();
+    if (!isAllContinuous)
+      parts.push_back(imported<"torch:get_default_dtype">()());
     return true;
   }
 
@@ -78,11 +79,13 @@ private:
     Handle kind = reinterpret_cast<PyObject *>(Py_TYPE(value));
     if (kind == standInType()) {
       tensors.emplace_back(value);
-      parts.push_back(cellOf(value).meta);
+      isAllContinuous &= parts.emplace_back(cellOf(value).meta).attr("is_continuous"_s).isTrue();
       parts.emplace_back(boolean(isDeferred(value) || showsGradient(value)));
       return true;
     }
     parts.emplace_back(kind);
+    if (PyLong_CheckExact(value))
+      return parts.emplace_back(value), true;
     if (imported<"acc.script.graph.shortcuts:SIMPLE">().contains(kind))
       return parts.emplace_back(value), true;
     if (PyTuple_CheckExact(value) || kind == imported<"torch:Size">())
@@ -93,10 +96,14 @@ private:
       return add(value.attr("start"_s)) && add(value.attr("stop"_s)) && add(value.attr("step"_s));
     if (kind != imported<"torch:Tensor">())
       return false;
+    isAllContinuous = false;
     tensors.emplace_back(value);
     return !parts.emplace_back(imported<"acc.script.graph.shortcuts:meta_of_data">()(value))
                 .isNone();
   }
+
+  /// The default type matters only where integers become fractions.
+  bool isAllContinuous = true;
 };
 
 /// Not if PyTorch's engine or an autograd.Function may take it over, and not in inference mode.
@@ -140,8 +147,10 @@ Object takeStep(Handle step, const Objects &tensors, bool isTaped) {
 }
 
 Object take(Handle shortcut, Objects tensors, bool isTaped) {
-  return with(session().attr("engine"_s).attr("lock"_s), [&] {
-    Object steps = shortcut.attr("steps"_s);
+  Object steps = shortcut.attr("steps"_s), engine = session().attr("engine"_s);
+  if (steps.size() == 0)
+    return tensors.at(shortcut.attr("result"_s).integer());
+  return between(engine.attr("acquire"_s), engine.attr("release"_s), tuple(), [&] {
     for (Py_ssize_t index = 0; index < steps.size(); ++index)
       tensors.push_back(takeStep(steps.at(index), tensors, isTaped));
     return tensors.at(shortcut.attr("result"_s).integer());

@@ -11,7 +11,8 @@ inline bool isStandIn(Handle value) { return value.isInstance(standInType()); }
 inline Cell &cellOf(Handle standIn) { return Cell::of(standIn.attr("cell"_s)); }
 
 auto withoutOverrides(auto work) {
-  return with(imported<"torch._C:DisableTorchFunction">()(), work);
+  Object context = imported<"torch._C:DisableTorchFunction">()();
+  return between(context.attr("__enter__"_s), context.attr("__exit__"_s), tuple(), work);
 }
 
 /// As acc/script/tensor/unseen.py explains.

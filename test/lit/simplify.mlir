@@ -59,3 +59,16 @@ func.func @flattened_indexing(%mask: tensor<4x8xi1>) -> tensor<4x8xi1> {
   %3 = step.gather %2[%1] dims [-1] : (tensor<32xi1>, tensor<4x8xi64>) -> tensor<4x8xi1>
   return %3 : tensor<4x8xi1>
 }
+
+// -----
+
+// CHECK-LABEL: @masked_transpose_is_no_copy
+// CHECK-NEXT: %[[MASKED:.*]] = step.mask %arg0 dim 0 from %arg2 fill 0.0
+// CHECK-NEXT: step.dot "ab,ac->bc" %[[MASKED]], %arg1
+// CHECK-NEXT: return
+func.func @masked_transpose_is_no_copy(%g: tensor<8x5xf32>, %x: tensor<8x3xf32>, %rows: tensor<i64>) -> tensor<5x3xf32> {
+  %0 = step.transpose %g [1, 0] : tensor<8x5xf32> -> tensor<5x8xf32>
+  %1 = step.mask %0 dim 1 from %rows fill 0.0 : tensor<5x8xf32>, tensor<i64>
+  %2 = step.dot "ik,kj->ij" %1, %x : (tensor<5x8xf32>, tensor<8x3xf32>) -> tensor<5x3xf32>
+  return %2 : tensor<5x3xf32>
+}

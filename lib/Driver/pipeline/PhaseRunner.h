@@ -12,8 +12,8 @@ struct Watchers {
   std::function<void(Pass *, ModuleOp)> afterPass;
 };
 
-/// Runs phases on a module, or on each of its stages, verifying and if asked dumping it after each
-/// pass.
+/// Runs phases on a module, or on each of its stages. It verifies the module after each phase, and
+/// after each pass if anything watches.
 class PhaseRunner {
 public:
   PhaseRunner(ModuleOp module, Watchers watchers = {});

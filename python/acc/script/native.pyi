@@ -9,7 +9,7 @@ from acc.script.autograd.deferred import DeferredTape
 from acc.script.autograd.formulas import Formula
 from acc.script.execution.engine import Engine
 from acc.script.graph.nodes import Call, Meta, Node, Remote, Role
-from acc.script.graph.plan import Plan
+from acc.script.graph.plan import Output, Plan
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import View
 from acc.script.tensor.memory import HostMemory
@@ -91,6 +91,9 @@ class CellFields:
 def assign(cell: Cell, node: Node, builds_on_old: bool = False, /) -> None:
     """Writes to a tensor. Autograd learns nothing of it, as with a write to `data`."""
 
+def update(call: Call, changed: Sequence[StandIn], others: Sequence[Node], /) -> None:
+    """Assigns the call's results to its first operands."""
+
 def node_of(tensor: torch.Tensor, /) -> Node:
     """Its present node, be it a stand-in or an ordinary tensor."""
 
@@ -146,3 +149,6 @@ def find_computed(wanted: Iterable[Node], /) -> tuple[set[Node], bool]:
 
 def lay_out(plan: Plan, /) -> None:
     """Orders its computed nodes and their sources."""
+
+def list_outputs(plan: Plan, wanted: dict[Node, Role], histories: set[Node], /) -> list[Output]:
+    """A weight or a moment takes the memory of its last version, unless that is still needed."""

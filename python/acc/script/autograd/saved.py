@@ -76,6 +76,15 @@ def _twin(tensor: torch.Tensor, is_itself: bool) -> torch.Tensor:
         return tensor.detach()
 
 
+def _lasting_twin(tensor: torch.Tensor, is_itself: bool) -> torch.Tensor:
+    """A mask or a table of positions is saved by every layer."""
+    if not isinstance(tensor, StandIn):
+        return _twin(tensor, is_itself)
+    if tensor.twin is None:
+        tensor.twin = _twin(tensor, is_itself)
+    return tensor.twin
+
+
 class Postponed:
     """A tensor as a deferred op would have saved it."""
 
@@ -88,7 +97,7 @@ class Postponed:
         if tensor.is_inference():
             raise RuntimeError("Inference tensors cannot be saved for backward. Save a clone.")
         self.place, self._watcher = place, _watcher(tensor, is_itself)
-        self.holder = root if is_leaf else _twin(root, is_itself)
+        self.holder = root if is_leaf else _lasting_twin(root, is_itself)
         self.version = self.holder._version
 
     @property

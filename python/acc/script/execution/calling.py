@@ -1,6 +1,7 @@
 """Hands a plan's known values to its function, and gives its outputs their places."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -55,16 +56,17 @@ def call(
     on_arrival: Callable[[], None],
 ) -> None:
     function, signature = compiled.function, compiled.signature
-    tensors: list[Resident | None] = []
-    for number, slot in enumerate(function.slots):
-        if slot.name in signature.loads:
-            source = plan.nodes[signature.loads[slot.name]]
-            tensors.append(_place(devices, source, function, number))
-        elif slot.name in signature.stores:
-            output = plan.outputs[signature.stores[slot.name]]
-            tensors.append(Resident(devices, slot, output.role, output.node.meta.stored_shape))
-        else:  # The ranks' own, such as the loss scale.
-            tensors.append(None)
+    tensors: list[Any] = [None] * len(function.slots)  # The rest are the ranks', as the loss scale.
+    for number, slot, position in compiled.loads:
+        source = plan.nodes[position]
+        is_in_place = getattr(source.remote, "slot", None) is slot
+        tensors[number] = (
+            source.remote if is_in_place else _place(devices, source, function, number)
+        )
+    for number, slot, index in compiled.stores:
+        if not tensors[number]:
+            output = plan.outputs[index]
+            tensors[number] = Resident(devices, slot, output.role, output.node.meta.stored_shape)
     scalars = {name: plan.nodes[at].numbers[-1] for name, at in signature.keys.items()}
     scalars |= {f"{_VARIABLE}{number}": value for number, value in enumerate(values)}
     running = devices.call(function, tensors, inputs, scalars, on_arrival)
@@ -76,19 +78,18 @@ def call(
         if resident:
             resident.slot = slot
             resident.is_decided |= slot.is_decided
-        if resident and slot.name in signature.stores:
-            node = plan.outputs[signature.stores[slot.name]].node
-            node.remote = (
-                resident if tuple(slot.shape) == shape_of(node) else ByMicroBatch(resident)
-            )
+    for number, slot, index in compiled.stores:
+        node, resident = plan.outputs[index].node, tensors[number]
+        node.remote = resident if tuple(slot.shape) == shape_of(node) else ByMicroBatch(resident)
     for index, name in enumerate(function.results):
         if name in signature.results:
             node = plan.outputs[signature.results[name]].node
             node.remote = Fetched(running, index, node.meta, shape_of(node))
     for output in plan.outputs:
-        output.node.role = Role.VALUE if output.is_fetched else output.role
-        if old := output.takes:
-            output.node.remote, old.remote, old.host = old.remote, None, None
+        node, old = output.node, output.takes
+        node.role = output.role if old or not output.is_fetched else Role.VALUE
+        if old:
+            node.remote, old.remote, old.host = old.remote, None, None
             old.forget_history()
 
 

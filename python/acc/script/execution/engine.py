@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from acc.errors import AccError
-from acc.script.client.devices import Resident
 from acc.script.execution.runner import Runner
 from acc.script.execution.steplog import StepLog
 from acc.script.graph.nodes import SCALE, Node, Role
-from acc.script.graph.plan import Output, Plan
+from acc.script.graph.plan import Plan
 from acc.script.integrations.configured import Configured
-from acc.script.native import ancestors, collect, pending_cells
+from acc.script.native import ancestors, collect, list_outputs, pending_cells
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import with_autograd, without_overrides
@@ -43,13 +42,16 @@ def _is_for_host(node: Node) -> bool:
 
 class Engine:
     # The native module reads slots faster.
-    __slots__ = ("__dict__", "changed", "depth", "dropped", "lock", "passes", "updates")
+    __slots__ = (
+        "__dict__", "acquire", "changed", "depth", "dropped", "passes", "release", "updates",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self._runner: Runner | None = None
         self.log: StepLog | None = None
         self.configured = Configured({})
         self.lock = threading.RLock()
+        self.acquire, self.release = self.lock.acquire, self.lock.release
         self.depth = 0
         """How many calls of models and optimizers the script is within."""
         self.updates = 0
@@ -236,13 +238,8 @@ class Engine:
 
     @staticmethod
     def _plan(wanted: dict[Node, Role], histories: set[Node]) -> Plan:
-        plan, taken = Plan(wanted), set()
-        for node in sorted(wanted, key=plan.positions.__getitem__):
-            output, old = Output(node, wanted[node]), node.replaces
-            if old and old not in histories and old not in taken and _can_take(output, old, plan):
-                output.takes = old
-                taken.add(old)
-            plan.outputs.append(output)
+        plan = Plan(wanted)
+        plan.outputs = list_outputs(plan, wanted, histories)
         return plan
 
     def _histories(self) -> set[Node]:
@@ -279,14 +276,3 @@ class Engine:
         else:
             node.forget_history()
         return True
-
-
-def _can_take(output: Output, old: Node, plan: Plan) -> bool:
-    role = old.remote.role if isinstance(old.remote, Resident) else old.role
-    return (
-        role is output.role
-        and role in (Role.PARAMETER, Role.MOMENT)
-        and not (old.shared or output.is_fetched)
-        and old in plan.positions
-        and old not in plan.computed
-    )

@@ -33,16 +33,21 @@ class Compiled:
     calls: int = 0
 
     def __post_init__(self) -> None:
-        loads = self.signature.loads
-        self._loads = [(loads[x.name], x) for x in self.function.slots if x.name in loads]
+        loads, stores = self.signature.loads, self.signature.stores
+        slots = list(enumerate(self.function.slots))
+        self.loads = [(at, x, loads[x.name]) for at, x in slots if x.name in loads]
+        """Each slot that it reads, after its number and before the position of its source."""
+        self.stores = [(at, x, stores[x.name]) for at, x in slots if x.name in stores]
+        """The same for those that it fills, with the index of the output."""
 
     def fits(self, plan: Plan) -> bool:
         """Whether it takes each tensor in the layout that an earlier function has decided on."""
         nodes = plan.nodes
-        for position, slot in self._loads:
+        for _, slot, position in self.loads:
             source = nodes[position]
-            is_its_own = isinstance(source.remote, Resident) and source.remote.slot is slot
-            if not is_its_own and decided_layout(source, slot.shape) not in (None, slot.layout):
+            if getattr(source.remote, "slot", None) is slot:
+                continue
+            if decided_layout(source, slot.shape) not in (None, slot.layout):
                 return False
         return True
 

@@ -40,13 +40,18 @@ def refuse_lost(node: Node) -> None:
 
 
 def describe_source(source: Node) -> tuple[Any, ...]:
-    return source.meta.shape, source.meta.dtype, *placement(source)
+    shaped = source.meta
+    if type(resident := source.remote) is Resident:
+        return shaped.shape, shaped.dtype, "state", resident.role, resident.slot.stored
+    return shaped.shape, shaped.dtype, *_placement_from_host(source)
 
 
 def placement(source: Node) -> tuple[Any, ...]:
     """How a value that is known gets into a function."""
-    if isinstance(resident := source.remote, Resident):
-        return "state", resident.role, resident.slot.stored
+    return describe_source(source)[2:]
+
+
+def _placement_from_host(source: Node) -> tuple[Any, ...]:
     if source.meta.count == 0:
         return "constant", 0
     if source.role is not Role.VALUE:

@@ -55,6 +55,8 @@ def take_and_learn(key: tuple[Any, ...], tensors: list[Any], long_way: Callable[
         result = long_way()
     finally:
         thread.trace = before
+    if key[0] is torch.Tensor.contiguous and result is tensors[0]:  # That takes no op.
+        trace.append((None, (), [], result))
     shortcut = _shortcut_of(trace, places, len(tensors), result)
     is_sound = shortcut and _only_passes_data(key[0], tensors, trace)
     SESSION.shortcuts[key] = shortcut if is_sound else None

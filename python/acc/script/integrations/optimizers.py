@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from acc.script import native
 from acc.script.graph.nodes import SCALAR, SCALE, Call, Meta, Node, Operand, Role, filled, given
 from acc.script.messages import tell
-from acc.script.native import apply, assign, node_of, wrap
+from acc.script.native import assign, node_of, wrap
 from acc.script.session import SESSION
 from acc.script.tables import interned
 from acc.script.tensor.adoption import adopt_as
@@ -37,9 +38,7 @@ class _Update:
         )
 
     def __call__(self, changed: list[Any], gradient: torch.Tensor, scalars: Iterable[Node]) -> None:
-        inputs = (*map(node_of, changed), node_of(gradient), *scalars)
-        for index, node in enumerate(apply(self._call_for(changed[0].cell.meta), inputs, False)):
-            assign(changed[index].cell, node, True)
+        native.update(self._call_for(changed[0].cell.meta), changed, (node_of(gradient), *scalars))
 
 
 def gather_state(original: Callable[..., Any], optimizer: Any, group: Any, *lists: Any) -> Any:

@@ -123,7 +123,7 @@ def _passes_gradients(view: torch.Tensor, base: torch.Tensor) -> bool:
 
 def adopt_as(tensors: Iterable[Any], role: Role) -> None:
     """Also gives the role to those that are stand-ins already."""
-    tensors = list(tensors)
+    tensors = [x for x in tensors if type(x) is not StandIn or x.cell.role is not role]
     if any(not isinstance(x, StandIn) for x in tensors):
         adopt(tensors, role)
     for x in tensors:

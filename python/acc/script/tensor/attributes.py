@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-OWN_ATTRIBUTES = ("cell", "link", "deferred", "viewed", "_is_param", "padded")
+OWN_ATTRIBUTES = ("cell", "link", "deferred", "viewed", "_is_param", "padded", "twin")
 all_attributes = vars(torch.Tensor)["__dict__"].__get__
 
 

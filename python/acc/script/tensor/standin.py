@@ -55,6 +55,8 @@ class StandIn(torch.Tensor):
     """What a deferred or unseen view keeps alive, as it will once PyTorch knows it for a view."""
     padded: tuple[torch.Tensor, Node] | None = None
     """For a packed sequence: the rows that it was made of, and its node at the time."""
+    twin: torch.Tensor | None = None
+    """What autograd/saved.py saves in its place."""
     intercept: ClassVar[Callable[..., Any]]
     record: ClassVar[Callable[..., Any]]
     before_read: ClassVar[Callable[[], None]]
