@@ -43,6 +43,7 @@ FOR_SCRIPTS = (
     "torch._C._get_function_stack_at",
     "torch._C._is_any_autocast_enabled",
     "torch._C._is_fwd_grad_enabled",
+    "torch._C._is_torch_function_all_disabled",
     "torch._C._is_torch_function_enabled",
     "torch._C._jit_get_schemas_for_operator",
     "torch._C._has_storage",

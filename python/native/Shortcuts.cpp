@@ -124,6 +124,15 @@ Object takeView(Handle view, Handle base, bool isTaped) {
   return imported<"acc.script.graph.viewing:make_view">()(base, view);
 }
 
+Object takeViews(Handle view, Handle base, bool isTaped) {
+  Objects views = isTaped && isDeferred(base) ? deferView(view, base) : Objects();
+  if (views.empty()) {
+    reveal();
+    views = itemsOf(imported<"acc.script.graph.viewing:make_view">()(base, view));
+  }
+  return tupleOf(views);
+}
+
 Object takeStep(Handle step, const Objects &tensors, bool isTaped) {
   Object places = step.attr("operands"_s), op = step.attr("op"_s);
   if (op.hasType(imported<"acc.script.tensor.dispatch:View">()))
@@ -132,6 +141,8 @@ Object takeStep(Handle step, const Objects &tensors, bool isTaped) {
   for (Py_ssize_t index = 0; Object &operand : operands)
     operand = tensors.at(places.at(index++).integer());
   Object numbers = step.attr("numbers"_s);
+  if (numbers.isNone())
+    numbers = imported<"acc.script.graph.recording:draw_numbers">()();
   if (op.hasType(imported<"acc.script.graph.nodes:Call">())) {
     std::ranges::transform(operands, operands.begin(), nodeOf);
     Object node = apply(op, tupleOf(operands), false, numbers).front();
@@ -151,6 +162,9 @@ Object take(Handle shortcut, Objects tensors, bool isTaped) {
   if (steps.size() == 0)
     return tensors.at(shortcut.attr("result"_s).integer());
   return between(engine.attr("acquire"_s), engine.attr("release"_s), tuple(), [&] {
+    if (Handle first = steps.at(0); shortcut.attr("result"_s).isNone())
+      return takeViews(first.attr("op"_s), tensors.at(first.attr("operands"_s).at(0).integer()),
+                       isTaped);
     for (Py_ssize_t index = 0; index < steps.size(); ++index)
       tensors.push_back(takeStep(steps.at(index), tensors, isTaped));
     return tensors.at(shortcut.attr("result"_s).integer());

@@ -40,10 +40,16 @@ bool showsGradient(Handle tensor) {
   return getThrough(imported<"torch._C:TensorBase.requires_grad">(), tensor).isTrue();
 }
 
+/// For what acc and the optimizers ask of each weight, mostly with the overrides off already.
+static auto pastOverrides(auto work) {
+  return imported<"torch._C:_is_torch_function_all_disabled">()().isTrue() ? work()
+                                                                           : withoutOverrides(work);
+}
+
 static Object requiresGrad(Handle standIn) {
   if (!standIn.attr("deferred"_s).isNone())
     return Py_True;
-  return withoutOverrides([&] { return Object(boolean(showsGradient(standIn))); });
+  return pastOverrides([&] { return Object(boolean(showsGradient(standIn))); });
 }
 
 static void showGradient(Handle standIn) {
@@ -53,14 +59,13 @@ static void showGradient(Handle standIn) {
 
 static Object gradOf(Handle standIn) {
   showGradient(standIn);
-  return withoutOverrides(
-      [&] { return getThrough(imported<"torch._C:TensorBase.grad">(), standIn); });
+  return pastOverrides([&] { return getThrough(imported<"torch._C:TensorBase.grad">(), standIn); });
 }
 
 static void setGrad(Handle standIn, Handle gradient) {
   showGradient(standIn);
   reveal();
-  withoutOverrides([&] { setThrough(imported<"torch._C:TensorBase.grad">(), standIn, gradient); });
+  pastOverrides([&] { setThrough(imported<"torch._C:TensorBase.grad">(), standIn, gradient); });
 }
 
 void exportStandIns(const Exports &exports) {

@@ -219,3 +219,15 @@ def test_a_view_without_a_gradient_is_one_when_anything_looks(enable, look, with
     wanted = seeded_outcome(program)
     enable(2)
     assert_same(seeded_outcome(program), wanted)
+
+
+def test_each_dropout_draws_anew_and_repeats_from_the_seed(enable):
+    def masks():
+        torch.manual_seed(0)
+        found = []
+        train(lambda x: found.append(nn.functional.dropout(x.repeat(4, 1), 0.5) == 0))
+        return [str(x.tolist()) for x in found]
+
+    enable(2)
+    assert len(set(first := masks())) == len(first)
+    assert masks() == first

@@ -112,15 +112,20 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     if not call.is_for_ranks or (domains.is_restricted(call) and not domains.admit(invocation)):
         return do_otherwise(invocation)
 
-    numbers = (int(torch.randint(2**62, ())),) if call.draws else tuple(invocation.numbers)
+    numbers = draw_numbers() if call.draws else tuple(invocation.numbers)
     is_taped_write = target is not None and thread.taping is Taping.ACC and has_history(tensors)
     if is_taped_write and (operator.written == ["out"] or not _can_tape_write(target)):
         return hand_back(invocation)
     is_light = is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE)
     results = record_call(call, tensors, numbers, target, is_light)
-    if trace and target is None and not (call.several or call.draws or domains.is_restricted(call)):
+    if trace and target is None and not (call.several or domains.is_restricted(call)):
         trace[-1] = call, numbers, tensors, results[0]
     return results if call.several else results[0]
+
+
+def draw_numbers() -> tuple[int]:
+    """Those of a call that draws: the key of its random numbers."""
+    return (int(torch.randint(2**62, ())),)
 
 
 def _as_view(invocation: Invocation, trace: list[Any] | None) -> Any:
@@ -138,7 +143,7 @@ def _as_view(invocation: Invocation, trace: list[Any] | None) -> Any:
         return base if is_itself else overload._op_dk(_COMPOSITE, *args, **kwargs)
     if call and call.is_for_ranks and call.results and is_bypassed:
         result = make_view(base, view := View(call, overload, args[1:], kwargs))
-        if trace and not call.several:
+        if trace:
             trace[-1] = view, (), [base], result
         return result
     if is_bypassed:

@@ -28,13 +28,15 @@ class _Step:
     op: Call | Formula | View
     operands: tuple[int, ...]
     """Among the call's tensors, and then the earlier steps' results."""
-    numbers: tuple[Any, ...] = ()
+    numbers: tuple[Any, ...] | None = ()
+    """None if they are drawn."""
 
 
 @dataclasses.dataclass(slots=True)
 class Shortcut:
     steps: tuple[_Step, ...]
-    result: int
+    result: int | None
+    """None for a view of several results, such as `split`, which is then the only step."""
 
 
 def meta_of_data(plain: torch.Tensor) -> Meta | None:
@@ -80,14 +82,19 @@ def _shortcut_of(
         call, numbers, operands, made = entry
         if isinstance(call, View):
             is_taped = torch.is_grad_enabled() and requires_grad(operands[0])
-            if is_taped != bool(made.deferred or made.link):  # The call has its own grad mode.
+            first = made[0] if call.call.several else made
+            if is_taped != bool(first.deferred or first.link):  # The call has its own grad mode.
                 return None
             steps.append(_Step(call, (places[id(operands[0])],)))
+            if call.call.several:
+                is_all = type(result) is tuple and [*map(id, result)] == [*map(id, made)]
+                return Shortcut(tuple(steps), None) if is_all and len(trace) == 1 else None
         elif call:
             wanted = tuple(map(requires_grad, operands))
             metas = [meta_of(x) for x in operands]
             formula = formula_of(call, metas, numbers, wanted) if requires_grad(made) else None
-            steps.append(_Step(formula or call, tuple([places[id(x)] for x in operands]), numbers))
+            at = tuple([places[id(x)] for x in operands])
+            steps.append(_Step(formula or call, at, None if call.draws else numbers))
         if call:
             places[id(made)] = count + len(steps) - 1
     return Shortcut(tuple(steps), places[id(result)]) if trace and id(result) in places else None
