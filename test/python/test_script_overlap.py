@@ -80,3 +80,60 @@ def test_a_scheduled_profiler_shows_only_its_steps(enable):
     trainee.step()
     assert products_in(active=3) == 3 * products_in(active=1) > 0
     assert not SESSION.engine.runner.stop_observing()
+
+
+def generating(model, steps=6):
+    tokens = torch.zeros(4, 1, dtype=torch.int64)
+    with torch.no_grad():
+        for _ in range(steps):
+            scores = model(tokens[:, -1:].clone())[:, -1].to(torch.float32, copy=True)
+            tokens = torch.cat([tokens, scores.argmax(-1)[:, None]], -1)
+    return tokens
+
+
+class Waiting(nn.Sequential):
+    """Notes whether the last call was still under way when it had been recorded again."""
+
+    def __init__(self, vocabulary):
+        super().__init__(nn.Embedding(vocabulary, 8), nn.Linear(8, 9))
+        self.was_busy = []
+
+    def forward(self, tokens):
+        scores = super().forward(tokens)
+        self.was_busy.append(SESSION.engine.is_busy)
+        return scores
+
+
+def test_a_token_is_recorded_while_the_last_is_computed(enable):
+    wanted = seeded_outcome(lambda: generating(Waiting(9)))
+    enable(2, "fsdp")
+    models = []
+    assert_same(seeded_outcome(lambda: generating(models.append(Waiting(9)) or models[0])), wanted)
+    assert all(models[0].was_busy[1:])
+
+
+def test_a_token_that_may_be_out_of_range_is_checked_at_its_line(enable):
+    enable(2)
+    model = Waiting(1)
+    model[1].bias.data[5] = 100
+    with pytest.raises(IndexError, match="embedding has an index"):
+        generating(model)
+    assert len(model.was_busy) == 1
+
+
+def test_an_op_that_waits_takes_its_operands_as_they_were(enable):
+    def program():
+        model, seen = nn.Linear(4, 9), []
+        with torch.no_grad():
+            for _ in range(3):
+                offset, scores = torch.ones(9), model(torch.randn(8, 4))
+                seen += [scores[2:] + offset, scores.clone(), scores.max(), scores.argmax(1) == 2]
+                offset += 1
+                seen[-3].mul_(2)
+                scores.zero_()
+                seen.append(scores + 1)
+        return seen
+
+    wanted = seeded_outcome(program)
+    enable(2, "fsdp")
+    assert_same(seeded_outcome(program), wanted)

@@ -231,3 +231,53 @@ def test_each_dropout_draws_anew_and_repeats_from_the_seed(enable):
     enable(2)
     assert len(set(first := masks())) == len(first)
     assert masks() == first
+
+
+class Swapping(nn.Linear):
+    def forward(self, x):
+        hidden = super().forward(x)
+        first, second = hidden + 1, (hidden * 2).t().clone()
+        torch.utils.swap_tensors(first, second)
+        return first, second
+
+
+def swapped_weights():
+    model, other, x = Swapping(4, 4), nn.Linear(4, 4), torch.randn(8, 4)
+    seen = []
+    for _ in range(3):
+        first, second = model(x)
+        (first.sum() + second.sin().sum() + other(x).sum()).backward()
+        seen += [first.detach(), second.detach()]
+        del first, second
+        torch.utils.swap_tensors(model.weight, other.weight)
+    torch.utils.swap_tensors(model.bias, nn.Parameter(torch.ones(4)))
+    return seen, model(x), model.weight.grad, isinstance(model.bias, nn.Parameter)
+
+
+def conversion_by_swapping():
+    model = nn.Linear(4, 4)
+    model(torch.ones(8, 4)).sum().backward()
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.double()
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    return model(torch.ones(8, 4, dtype=torch.float64)), model.weight.grad
+
+
+def resized_bases():
+    def look(model, base, view, size):
+        base.resize_(size)
+        base.view(-1)[:4].add_(1)
+        return view, base.view(-1)[:4], base.shape == size
+
+    model = Looking(4, 4)
+    sizes = [(2, 4), (2, 2), (3, 4)] * 2
+    return [model(lambda *args, size=size: look(*args, size), False) for size in sizes]
+
+
+@pytest.mark.parametrize("program", [swapped_weights, conversion_by_swapping, resized_bases])
+def test_a_tensor_takes_another_shape_or_identity(enable, program):
+    wanted = seeded_outcome(program)
+    enable(2, "fsdp")
+    assert_same(seeded_outcome(program), wanted)

@@ -225,6 +225,22 @@ def test_an_annealed_dropout_rate_is_an_input(enable):
     assert work_of(lambda: [check(rate) for rate in (0.3, 0.45, 0.6)])[1] == 0
 
 
+def test_a_box_that_is_written_may_lie_anywhere(enable):
+    def program(count):
+        draw, seen = random.Random(0).randint, []
+        for _ in range(count):
+            y, top, left = layer(x), draw(0, 6), draw(0, 4)
+            y[:, top : top + draw(2, 6), left : left + draw(2, 4)] = 0
+            seen += [y.detach(), *torch.autograd.grad(y.sin().sum(), layer.weight)]
+            seen[-1].sum().item()
+        return seen
+
+    layer, x = nn.Linear(WIDTH, WIDTH), torch.randn(4, 12, WIDTH)
+    wanted = as_numbers(program(80))
+    enable(2, "fsdp")
+    assert work_of(lambda: assert_same(as_numbers(program(80)), wanted))[1] <= 8
+
+
 def test_a_growing_cache_stays_on_the_ranks(enable):
     def program():
         layer, cache, sums = nn.Linear(WIDTH, WIDTH), torch.randn(4, 3, WIDTH), []

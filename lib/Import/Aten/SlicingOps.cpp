@@ -71,6 +71,14 @@ Value replace(Call &c, const Run &run, Value part) {
   part = c.node.broadcastTo(b.convert(part, elementTypeOf(x)), withSize(shape, run.dim, run.count));
   if (run.count == 0 || run.count == shape[run.dim])
     return run.count == 0 ? x : part;
+  // For a run that moves, the parts around it would have a form for each of the sizes 0 and 1.
+  if (run.step == 1 && c.has("step") && (c.has("_describes") || c.has("_variables"))) {
+    Expr place = b.iota(shape, run.dim);
+    Value isInside =
+        b.logicalAnd(place >= b.integer(run.start), place < b.integer(run.start + run.count));
+    return b.select(isInside,
+                    b.pad(part, withSize(Shape(shape.size(), 0), run.dim, run.start), shape), x);
+  }
   if (run.step == 1 || run.count == 1)
     return c.concat({runBetween(x, run.dim, 0, run.start).of(b, x), part,
                      runBetween(x, run.dim, run.start + run.count, INT64_MAX).of(b, x)},

@@ -198,6 +198,10 @@ class Devices:
         self._running.append(call)
         return call
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
     def wait(self, calls_left: int = 0) -> None:
         while len(self._running) > calls_left:
             self.finish_oldest()

@@ -73,6 +73,8 @@ class Engine:
         """What `Cell.track` has noted since the last flush, each with its node before."""
         self.dropped = 0
         """How many of those have been taken out since the last flush, because they died."""
+        self.backlog: list[Node] = []
+        """The results of graph/backlog.py since the last flush."""
         self._search_debt = 0
         self._light: list[weakref.ref[Node]] = []
         self._with_history: list[weakref.ref[Node]] = []
@@ -84,6 +86,11 @@ class Engine:
         if not self._runner:
             raise AccError("acc is not enabled in this process")
         return self._runner
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a read may have to wait for a call."""
+        return bool(self._runner and self._runner.devices and self._runner.devices.is_busy)
 
     @property
     def is_far_behind(self) -> bool:
@@ -148,6 +155,8 @@ class Engine:
             for backward in list(self.passes):
                 backward.before_flush()
             assumptions, self.assumptions = self.assumptions, []
+            while self.backlog:  # Their operands are not to pile up on the ranks.
+                self.backlog.pop(0).value()
             for ref in self._light:
                 if node := ref():
                     self._settle(node)

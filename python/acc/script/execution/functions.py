@@ -9,9 +9,10 @@ from typing import Any
 from acc.script.client.compiler import Function
 from acc.script.client.devices import Resident
 from acc.script.execution.bounds import Bounds, Rates
+from acc.script.graph.batches import MAP
 from acc.script.graph.forms import Sample
 from acc.script.graph.lowering import Signature
-from acc.script.graph.nodes import Node
+from acc.script.graph.nodes import VARIABLE, Node
 from acc.script.graph.plan import Plan, decided_layout
 from acc.script.graph.templates import Outline, Sizing, Template, Values
 
@@ -83,7 +84,10 @@ def _ops_of(plan: Plan) -> frozenset[str]:
 
 
 def _place_of(sample: Sample) -> str:
-    return f"{sample.call.op} at {sample.call.site}" if sample.call else "an input"
+    if not sample.call or sample.call is VARIABLE:
+        return "an input"
+    op = "an episode" if sample.call.op == MAP else sample.call.op.removeprefix("_acc_")
+    return f"{op} at {sample.call.site}"
 
 
 def _first_change(old: Template, outline: Outline) -> str:
@@ -205,7 +209,10 @@ class Functions:
         variants: list[_Variant], outline: Outline, compile: Compile, other: Sample | None
     ) -> Compiled:
         cause = "its ops are new"
-        made = compile(None, f"{_place_of(other)} comes to other ops" if other else cause)
+        made = compile(
+            None,
+            f"{_place_of(other)} needs other kernels, as at a size of 0 or 1" if other else cause,
+        )
         template = Template.of(outline)
         bounds = Bounds(template, (), Rates.of(made.function, template))
         _add(variants, _Variant(template, bounds, first=weakref.ref(made)))

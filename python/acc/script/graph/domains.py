@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from acc.script.graph.calls import Invocation
-from acc.script.graph.nodes import Call, Node
+from acc.script.graph.nodes import Call, Meta, Node
 from acc.script.graph.values import real
 from acc.script.messages import where
 from acc.script.session import SESSION, Taping
+from acc.script.tensor.cells import Cell
 from acc.script.tensor.dispatch import below_autograd
 from acc.script.tensor.standin import StandIn
 
@@ -34,6 +35,9 @@ class _Domain:
         lowest, highest = x.aminmax()
         is_inside = self.lowest <= lowest.item() and highest.item() <= self.highest
         return is_inside or not self.offenders(x)
+
+    def includes(self, bounds: "Bounds | None") -> bool:
+        return bool(bounds and self.lowest <= bounds[0] and bounds[1] <= self.highest)
 
     def violation(self, op: str) -> Exception:
         return self.error(
@@ -98,13 +102,38 @@ _FIND_PLACES = {"argmax": 0, "argmin": 0, "argsort": 0, "max": 1, "min": 1, "sor
 """By op, the result that holds places along a dimension of the operand."""
 
 
-def _bounds(node: Node) -> tuple[float, ...] | None:
+Bounds = tuple[float, ...]
+"""The least and the greatest element, or looser ones."""
+
+
+def _places_along(call: Call, operand: Meta) -> Bounds:
+    return 0, (operand.shape[call.arguments["dim"]] if operand.shape else 1) - 1
+
+
+def bounds_after(call: Call, operands: list[Cell]) -> Bounds | None:
+    """Of indices that the host is yet to compute."""
+    if _FIND_PLACES.get(call.op) == 0 and call.arguments.get("dim") is not None:
+        return _places_along(call, operands[0].meta)
+    if call.op not in ("cat", "clone", "stack") or call.results[0].dtype is not torch.int64:
+        return None
+    parts = [_bounds_at_hand(x.root.node) for x in operands if x.meta.count]
+    ends = [end for part in parts for end in part or ()]
+    return (min(ends), max(ends)) if parts and all(parts) else None
+
+
+def _bounds_at_hand(node: Node) -> Bounds | None:
+    if node.host is None:
+        return getattr(node.remote, "bounds", None)
+    return tuple(x.item() for x in node.host.aminmax())
+
+
+def _bounds(node: Node) -> Bounds | None:
     """As far as they follow from the ops that make it."""
     index = 0
     while node.pending and (call := node.call) and node.inputs:
         source = node.inputs[0]
         if _FIND_PLACES.get(call.op) == index and call.arguments.get("dim") is not None:
-            return 0, (source.meta.shape[call.arguments["dim"]] if source.meta.shape else 1) - 1
+            return _places_along(call, source.meta)
         if not (call.is_view or call.op == "item" or call.op in _MOVE_ELEMENTS):
             return None
         node, index = source, call.arguments["index"] if call.op == "item" else 0
@@ -129,12 +158,13 @@ def admit(invocation: Invocation) -> bool:
     domains = [x for x in _RESTRICTED[op](arguments) if x.operand.numel()]
     for domain in domains:
         if _is_known(x := domain.operand):
-            if not domain.holds(real(x)):
+            node = x.cell.root.node if isinstance(x, StandIn) else None
+            is_proven = node and node.host is None and domain.includes(_bounds_at_hand(node))
+            if not (is_proven or domain.holds(real(x))):
                 raise domain.violation(op)
             continue
         assert isinstance(x, StandIn)
-        bounds = _bounds(x.cell.current())
-        if not (bounds and domain.lowest <= bounds[0] and bounds[1] <= domain.highest):
+        if not domain.includes(_bounds(x.cell.current())):
             count = below_autograd(Taping.HOSTED, domain.offenders, (x,), {})
             SESSION.engine.assume_zero(count.cell.current(), domain.violation(op))
     return not _writes_one_place_twice(op, arguments, domains)

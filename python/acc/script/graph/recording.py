@@ -20,6 +20,7 @@ from acc.script.autograd.tape import (
 )
 from acc.script.execution.engine import SMALL
 from acc.script.graph import domains
+from acc.script.graph.backlog import do_later
 from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
 from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
 from acc.script.graph.nodes import Call, Node, Role, given
@@ -96,7 +97,7 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     is_bookkeeping = not is_in_step and not needs_gradient(tensors)
     stays_here = is_bookkeeping and not has_history(tensors) and not _is_resident(target)
     if stays_here and all(map(_is_at_hand, tensors)):
-        return run_on_host(invocation)
+        return run_on_host(invocation) if (later := do_later(invocation)) is None else later
     if target is not None and (not isinstance(target, StandIn) or not target.cell.meta.count):
         return do_otherwise(invocation)
     if not (call := invocation.call()):

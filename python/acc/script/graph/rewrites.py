@@ -77,6 +77,19 @@ def _set(operator: Operator, a: dict[str, Any]) -> Any:
     return a["self"]
 
 
+@rewrites("resize_ resize_as_")
+def _resize(operator: Operator, a: dict[str, Any]) -> Any:
+    """Its views keep sharing its memory, which only the host can resize."""
+    x = a["self"]
+    size = a["size"] if "size" in a else a["the_template"].shape
+    if not isinstance(x, StandIn):
+        return NotImplemented
+    if x.shape != tuple(size) or a["memory_format"]:
+        real = x.lent().resize_(size, memory_format=a["memory_format"])
+        rebind(x, sharing_memory_with(real))
+    return x
+
+
 @rewrites("as_strided")
 def _as_strided(operator: Operator, a: dict[str, Any]) -> Any:
     """The ranks know no storage, so they take only a window that lies within the operand."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from acc.script.graph.batches import PRODUCTS
 from acc.script.graph.forms import Sample, find_forms
-from acc.script.graph.nodes import Role
+from acc.script.graph.nodes import Call, Role
 from acc.script.graph.plan import Plan
 
 FIXED = -1
@@ -32,7 +32,7 @@ class Outline:
         known: dict[Any, Sample] = {}
         parts = []
         for node, label in zip(plan.nodes, plan.labels, strict=True):
-            if is_computed := label is node.call:
+            if is_computed := type(label) is Call:
                 parts.append(label.op)
             else:
                 is_state = label[2] == "state" and label[3] is not Role.VALUE

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import inspect
 import os
 import sys
 import threading
@@ -23,8 +24,9 @@ from acc.script.integrations.placement import host_for
 from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.adoption import release_data
+from acc.script.tensor.dispatch import without_overrides
 from acc.script.tensor.memory import note_array
-from acc.script.tensor.standin import StandIn, ordinary_class
+from acc.script.tensor.standin import StandIn, ordinary_class, swap
 
 _ABSENT = object()
 _OBJECTS_OF_A_STEP = 50_000
@@ -190,6 +192,17 @@ def _as_subclass(original: Any, tensor: Any, kind: type) -> Any:
     return (StandIn.as_subclass if is_standin else original)(tensor, ordinary_class(kind))
 
 
+def _swap_tensors(original: Any, t1: Any, t2: Any) -> None:
+    """PyTorch's would leave acc's attributes behind, and refuse acc's weak references."""
+    if not (isinstance(t1, StandIn) or isinstance(t2, StandIn)):
+        return original(t1, t2)  # type: ignore[no-any-return]
+    SESSION.deferred.catch_up()
+    with SESSION.engine.lock, without_overrides():
+        if any(x._use_count() > 1 + x.is_leaf for x in (t1, t2)):
+            raise RuntimeError("Cannot swap a tensor that a view or a gradient's graph still holds")
+        swap(t1, t2)
+
+
 def _encode(
     original: Callable[..., Any],
     encoder: torch.nn.TransformerEncoder,
@@ -253,7 +266,7 @@ def _delay_collections(patches: Patches) -> None:
 
 def _let_workers_sleep(patches: Patches) -> None:
     """After an op, LLVM's and Intel's OpenMP spin for 200 ms, on cores that the ranks need."""
-    library = ctypes.CDLL(torch._C.__file__)
+    library = ctypes.CDLL(inspect.getfile(torch._C))
     is_chosen = os.environ.keys() & {"KMP_BLOCKTIME", "OMP_WAIT_POLICY"}
     if hasattr(library, "kmp_set_blocktime") and not is_chosen:
         patches.callback(library.kmp_set_blocktime, library.kmp_get_blocktime())
@@ -279,6 +292,7 @@ def patch_torch(patches: Patches) -> None:
     tripwires.register_kernels()
     functions = torch.autograd.function.FunctionMeta
     patches.set(functions, "__getattribute__", tripwires.attribute_of_function)
+    patches.wrap(torch.utils, "swap_tensors", _swap_tensors)
     patches.wrap(torch, "from_numpy", _from_numpy)
     patches.set(torch.utils.checkpoint.CheckpointFunction, "apply", classmethod(_checkpoint))
     hooks = "_checkpoint_without_reentrant_generator"

@@ -46,7 +46,7 @@ def list_events(original: Callable[..., list[Any]], profile: Any, result: Any) -
         events += [
             FunctionEvent(
                 _FIRST_ID + index,
-                f"rank 0: {x['args']['work']}",
+                f"rank 0: {x['name'] if x['cat'] == 'kernel' else x['args']['work']}",
                 _FIRST_ID + x["tid"],
                 x["ts"],
                 x["ts"] + x["dur"],

@@ -311,6 +311,18 @@ def rebind(tensor: StandIn, other: StandIn) -> None:
     other.cell.root.node.name = other.cell.root.node.name or old.node.name
 
 
+def swap(first: torch.Tensor, second: torch.Tensor) -> None:
+    """Each object gets all that the other was."""
+    torch._C._swap_tensor_impl(first, second)
+    attributes = [all_attributes(x).copy() for x in (second, first)]
+    first.__class__, second.__class__ = type(second), type(first)
+    for tensor, given in zip((first, second), attributes, strict=True):
+        all_attributes(tensor).clear()
+        all_attributes(tensor).update(given)
+        if isinstance(tensor, StandIn) and tensor.link and tensor.link.is_leaf:
+            tensor.link = None  # Its variable refers to the other object.
+
+
 def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
     """Changes an ordinary tensor into a stand-in or back, for all who hold it.
 
