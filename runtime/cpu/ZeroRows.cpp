@@ -112,9 +112,19 @@ bool skipTermsOfSum(Product product) {
     return false;
   thread_local std::vector<float> lhs, rhs;
   product.k = std::ssize(kept);
-  product.lhs = packed(product.lhs, kept, product.m, lhs);
   product.rhs = packed(product.rhs, kept, product.n, rhs);
-  multiply(product);
+  // No plan counts these copies, and a vocabulary's would be large.
+  constexpr int64_t panelRows = 4096;
+  for (int64_t first = 0; first < product.m; first += panelRows) {
+    Product panel = product;
+    panel.m = std::min(panelRows, product.m - first);
+    panel.lhs.data += first;
+    panel.lhs = packed(panel.lhs, kept, panel.m, lhs);
+    panel.result += first * product.resultLeading;
+    if (panel.addend)
+      panel.addend += first * product.resultLeading;
+    multiply(panel);
+  }
   return true;
 }
 

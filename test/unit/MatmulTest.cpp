@@ -111,5 +111,13 @@ TEST(Matmul, SkipsRowsOfZerosButNoNan) {
             });
 }
 
+TEST(Matmul, SkipsTermsOfZerosInEachPanel) {
+  constexpr int64_t m = 4100, n = 40, k = 16;
+  for (Addend addend : {Addend::None, Addend::Separate, Addend::InPlace})
+    expectRightProduct({.m = m, .n = n, .k = k, .lhs = {0, true, m}, .rhs = {0, false, n}},
+                       /*hasBias=*/true, addend,
+                       [&](auto &lhs, auto &) { std::fill_n(&lhs[m], 10 * m, 0); });
+}
+
 } // namespace
 } // namespace acc::test
