@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from acc.script.session import SESSION
-from harness.script_sessions import Trainee, assert_same, enabling, seeded_outcome
+from harness.script_sessions import Trainee, assert_same, enabling, seeded_outcome, work_of
 
 
 def training():
@@ -110,6 +110,24 @@ def test_a_token_is_recorded_while_the_last_is_computed(enable):
     models = []
     assert_same(seeded_outcome(lambda: generating(models.append(Waiting(9)) or models[0])), wanted)
     assert all(models[0].was_busy[1:])
+
+
+def test_generated_tokens_are_labels_like_any_others(enable):
+    class Learning(Waiting):
+        def forward(self, tokens):
+            scores = super().forward(tokens)
+            if not torch.is_grad_enabled():
+                return scores
+            labels = nn.functional.pad(tokens, (0, 1), value=-100)[:, 1:]
+            return nn.functional.cross_entropy(scores.flatten(0, 1), labels.flatten())
+
+    def learn():
+        (loss := model(tokens)).backward()
+        loss.item()
+
+    enable(2, "fsdp")
+    tokens = generating(model := Learning(9))
+    assert work_of(learn) == (1, 1)
 
 
 def test_a_token_that_may_be_out_of_range_is_checked_at_its_line(enable):

@@ -13,8 +13,8 @@ from acc.script.graph.plan import Plan
 from acc.script.graph.templates import FIXED, Pattern, Template, Values
 from acc.script.session import SESSION
 
-_SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.1, 0.002
-_CALLS_EXPECTED = 128
+_SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.08, 0.0007
+_CALLS_EXPECTED = 64
 """A new function may waste as much over this many calls as compiling it takes."""
 _HEADROOMS = ((2, 64), (2, 2), (1.25, 2))
 """Each a factor on the largest size so far, and the least bound, the most generous first."""

@@ -4,6 +4,7 @@ So `logits.argmax()` makes no script wait: it records its next batch or token me
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -53,6 +54,12 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     is_value = not isinstance(tensor, StandIn) or tensor.cell.root.role is Role.VALUE
     is_dense = tensor.layout is torch.strided and not tensor.is_complex()
     return is_value and is_dense and tensor.numel() <= SMALL
+
+
+def are_scripts_own(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether all would be ordinary tensors, had the script waited. A model treats them as such."""
+    roots = [x.cell.root for x in tensors if isinstance(x, StandIn)]
+    return all(isinstance(x.node.remote, _Later) and x.role is Role.VALUE for x in roots)
 
 
 def do_later(invocation: Invocation) -> StandIn | None:

@@ -20,7 +20,7 @@ from acc.script.autograd.tape import (
 )
 from acc.script.execution.engine import SMALL
 from acc.script.graph import domains
-from acc.script.graph.backlog import do_later
+from acc.script.graph.backlog import are_scripts_own, do_later
 from acc.script.graph.calls import Invocation, Kind, Operator, operator_of
 from acc.script.graph.fallback import do_otherwise, hand_back, run_on_host
 from acc.script.graph.nodes import Call, Node, Role, given
@@ -94,6 +94,8 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     if operator.written:
         target = invocation.kwargs["out"] if operator.written == ["out"] else invocation.args[0]
     is_in_step = SESSION.engine.depth or thread.passes or thread.taping is Taping.HOSTED
+    if is_in_step and thread.taping is Taping.ACC and are_scripts_own(tensors):
+        is_in_step = False
     is_bookkeeping = not is_in_step and not needs_gradient(tensors)
     stays_here = is_bookkeeping and not has_history(tensors) and not _is_resident(target)
     if stays_here and all(map(_is_at_hand, tensors)):
