@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <future>
+#include <sched.h>
 #include <sys/socket.h>
 #include <thread>
 
@@ -100,6 +101,10 @@ void serve(Job &job, std::span<const std::string> words) {
     std::string hello = encode({MessageKind::Hello, setup["token"], text(placement.rank)});
     controller.send(std::as_bytes(std::span(hello)));
   }
+
+  // Where cores are short, a rank that wakes is not to push the script's thread off its own.
+  if (sched_param none{}; ::sched_getscheduler(0) == SCHED_OTHER)
+    ::sched_setscheduler(0, SCHED_BATCH, &none);
 
   auto start = setup["start"].get<request::Start>();
   program::Program program{.arch = start.arch, .mesh = Mesh::parse(start.mesh).layout()};
