@@ -1,6 +1,7 @@
-"""A loss arrives before its step has ended, and torch.profiler shows what the ranks did."""
+"""The script goes on while the ranks work, and torch.profiler shows what they did."""
 
 import json
+import multiprocessing
 
 import pytest
 import torch
@@ -150,8 +151,23 @@ def test_an_op_that_waits_takes_its_operands_as_they_were(enable):
                 seen[-3].mul_(2)
                 scores.zero_()
                 seen.append(scores + 1)
+                (doubled := model(torch.randn(8, 4)) * 2).numpy()
+                seen.append(doubled + 1)
         return seen
 
     wanted = seeded_outcome(program)
     enable(2, "fsdp")
     assert_same(seeded_outcome(program), wanted)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_forked_process_can_read_what_waited(enable):
+    enable(2)
+    with torch.no_grad():
+        best = nn.Linear(4, 9)(torch.ones(8, 4)).argmax(1)
+    context = multiprocessing.get_context("fork")
+    queue = context.SimpleQueue()
+    (child := context.Process(target=lambda: queue.put(best.tolist()))).start()
+    child.join()
+    assert child.exitcode == 0
+    assert queue.get() == best.tolist()

@@ -196,4 +196,4 @@ def _in_forked_child() -> None:
         _deactivate(SESSION.activation)
 
 
-os.register_at_fork(after_in_child=_in_forked_child)
+os.register_at_fork(before=lambda: SESSION.engine.clear_backlog(), after_in_child=_in_forked_child)

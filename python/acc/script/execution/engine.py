@@ -155,8 +155,7 @@ class Engine:
             for backward in list(self.passes):
                 backward.before_flush()
             assumptions, self.assumptions = self.assumptions, []
-            while self.backlog:  # Their operands are not to pile up on the ranks.
-                self.backlog.pop(0).value()
+            self.clear_backlog()  # Its operands are not to pile up on the ranks.
             for ref in self._light:
                 if node := ref():
                     self._settle(node)
@@ -175,6 +174,13 @@ class Engine:
             for count, violation in assumptions:
                 if count.value():
                     raise violation
+
+    def clear_backlog(self) -> None:
+        if not self.backlog:
+            return
+        with self.lock, without_overrides(), with_autograd():
+            while self.backlog:
+                self.backlog.pop(0).value()
 
     def _start_afresh(self) -> None:
         self.changed, self._kept, self.snapshots = [], {}, {}

@@ -80,5 +80,6 @@ def do_later(invocation: Invocation) -> StandIn | None:
     operands = [*map(_as_it_is_now, tensors)]
     node = Node(None, (), call.results[0])
     node.remote = _Later(call, operands, invocation.numbers, domains.bounds_after(call, operands))
+    node.shared = True  # It is read only once, so its value must stay.
     engine.backlog.append(node)
     return wrap(node)

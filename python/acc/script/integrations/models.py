@@ -13,6 +13,7 @@ from acc.script.tensor.adoption import ORDINARY, adopt, adopt_as
 from acc.script.tensor.standin import StandIn
 
 _LARGEST_HOST_BUFFER = 1 << 12
+_ORDINARY = frozenset(ORDINARY)
 
 
 def _adopt_module(module: nn.Module) -> bool:
@@ -64,14 +65,28 @@ def _call_scripted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> A
         return original(*args, **kwargs)
 
 
-def call_module(original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    """In place of Module._call_impl."""
+def around_calls(original: Callable[..., Any]) -> Callable[..., Any]:
+    """What takes the place of Module._call_impl. Most calls are inner ones that need nothing."""
+
+    @functools.wraps(original)
+    def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        engine = SESSION.engine
+        is_plain = engine.depth > engine.updates and not isinstance(module, torch.jit.ScriptModule)
+        is_adopted = _ORDINARY.isdisjoint(map(type, module._parameters.values()))
+        if (is_plain and is_adopted) or not SESSION.is_patched:
+            return original(module, *args, **kwargs)
+        return _call_module(original, module, is_adopted, args, kwargs)
+
+    return call
+
+
+def _call_module(
+    original: Callable[..., Any], module: nn.Module, is_adopted: bool, args: Any, kwargs: Any
+) -> Any:
     if isinstance(module, torch.jit.ScriptModule):
         original = functools.partial(_call_scripted, original)
-    for parameter in module._parameters.values():
-        if type(parameter) in ORDINARY:
-            _adopt_module(module)
-            break
+    if not is_adopted:
+        _adopt_module(module)
     is_outermost = SESSION.engine.depth == SESSION.engine.updates
     if not is_outermost or not (id(module) in SESSION.models or _adopt_module(module)):
         return original(module, *args, **kwargs)

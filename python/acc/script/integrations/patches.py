@@ -287,7 +287,7 @@ def patch_torch(patches: Patches) -> None:
     _patch_optimizers(patches)
     _patch_placement(patches)
     _patch_profiler(patches)
-    patches.wrap(torch.nn.Module, "_call_impl", models.call_module)
+    patches.set(torch.nn.Module, "_call_impl", models.around_calls(torch.nn.Module._call_impl))
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
     tripwires.register_kernels()
     functions = torch.autograd.function.FunctionMeta
