@@ -3,6 +3,7 @@
 
 #include "Objects.h"
 
+#include <bit>
 #include <structmember.h>
 
 namespace acc::native {
@@ -56,7 +57,7 @@ PyMethodDef function(const char *name) {
     };
     return guarded([&] { return callWith(Function, argument, count + IsMethod); });
   };
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(+entry)), METH_FASTCALL};
+  return {name, std::bit_cast<PyCFunction>(+entry), METH_FASTCALL};
 }
 
 template <auto Function>

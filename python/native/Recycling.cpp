@@ -95,8 +95,8 @@ Objects survivorsOf(Handle list, auto tensorOf, auto recycle) {
 auto recyclerFor(Handle tape) {
   // Their aliases share their versions.
   return [detached = tape.attr("detached"_s)](Handle tensor) {
-    return !(PySet_Size(detached) > 0 && detached.contains(tensor.attr("deferred"_s))) &&
-           keepAsSpare(tensor);
+    bool hasAlias = PySet_Size(detached) > 0 && detached.contains(tensor.attr("deferred"_s));
+    return !hasAlias && keepAsSpare(tensor);
   };
 }
 
