@@ -20,15 +20,16 @@ std::string digestOf(StringRef bytes) {
          llvm::utohexstr(hash.low64, /*LowerCase=*/true, 16);
 }
 
-FailureOr<std::string> codegen::lowerThroughCache(ModuleOp loops, const Target &target) {
-  std::string description = text(buildId(), ' ', target.arch, ' ');
+FailureOr<std::string> codegen::lowerThroughCache(ModuleOp loops, const Target &target,
+                                                  bool isQuick) {
+  std::string description = text(buildId(), ' ', target.arch, ' ', isQuick);
   llvm::raw_string_ostream stream(description);
   loops.print(stream, OpPrintingFlags().assumeVerified());
   std::string key = digestOf(description);
   std::string entry = text("kernels/", hashBytes(key) % fileCount);
   if (std::optional<std::string> code = readCached(entry, key))
     return std::move(*code);
-  FailureOr<std::string> code = lower(loops, target);
+  FailureOr<std::string> code = lower(loops, target, isQuick);
   if (succeeded(code))
     writeCached(entry, key, *code);
   return code;

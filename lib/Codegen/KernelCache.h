@@ -8,6 +8,6 @@ namespace acc::codegen {
 
 /// `lower`, unless this build of the compiler has left the result in the cache. A cache that is
 /// damaged or cannot be written only costs the time.
-FailureOr<std::string> lowerThroughCache(ModuleOp loops, const Target &target);
+FailureOr<std::string> lowerThroughCache(ModuleOp loops, const Target &target, bool isQuick);
 
 } // namespace acc::codegen

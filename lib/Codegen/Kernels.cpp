@@ -22,6 +22,14 @@ std::string kernelName(FusionOp fusion, size_t number) {
   return (kind + "_" + Twine(number)).str();
 }
 
+bool isSmall(FusionOp fusion, const Target &target) {
+  auto fits = [&](Value value) { return countOf(value) <= target.quickKernelElements; };
+  return !fusion->getParentOfType<ScanOp>() && llvm::all_of(*fusion.getBody(), [&](Operation &op) {
+    return llvm::all_of(op.getResults(), fits) &&
+           (isa<GatherOp, SliceOp>(op) || llvm::all_of(op.getOperands(), fits));
+  });
+}
+
 struct Job {
   FusionOp fusion;
   program::Kernel kernel;
@@ -38,7 +46,7 @@ LogicalResult generate(Job &job, const Target &target, bool keepsLoops) {
     llvm::raw_string_ostream stream(job.loops);
     loops->print(stream);
   }
-  FailureOr<std::string> code = lowerThroughCache(*loops, target);
+  FailureOr<std::string> code = lowerThroughCache(*loops, target, isSmall(job.fusion, target));
   if (failed(code))
     return failure();
   job.code = std::move(*code);

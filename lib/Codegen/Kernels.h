@@ -14,7 +14,7 @@ OwningOpRef<ModuleOp> buildLoops(FusionOp fusion, const Target &target, program:
 void prepareContext(MLIRContext &context);
 
 /// An ELF object for x86-64, or PTX.
-FailureOr<std::string> lower(ModuleOp loops, const Target &target);
+FailureOr<std::string> lower(ModuleOp loops, const Target &target, bool isQuick);
 
 /// Lays an object out as code that runs at any address, and sets the kernel's code and entry.
 llvm::Error link(StringRef object, program::Kernel &kernel);

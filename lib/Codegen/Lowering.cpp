@@ -22,6 +22,8 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -68,15 +70,19 @@ std::string processorOf(const Target &target) {
 }
 
 /// Setting one up takes a tenth of a kernel's time, so each thread keeps its own.
-llvm::TargetMachine &machineFor(const Target &target) {
-  thread_local llvm::StringMap<std::unique_ptr<llvm::TargetMachine>> machines;
-  std::unique_ptr<llvm::TargetMachine> &machine = machines[target.arch];
+llvm::TargetMachine &machineFor(const Target &target, bool isQuick) {
+  thread_local std::map<std::pair<std::string, bool>, std::unique_ptr<llvm::TargetMachine>>
+      machines;
+  std::unique_ptr<llvm::TargetMachine> &machine = machines[{target.arch, isQuick}];
   if (!machine) {
     llvm::TargetOptions options;
-    options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
+    if (target.isCuda)
+      options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
     machine.reset(llvmTarget(tripleOf(target))
                       .createTargetMachine(tripleOf(target), processorOf(target), "", options,
-                                           llvm::Reloc::PIC_));
+                                           llvm::Reloc::PIC_, std::nullopt,
+                                           isQuick ? llvm::CodeGenOptLevel::None
+                                                   : llvm::CodeGenOptLevel::Default));
   }
   return *machine;
 }
@@ -112,6 +118,29 @@ LogicalResult convertToLLVMDialect(ModuleOp module) {
   return success();
 }
 
+/// The code generator would do so only when it optimises, and its two levels would round apart.
+void fuseMultiplyAdds(llvm::Function &function) {
+  for (llvm::Instruction &sum : llvm::make_early_inc_range(llvm::instructions(function))) {
+    bool subtracts = sum.getOpcode() == llvm::Instruction::FSub;
+    if (!subtracts && sum.getOpcode() != llvm::Instruction::FAdd)
+      continue;
+    for (unsigned side : {0, 1}) {
+      auto *product = llvm::dyn_cast<llvm::Instruction>(sum.getOperand(side));
+      if (!product || product->getOpcode() != llvm::Instruction::FMul || !product->hasOneUse() ||
+          product->getParent() != sum.getParent())
+        continue;
+      llvm::IRBuilder<> b(&sum);
+      std::array terms{product->getOperand(0), product->getOperand(1), sum.getOperand(1 - side)};
+      if (llvm::Value *&negated = terms[side == 0 ? 2 : 0]; subtracts)
+        negated = b.CreateFNeg(negated);
+      sum.replaceAllUsesWith(b.CreateFMA(terms[0], terms[1], terms[2]));
+      sum.eraseFromParent();
+      product->eraseFromParent();
+      break;
+    }
+  }
+}
+
 void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Target &target) {
   for (llvm::Function &function : module) {
     if (function.isDeclaration())
@@ -140,6 +169,8 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Target &
   llvm::ModulePassManager passes;
   llvm::cantFail(builder.parsePassPipeline(passes, target.isCuda ? "default<O2>" : forCpu));
   passes.run(module, modules);
+  if (!target.isCuda)
+    llvm::for_each(module, fuseMultiplyAdds);
 }
 
 } // namespace
@@ -167,14 +198,14 @@ void codegen::prepareContext(MLIRContext &context) {
                       LLVM::LLVMDialect, NVVM::NVVMDialect>();
 }
 
-FailureOr<std::string> codegen::lower(ModuleOp loops, const Target &target) {
+FailureOr<std::string> codegen::lower(ModuleOp loops, const Target &target, bool isQuick) {
   if (failed(verify(loops)) || failed(convertToLLVMDialect(loops)))
     return failure();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(loops, context);
   if (!module)
     return failure();
-  llvm::TargetMachine &machine = machineFor(target);
+  llvm::TargetMachine &machine = machineFor(target, isQuick);
   module->setTargetTriple(machine.getTargetTriple());
   module->setDataLayout(machine.createDataLayout());
   optimize(*module, machine, target);

@@ -89,7 +89,7 @@ struct Loaded {
         codegen::buildLoops(fusion, isCuda ? Target{true, "sm_90"} : host, kernel);
     if (isCuda)
       hostKernel(*loops);
-    FailureOr<std::string> object = codegen::lower(*loops, host);
+    FailureOr<std::string> object = codegen::lower(*loops, host, /*isQuick=*/false);
     if (failed(object))
       llvm::report_fatal_error("a kernel could not be lowered");
     llvm::cantFail(codegen::link(*object, kernel));

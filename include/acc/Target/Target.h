@@ -14,6 +14,9 @@ struct Target {
   bool isCuda = false;
   std::string arch;
 
+  /// A kernel on up to this many elements gets LLVM's quick code generator, and the same results.
+  int64_t quickKernelElements = 0;
+
   /// Otherwise offloading frees nothing.
   bool hasOwnMemory = false;
   /// Otherwise the libraries take only fp32.

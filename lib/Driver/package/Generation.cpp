@@ -37,6 +37,12 @@ public:
       : model(model), main(main), chosen(options.program), target(Target::of(chosen.arch)),
         dumps(options.dumpFolder) {}
 
+  /// A script waits for each function, and would never get back what its small kernels cost.
+  void preferQuickCompilation() {
+    constexpr int64_t smallKernel = 1 << 13;
+    target.quickKernelElements = target.isCuda ? 0 : smallKernel;
+  }
+
   program::Program run(bool hasCompanions) {
     auto stages = llvm::map_to_vector<0>(stagesOf(main),
                                          [&](ModuleOp stage) { return generateStage(stage); });
@@ -163,7 +169,10 @@ private:
 
 program::Program generateProgram(Model &model, ModuleOp main, FunctionKind kind,
                                  const Options &options) {
-  return Generator(model, main, options).run(/*hasCompanions=*/kind == FunctionKind::Train);
+  Generator generator(model, main, options);
+  if (kind == FunctionKind::Complete)
+    generator.preferQuickCompilation();
+  return generator.run(/*hasCompanions=*/kind == FunctionKind::Train);
 }
 
 } // namespace acc
