@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <poll.h>
 #include <sys/socket.h>
 #include <thread>
@@ -28,6 +29,20 @@ void Connection::send(std::span<const std::byte> first, std::span<const std::byt
   }
 }
 
+/// Waking a thread on an idle core takes longer than a small call does. So while messages come in
+/// quick succession, this one stays awake for the next.
+size_t Connection::fillBuffer() const {
+  constexpr std::chrono::microseconds briefWait(1000);
+  auto isBrief = [start = std::chrono::steady_clock::now(), briefWait] {
+    return std::chrono::steady_clock::now() - start < briefWait;
+  };
+  while (expectsMore && !hasInput() && isBrief())
+    std::this_thread::yield();
+  size_t count = moved(::recv(socket.get(), buffer.data(), buffer.size(), 0));
+  expectsMore = isBrief();
+  return count;
+}
+
 void Connection::receive(std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     if (unread.empty() && bytes.size() >= buffer.size()) {
@@ -35,7 +50,7 @@ void Connection::receive(std::span<std::byte> bytes) const {
       continue;
     }
     if (unread.empty())
-      unread = {buffer.data(), moved(::recv(socket.get(), buffer.data(), buffer.size(), 0))};
+      unread = {buffer.data(), fillBuffer()};
     size_t count = std::min(bytes.size(), unread.size());
     std::copy_n(unread.begin(), count, bytes.begin());
     bytes = bytes.subspan(count);

@@ -60,6 +60,8 @@ private:
   void leaveLargeWeightsInPlace() {
     // A weight's gather can start early and overlap the work, and those of the rows cannot.
     constexpr int64_t advantageOfGathering = 2;
+    // Small weights share one gather, while the rows would need one for each product.
+    constexpr int64_t elementsOfLatency = 1 << 10;
     SymbolTable symbols(function->getParentOp());
     for (Operation *op : llvm::make_filter_range(ops, llvm::IsaPred<DotOp, GatherOp>)) {
       int64_t moved = countOf(op->getResult(0));
@@ -73,7 +75,8 @@ private:
           source = source.getDefiningOp()->getOperand(0);
         auto read = source.getDefiningOp<ReadOp>();
         StateOp state = read ? symbols.lookup<StateOp>(read.getState()) : nullptr;
-        if (state && holdsWeights(state) && countOf(operand) > advantageOfGathering * moved &&
+        if (state && holdsWeights(state) &&
+            countOf(operand) > advantageOfGathering * moved + elementsOfLatency &&
             splitLike(op, rule, operand, dims, splitAlong(state.getSplitsAttr(), axis)))
           break;
       }

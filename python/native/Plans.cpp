@@ -49,6 +49,13 @@ Object findComputed(const Objects &wanted) {
   return tuple(found, boolean(trains));
 }
 
+Object labelOf(Node &source) {
+  bool isLabelled = source.remote.hasType(imported<"acc.script.client.devices:Resident">()) &&
+                    source.remote.attr("labelled"_s) == source.meta;
+  return isLabelled ? source.remote.attr("label"_s)
+                    : imported<"acc.script.graph.plan:describe_source">()(source);
+}
+
 /// Fills the plan's `nodes`, `positions`, `labels`, `wiring`, `numbered` and `has_checkpoints`.
 void layOut(Handle plan) {
   Objects computed = itemsOf(plan.attr("computed"_s));
@@ -74,7 +81,7 @@ void layOut(Handle plan) {
     for (Py_ssize_t index = 0, count = inputs.size(); index < count; ++index) {
       Node &source = Node::of(inputs.at(index));
       if (source.walk != walk)
-        place(source, imported<"acc.script.graph.plan:describe_source">()(source));
+        place(source, labelOf(source));
       wiring.push_back(static_cast<int32_t>(source.position));
     }
     // Negative, which ends the node's operands.

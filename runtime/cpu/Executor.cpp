@@ -15,9 +15,17 @@ static std::shared_ptr<std::byte> allocatePages(int64_t bytes) {
   return {pages, pages->data()};
 }
 
+static bool isSmall(const program::Collective &collective) {
+  constexpr int64_t mostBytes = 128 << 10;
+  using enum program::CollectiveKind;
+  return collective.kind != Send && collective.kind != Receive &&
+         collective.count * program::byteSize(collective.type) <= mostBytes;
+}
+
 Executor::Executor(std::span<const program::MeshAxis> mesh, std::byte *arena,
                    const Placement &placement, Store *store)
-    : arena(arena), host(arena, allocatePages), collectives(mesh, placement, store) {}
+    : arena(arena), host(arena, allocatePages), collectives(mesh, placement, store),
+      isOneMachine(placement.localRanks == placement.ranks) {}
 
 void Executor::select(const program::Function &function) {
   selected = &function;
@@ -60,14 +68,16 @@ void Executor::run(std::span<const program::Instruction> instructions) {
   }
 }
 
-/// With nothing to overlap, handing it to another thread would take longer than a small one does.
+/// Handing a collective to another thread takes longer than a small one does on one machine.
 void Executor::start(const program::Instruction &collective, int64_t id,
                      const program::Instruction *next) {
   const auto *await = next ? std::get_if<program::Await>(&next->action) : nullptr;
   auto isDone = [](const auto &entry) {
     return entry.second.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   };
-  if (await && await->id == id && std::ranges::all_of(underWay, isDone))
+  bool gainsNothing = (await && await->id == id) ||
+                      (isOneMachine && isSmall(std::get<program::Collective>(collective.action)));
+  if (gainsNothing && std::ranges::all_of(underWay, isDone))
     perform(collective, communicated);
   else
     underWay[id] = communicator.submit([this, &collective] { perform(collective, communicated); });

@@ -53,6 +53,7 @@ private:
   std::vector<void *> arguments;
   Convolutions convolutions;
   Collectives collectives;
+  bool isOneMachine;
   /// By the id of a collective or a host copy.
   std::map<int64_t, std::future<void>> underWay;
   Worker communicator, copier;

@@ -17,6 +17,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <thread>
 
 namespace acc::runtime::cpu {
 namespace {
@@ -146,13 +147,15 @@ private:
   /// Waits for a condition that the peer brings about by advancing the counter.
   void await(int64_t peer, Counter &counter, const auto &holds) const {
     // A peer that is running is seldom further behind than this, and waking takes as long.
-    constexpr std::chrono::microseconds spinTime(30);
+    constexpr std::chrono::microseconds spinTime(200);
     constexpr timespec napTime{.tv_nsec = 100'000'000};
     Clock::time_point start = Clock::now();
     for (uint32_t seen = counter; !holds(); seen = counter) {
       Clock::duration waited = Clock::now() - start;
-      if (waited < spinTime)
+      if (waited < spinTime) {
+        std::this_thread::yield(); // The peer may be waiting for this very core.
         continue;
+      }
       if (isGone(peer) && !holds())
         throw members.lost(peer, "it has ended");
       if (waited >= members.timeout)

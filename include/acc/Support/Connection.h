@@ -45,6 +45,7 @@ public:
 
 private:
   size_t moved(ssize_t count) const;
+  size_t fillBuffer() const;
 
   Descriptor socket;
   std::string peer;
@@ -52,6 +53,7 @@ private:
   /// A short message takes one system call, not one for each of its parts.
   mutable std::vector<std::byte> buffer = std::vector<std::byte>(1 << 14);
   mutable std::span<const std::byte> unread;
+  mutable bool expectsMore = false;
 };
 
 } // namespace acc

@@ -46,6 +46,11 @@ def _without_padding(padded: torch.Tensor, shape: Sequence[int]) -> torch.Tensor
 class Resident:
     """A tensor that the ranks keep for as long as this object lives."""
 
+    __slots__ = (
+        "__weakref__", "devices", "handle", "is_decided", "label", "labelled", "role", "shape",
+        "slot",
+    )  # fmt: skip
+
     def __init__(self, devices: "Devices", slot: Slot, role: Role, shape: Sequence[int]) -> None:
         self.devices, self.role = devices, role
         self.shape = shape
@@ -55,6 +60,13 @@ class Resident:
         """That of the last function to use it."""
         self.is_decided = False
         """Whether functions have to take its layout as it is."""
+        self.label: tuple[Any, ...] = ()
+        self.labelled: Meta | None = None
+        """What a plan calls it, for as long as it has that shape and its slot."""
+
+    def lie_as(self, slot: Slot) -> None:
+        self.slot, self.labelled = slot, None
+        self.is_decided |= slot.is_decided
 
     def read(self) -> torch.Tensor:
         return _without_padding(self.read_padded(), self.shape)
@@ -130,15 +142,15 @@ class Devices:
         finishing: RunningCall | None = None,
         **fields: Any,
     ) -> Reply:
-        with uninterrupted(), self.ranks.channel() as channel:
+        with uninterrupted(), self.ranks as channel:
             self._receive_awaited()
             dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
             channel.send(kind, *attachments, free=[self._handles.pop(x) for x in dead], **fields)
             if finishing:
                 channel.send("finish", function=fields["function"])
                 self._awaited = finishing, "finish"
-            with self._account.timing("waiting for the ranks"):
-                reply = channel.receive()
+            self._account.wait(channel.await_reply)
+            reply = channel.receive()
         if "error" in reply:
             raise AccError(reply["error"])
         return reply
@@ -237,20 +249,23 @@ class Devices:
 
     def _await(self, call: RunningCall, kind: str) -> None:
         """A signal's handler may use the ranks meanwhile, and finish this very call."""
-        with self.ranks.channel() as channel:
+        with self.ranks as channel:
             while not call.replies.keys() & {kind, "finish"}:
-                with uninterrupted():
-                    is_answered = call.replies.keys() & {kind, "finish"}
-                    if not (self._awaited or is_answered) and (function := call.function):
-                        channel.send(kind, function=self._loaded[function])
-                        self._awaited = call, kind
-                with self._account.timing("waiting for the ranks"):
-                    channel.await_reply(lambda: self._awaited is not None)
+                if not self._awaited:
+                    self._request(call, kind)
+                self._account.wait(channel.await_reply, lambda: self._awaited is not None)
                 with uninterrupted():
                     self._receive_awaited()
 
+    def _request(self, call: RunningCall, kind: str) -> None:
+        with uninterrupted(), self.ranks as channel:
+            is_answered = call.replies.keys() & {kind, "finish"}
+            if not (self._awaited or is_answered) and (function := call.function):
+                channel.send(kind, function=self._loaded[function])
+                self._awaited = call, kind
+
     def _receive_awaited(self) -> None:
         if self._awaited:
-            with self.ranks.channel() as channel:
+            with self.ranks as channel:
                 call, kind = self._awaited
                 call.replies[kind], self._awaited = channel.receive(), None

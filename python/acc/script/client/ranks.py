@@ -1,12 +1,10 @@
 """The ranks' processes, and the one channel that leads to them."""
 
-import contextlib
 import os
 import re
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator
 
 from acc.errors import AccError, RankError
 from acc.script.client.channel import Channel
@@ -49,21 +47,21 @@ class Ranks:
             raise
 
     def _start(self, machine: Machine, profiles: bool) -> None:
-        with self.channel() as channel:
+        with self as channel:
             place = {"arch": machine.arch, "mesh": machine.mesh}
             channel.send("start", memory_limit=machine.memory_limit, profiles=profiles, **place)
             if error := channel.receive().get("error"):
                 raise AccError(error)
         self.relay_notices()
 
-    @contextlib.contextmanager
-    def channel(self) -> Iterator[Channel]:
-        """Raises RankError, with the cause, if the ranks are lost."""
+    def __enter__(self) -> Channel:
+        """Raises RankError, with the cause, if the ranks are lost, now or within the block."""
         if self.loss:
             raise RankError(self.loss)
-        try:
-            yield self._channel
-        except ConnectionError:
+        return self._channel
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ConnectionError):
             raise self._cause() from None
 
     def relay_notices(self) -> None:

@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
 from acc.script.messages import tell, where
 
 _MANY_FUNCTIONS = 30
+_WAITING = "waiting for the ranks"
 
 
 class Account:
@@ -39,6 +40,15 @@ class Account:
         finally:
             self._is_timing = False
             self.seconds[activity] += time.perf_counter() - start  # type: ignore[assignment]
+
+    def wait(self, waiting: Callable[..., None], *arguments: object) -> None:
+        """For the ranks. Most waits are too short to afford `timing`."""
+        if self._is_timing or torch._C._autograd._profiler_enabled():
+            with self.timing(_WAITING):
+                return waiting(*arguments)
+        start = time.perf_counter()
+        waiting(*arguments)
+        self.seconds[_WAITING] += time.perf_counter() - start  # type: ignore[assignment]
 
     def add_function(self, ops: int, bounds: list[int], cause: str, is_new: bool) -> None:
         self.compiled += is_new

@@ -75,12 +75,12 @@ def call(
         return padded_shape(plan, plan.positions[node], compiled.sizing)
 
     for slot, resident in zip(function.slots, tensors, strict=True):
-        if resident:
-            resident.slot = slot
-            resident.is_decided |= slot.is_decided
+        if resident and (resident.slot is not slot or not resident.is_decided):
+            resident.lie_as(slot)
     for number, slot, index in compiled.stores:
-        node, resident = plan.outputs[index].node, tensors[number]
-        node.remote = resident if tuple(slot.shape) == shape_of(node) else ByMicroBatch(resident)
+        output, resident = plan.outputs[index], tensors[number]
+        is_whole = output.takes or tuple(slot.shape) == shape_of(output.node)
+        output.node.remote = resident if is_whole else ByMicroBatch(resident)
     for index, name in enumerate(function.results):
         if name in signature.results:
             node = plan.outputs[signature.results[name]].node

@@ -169,7 +169,8 @@ class Engine:
             except (AccError, IndexError):
                 self._undo()
                 raise
-            self._light = [weakref.ref(cell.node) for cell in cells if _is_for_host(cell.node)]
+            left = (cell.node for cell in cells if cell.node.remote is None)
+            self._light = [weakref.ref(node) for node in left if _is_for_host(node)]
             self._start_afresh()
             for count, violation in assumptions:
                 if count.value():

@@ -9,7 +9,7 @@ import torch
 
 from acc.script.client.devices import Resident
 from acc.script.graph.nodes import Node, Role, filling
-from acc.script.graph.residuals import find_residuals, is_result_of_layer
+from acc.script.graph.residuals import find_residuals, is_large_weight, is_result_of_layer
 from acc.script.messages import refusal
 from acc.script.native import find_computed, lay_out
 
@@ -42,7 +42,9 @@ def refuse_lost(node: Node) -> None:
 def describe_source(source: Node) -> tuple[Any, ...]:
     shaped = source.meta
     if type(resident := source.remote) is Resident:
-        return shaped.shape, shaped.dtype, "state", resident.role, resident.slot.stored
+        resident.label = shaped.shape, shaped.dtype, "state", resident.role, resident.slot.stored
+        resident.labelled = shaped
+        return resident.label
     return shaped.shape, shaped.dtype, *_placement_from_host(source)
 
 
@@ -103,6 +105,8 @@ class Plan:
 
     def hand_on(self, most_elements: float) -> None:
         """Adds what a later backward pass need not compute again to the outputs, if that fits."""
+        if not any(map(is_large_weight, self.nodes)):
+            return
         outputs = {output.node for output in self.outputs}
         found = find_residuals([node for node in self.nodes if node in self.computed])
         if sum(node.meta.count for node in found) <= most_elements:

@@ -15,12 +15,16 @@ _LAYERS = frozenset([
 _SMALLEST_WEIGHT = 1 << 14
 
 
+def is_large_weight(node: Node) -> bool:
+    return node.meta.count >= _SMALLEST_WEIGHT and node.role is Role.PARAMETER
+
+
 def _is_weight(node: Node) -> bool:
     while node.role is not Role.PARAMETER and (call := node.call):
         if not (call is VARIABLE or call.is_view or call.op == "to"):
             break
         node = node.inputs[0]
-    return node.role is Role.PARAMETER and node.meta.count >= _SMALLEST_WEIGHT
+    return is_large_weight(node)
 
 
 def _is_layer(node: Node) -> bool:

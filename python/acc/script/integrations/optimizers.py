@@ -136,9 +136,10 @@ def adam(
 def _count_step(steps: list[torch.Tensor]) -> list[float]:
     if any(type(x) is not torch.Tensor for x in steps):
         return [x.add_(1).item() for x in steps]
-    if steps:
-        torch._foreach_add_(steps, torch.ones((), dtype=steps[0].dtype), alpha=1)
-    return [x.item() for x in steps]
+    if not steps:
+        return []
+    torch._foreach_add_(steps, torch.ones((), dtype=steps[0].dtype), alpha=1)
+    return [*map(torch.Tensor.item, steps)]
 
 
 @interned(1 << 6)
