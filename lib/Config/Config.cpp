@@ -4,6 +4,7 @@
 #include "Translation.h"
 
 #include "acc/Support/Environment.h"
+#include "acc/Support/Files.h"
 #include "acc/Support/Text.h"
 
 #include <algorithm>
@@ -70,6 +71,13 @@ void addFlags(const FlagValues &given, Entries &entries) {
   }
 }
 
+bool isWrittenByAcc(const fs::path &path) {
+  std::error_code missing;
+  return fs::equivalent(path, ownDefaultFile(), missing) ||
+         (fs::is_regular_file(path, missing) &&
+          MappedFile(path).bytes().find(ownFileMark) != std::string_view::npos);
+}
+
 /// Accelerate looks in the current folder. A file beside the one that names it serves too.
 fs::path locate(const Entry &reference) {
   fs::path path = reference.value;
@@ -117,8 +125,11 @@ std::optional<fs::path> findDefaultFile(Subject subject) {
 }
 
 void Config::declareFlags(FlagParser &parser) {
-  parser.observe(
-      [this](const Flag &flag, const std::string &value) { given[longName(flag)] = value; });
+  parser.observe([this](const Flag &flag, const std::string &typed, const std::string &value) {
+    given[longName(flag)] = value;
+    if (longName(flag) == "--num-processes" || longName(flag) == "--devices")
+      isCountOwn = withDashes(typed) != "--num-processes";
+  });
   auto declare = [&](std::vector<std::string> names, const char *value, const char *help) {
     if (!parser.knows(names.back()))
       parser.add({std::move(names), value, help, [](const std::string &) {}});
@@ -140,11 +151,14 @@ Settings Config::resolve(Subject subject, const FlagValues &compiled) const {
   Entries &entries = translation.entries;
   Settings &settings = translation.settings;
   settings.quiet = given.contains("--quiet");
+  translation.isCountOwn = isCountOwn;
   for (const auto &[flag, value] : given)
     settings.given.push_back({flag, value, "command line"});
 
   auto read = [&](const fs::path &path, bool isDeepSpeeds = false) {
     settings.files.push_back(path);
+    if (!isDeepSpeeds)
+      translation.isFileOwn = isWrittenByAcc(path);
     return addEntries(readDocument(path), path, entries, isDeepSpeeds);
   };
   Entry named{.written = "--config-file"};

@@ -38,11 +38,27 @@ public:
     else if (translation.engine == Engine::Megatron)
       readMegatron();
     readParallelism();
+    translateProcesses();
     translateLayout();
     translateMachines();
   }
 
 private:
+  /// A script gets the batch of Accelerate's run, whatever mesh acc's own flags then ask for.
+  void translateProcesses() {
+    Entry *type = translation.engineSource;
+    bool takesAllDevices =
+        type && type->name != "deepspeed_config_file" && !type->name.empty() && type->value != "NO";
+    Entry *source = count ? count : takesAllDevices ? type : nullptr;
+    if (translation.subject != Subject::Script || !source || translation.isCountOwn ||
+        (translation.isFileOwn && !source->isFlag()) || translation.valueOf("--batch") == "global")
+      return;
+    translation.hasBatchPerDevice = true;
+    translation.setVariable(
+        "ACC_PROCESSES",
+        devices ? text(std::max<int64_t>(*devices / (layout.tp * layout.pp), 1)) : "all", {source});
+  }
+
   /// The size of an axis, which is 1 if it is not given.
   int64_t axis(const std::string &name) {
     Entry *entry = entries.take(name);

@@ -76,17 +76,15 @@ private:
     }
   }
 
-  /// The one difference that somebody who comes from Accelerate has to know.
   void describeScriptsBatch(const BatchRule &rule) {
     std::optional<int64_t> ranks = translation.dataRanks;
+    bool isPerDevice =
+        translation.hasBatchPerDevice || translation.valueOf("--batch") == "per-device";
     if (ranks && rule.perDevice)
       translation.settings.notes.push_back(
           text(rule.source, " asks for a batch of ", rule.apply(*ranks, 0).sum,
-               "; for that, the script's own batches need ", *rule.perDevice * *ranks, " rows"));
-    else if (ranks > 1 && (translation.engineSource || translation.engine != Engine::Plain))
-      translation.settings.notes.push_back(
-          text("the ", *ranks, " data ranks divide the script's batch; under Accelerate each has ",
-               "its own, so multiply the batch size by ", *ranks, " to repeat such a run"));
+               "; for that, the script's own batches need ",
+               *rule.perDevice * (isPerDevice ? 1 : *ranks), " rows"));
   }
 
   void translateBatch() {
@@ -157,39 +155,45 @@ private:
           {"--clip-grad-norm", "1", "Accelerate's default for gradient_clipping"});
   }
 
-  static bool isBelow(const Entry &entry, std::string_view section) {
-    return entry.name.starts_with(text(section, '.'));
+  /// As in "lr=0.1 eps=auto". python/acc/script/integrations/deepspeed.py reads these words.
+  void passToScript(const std::string &variable, const std::string &block, const std::string &type,
+                    std::initializer_list<std::string> names, Entry *source) {
+    std::string words = "type=" + type;
+    Translation::Sources sources{source};
+    for (const std::string &name : names) {
+      std::string key = text(block, ".params.", name);
+      if (Entry *entry = entries.take(key)) {
+        words += text(' ', name, '=',
+                      name == "betas"         ? betasOf(*entry)
+                      : name == "warmup_type" ? entry->choice({"log", "linear"})
+                                              : formatExact(entry->number()));
+        sources.push_back(entry);
+      } else if (entries.has([&](const Entry &other) { return other.name == key; })) {
+        words += text(' ', name, "=auto");
+      }
+    }
+    translation.setVariable(variable, words, sources);
   }
 
-  /// A script makes its own optimizer and scheduler. As under Accelerate, a file may not say
-  /// otherwise: python/acc/script/integrations/configured.py compares the optimizer at its first
-  /// step.
   void leaveToScript() {
-    entries.dismiss(
-        [](const Entry &entry) {
-          if (isBelow(entry, "scheduler.params") && !entry.isAuto() &&
-              entry.key->fate == Fate::Read)
-            entry.refuse("acc does not give a script a schedule; make it in the script, and set "
-                         "this to \"auto\"");
-          return isBelow(entry, "scheduler");
-        },
-        "the file leaves the schedule's values to the script");
-
+    if (Entry *type = entries.take("scheduler.type"))
+      passToScript("ACC_CONFIG_SCHEDULER", "scheduler", scheduleOf(*type),
+                   {"warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "warmup_type",
+                    "total_num_steps", "warmup_min_ratio", "cos_min_ratio"},
+                   type);
     Entry *type = entries.take("optimizer.type");
     Entry *decay = entries.take("optimizer.params.weight_decay");
     if (!type)
       return;
     requireBiasCorrection();
-    std::string words = "type=" + optimizerOf(*type, decay);
-    Translation::Sources sources{type};
-    for (const char *name : {"lr", "betas", "eps", "weight_decay", "momentum"})
-      if (Entry *entry = entries.take(text("optimizer.params.", name))) {
-        words +=
-            text(' ', name, '=',
-                 name == std::string("betas") ? betasOf(*entry) : formatExact(entry->number()));
-        sources.push_back(entry);
-      }
-    translation.setVariable("ACC_CONFIG_OPTIMIZER", words, sources);
+    passToScript("ACC_CONFIG_OPTIMIZER", "optimizer", optimizerOf(*type, decay),
+                 {"lr", "betas", "eps", "weight_decay", "momentum"}, type);
+  }
+
+  static std::string scheduleOf(const Entry &type) {
+    if (type.word() == "onecycle" || type.word() == "lrrangetest")
+      type.refuse(text("acc has WarmupLR, WarmupDecayLR and WarmupCosineLR, but not ", type.value));
+    return type.choice({"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"});
   }
 
   void requireBiasCorrection() {
@@ -254,10 +258,7 @@ private:
   void translateSchedule() {
     Entry *rate = entries.take("optimizer.params.lr");
     Entry *type = entries.take("scheduler.type");
-    if (type && (type->word() == "onecycle" || type->word() == "lrrangetest"))
-      type->refuse(
-          text("acc has WarmupLR, WarmupDecayLR and WarmupCosineLR, but not ", type->value));
-    std::string kind = type ? type->choice({"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}) : "";
+    std::string kind = type ? scheduleOf(*type) : "";
     bool isCosine = kind == "WarmupCosineLR";
     if (Entry *peak =
             type && !isCosine ? entries.take("scheduler.params.warmup_max_lr") : nullptr) {

@@ -35,8 +35,12 @@ public:
   Engine engine = Engine::Plain;
   /// What chose the engine, or null.
   Entry *engineSource = nullptr;
+  /// Whether the count of ranks, and the file, are acc's own and not Accelerate's.
+  bool isCountOwn = false, isFileOwn = false;
   /// Among which the batch is divided, if the settings say.
   std::optional<int64_t> dataRanks;
+  /// Whether each of those would make a batch of its own under the command that acc replaces.
+  bool hasBatchPerDevice = false;
   Entries entries;
   Settings settings;
 

@@ -39,12 +39,16 @@ void Server::answerNext(const std::function<void(const Json &)> &before) const {
     reply = answers.at(body.at("kind"))(body, parts);
   } catch (const Disconnected &) {
     throw;
+  } catch (const OutOfMemory &error) {
+    reply.body = {{"error", error.what()}, {"is_out_of_memory", true}};
   } catch (const std::bad_alloc &) {
     reply.body["error"] = "out of memory";
   } catch (const std::exception &error) {
     reply.body["error"] = error.what();
   }
   sendReply(client, reply);
+  if (reply.afterwards)
+    reply.afterwards();
 }
 
 } // namespace acc::request

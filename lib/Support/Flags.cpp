@@ -119,7 +119,7 @@ std::vector<std::string> FlagParser::parse(std::span<const std::string> words,
       throw InputError(text(name, ": ", error.what()));
     }
     if (observer)
-      observer(flag, value);
+      observer(flag, name, value);
   }
   others.insert(others.end(), next, words.end());
   return others;

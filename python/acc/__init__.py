@@ -12,6 +12,7 @@ def enable(
     devices: int | None = None,
     strategy: str | None = None,
     *,
+    batch: str | None = None,
     mesh: str | None = None,
     sequence_parallel: bool | None = None,
     shard: str | Sequence[str] = (),

@@ -11,6 +11,7 @@ TESTED = {
     "torch": "2.10 to 2.16",
     "accelerate": "1.13 to 1.16",
     "transformers": "5.17 to 5.27",
+    **dict.fromkeys(["lightning", "lightning_fabric", "pytorch_lightning"], "2.6"),
 }
 
 FOR_FILES = (

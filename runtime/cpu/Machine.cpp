@@ -11,7 +11,9 @@
 #include <algorithm>
 #include <fstream>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 namespace acc::runtime {
 
@@ -67,9 +69,20 @@ std::vector<std::string> flagsForMachine(const program::Program &, const Placeme
 
 int64_t claimDevice(const Placement &placement, Store *) { return placement.localRanks; }
 
+/// What `ulimit -v` and `ulimit -d` leave for the arena. Threads and libraries need some too.
+static int64_t roomInAddressSpace() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  int64_t room = INT64_MAX;
+  for (auto resource : {RLIMIT_AS, RLIMIT_DATA})
+    if (rlimit limit{}; ::getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX)
+      room = std::min(room, static_cast<int64_t>(limit.rlim_cur) - pages * ::getpagesize());
+  return room == INT64_MAX ? room : std::max<int64_t>(room / 4 * 3, 0) >> 21 << 21;
+}
+
 // Only the pages that are touched become resident.
 int64_t roomForArena(const program::Program &, int64_t sharers, int64_t limit) {
-  return std::min(machineMemory() / sharers, limit);
+  return std::min({machineMemory() / sharers, limit, roomInAddressSpace()});
 }
 
 void checkMachine(const program::Program &program, const Functions &functions,

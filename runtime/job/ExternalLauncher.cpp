@@ -61,15 +61,6 @@ std::string hostName() {
   return name.data();
 }
 
-/// Equal for processes that have the same loopback, and can see each other.
-std::string describeSite() {
-  std::string site = text(hostName(), std::ifstream("/proc/sys/kernel/random/boot_id").rdbuf());
-  std::error_code unseen;
-  for (const char *space : {"/proc/self/ns/net", "/proc/self/ns/pid"})
-    site += fs::read_symlink(space, unseen).string();
-  return text(std::hex, hashBytes(site));
-}
-
 void publish(const fs::path &path, const std::optional<Invitation> &invitation) {
   std::error_code ignored;
   if (!invitation) {
@@ -91,6 +82,14 @@ Invitation lookUp(const fs::path &path) {
 
 } // namespace
 
+std::string describeSite() {
+  std::string site = text(hostName(), std::ifstream("/proc/sys/kernel/random/boot_id").rdbuf());
+  std::error_code unseen;
+  for (const char *space : {"/proc/self/ns/net", "/proc/self/ns/pid"})
+    site += fs::read_symlink(space, unseen).string();
+  return text(std::hex, hashBytes(site));
+}
+
 std::optional<ExternalLauncher> ExternalLauncher::find() {
   auto found = std::ranges::find_if(launchers, [](const Variables &variables) {
     return environment(variables.rank) && environment(variables.ranks) &&
@@ -102,6 +101,8 @@ std::optional<ExternalLauncher> ExternalLauncher::find() {
   launcher.ranks = *readNumber(found->ranks, 1, mostRanks);
   launcher.rank = *readNumber(found->rank, 0, launcher.ranks - 1);
   launcher.isOneMachine = environment(found->localRanks) == text(launcher.ranks);
+  std::string local = environment(found->localRanks).value_or("1");
+  launcher.isOneOnEachMachine = local == "1" || (local.starts_with("1(") && local.ends_with(')'));
   launcher.hasLastingParent = found != launchers.begin() || environment("TORCHELASTIC_RUN_ID");
   for (const char *name : found->identity)
     launcher.identity += environment(name).value_or("") + ' ';
@@ -113,12 +114,25 @@ int ExternalLauncher::run(std::vector<std::string> command, const std::string &f
   JobRequest request{.command = std::move(command),
                      .ranks = ranks,
                      .shareGpu = readNumber(variable::shareGpu, 0, 1) == 1,
-                     .machines = ranks,
-                     .machine = rank,
                      .out = folder};
   if (std::optional<int64_t> seconds = readNumber(variable::timeout, 1, longestTimeout))
     request.timeout = std::chrono::seconds(*seconds);
+  Rendezvous rendezvous = place(request, fingerprint, folder);
+  rendezvous.tool = fs::path(request.command[0]).filename();
+  Signals signals;
+  endWithLauncher(signals);
+  return supervise(request, rendezvous, signals);
+}
 
+void ExternalLauncher::endWithLauncher(Signals &signals) const {
+  if (hasLastingParent)
+    signals.followParent();
+}
+
+Rendezvous ExternalLauncher::place(JobRequest &request, const std::string &fingerprint,
+                                   const fs::path &folder) const {
+  request.machines = ranks;
+  request.machine = rank;
   // torchrun's own store holds MASTER_PORT.
   std::optional<std::string> host = environment("MASTER_ADDR");
   request.mainHost = isOneMachine ? loopback : host.value_or(hostName());
@@ -130,7 +144,6 @@ int ExternalLauncher::run(std::vector<std::string> command, const std::string &f
 
   Rendezvous rendezvous =
       rendezvousFor(request, text(fingerprint, ' ', std::hex, hashBytes(identity)));
-  rendezvous.tool = fs::path(request.command[0]).filename();
   rendezvous.site = describeSite();
   if (!request.mainPort) {
     fs::path word = folder / text(".acc-job-", std::hex, hashBytes(identity));
@@ -147,11 +160,7 @@ int ExternalLauncher::run(std::vector<std::string> command, const std::string &f
     rendezvous.invitation.token = *key;
     rendezvous.secretFiles.clear();
   }
-
-  Signals signals;
-  if (hasLastingParent)
-    signals.followParent();
-  return supervise(request, rendezvous, signals);
+  return rendezvous;
 }
 
 } // namespace acc::runtime

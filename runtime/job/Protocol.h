@@ -35,6 +35,8 @@ inline constexpr const char *restarts = "ACC_RESTART_COUNT";
 // For the launchers that serve a script, which ScriptJob.h describes.
 inline constexpr const char *mainAddress = "ACC_MAIN_ADDRESS";
 inline constexpr const char *innerJob = "ACC_INNER_JOB";
+/// The descriptor of the memory in which a machine's ranks keep their snapshots.
+inline constexpr const char *snapshots = "ACC_SNAPSHOTS";
 
 /// What one machine may set on another.
 inline constexpr std::array<std::string_view, 12> all{

@@ -2,7 +2,7 @@
 
 #include "acc/Program/Binding.h"
 #include "acc/Program/Isolation.h"
-#include "device/Calls.h"
+#include "acc/Support/Hash.h"
 #include "serve/Inputs.h"
 
 #include <bit>
@@ -24,27 +24,34 @@ static std::span<const std::byte> bytesOf(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
-Controller::Controller(std::vector<Connection> connections,
-                       const std::vector<program::MeshAxis> &mesh, bool profiles)
-    : ranks(std::move_iterator(connections.begin()), std::move_iterator(connections.end())),
-      mesh(mesh), profiles(profiles), tensors(ranks, mesh) {}
+Controller::Controller(std::vector<RemoteRank> given, const std::vector<program::MeshAxis> &mesh,
+                       bool profiles)
+    : ranks(std::move(given)), mesh(mesh), profiles(profiles), tensors(ranks, mesh) {}
 
 void Controller::serve(const Connection &script) {
   request::Server server(script);
   server.on<request::Load>(
       [&](const auto &asked, auto &parts) { return load(asked.function, parts.at(0)); });
-  server.on<request::Write>(
-      [&](const auto &asked, auto &parts) { return write(asked, parts), Reply(); });
+  server.on<request::Write>([&](const auto &asked, auto &parts) { return write(asked, parts); });
   server.on<request::Read>([&](const auto &asked, auto &) {
     awaitAll();
     Reply reply{{{"type", program::name(tensors.typeOf(asked.tensor))}}};
     reply.attachments.push_back(tensors.read(asked.tensor));
     return reply;
   });
-  server.on<request::Call>([&](const auto &asked, auto &parts) { return call(asked, parts); });
+  server.on<request::Call>(
+      [&](const auto &asked, auto &parts) { return call(asked, std::move(parts)); });
   server.on<request::Finish>([&](const auto &, auto &) { return finishOldest(); });
   server.on<request::Peek>([&](const auto &, auto &) { return peekOldest(); });
   server.on<request::Observe>([&](const auto &asked, auto &) { return observe(asked.starts); });
+  server.on<request::Free>([](const auto &, auto &) { return Reply(); });
+  server.on<request::Save>([&](const auto &asked, auto &) {
+    awaitAll();
+    return Reply{.attachments = {tensors.save(asked.snapshot)}};
+  });
+  server.on<request::Restore>([&](const auto &asked, auto &parts) {
+    return tensors.restore(asked.snapshot, parts.at(0)), Reply();
+  });
   server.on<request::Log>([&](const auto &asked, auto &) { return log(asked), Reply(); });
   server.on<request::Profile>([&](const auto &asked, auto &) {
     awaitAll();
@@ -73,7 +80,8 @@ void Controller::beforeRequest(const Json &body) {
 
 void Controller::tellAll(const Command &command, std::string_view payload) const {
   for (const RemoteRank &rank : ranks)
-    rank.send(command, bytesOf(payload));
+    rank.queue(command, bytesOf(payload));
+  std::ranges::for_each(ranks, &RemoteRank::flush);
 }
 
 //===--- Functions and tensors ----------------------------------------------------------------===//
@@ -129,17 +137,22 @@ void Controller::keepRoomForWork() {
   }
 }
 
-void Controller::write(const request::Write &request, const Attachments &elements) {
+Reply Controller::write(const request::Write &request, const Attachments &elements) {
   tensors.create(request.tensor, functions.at(request.function)->program.state.at(request.slot));
+  if (!request.file.is_null()) {
+    awaitAll();
+    return {{{"is_read", tensors.fill(request)}}};
+  }
   if (elements.empty())
     tensors.clear(request.tensor);
   else
     tensors.write(request.tensor, elements.front());
+  return {};
 }
 
 //===--- Calls --------------------------------------------------------------------------------===//
 
-Reply Controller::call(const request::Call &request, const Attachments &inputs) {
+Reply Controller::call(const request::Call &request, Attachments inputs) {
   std::shared_ptr<const Loaded> loaded = functions.at(request.function);
   const Function &first = *loaded->program.train;
   for (size_t index = 0; index < first.inputs.size(); ++index)
@@ -147,26 +160,26 @@ Reply Controller::call(const request::Call &request, const Attachments &inputs) 
       return {{{"fault", *fault}}};
   std::vector<Handle> state = placeState(*loaded, request.tensors);
 
-  RunningCall call{loaded, bind(request.function, state)};
   Scalars scalars{{{"loss_scale", usualLossScale}, {"loss_scale_window", usualLossScaleWindow}},
                   request.scalars};
   for (const auto &[name, bits] : request.scalars)
     scalars.reals[name] = std::bit_cast<double>(bits);
-  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
-    const Function &function = *loaded->program.ofRank(rank).train;
-    std::string &feed = call.feeds.emplace_back(function.feed.bytes, '\0');
-    for (auto elements = inputs.begin(); const program::Input &input : function.inputs)
-      copyOwnRows(input, function.batch.microBatches, *elements++, mesh, rank,
-                  &feed[input.offset - function.feed.offset]);
-    scalars.writeTo(std::as_writable_bytes(std::span(feed)), function, mesh, rank);
-  }
-
   std::vector<Handle> copied{request.function};
   for (int64_t slot : loaded->copiedSlots)
     copied.push_back(state[slot]);
-  start(running.emplace_back(std::move(call)),
-        std::exchange(prepared, copied) == copied ? Command::Call : Command::PrepareAndCall);
-  return {};
+  Command::Kind kind =
+      std::exchange(prepared, copied) == copied ? Command::Call : Command::PrepareAndCall;
+  running.push_back({loaded, 0, std::move(inputs), std::move(scalars)});
+  // The script need not wait for all that grows with the ranks.
+  return {.afterwards = [this, function = request.function, state = std::move(state), kind] {
+    running.back().binding = bind(function, state);
+    start(running.back(), kind);
+  }};
+}
+
+/// The run's own state, such as the loss scale, has a negative handle that outlives the ranks.
+static Handle handleOfRunState(const std::string &name) {
+  return -1 - static_cast<Handle>(hashBytes(name) >> 2);
 }
 
 std::vector<Handle> Controller::placeState(const Loaded &loaded, std::vector<Handle> given) {
@@ -175,7 +188,7 @@ std::vector<Handle> Controller::placeState(const Loaded &loaded, std::vector<Han
     const program::State &wanted = slots[slot];
     bool isOfRun = wanted.name.starts_with(program::runStatePrefix);
     if (isOfRun)
-      given.at(slot) = runState.try_emplace(wanted.name, -1 - std::ssize(runState)).first->second;
+      given.at(slot) = handleOfRunState(wanted.name);
     if (tensors.liesAs(given.at(slot), wanted))
       continue;
     if (tensors.contains(given[slot])) {
@@ -207,15 +220,25 @@ int64_t Controller::bind(Handle function, std::span<const Handle> state) {
     bindings.pop_back();
   }
   for (int64_t rank = 0; rank < std::ssize(ranks); ++rank)
-    ranks[rank].send({Command::Bind, function, bindingsMade},
-                     std::as_bytes(std::span(addresses).subspan(
-                         loaded.program.stageOf(rank) * state.size(), state.size())));
+    ranks[rank].queue({Command::Bind, function, bindingsMade},
+                      std::as_bytes(std::span(addresses).subspan(
+                          loaded.program.stageOf(rank) * state.size(), state.size())));
   return bindings.emplace_front(bindingsMade++, std::move(addresses)).number;
 }
 
 void Controller::start(const RunningCall &call, Command::Kind kind) const {
-  for (size_t rank = 0; rank < ranks.size(); ++rank)
-    ranks[rank].send({.kind = kind, .binding = call.binding}, bytesOf(call.feeds[rank]));
+  Scalars scalars = call.scalars;
+  std::string feed;
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
+    const Function &function = *call.loaded->program.ofRank(rank).train;
+    feed.assign(function.feed.bytes, '\0');
+    for (auto elements = call.inputs.begin(); const program::Input &input : function.inputs)
+      copyOwnRows(input, function.batch.microBatches, *elements++, mesh, rank,
+                  &feed[input.offset - function.feed.offset]);
+    scalars.writeTo(std::as_writable_bytes(std::span(feed)), function, mesh, rank);
+    ranks[rank].queue({.kind = kind, .binding = call.binding}, bytesOf(feed));
+  }
+  std::ranges::for_each(ranks, &RemoteRank::flush);
 }
 
 void Controller::awaitEarly(RunningCall &call) const {
@@ -279,14 +302,15 @@ Reply Controller::observe(bool starts) {
 }
 
 void Controller::log(const request::Log &request) {
-  if (metricsFolder != request.folder) {
+  bool isNew = metricsFolder != request.folder;
+  if (isNew) {
     metrics.emplace(request.folder);
     metricsFolder = request.folder;
   }
-  if (request.step == 1) {
+  if (request.step == 1)
     keepEarlierLog(request.folder);
-    metrics->keepUpTo(0);
-  }
+  if (request.step == 1 || isNew) // The ranks before these may have logged the step, and then died.
+    metrics->keepUpTo(request.step - 1);
   auto number = [](const Json &value) { return value.is_null() ? NAN : value.get<double>(); };
   metrics->add({request.step, static_cast<float>(number(request.loss)),
                 static_cast<float>(number(request.grad_norm)),

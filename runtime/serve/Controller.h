@@ -1,6 +1,7 @@
 // Carries out a script's requests, which acc/Program/Requests.h describes.
 #pragma once
 
+#include "device/Calls.h"
 #include "observe/Metrics.h"
 #include "serve/Tensors.h"
 
@@ -12,7 +13,7 @@ namespace acc::runtime {
 
 class Controller {
 public:
-  Controller(std::vector<Connection> connections, const std::vector<program::MeshAxis> &mesh,
+  Controller(std::vector<RemoteRank> given, const std::vector<program::MeshAxis> &mesh,
              bool profiles);
 
   /// Throws Disconnected if a rank is lost.
@@ -36,8 +37,8 @@ private:
   struct RunningCall {
     std::shared_ptr<const Loaded> loaded;
     int64_t binding = 0;
-    /// By rank.
-    std::vector<std::string> feeds;
+    request::Attachments inputs;
+    Scalars scalars;
     std::optional<std::string> early, fetched;
   };
 
@@ -45,9 +46,9 @@ private:
   request::Reply load(request::Handle function, const std::string &bytes);
   void unload(request::Handle function);
   void keepRoomForWork();
-  void write(const request::Write &request, const request::Attachments &elements);
+  request::Reply write(const request::Write &request, const request::Attachments &elements);
 
-  request::Reply call(const request::Call &request, const request::Attachments &inputs);
+  request::Reply call(const request::Call &request, request::Attachments inputs);
   /// The handle of each state, once each lies as the function wants.
   std::vector<request::Handle> placeState(const Loaded &loaded, std::vector<request::Handle> given);
   int64_t bind(request::Handle function, std::span<const request::Handle> state);
@@ -68,8 +69,6 @@ private:
   bool profiles;
   Tensors tensors;
   std::map<request::Handle, std::shared_ptr<Loaded>> functions;
-  /// The run's own state, such as the loss scale, by name. Its handles are negative.
-  std::map<std::string, request::Handle> runState;
   int64_t bindingsMade = 0;
   /// The function of the last call, and the tensors of which its copies are still good.
   std::vector<request::Handle> prepared;

@@ -1,10 +1,15 @@
 #include "serve/RankServer.h"
 
 #include "acc/Program/Binding.h"
-#include "acc/Support/Json.h"
+#include "acc/Program/Requests.h"
+#include "data/Element.h"
 #include "device/Calls.h"
 #include "observe/Trace.h"
+#include "serve/Snapshots.h"
 #include "state/Shard.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
 
 namespace acc::runtime {
 namespace {
@@ -13,9 +18,10 @@ using program::Function;
 
 class RankServer {
 public:
-  RankServer(const Connection &controller, Job &job, Device &device, int64_t arenaBytes,
-             bool profiles)
-      : controller(controller), job(job), device(device), calls(device), arenaBytes(arenaBytes) {
+  RankServer(const Connection &controller, Job &job, Device &device,
+             std::vector<program::MeshAxis> mesh, int64_t arenaBytes, bool profiles)
+      : controller(controller), job(job), device(device), calls(device), mesh(std::move(mesh)),
+        arenaBytes(arenaBytes) {
     if (profiles)
       device.reportTo(&profile.emplace(/*timesEveryCall=*/false));
   }
@@ -41,6 +47,14 @@ public:
       payload.resize(command.count);
       device.read(command.address, std::as_writable_bytes(std::span(payload)));
       return answer(payload);
+    case Command::Fill:
+      return attempt([&] { fill(command); });
+    case Command::Save:
+    case Command::Restore:
+      return attempt([&] {
+        (command.kind == Command::Save ? saveSnapshot : restoreSnapshot)(
+            device, job.placement().localRank, command.count, payloadAs<Extent>());
+      });
     case Command::Load:
       return load(command.function);
     case Command::Unload:
@@ -82,6 +96,47 @@ private:
   }
   void answer(std::string_view bytes) const { answer(std::as_bytes(std::span(bytes))); }
 
+  void attempt(const std::function<void()> &work) const {
+    try {
+      work();
+    } catch (const std::runtime_error &error) {
+      return answer(error.what());
+    }
+    answer("");
+  }
+
+  template <typename T>
+  std::vector<T> payloadAs() const {
+    std::vector<T> items(payload.size() / sizeof(T));
+    payload.copy(reinterpret_cast<char *>(items.data()), payload.size());
+    return items;
+  }
+
+  void fill(const Command &command) {
+    auto slice = Json::parse(payload).get<request::FileSlice>();
+    Descriptor file(::open(slice.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (struct stat about{};
+        ::fstat(file.get(), &about) != 0 ||
+        text(about.st_ino, ' ', about.st_size, ' ',
+             about.st_mtim.tv_sec * 1'000'000'000 + about.st_mtim.tv_nsec) != slice.signature)
+      throw RunError("this machine does not have that file");
+    auto stored = std::ranges::find(allElements(), slice.type, &ElementTraits::name);
+    if (stored == allElements().end())
+      throw RunError("its type is unknown");
+
+    program::State state = programs.at(command.function).state.at(command.count);
+    state.address = command.address;
+    std::string bytes;
+    fillShard(state, Shard(state, mesh, job.placement().rank), device,
+              [&](const Shard::Run &run, std::byte *to) {
+                bytes.resize(run.count * stored->bytes);
+                if (::pread(file.get(), bytes.data(), bytes.size(),
+                            slice.offset + run.whole * stored->bytes) != std::ssize(bytes) ||
+                    convert(stored->element, bytes, elementOf(state.type), to))
+                  throw RunError("it cannot be read");
+              });
+  }
+
   void clear(program::Address address, int64_t bytes) {
     std::vector<std::byte> zeros(std::min(bytes, weightPieceBytes));
     for (int64_t done = 0; done < bytes; done += weightPieceBytes)
@@ -99,8 +154,7 @@ private:
   }
 
   void bind(int64_t number, Binding &binding) {
-    std::vector<program::Address> addresses(payload.size() / sizeof(program::Address));
-    payload.copy(reinterpret_cast<char *>(addresses.data()), payload.size());
+    auto addresses = payloadAs<program::Address>();
     for (const Function *unbound : functionsOf(programs.at(number))) {
       device.add(binding.emplace_back(program::bindState(*unbound, addresses)), *unbound);
       names[&binding.back()] = binding.size() > 1 ? "prepare" : text("function ", number, ", call");
@@ -144,6 +198,7 @@ private:
   Job &job;
   Device &device;
   CallQueue calls;
+  std::vector<program::MeshAxis> mesh;
   int64_t arenaBytes;
   std::string payload;
   std::map<int64_t, program::Program> programs;
@@ -156,23 +211,9 @@ private:
 
 } // namespace
 
-void RemoteRank::send(Command command, std::span<const std::byte> payload) const {
-  command.bytes = std::ssize(payload);
-  connection.sendValue(command, payload);
-}
-
-void RemoteRank::write(program::Address address, std::span<const std::byte> bytes) {
-  send({.kind = Command::Write, .address = address}, bytes);
-}
-
-void RemoteRank::read(program::Address address, std::span<std::byte> bytes) {
-  send({.kind = Command::Read, .address = address, .count = std::ssize(bytes)});
-  connection.receive(bytes.first(connection.receiveValue<uint64_t>()));
-}
-
-void serveCommands(const Connection &controller, Job &job, Device &device, int64_t arenaBytes,
-                   bool profiles) {
-  RankServer server(controller, job, device, arenaBytes, profiles);
+void serveCommands(const Connection &controller, Job &job, Device &device,
+                   std::vector<program::MeshAxis> mesh, int64_t arenaBytes, bool profiles) {
+  RankServer server(controller, job, device, std::move(mesh), arenaBytes, profiles);
   job.reportingFailure([&] {
     for (;;)
       server.obeyNext();

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "acc/Program/Requests.h"
-#include "serve/RankServer.h"
+#include "serve/RemoteRank.h"
 #include "state/Allocator.h"
+
+#include <set>
 
 namespace acc::runtime {
 
@@ -18,8 +20,10 @@ public:
 
   /// Whether the tensor exists, and lies as the function wants.
   bool liesAs(request::Handle handle, const program::State &wanted) const;
-  bool contains(request::Handle handle) const { return tensors.contains(handle); }
-  program::DType typeOf(request::Handle handle) const { return tensors.at(handle).state.type; }
+  bool contains(request::Handle handle) const {
+    return tensors.contains(handle) || lost.contains(handle);
+  }
+  program::DType typeOf(request::Handle handle) { return at(handle).state.type; }
   /// Any address, on a stage that holds none of it.
   program::Address addressOf(request::Handle handle, int64_t stage) const {
     return tensors.at(handle).addresses[stage].value_or(0);
@@ -33,8 +37,16 @@ public:
   void write(request::Handle handle, std::string_view elements);
   std::string read(request::Handle handle);
   void clear(request::Handle handle);
+  /// Each rank reads its own part, as it knows it from a slot of a function. False if one cannot.
+  bool fill(const request::Write &request);
   /// Gives a tensor another layout or type.
   void reshard(request::Handle handle, const program::State &wanted);
+
+  /// Has each rank keep its parts of all. Returns what `restore` needs, in another process.
+  std::string save(int64_t snapshot);
+  /// A rank that lacks the snapshot gets its parts from a replica. A tensor for which there is none
+  /// is lost, and its use is an error.
+  void restore(int64_t snapshot, std::string_view saved);
 
 private:
   struct Tensor {
@@ -45,6 +57,10 @@ private:
 
   int64_t bytesOn(int64_t stage, const program::State &state) const;
   void release(const Tensor &tensor);
+  Tensor &at(request::Handle handle);
+  /// Sends each rank the extents of its parts of all tensors, and returns why each has failed.
+  std::vector<std::string> tellExtents(Command command);
+  bool copyFromReplica(const Tensor &tensor, int64_t rank, std::span<const std::string> failures);
   void forEachShard(request::Handle handle, const auto &visit);
 
   std::span<RemoteRank> ranks;
@@ -53,6 +69,7 @@ private:
   /// By stage.
   std::vector<std::map<program::Space, Allocator>> allocators;
   std::map<request::Handle, Tensor> tensors;
+  std::set<request::Handle> lost;
 };
 
 } // namespace acc::runtime

@@ -40,10 +40,10 @@ void Allocator::refuse(int64_t forWork, int64_t more) const {
   int64_t kept = capacity + more;
   for (auto [start, end] : gaps)
     kept -= end - start;
-  throw InputError(text("out of memory: each device has ", formatBytes(capacity), ", and needs ",
-                        formatBytes(kept), " for the script's tensors and ", formatBytes(forWork),
-                        " to work in. --strategy fsdp and --offload lessen the first, and "
-                        "--grad-accum and --recompute the second"));
+  throw OutOfMemory(text("out of memory. Each device has ", formatBytes(capacity), ", and needs ",
+                         formatBytes(kept), " for the script's tensors and ", formatBytes(forWork),
+                         " to work in. --strategy fsdp and --offload lessen the first, and "
+                         "--grad-accum and --recompute the second"));
 }
 
 } // namespace acc::runtime

@@ -1,4 +1,5 @@
 #include "Commands.h"
+#include "acc/Config/Config.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Files.h"
 #include "acc/Support/Flags.h"
@@ -91,10 +92,9 @@ std::string compose(const Interview &interview, Word precision) {
       ranks == 1 ? "single"
                  : interview.choose("Strategy", {"ddp", "zero1", "zero2", "fsdp"}, "ddp");
   std::string type = interview.choose("Mixed precision", {"no", "bf16", "fp16", "fp8"}, precision);
-  return text("# Written by acc-config, in Accelerate's format.\n",
-              "compute_environment: LOCAL_MACHINE\n", strategyLines(strategy, onCpu),
-              "use_cpu: ", onCpu ? "true" : "false", "\nnum_processes: ", ranks, '\n', lines,
-              "mixed_precision: '", type, "'\n");
+  return text(ownFileMark, ", in Accelerate's format.\n", "compute_environment: LOCAL_MACHINE\n",
+              strategyLines(strategy, onCpu), "use_cpu: ", onCpu ? "true" : "false",
+              "\nnum_processes: ", ranks, '\n', lines, "mixed_precision: '", type, "'\n");
 }
 
 } // namespace

@@ -34,7 +34,7 @@ static void declareMachineFlags(FlagParser &parser, JobRequest &request) {
 void declareJobFlags(FlagParser &parser, JobRequest &request) {
   parser.add({{"-n", "--num_processes"},
               "N",
-              "ranks over all machines; the global batch stays the same (default: as compiled)",
+              "ranks over all machines (default: as compiled)",
               [&](Word word) { request.ranks = parseInteger(word, 1, mostRanks); }});
   parser.add({{"--timeout"},
               "SECONDS",
@@ -46,7 +46,8 @@ void declareJobFlags(FlagParser &parser, JobRequest &request) {
   parser.add({{"--max_restarts"},
               "N",
               "after a failure, start again up to N times: an executable from its last "
-              "checkpoint, a script from its top (default: 0)",
+              "checkpoint, a script's ranks where they were, a script that fails from its top "
+              "(default: 0)",
               [&](Word word) { request.maxRestarts = parseInteger(word, 0); }});
   parser.add({{"--share-gpu"}, "", "allow more ranks than GPUs, for testing", [&](Word) {
                 request.shareGpu = true;

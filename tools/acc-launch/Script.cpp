@@ -27,6 +27,11 @@ void ScriptRequest::declareFlags(FlagParser &parser) {
                 isModule = true;
               }});
   forward({{"--out"}, "DIR", "write metrics.jsonl there: a line for each optimizer.step()"});
+  forward({{"--batch"},
+           "KIND",
+           "global: the devices divide the script's batch. per-device: each has one, as under "
+           "Accelerate (default: global with -n, per-device with --num_processes)",
+           [](const std::string &word) { parseChoice(word, {"global", "per-device"}); }});
   forward({{"--check"}, "", "compare the first step's loss and gradients with eager PyTorch"});
   forward({{"--profile"},
            "",
@@ -62,9 +67,7 @@ static fs::path findPython() {
   return *found;
 }
 
-void runScript(const JobRequest &job, const ScriptRequest &script) {
-  if (job.machine > 0)
-    attendScript(job);
+static std::vector<std::string> commandOf(const JobRequest &job, const ScriptRequest &script) {
   const std::string &program = job.command.front();
   if (std::error_code missing; !script.isModule && program != "-" && !fs::exists(program, missing))
     throw InputError(text("cannot open ", program, ": no such file"));
@@ -73,12 +76,18 @@ void runScript(const JobRequest &job, const ScriptRequest &script) {
   words.push_back(text("--timeout=", job.timeout.count()));
   if (job.ranks > 0)
     words.push_back(text("--devices=", job.ranks));
+  if (job.maxRestarts > 0)
+    words.push_back(text("--max-restarts=", job.maxRestarts));
   if (job.shareGpu)
     words.emplace_back("--share-gpu");
   words.insert(words.end(), script.flags.begin(), script.flags.end());
   words.emplace_back(script.isModule ? "--module" : "--file");
   words.insert(words.end(), job.command.begin(), job.command.end());
-  superviseScript(job, words);
+  return words;
+}
+
+void runScript(const JobRequest &job, const ScriptRequest &script) {
+  runScriptJob(job, [&](const JobRequest &placed) { return commandOf(placed, script); });
 }
 
 } // namespace acc::launch

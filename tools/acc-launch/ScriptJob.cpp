@@ -6,6 +6,7 @@
 #include "acc/Support/Flags.h"
 #include "acc/Support/Text.h"
 #include "job/Children.h"
+#include "job/ExternalLauncher.h"
 #include "job/Follower.h"
 #include "job/Leader.h"
 #include "job/StoreClient.h"
@@ -14,6 +15,8 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <iostream>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 namespace fs = std::filesystem;
@@ -25,6 +28,8 @@ using namespace runtime;
 
 // For the script, and so for the inner launcher of machine 0.
 constexpr const char *machinesVariable = "ACC_NUM_MACHINES";
+/// Under srun and its kin, a machine may have several.
+constexpr const char *launchersVariable = "ACC_NUM_LAUNCHERS";
 /// The port and token of the outer launcher's table.
 constexpr const char *outerVariable = "ACC_OUTER_LAUNCHER";
 
@@ -42,7 +47,8 @@ public:
   ScriptRun(Leader &leader, const std::vector<std::string> &command) : leader(leader) {
     std::map<std::string, std::string> variables{{variable::restarts, text(leader.restarts)}};
     if (leader.request.machines > 1) {
-      variables[machinesVariable] = text(leader.request.machines);
+      variables[machinesVariable] = text(std::ranges::max(leader.followers.machines()) + 1);
+      variables[launchersVariable] = text(leader.request.machines);
       variables[variable::mainAddress] = leader.followers.address();
       variables[outerVariable] = text(store.port(), ' ', store.token());
     }
@@ -64,10 +70,15 @@ public:
         if (WIFEXITED(status) || WIFSIGNALED(status))
           return outcomeOf(status);
       if (std::optional<std::string> loss = leader.followers.takeLoss(); loss && !wasSignalled) {
-        script.signal(SIGKILL); // As the loss of its own machine would have ended it.
-        return Outcome::failure(*loss);
+        if (leader.request.maxRestarts == 0) {
+          script.signal(SIGKILL); // As the loss of its own machine would have ended it.
+          return Outcome::failure(*loss);
+        }
+        std::cerr << text("acc-launch: ", *loss, "; the script waits for it to come back\n");
+        lastCall.clear();
       }
-      if (std::optional<std::string> call = store.find(callKey); call && *call != lastCall)
+      if (std::optional<std::string> call = store.find(callKey);
+          call && *call != lastCall && leader.followers.absent().empty())
         startInnerLaunchers(lastCall = *call);
     }
   }
@@ -104,22 +115,16 @@ private:
   bool wasSignalled = false;
 };
 
-} // namespace
-
-void superviseScript(const JobRequest &request, const std::vector<std::string> &command) {
-  if (request.machines == 1 && request.maxRestarts == 0 && request.mainPort.value_or(0) == 0)
-    replaceProcess(command);
-  if (request.maxRestarts > 0 && request.command[0] == "-")
-    throw InputError("--max_restarts: a script on standard input cannot be read again");
-  Rendezvous rendezvous = rendezvousFor(request, fingerprintOf(request));
-  Signals signals;
+[[noreturn]] void lead(const JobRequest &request, const Rendezvous &rendezvous, Signals &signals,
+                       const std::vector<std::string> &command) {
   Outcome outcome = Leader(request, rendezvous, signals).run([&](Leader &leader) {
     return ScriptRun(leader, command).run();
   });
   std::exit(conclude(outcome));
 }
 
-void attendScript(const JobRequest &request) {
+[[noreturn]] void attend(const JobRequest &request, const Rendezvous &rendezvous,
+                         Signals &signals) {
   auto commandFor = [&](const std::string &runtime) -> std::vector<std::string> {
     fs::path path = currentExecutable().parent_path() / runtime;
     if (!runtime.starts_with("acc-runtime-") || path.filename() != runtime || !fs::exists(path))
@@ -131,9 +136,39 @@ void attendScript(const JobRequest &request) {
             path,
             serveFlag};
   };
+  std::exit(conclude(follow(request, rendezvous, signals, commandFor)));
+}
+
+} // namespace
+
+void runScriptJob(JobRequest request, const CommandOfScript &commandFor) {
+  std::optional<ExternalLauncher> external =
+      request.machines == 1 ? ExternalLauncher::find() : std::nullopt;
+  if (external && external->processes() == 1)
+    external.reset();
+  if (!external && request.machines == 1 && request.maxRestarts == 0 &&
+      request.mainPort.value_or(0) == 0)
+    replaceProcess(commandFor(request));
+  if (request.maxRestarts > 0 && request.command[0] == "-")
+    throw InputError("--max_restarts: a script on standard input cannot be read again");
+
+  // The ranks inherit it, one set after the other.
+  ::setenv(variable::snapshots, text(::memfd_create("acc-snapshots", 0)).c_str(), /*replace=*/1);
   Signals signals;
-  std::exit(conclude(
-      follow(request, rendezvousFor(request, fingerprintOf(request)), signals, commandFor)));
+  Rendezvous rendezvous = rendezvousFor(request, fingerprintOf(request));
+  if (external) {
+    if (request.ranks == 0 && !external->hasOneOnEachMachine())
+      request.ranks = external->processes();
+    rendezvous = external->place(request, fingerprintOf(request), fs::current_path());
+    if (request.ranks % request.machines != 0)
+      throw InputError(text(request.ranks, " ranks cannot be divided among the ", request.machines,
+                            " processes that were started for them"));
+    external->endWithLauncher(signals);
+    ::setenv(variable::externalLauncher, "1", /*replace=*/1);
+  }
+  if (request.machine > 0)
+    attend(request, rendezvous, signals);
+  lead(request, rendezvous, signals, commandFor(request));
 }
 
 Rendezvous joinScript(JobRequest &request) {
@@ -145,6 +180,8 @@ Rendezvous joinScript(JobRequest &request) {
   if (!outer && !inner)
     return rendezvous;
   rendezvous.secretFiles.clear();
+  if (environment(variable::externalLauncher) == "1")
+    rendezvous.site = describeSite();
   invitation.endpoint.host = environment(variable::mainAddress).value_or(loopback);
 
   if (inner) {
@@ -156,7 +193,7 @@ Rendezvous joinScript(JobRequest &request) {
     return rendezvous;
   }
 
-  request.machines = parseInteger(environment(machinesVariable).value_or(""), 2, mostRanks);
+  request.machines = parseInteger(environment(launchersVariable).value_or(""), 2, mostRanks);
   requireEvenShares(request);
   invitation.token = newToken();
   rendezvous.publish = [&request, runtime, outer](const std::optional<Invitation> &current) {

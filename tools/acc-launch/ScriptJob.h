@@ -10,12 +10,12 @@
 
 namespace acc::launch {
 
-/// On machine 0. If there is nothing to watch for, this process becomes the command.
-[[noreturn]] void superviseScript(const JobRequest &request,
-                                  const std::vector<std::string> &command);
+/// Only machine 0 asks for it, since only that has the script.
+using CommandOfScript = std::function<std::vector<std::string>(const JobRequest &)>;
 
-/// On the other machines. Exits with the script's status.
-[[noreturn]] void attendScript(const JobRequest &request);
+/// Exits with the script's status. If there is nothing to watch for, this process becomes the
+/// script. Under srun, torchrun or mpirun, each process that they start is one launcher.
+[[noreturn]] void runScriptJob(JobRequest request, const CommandOfScript &commandFor);
 
 /// For the inner launcher: completes the request from what the outer one has left in the
 /// environment, and returns how to meet the others.

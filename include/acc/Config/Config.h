@@ -35,10 +35,15 @@ public:
 
 private:
   FlagValues given;
+  /// Whether the ranks were counted by -n or --devices, and not in Accelerate's words.
+  bool isCountOwn = false;
 };
 
 /// The same for JSON that a running script has, in the form of Accelerate's or DeepSpeed's file.
 Settings translateFromCode(const std::string &json, bool isDeepSpeeds);
+
+/// How acc-config's files begin. Under them, a script's batch is the global one.
+inline constexpr std::string_view ownFileMark = "# Written by acc-config";
 
 /// Where acc-config writes: $ACC_CONFIG_FILE, else acc/default_config.yaml in $XDG_CONFIG_HOME or
 /// ~/.config.

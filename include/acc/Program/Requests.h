@@ -75,11 +75,38 @@ struct Load {
   ACC_REQUEST(Load, "load", function)
 };
 
+/// A tensor's elements in a file, whose signature is "inode size nanoseconds-of-last-change".
+struct FileSlice {
+  std::string path, signature, type;
+  int64_t offset = 0;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(FileSlice, path, signature, type, offset)
+};
+
 /// Creates a tensor as a function wants its state `slot`. All elements are attached, or are zeros.
+/// Or `file` is a FileSlice, and the reply says whether it `is_read` by every rank.
 struct Write {
   Handle tensor = 0, function = 0;
   int64_t slot = 0;
-  ACC_REQUEST(Write, "write", tensor, function, slot)
+  Json file;
+  ACC_REQUEST(Write, "write", tensor, function, slot, file)
+};
+
+/// Does nothing more than any request may.
+struct Free {
+  std::vector<Handle> free;
+  ACC_REQUEST(Free, "free", free)
+};
+
+/// Has the ranks keep a snapshot of all tensors, and attaches its description.
+struct Save {
+  int64_t snapshot = 0;
+  ACC_REQUEST(Save, "save", snapshot)
+};
+
+/// For new ranks, with that description attached.
+struct Restore {
+  int64_t snapshot = 0;
+  ACC_REQUEST(Restore, "restore", snapshot)
 };
 
 /// Replies with the tensor's `type`, and attaches all its elements.
@@ -140,10 +167,12 @@ struct Observe {
 
 using Attachments = std::vector<std::string>;
 
-/// One with an `error` says why the request was not carried out.
+/// One with an `error` says why the request was not carried out, and whether it `is_out_of_memory`.
 struct Reply {
   Json body = Json::object();
   Attachments attachments;
+  /// What is left to do once the reply has gone. If it throws, so does the server.
+  std::function<void()> afterwards;
 };
 
 class Server {

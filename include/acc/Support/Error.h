@@ -13,6 +13,12 @@ public:
   using runtime_error::runtime_error;
 };
 
+/// A script may catch it, and try a smaller batch.
+class OutOfMemory : public InputError {
+public:
+  using InputError::InputError;
+};
+
 /// A failure while working.
 class RunError : public std::runtime_error {
 public:

@@ -45,8 +45,8 @@ public:
   bool knows(const std::string &name) const;
   std::vector<Flag> flags() const;
 
-  /// Hears of each flag that `parse` applies, with its value.
-  using Observer = std::function<void(const Flag &, const std::string &)>;
+  /// Hears of each flag that `parse` applies, with the name that was typed and its value.
+  using Observer = std::function<void(const Flag &, const std::string &, const std::string &)>;
   void observe(Observer heard) { observer = std::move(heard); }
 
   /// Applies the flags and returns the other words. With `stopAtPositional`, the first such word

@@ -18,6 +18,7 @@
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <csignal>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -234,6 +235,7 @@ private:
 void serveScript() {
   Connection script(Descriptor(STDIN_FILENO), "the script");
   script.endWithPeer();
+  std::signal(SIGTERM, SIG_IGN); // Slurm sends it to every process, and the script may go on.
   FunctionCompiler compiler;
   Importer importer;
   request::Server server(script);

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import importlib.machinery
 import io
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -62,6 +63,15 @@ def _run(command: list[str], is_module: bool) -> None:
     exec(compile(source, file, "exec", dont_inherit=True), vars(main))
 
 
+def _enter_world_of_one() -> None:
+    """As `torchrun --nproc-per-node 1` describes it. Nothing listens at that address."""
+    os.environ |= dict.fromkeys(["RANK", "LOCAL_RANK", "GROUP_RANK"], "0")
+    os.environ |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], "1")
+    os.environ |= dict.fromkeys(os.environ.keys() & {"SLURM_NTASKS", "SLURM_NNODES"}, "1")
+    os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+    os.environ.setdefault("MASTER_PORT", "29500")
+
+
 def main() -> None:
     end = next(i for i, word in enumerate(sys.argv) if word in ("--file", "--module"))
     flags, is_module, command = sys.argv[1:end], sys.argv[end] == "--module", sys.argv[end + 1 :]
@@ -75,6 +85,7 @@ def main() -> None:
         sys.exit(_EXIT_BAD_INPUT)
     from acc.script import lifecycle
 
+    _enter_world_of_one()
     sys.excepthook = _report
     try:
         _run(command, is_module)

@@ -18,22 +18,35 @@ from acc.script.execution.steplog import StepLog
 
 # Those that are not used here fill recording.REWRITES.
 from acc.script.graph import alignment, complex_ops, definitions, packing, recording, rewrites  # noqa: F401
-from acc.script.integrations import interception, libraries
-from acc.script.integrations.configured import Configured
-from acc.script.integrations.patches import Patches, patch_torch
+from acc.script.host.scratch import Scratch
+from acc.script.integrations import interception
+from acc.script.integrations.deepspeed import DeepSpeed
+from acc.script.integrations.distributed.world import patch_distributed
+from acc.script.integrations.huggingface.accelerator import patch_accelerate
+from acc.script.integrations.huggingface.trainer import patch_transformers
+from acc.script.integrations.lightning import patch_lightning
+from acc.script.integrations.loaders import patch_loaders
+from acc.script.integrations.patches import patch_torch
+from acc.script.integrations.patching import Patches
+from acc.script.integrations.processes import Processes
+from acc.script.integrations.weights import patch_weights
 from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.settings import DIVISION, Settings, fit_mesh
 from acc.script.tensor import adoption, eviction, unseen
 from acc.script.tensor.standin import StandIn
 
-SESSION.engine, SESSION.deferred = Engine(), deferred.DeferredTape()
+SESSION.engine, SESSION.deferred, SESSION.scratch = Engine(), deferred.DeferredTape(), Scratch()
 StandIn.intercept = interception.after_subclasses
 StandIn.record = recording.record
 StandIn.before_read = early.before_read
 StandIn.reveal = unseen.reveal
 
 
+_INTEGRATIONS = (
+    patch_torch, patch_loaders, patch_distributed, patch_accelerate, patch_transformers,
+    patch_lightning, patch_weights,
+)  # fmt: skip
 _FRAMES_OF_A_PATCH = 2
 _EXPORTERS = {
     torch.jit: ["script", "trace", "trace_module"],
@@ -52,7 +65,8 @@ class Activation:
         SESSION.engine.use(Runner(settings))
         self._default_devices = SESSION.engine.runner.machine.devices
         SESSION.engine.log = StepLog(settings.out) if settings.out else None
-        SESSION.engine.configured = Configured(settings.environment)
+        SESSION.engine.deepspeed = DeepSpeed(settings.environment)
+        SESSION.engine.processes = Processes(settings.environment)
         self.patches = Patches()
         try:
             self._patch()
@@ -61,8 +75,8 @@ class Activation:
             raise
 
     def _patch(self) -> None:
-        patch_torch(self.patches)
-        libraries.patch_libraries(self.patches, self.request)
+        for patch in _INTEGRATIONS:
+            patch(self.patches)
         for owner, names in _EXPORTERS.items():
             for name in vars(owner).keys() & names:  # PyTorch 2.16 has dropped those of torch.jit.
                 self.patches.wrap(owner, name, self._export)
@@ -196,4 +210,9 @@ def _in_forked_child() -> None:
         _deactivate(SESSION.activation)
 
 
-os.register_at_fork(before=lambda: SESSION.engine.clear_backlog(), after_in_child=_in_forked_child)
+def _before_fork() -> None:
+    SESSION.engine.clear_backlog()
+    SESSION.scratch.before_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from acc.script.graph.nodes import Call
     from acc.script.graph.patterns import Family
     from acc.script.graph.shortcuts import Shortcut
+    from acc.script.host.scratch import Scratch
     from acc.script.lifecycle import Activation
     from acc.script.tensor.dispatch import View
     from acc.script.tensor.standin import StandIn
@@ -66,6 +67,7 @@ class Session:
     """A new one each time that acc is disabled."""
     deferred: DeferredTape
     """A new one each time that PyTorch's tape has caught up."""
+    scratch: Scratch
 
     def __init__(self) -> None:
         self.activation: Activation | None = None
@@ -94,6 +96,11 @@ class Session:
         self.stepping: list[torch.optim.Optimizer] = []
         self.scalers: weakref.WeakSet[object] = weakref.WeakSet()
         """The script's enabled GradScalers. While there is one, acc scales no loss."""
+
+    def request(self, *flags: str) -> None:
+        """For options that the script sets in code."""
+        assert self.activation
+        self.activation.request(flags)
 
     @contextlib.contextmanager
     def in_float32(self) -> Iterator[None]:

@@ -85,7 +85,7 @@ def assert_same_weights(got, wanted, precision="no"):
 
 def assert_same_output(got, wanted):
     """The same words, and numbers that differ by rounding."""
-    assert NUMBER.sub("#", got) == NUMBER.sub("#", wanted)
+    assert NUMBER.sub("#", got) == NUMBER.sub("#", wanted), f"{got}\nfor\n{wanted}"
     got, wanted = ([float(x) for x in NUMBER.findall(text)] for text in (got, wanted))
     assert wanted
     assert got == pytest.approx(wanted, rel=1e-3, abs=2e-4)

@@ -15,7 +15,10 @@ from acc.script.client.channel import Channel, Reply
 from acc.script.messages import tell
 from acc.script.settings import Settings
 
-_NOT_THE_COMPILERS = ("--out", "--check", "--profile", "--timeout", "--share-gpu", "--tools")
+_NOT_THE_COMPILERS = (
+    "--batch", "--check", "--max-restarts", "--out", "--profile", "--share-gpu", "--timeout",
+    "--tools",
+)  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,21 +1,25 @@
 """Tensors and functions on the ranks, known by their handles, and calls of those functions."""
 
 import collections
-import ctypes
 import dataclasses
+import functools
 import itertools
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from acc.errors import AccError
+from acc.errors import AccError, RankError
 from acc.script.client.channel import Reply, uninterrupted
 from acc.script.client.compiler import Function, Machine, Slot, with_sites
 from acc.script.client.ranks import Ranks
+from acc.script.client.recovery import Irrecoverable, Journal
 from acc.script.execution.account import Account
 from acc.script.graph.nodes import Meta, Role
+from acc.script.host.files import memory_of, slice_of
+from acc.script.messages import tell
 from acc.script.settings import Settings
 
 _CALLS_IN_FLIGHT = 2
@@ -24,13 +28,8 @@ _BRIEF_SECONDS = 3e-4
 but the next request has to wait for them."""
 
 
-def memory_of(dense: torch.Tensor) -> memoryview:
-    """Good for as long as the tensor lives."""
-    if not dense.is_cpu:
-        raise ValueError(f"the memory of a tensor on {dense.device} is not the host's")
-    if not dense.nbytes:
-        return memoryview(bytearray())
-    return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())).cast("B")
+class OutOfMemoryError(AccError, torch.OutOfMemoryError):
+    """In PyTorch's words, by which Accelerate and Lightning know to try a smaller batch."""
 
 
 def _tensor_of(elements: bytearray, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -116,9 +115,12 @@ class Devices:
     """Two calls may be under way while the script goes on."""
 
     def __init__(self, settings: Settings, machine: Machine, account: Account) -> None:
-        self._account = account
+        self._account, self._target = account, machine.target
+        restarts = int(settings.values.get("--max-restarts", 0))
+        self._journal = Journal(restarts) if restarts else None
+        self._start = functools.partial(Ranks, settings, machine)
         with account.timing("starting the ranks"):
-            self.ranks = Ranks(settings, machine)
+            self.ranks = self._start()
         self._running: collections.deque[RunningCall] = collections.deque()
         self._awaited: tuple[RunningCall, str] | None = None
         """A call and the request about it, if the reply is still to be read."""
@@ -142,18 +144,72 @@ class Devices:
         finishing: RunningCall | None = None,
         **fields: Any,
     ) -> Reply:
-        with uninterrupted(), self.ranks as channel:
-            self._receive_awaited()
+        with uninterrupted():
             dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
-            channel.send(kind, *attachments, free=[self._handles.pop(x) for x in dead], **fields)
+            fields["free"] = [self._handles.pop(x) for x in dead]
+            if self._journal and fields["free"]:
+                self._journal.add("free", {"free": fields["free"]})
+            reply: Reply = self._surviving(self._exchange, kind, attachments, fields, finishing)
+        if reply.get("is_out_of_memory"):
+            raise OutOfMemoryError(f"{self._target.upper()} {reply['error']}")
+        if "error" in reply:
+            raise AccError(reply["error"])
+        return reply
+
+    def _exchange(
+        self, kind: str, attachments: Any, fields: dict[str, Any], finishing: RunningCall | None
+    ) -> Reply:
+        with self.ranks as channel:
+            self._receive_awaited()
+            channel.send(kind, *attachments, **fields)
             if finishing:
                 channel.send("finish", function=fields["function"])
                 self._awaited = finishing, "finish"
             self._account.wait(channel.await_reply)
-            reply = channel.receive()
-        if "error" in reply:
-            raise AccError(reply["error"])
-        return reply
+            return channel.receive()
+
+    def _surviving(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Under --max_restarts, it is done again with new ranks if these are lost."""
+        while True:
+            try:
+                return action(*arguments)
+            except RankError as loss:
+                if not self._journal or not self.ranks.have_failed:
+                    raise
+                with uninterrupted():
+                    self._recover(self._journal, loss)
+
+    def _recover(self, journal: Journal, loss: RankError) -> None:
+        while journal.restarts < journal.most_restarts:
+            journal.restarts += 1
+            count = f"{journal.restarts} of {journal.most_restarts}"
+            tell(f"{loss}\nrestart {count}: new ranks go on from where those were", "warning")
+            self.ranks.close()
+            self._awaited = None
+            try:
+                self.ranks = self._start()
+                with self.ranks as channel:
+                    return journal.replay(channel)
+            except Irrecoverable as error:
+                self.ranks.disown(str(error))
+                raise RankError(f"{loss}\n{error}") from None
+            except RankError as again:
+                loss = again
+        raise loss
+
+    def snapshot_if_due(self, ends_step: bool) -> None:
+        """The calls still count as running afterwards, so that no result depends on when."""
+        if not (journal := self._journal) or not journal.is_due(ends_step):
+            return
+        for call in [*self._running]:
+            if call.function and call.function.early_results:
+                self._await(call, "peek")
+            self._await(call, "finish")
+        with uninterrupted():
+            start = time.monotonic()
+            (description,) = self.ask("save", snapshot=journal.snapshot + 1)["attachments"]
+            programs = {handle: x.program for x, handle in self._loaded.items()}
+            journal.begin_at(description, programs, time.monotonic() - start)
 
     def load(self, function: Function) -> dict[str, list[str]]:
         """It can be called unless the ranks refuse kinds of library call, each with a notice."""
@@ -167,6 +223,9 @@ class Devices:
             ]
             if not refusals:
                 self._loaded[function] = handle
+                if self._journal:
+                    program = function.program
+                    self._journal.add("load", {"function": handle}, lambda: [program])
         self.ranks.relay_notices()
         return refusals
 
@@ -174,14 +233,18 @@ class Devices:
         self, resident: Resident, function: Function, slot: int, real: torch.Tensor | None
     ) -> None:
         """As the function wants it. Without `real`, it is all zeros."""
-        dense = [] if real is None else [real.to(resident.slot.stored).contiguous()]
-        self.ask(
-            "write",
-            *map(memory_of, dense),
-            tensor=resident.handle,
-            function=self._loaded[function],
-            slot=slot,
-        )
+        stored = resident.slot.stored
+        fields: dict[str, Any] = {"tensor": resident.handle, "slot": slot}
+        fields["function"] = self._loaded[function]
+
+        def elements() -> list[memoryview]:
+            return [] if real is None else [memory_of(real.to(stored).contiguous())]
+
+        file = None if real is None else slice_of(real)
+        if not (file and self.ask("write", **fields, file=file)["is_read"]):
+            self.ask("write", *elements(), **fields, file=None)
+        if self._journal:
+            self._journal.add("write", fields | {"file": None}, elements)
 
     def call(
         self,
@@ -197,17 +260,15 @@ class Devices:
         is_brief = function.seconds < _BRIEF_SECONDS and not (
             self._running or function.early_results
         )
-        reply = self.ask(
-            "call",
-            *map(memory_of, inputs),
-            finishing=call if is_brief else None,
-            function=self._loaded[function],
-            tensors=handles,
-            scalars=scalars,
-        )
+        fields: dict[str, Any] = {"tensors": handles, "scalars": scalars}
+        fields["function"] = self._loaded[function]
+        elements = [*map(memory_of, inputs)]
+        reply = self.ask("call", *elements, finishing=call if is_brief else None, **fields)
         if "fault" in reply:
             raise IndexError(with_sites(reply["fault"], function.sites))
         self._running.append(call)
+        if self._journal:
+            self._journal.add("call", fields, elements.copy, call.replies)
         return call
 
     @property
@@ -248,6 +309,9 @@ class Devices:
         call.on_arrival()
 
     def _await(self, call: RunningCall, kind: str) -> None:
+        self._surviving(self._await_once, call, kind)
+
+    def _await_once(self, call: RunningCall, kind: str) -> None:
         """A signal's handler may use the ranks meanwhile, and finish this very call."""
         with self.ranks as channel:
             while not call.replies.keys() & {kind, "finish"}:

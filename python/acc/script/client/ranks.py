@@ -28,15 +28,19 @@ class Ranks:
         """How many bytes of the log have been searched for notices."""
         self.loss: str | None = None
         """Why they can no longer be used."""
+        self.have_failed = False
+        """And were not just ended, or given up."""
         launch = [str(settings.tools / "acc-launch"), f"--num_processes={machine.devices}"]
         launch += settings.only("--timeout", "--share-gpu")
+        keeps_snapshots = "--max-restarts" in settings.values
+        snapshots = [int(settings.environment["ACC_SNAPSHOTS"])] if keeps_snapshots else []
         with other:
             self._supervisor = subprocess.Popen(
                 [*launch, machine.runtime, "--serve", str(other.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[other.fileno()],
+                pass_fds=[other.fileno(), *snapshots],
                 env=settings.environment,
                 process_group=0,  # Ctrl-C is the script's, which may still want to save.
             )
@@ -73,7 +77,7 @@ class Ranks:
             tell(notice, kind or "note")
 
     def disown(self, reason: str) -> None:
-        self.loss = self.loss or reason
+        self.loss, self.have_failed = self.loss or reason, False
         self._channel.close()
 
     def close(self) -> None:
@@ -91,9 +95,11 @@ class Ranks:
             status = self._supervisor.wait(_SECONDS_TO_END)
         except subprocess.TimeoutExpired:
             self.disown("lost the connection to rank 0")
+            self.have_failed = True
             return RankError(self.loss)
         self.relay_notices()
         self._log.seek(0)
         said = _NOTICE.sub("", self._log.read()).strip().replace("acc-launch: error: ", "")
         self.disown(said or f"the ranks' supervisor ended with status {status}")
+        self.have_failed = True
         return (AccError if status == _EXIT_BAD_INPUT else RankError)(self.loss)

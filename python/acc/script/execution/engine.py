@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from acc.errors import AccError
@@ -11,7 +11,9 @@ from acc.script.execution.runner import Runner
 from acc.script.execution.steplog import StepLog
 from acc.script.graph.nodes import SCALE, Node, Role
 from acc.script.graph.plan import Plan
-from acc.script.integrations.configured import Configured
+from acc.script.graph.scalars import Scalars
+from acc.script.integrations.deepspeed import DeepSpeed
+from acc.script.integrations.processes import Processes
 from acc.script.native import ancestors, collect, list_outputs, pending_cells
 from acc.script.session import SESSION
 from acc.script.tensor.cells import Cell
@@ -49,7 +51,7 @@ class Engine:
     def __init__(self) -> None:
         self._runner: Runner | None = None
         self.log: StepLog | None = None
-        self.configured = Configured({})
+        self.deepspeed, self.processes, self.scalars = DeepSpeed({}), Processes({}), Scalars()
         self.lock = threading.RLock()
         self.acquire, self.release = self.lock.acquire, self.lock.release
         self.depth = 0
@@ -58,6 +60,7 @@ class Engine:
         """How many of them are optimizers'."""
         self.has_gradients = False
         """Whether a backward pass or an update is pending."""
+        self.has_stepped = False
         self.forwards = 0
         """The calls of models that are pending."""
         self.snapshots: dict[Any, Node] = {}
@@ -171,7 +174,10 @@ class Engine:
                 raise
             left = (cell.node for cell in cells if cell.node.remote is None)
             self._light = [weakref.ref(node) for node in left if _is_for_host(node)]
+            ends_step = self.has_gradients
             self._start_afresh()
+            if wanted and self.runner.devices:
+                self.runner.devices.snapshot_if_due(ends_step)
             for count, violation in assumptions:
                 if count.value():
                     raise violation
@@ -241,7 +247,10 @@ class Engine:
             self.runner.vacate()
             plan = self._plan(wanted, histories or set())
             self.runner.choose_for(plan)
+        self._remember_kinds(wanted)
         self.runner.run(plan, self._on_arrival)
+        if self.has_stepped:
+            self.runner.announce_batch()
         earlier: list[weakref.ref[Node]] = []
         if histories is not None:
             earlier, self._with_history = self._with_history, []
@@ -251,6 +260,11 @@ class Engine:
                 self._with_history.append(weakref.ref(node))
             else:
                 node.forget_history()
+
+    def _remember_kinds(self, nodes: Iterable[Node]) -> None:
+        if self.processes.library and (count := self.processes.count) > 1:
+            for node in nodes:
+                self.scalars.remember(node, count)
 
     @staticmethod
     def _plan(wanted: dict[Node, Role], histories: set[Node]) -> Plan:
@@ -285,6 +299,7 @@ class Engine:
             assert step.call
             operands = [values[x] if x in values else x.value() for x in step.inputs]
             values[step] = step.call.on_host(operands, step.numbers)
+        self._remember_kinds([node])
         node.host = values[node]
         node.replaces = None
         if node.differentiable:

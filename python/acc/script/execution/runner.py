@@ -44,6 +44,8 @@ class Runner:
             raise
         self.devices: Devices | None = None
         self.calls = 0
+        self.rows_of_first_step: list[int] | None = []
+        """Of each backward pass, until they have been announced."""
         self._micro_batches = 1
         self._numbers = Numbers()
         self._functions = Functions()
@@ -109,6 +111,17 @@ class Runner:
         with uninterrupted():
             calling.call(devices, plan, compiled, values, inputs, on_arrival)
         self.calls += 1
+        if plan.trains and self.rows_of_first_step is not None:
+            self.rows_of_first_step += find_batches(plan).sizes[:1]
+
+    def announce_batch(self) -> None:
+        """Once the first step is under way."""
+        if rows := self.rows_of_first_step:
+            parts = f", in {len(rows)} batches" if len(rows) > 1 else ""
+            count = f"{sum(rows)} row{'s' * (sum(rows) > 1)}"
+            where = f"{self.machine.devices} device{'s' * (self.machine.devices > 1)}"
+            tell(f"a step has {count}{parts}, on {where}", topic="rows")
+        self.rows_of_first_step = None
 
     def _room_for_residuals(self) -> float:
         """In elements. None where a flag asks to save memory, or stages would hold them."""
@@ -262,8 +275,7 @@ class Runner:
         if rows and not self._has_trained and max(rows) < slots:
             tell(
                 f"a batch of {max(rows)} is too small to occupy {devices} devices. "
-                "The script's batch is the global one, which the devices and --grad-accum divide; "
-                f"raise it to at least {slots}",
+                f"The devices and --grad-accum divide it, so raise it to at least {slots}",
                 "warning",
             )
         self._has_trained |= bool(rows)

@@ -11,6 +11,7 @@ import torch
 
 from acc.script import native
 from acc.script.messages import where
+from acc.script.session import SESSION
 from acc.script.tables import interned
 
 
@@ -132,6 +133,11 @@ class Call:
         return self.function(**fill_in(self.arguments, operands, numbers))
 
 
+def kept(real: torch.Tensor, role: Role) -> torch.Tensor:
+    """For a new copy on the host. Those of weights and moments may add up to more than it holds."""
+    return real if role is Role.VALUE else SESSION.scratch.kept(real)
+
+
 class Remote(Protocol):
     def read(self) -> torch.Tensor: ...
 
@@ -145,7 +151,7 @@ class Node(native.NodeFields):
         if self.host is None:
             assert self.remote
             with torch.inference_mode(False):
-                self.host = self.meta.from_stored(self.remote.read())
+                self.host = kept(self.meta.from_stored(self.remote.read()), self.role)
         return self.host
 
 

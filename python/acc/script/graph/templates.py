@@ -30,7 +30,7 @@ class Outline:
     def __init__(self, plan: Plan) -> None:
         self.samples: list[Sample] = []
         known: dict[Any, Sample] = {}
-        parts = []
+        parts: list[Any] = []
         for node, label in zip(plan.nodes, plan.labels, strict=True):
             if is_computed := type(label) is Call:
                 parts.append(label.op)

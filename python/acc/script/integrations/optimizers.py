@@ -238,8 +238,8 @@ def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
         name = type(optimizer).__name__
         tell(f"{name} is recorded op by op, which is slower than SGD, Adam and AdamW")
         adopt_as((x for x in parameters if x.grad is not None), Role.PARAMETER)
-    SESSION.engine.configured.compare(optimizer)
-    if limit := SESSION.engine.configured.gradient_limit:
+    SESSION.engine.deepspeed.compare(optimizer)
+    if limit := SESSION.engine.deepspeed.gradient_limit:
         args, kwargs = _with_clipping(optimizer, parameters, limit, *args, **kwargs), {}
     SESSION.stepping.append(optimizer)
     try:
@@ -252,7 +252,7 @@ def step(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
             values = state.values() if isinstance(state, dict) else ()
             alike = (x for x in values if isinstance(x, StandIn) and x.shape == parameter.shape)
             adopt_as(alike, Role.MOMENT)
-    SESSION.engine.has_gradients = True
+    SESSION.engine.has_gradients = SESSION.engine.has_stepped = True
     if log := SESSION.engine.log:
         if not log.norm and (grads := [x.grad for x in parameters if x.grad is not None]):
             log.norm = _norm(

@@ -1,8 +1,6 @@
 """The places in PyTorch that acc takes over while it is enabled."""
 
-import contextlib
 import ctypes
-import functools
 import gc
 import inspect
 import os
@@ -20,42 +18,15 @@ from torch.utils._device import DeviceContext
 from acc.script.autograd import backward
 from acc.script.integrations import models, optimizers, placement, profiler, tripwires
 from acc.script.integrations.interception import Watch
+from acc.script.integrations.patching import Patches
 from acc.script.integrations.placement import host_for
-from acc.script.messages import refusal
 from acc.script.session import SESSION
 from acc.script.tensor.adoption import release_data
 from acc.script.tensor.dispatch import without_overrides
 from acc.script.tensor.memory import note_array
 from acc.script.tensor.standin import StandIn, ordinary_class, swap
 
-_ABSENT = object()
 _OBJECTS_OF_A_STEP = 50_000
-
-
-class Patches(contextlib.ExitStack):
-    """Closing it undoes them."""
-
-    def set(self, owner: Any, name: str, value: Any) -> None:
-        """Replaces a name. One that is gone would no longer be called, so that is an error."""
-        getattr(owner, name)
-        before = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, value)
-        if before is _ABSENT:
-            self.callback(delattr, owner, name)
-        else:
-            self.callback(setattr, owner, name, before)
-
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        """The wrapper gets the original first. Who kept it gets the original, once undone."""
-        original = getattr(owner, name)
-        is_active = [True]
-        self.callback(is_active.clear)
-
-        @functools.wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs) if is_active else original(*args, **kwargs)
-
-        self.set(owner, name, wrapped)
 
 
 def _optimizer_classes(base: type = torch.optim.Optimizer) -> set[type]:
@@ -136,7 +107,9 @@ def _parse_to(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _restore(original: Any, storage: Any, location: str) -> Any:
-    return original(storage, str(host_for(location)))
+    restored = original(storage, str(host_for(location)))
+    is_whole = type(restored) is torch.UntypedStorage and restored.device.type == "cpu"
+    return SESSION.scratch.kept_storage(restored) if is_whole else restored
 
 
 def _storage_to(original: Any, storage: Any, device: torch.device, non_blocking: bool) -> Any:
@@ -168,16 +141,6 @@ def _loader(original: Any, self: Any, dataset: Any, *args: Any, **kwargs: Any) -
 
 
 def _call_inner(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-    return wrapper.module(*args, **kwargs)
-
-
-def _call_replica(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-    if (count := torch.distributed.get_world_size(wrapper.process_group)) > 1:
-        raise refusal(
-            f"DistributedDataParallel would average gradients among {count} processes, of which "
-            "acc runs only this one",
-            "ask the script for one device, and give acc-launch the count with -n",
-        )
     return wrapper.module(*args, **kwargs)
 
 
@@ -301,7 +264,6 @@ def patch_torch(patches: Patches) -> None:
     patches.set(torch, "compile", _compile)
     patches.set(torch.nn.Module, "compile", lambda *args, **kwargs: None)
     patches.set(torch.nn.DataParallel, "forward", _call_inner)
-    patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_replica)
     patches.wrap(torch.Tensor, "as_subclass", _as_subclass)
     patches.wrap(torch.Tensor, "_make_subclass", _make_subclass)
     patches.set(torch.Tensor, "_make_subclass", staticmethod(torch.Tensor._make_subclass))
@@ -313,6 +275,11 @@ def patch_torch(patches: Patches) -> None:
     patches.wrap(torch.autocast, "__exit__", _exit_autocast)
     patches.wrap(torch.amp.grad_scaler.GradScaler, "__init__", _scaler)
     patches.set(torch.cuda, "set_device", lambda device: None)
+    patches.set(torch.accelerator, "set_device_index", lambda device: None)
+    patches.set(torch.cuda, "current_device", lambda: 0)
+    # Libraries use every GPU that the first reports. Scripts check the second against their needs.
+    present = torch.accelerator.device_count()
     patches.wrap(torch.cuda, "device_count", lambda original: min(original(), 1))
+    patches.set(torch.accelerator, "device_count", lambda: present)
     for backend in (torch.cuda, torch.cpu, torch.accelerator):
         patches.set(backend, "synchronize", lambda device=None: SESSION.engine.synchronize())

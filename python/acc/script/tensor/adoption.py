@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from acc.script.graph.nodes import Role, given
+from acc.script.graph.nodes import Role, given, kept
+from acc.script.host.files import slice_of
 from acc.script.native import wrap, wrap_cell
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.dispatch import by_pytorch, without_overrides
@@ -80,7 +81,8 @@ def adopt_for_writing(target: torch.Tensor) -> None:
 def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
     SESSION.deferred.catch_up()  # A deferred op may have saved it.
     # Memory that cannot be resized is a file's or an array's, which must not be freed.
-    is_own, is_trained = real.untyped_storage().resizable(), real.requires_grad
+    is_own = real.untyped_storage().resizable() or SESSION.scratch.holds(real)
+    is_trained = real.requires_grad
     views = [x for x in users if x is not real and _overlap(x, real)]
     ways = [
         (view, way, passes_gradients)
@@ -92,8 +94,8 @@ def _adopt(real: torch.Tensor, role: Role, users: list[torch.Tensor]) -> None:
     is_seen = (sharers(real) > len(ways) if is_own else bool(views)) or has_graph
     is_seen = is_seen or is_visible_outside(real)
     data = real.detach()
-    is_safe = is_own and not is_seen and _is_dense(data)
-    old: Any = wrap(given(data if is_safe else data.clone(), role), role)
+    is_safe = not is_seen and _is_dense(data) and (is_own or slice_of(data))
+    old: Any = wrap(given(data if is_safe else kept(data.clone(), role), role), role)
     old.cell.memory = HostMemory(data) if is_seen else None
     become(real, old)
     for view, way, passes_gradients in ways:

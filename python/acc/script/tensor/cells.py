@@ -3,7 +3,7 @@
 import torch
 
 from acc.script import native
-from acc.script.graph.nodes import Call, Meta, Node, Role, given
+from acc.script.graph.nodes import Call, Meta, Node, Role, given, kept
 from acc.script.messages import refusal, tell
 from acc.script.session import SESSION
 from acc.script.tensor.dispatch import with_autograd, without_overrides
@@ -83,7 +83,7 @@ class Cell(native.CellFields):
 
     def laid_out(self) -> torch.Tensor:
         """A copy of the computed value, with the tensor's strides."""
-        return self.meta.empty().copy_(self.node.value())
+        return kept(self.meta.empty().copy_(self.node.value()), self.role)
 
     def on_host(self, root: torch.Tensor | None = None) -> torch.Tensor:
         """As a view of `root`, or of the root's computed value, which is not to be changed."""

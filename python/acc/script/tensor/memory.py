@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from acc.script.client.devices import memory_of
+from acc.script.host.files import memory_of
+from acc.script.session import SESSION
 
 
 def sharers(real: torch.Tensor) -> int:
@@ -63,6 +64,8 @@ class HostMemory:
     def _present_checksum(self) -> int | None:
         if not self.is_whole:
             return None
+        if SESSION.scratch.is_as_stored(self.real):
+            return -1
         dense = self.real.contiguous()
         return zlib.crc32(memory_of(dense))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 
 from acc.script import native
-from acc.script.graph.nodes import Node, Role
+from acc.script.graph.nodes import Node, Role, kept
 from acc.script.native import wrap, wrap_cell
 from acc.script.session import SESSION, Taping
 from acc.script.tensor.attributes import (
@@ -136,7 +136,7 @@ class StandIn(torch.Tensor):
     def copied(self) -> torch.Tensor:
         """An ordinary tensor with the same elements."""
         with without_overrides(), with_autograd():
-            return self.read().clone()
+            return kept(self.read().clone(), self.cell.root.role)
 
     def lent(self) -> torch.Tensor:
         """An ordinary tensor that shares this one's memory."""

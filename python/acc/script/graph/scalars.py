@@ -1,0 +1,80 @@
+"""What a number that was computed from the whole batch says of each process's part of it.
+
+Every process would have about the same mean, and their sums would add up to the whole.
+"""
+
+import collections
+import enum
+import weakref
+from collections.abc import Iterator
+
+import torch
+
+from acc.script.graph.nodes import Node
+from acc.script.tensor.standin import StandIn
+
+_SUMS = frozenset(["count_nonzero", "nansum", "sum"])
+_REDUCED_BY_SUM = 2
+"""ATen's code for a loss's `reduction`."""
+_LONGEST_FORMULA = 256
+
+
+class Kind(enum.Enum):
+    MEAN = enum.auto()
+    SUM = enum.auto()
+    SHARE = enum.auto()
+    """A sum over a total of all processes, times their count, which their average then undoes."""
+
+
+def _constants(node: Node) -> Iterator[float]:
+    yield from node.numbers
+    yield from (x.host.item() for x in node.inputs if x.host is not None and x.meta.count == 1)
+
+
+class Scalars:
+    def __init__(self) -> None:
+        self._known: weakref.WeakKeyDictionary[Node, Kind] = weakref.WeakKeyDictionary()
+        self.totals: collections.deque[float] = collections.deque(maxlen=8)
+        """The last counts that the script has gathered."""
+
+    def remember(self, node: Node, processes: int) -> None:
+        """Before it loses its history."""
+        if node.meta.count == 1 and (kind := self._kind_of(node, processes)):
+            self._known[node] = kind
+
+    def kind_of(self, tensor: torch.Tensor, processes: int) -> Kind | None:
+        if not isinstance(tensor, StandIn) or tensor.cell.root.meta.count != 1:
+            return None
+        return self._kind_of(tensor.cell.root.node, processes)
+
+    def as_averaged(self, loss: torch.Tensor, processes: int) -> torch.Tensor:
+        is_share = processes > 1 and self.totals and self.kind_of(loss, processes) is Kind.SHARE
+        return loss / processes if is_share else loss
+
+    def _kind_of(self, result: Node, processes: int) -> Kind | None:
+        """From the reductions that it comes of, and the arithmetic on single numbers after them."""
+        kinds: set[Kind] = set()
+        factors: list[float] = []
+        divisors: list[float] = []
+        formula, divides = [result], False
+        for node in formula:
+            if known := self._known.get(node):
+                kinds.add(known)
+            elif not (call := node.call):
+                continue
+            elif any(x.meta.count > 1 for x in node.inputs):
+                is_sum = call.op in _SUMS or call.arguments.get("reduction") == _REDUCED_BY_SUM
+                kinds.add(Kind.SUM if is_sum else Kind.MEAN)
+            elif len(formula) > _LONGEST_FORMULA:
+                return None
+            else:
+                divides |= call.op == "div"
+                {"mul": factors, "div": divisors}.get(call.op, []).extend(_constants(node))
+                formula += [x for x in node.inputs if x not in formula]
+        if kinds == {Kind.SUM} and divides:
+            is_scaled = any(x and x % processes == 0 for x in factors)
+            is_of_all = any((x if is_scaled else x * processes) in self.totals for x in divisors)
+            return Kind.SHARE if is_of_all else Kind.MEAN
+        if Kind.MEAN in kinds:  # Times a count of rows, it would be a sum again.
+            return None if any(x > 1 and x % processes == 0 for x in factors) else Kind.MEAN
+        return next(iter(kinds)) if len(kinds) == 1 else None

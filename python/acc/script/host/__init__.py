@@ -1,0 +1,1 @@
+"""Keeps a model out of the script's own memory."""

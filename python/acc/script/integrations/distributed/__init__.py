@@ -1,0 +1,1 @@
+"""A script for torchrun sees a world of one. Its wrappers only choose acc's strategy."""

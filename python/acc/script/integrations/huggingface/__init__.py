@@ -1,0 +1,1 @@
+"""Accelerate and Transformers: what a script asks of them becomes acc's options."""
