@@ -56,7 +56,7 @@ inline constexpr int exitStopped = 143;
 
 /// As a rank's first argument: it takes commands from a script.
 inline constexpr const char *serveFlag = "--serve";
-inline constexpr int64_t mostRanks = 1024;
+inline constexpr int64_t mostRanks = 4096;
 
 enum class MessageKind : uint8_t {
   /// A connection's first message. The key is the job's token, and the value the rank.

@@ -203,7 +203,8 @@ def test_an_executable_cannot_change_its_strategy(acc, mlp):
 def test_a_script_gets_accelerates_default_file(acc):
     """The interpreter here only shows what it was started with."""
     python = acc.folder / "python"
-    python.write_text('#!/bin/sh\necho "$@" steps=$ACCELERATE_GRADIENT_ACCUMULATION_STEPS\n')
+    variables = "steps=$ACCELERATE_GRADIENT_ACCUMULATION_STEPS processes=$ACC_PROCESSES"
+    python.write_text(f'#!/bin/sh\necho "$@" {variables}\n')
     python.chmod(0o755)
     (acc.folder / "train.py").touch()
     (acc.folder / "accelerate").mkdir()
@@ -214,7 +215,7 @@ def test_a_script_gets_accelerates_default_file(acc):
     output = said(acc, "acc-launch", "--gradient_accumulation_steps=5", "train.py", "--cpu")
     wanted = {"--devices=4", "--strategy=fsdp", "--mixed-precision=bf16", "steps=5", "--cpu"}
     assert wanted <= set(output.split())
-    assert "multiply the batch size by 4" in output
+    assert "processes=4" in output.split()
     assert "--grad-accum" not in output
 
 
@@ -296,5 +297,5 @@ def test_a_file_may_not_contradict_a_scripts_optimizer(acc, plain):
         plain({"optimizer": {"type": "SGD", "params": {"lr": 0.1}}})
     with fails(RUN_ERROR, "has type adamw, but the script's has sgd"):
         plain({"optimizer": {"type": "AdamW", "params": {"lr": "auto"}}})
-    with fails(INPUT_ERROR, "warmup_num_steps", "make it in the script"):
+    with fails(RUN_ERROR, "has a scheduler", "DummyScheduler"):
         plain({"scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 10}}})

@@ -138,6 +138,27 @@ def test_an_engine_runs_a_script_once(acc, launch, engine):
     assert output == acc.run(*launch, "-n", 3, "train.py", 3)
 
 
+def place_in(scheduler, number):
+    """The variables that it gives the one process of each of two machines."""
+    if scheduler == "slurm":
+        counts = ["SLURM_STEP_NUM_TASKS=2", "SLURM_STEP_TASKS_PER_NODE=1(x2)", "SLURM_STEP_ID=0"]
+        return [*counts, f"SLURM_PROCID={number}", f"MASTER_ADDR={ADDRESSES[0]}"]
+    return [f"RANK={number}", "WORLD_SIZE=2", f"MASTER_ADDR={ADDRESSES[0]}", "MASTER_PORT=23456"]
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "kubeflow"])
+def test_a_schedulers_variables_place_each_machine(acc, background, launch, scheduler):
+    with contextlib.closing(Machines()) as machines:
+        first, second = (
+            [*machines.on(x), "env", *place_in(scheduler, x), *launch, "-n", 4, "train.py", 3]
+            for x in (0, 1)
+        )
+        other = background(second, acc.folder)
+        output = acc.run(*first)
+        assert other.end() == (0, "")
+    assert output == acc.run(*launch, "-n", 4, "train.py", 3)
+
+
 def test_a_limit_on_address_space(acc, launch):
     if acc.target != "cpu":
         pytest.skip("CUDA reserves more than such a limit")

@@ -51,6 +51,8 @@ class ThreadState(threading.local):
         self.trace: list[Any] | None = None
         """While a shortcut is sought: each plain op, and None for anything else that happens."""
         self.holds_signals = False
+        self.held_signals: list[tuple[int, Any]] = []
+        """Each with the frame that it met."""
         self.checkpoint_depth = 0
         """How many calls of torch.utils.checkpoint the thread is within."""
         self.wants_float32 = False

@@ -35,13 +35,12 @@ _HELD = (
 class uninterrupted:  # A generator would take three times as long.
     """Holds signals back, so that their handlers find the channel in order."""
 
-    __slots__ = ("_handlers", "_held")
+    __slots__ = ("_handlers",)
 
     def __enter__(self) -> None:
         self._handlers: dict[int, Any] | None = None
         if SESSION.thread.holds_signals or threading.get_ident() != threading.main_thread().ident:
             return
-        self._held: list[Any] = []
         self._handlers = {x: y for x in _HELD if callable(y := _signal.getsignal(x))}
         try:
             for number in self._handlers:
@@ -52,7 +51,7 @@ class uninterrupted:  # A generator would take three times as long.
         SESSION.thread.holds_signals = True
 
     def _hold(self, number: int, frame: Any) -> None:
-        self._held.append((number, frame))
+        SESSION.thread.held_signals.append((number, frame))
 
     def __exit__(self, *error: object) -> None:
         if (handlers := self._handlers) is None:
@@ -60,7 +59,8 @@ class uninterrupted:  # A generator would take three times as long.
         SESSION.thread.holds_signals = False
         for number, handler in reversed(handlers.items()):
             _signal.signal(number, handler)
-        for number, frame in self._held:
+        held, SESSION.thread.held_signals = SESSION.thread.held_signals, []
+        for number, frame in held:
             handlers[number](number, frame)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -10,11 +11,16 @@ from acc.errors import AccError, RankError
 from acc.script.client.channel import Channel
 from acc.script.client.compiler import Machine
 from acc.script.messages import tell
+from acc.script.session import SESSION
 from acc.script.settings import Settings
 
 _SECONDS_TO_END = 10
 _EXIT_BAD_INPUT = 2
 _NOTICE = re.compile(r"^(?:(note|warning): |(?=Checking ))(.*)\n", re.M)
+
+
+def _is_interrupted() -> bool:
+    return any(number == signal.SIGINT for number, _ in SESSION.thread.held_signals)
 
 
 class Ranks:
@@ -54,6 +60,11 @@ class Ranks:
         with self as channel:
             place = {"arch": machine.arch, "mesh": machine.mesh}
             channel.send("start", memory_limit=machine.memory_limit, profiles=profiles, **place)
+            # Another machine may take long to come.
+            channel.await_reply(lambda: not _is_interrupted())
+            if _is_interrupted():
+                self._supervisor.send_signal(signal.SIGINT)
+                raise KeyboardInterrupt
             if error := channel.receive().get("error"):
                 raise AccError(error)
         self.relay_notices()

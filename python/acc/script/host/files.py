@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import resource
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ def memory_of(dense: torch.Tensor) -> memoryview:
     array: Any = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
     array.owner = dense
     return memoryview(array).cast("B")
+
+
+def are_private_mappings_limited() -> bool:
+    """`ulimit -d` counts them in full, whether or not they are ever written."""
+    return resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY
 
 
 def mapping_of(address: int, size: int) -> tuple[str, int, int] | None:

@@ -15,11 +15,17 @@ from typing import IO, Any, NamedTuple
 
 import torch
 
-from acc.script.host.files import LARGE_BYTES, is_unwritten, mapping_of, memory_of
+from acc.script.host.files import (
+    LARGE_BYTES,
+    are_private_mappings_limited,
+    is_unwritten,
+    mapping_of,
+    memory_of,
+)
 from acc.script.messages import tell
 
 BUDGET_BYTES = 96 << 20
-_TRIM_BYTES = 32 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _USUAL_THRESHOLD = -1, -3, 32 << 20
 _MAP_FIXED, _MAP_NORESERVE, _PUNCH_HOLE = 0x10, 0x4000, 0x3
 _PRIVATE = mmap.MAP_PRIVATE | _MAP_NORESERVE
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
@@ -32,6 +38,12 @@ def _call(name: str, *arguments: int) -> int:
     if (result := getattr(_libc, name)(*map(ctypes.c_long, arguments))) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return int(result)
+
+
+def _map_blocks_from(size: int) -> None:
+    """In its heap, malloc cannot fit an aligned block into the gap that an equal one has left."""
+    _libc.mallopt(_M_MMAP_THRESHOLD, size)
+    _libc.mallopt(_M_TRIM_THRESHOLD, 2 * _USUAL_THRESHOLD)
 
 
 class _Region(NamedTuple):
@@ -71,7 +83,7 @@ class Scratch:
             return storage
         if sum(self._in_memory.values()) + size > BUDGET_BYTES:
             try:
-                return self._to_file(storage, will_change)
+                return self._to_file(storage, will_change or are_private_mappings_limited())
             except OSError as error:
                 tell(
                     f"the script's process keeps tensors in its memory, since {_folder()} cannot "
@@ -119,8 +131,7 @@ class Scratch:
         if disk.f_bavail * disk.f_frsize < used + 2 * size:
             raise OSError(0, "too little is free")
         self._end += size + -size % mmap.PAGESIZE
-        if self._end // _TRIM_BYTES > offset // _TRIM_BYTES:
-            _libc.malloc_trim(0)  # It cannot fit an aligned block into the gap of an equal one.
+        _map_blocks_from(LARGE_BYTES)
         rest = memory_of(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage))
         while rest:
             rest = rest[os.pwrite(file, rest, offset + size - len(rest)) :]
@@ -138,6 +149,8 @@ class Scratch:
         _call("munmap", address, size)
         if region and self._file:
             _libc.fallocate(*map(ctypes.c_long, (self._file.fileno(), _PUNCH_HOLE, *region[:2])))
+        if not self._regions:
+            _map_blocks_from(_USUAL_THRESHOLD)
 
 
 def _folder() -> str:

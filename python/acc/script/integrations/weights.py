@@ -15,11 +15,6 @@ from acc.script.tensor.dispatch import without_overrides
 _STILL_IN_THE_MAKING = 2
 
 
-def _is_movable(weight: torch.Tensor) -> bool:
-    """Memory that cannot be resized is a file's, or that of something which may write to it."""
-    return weight.untyped_storage().resizable() and is_alone(weight)
-
-
 def _note(weight: Any) -> None:
     with without_overrides():
         if not (can_adopt(weight) and weight.is_cpu and weight.nbytes >= LARGE_BYTES):
@@ -27,7 +22,7 @@ def _note(weight: Any) -> None:
         recent = SESSION.scratch.recent
         recent.append(weakref.ref(weight))
         while len(recent) > _STILL_IN_THE_MAKING:
-            if can_adopt(older := recent.popleft()()) and older is not None and _is_movable(older):
+            if can_adopt(older := recent.popleft()()) and older is not None and is_alone(older):
                 older.data = SESSION.scratch.kept(older.data, will_change=True)
 
 

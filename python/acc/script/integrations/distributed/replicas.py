@@ -43,8 +43,8 @@ def _wrap(
 
 
 def _forward(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-    if group := vars(wrapper).get("process_group"):  # It was made before acc was enabled.
-        require_world_of_one("DistributedDataParallel", group)
+    if "process_group" in vars(wrapper):  # It was made before acc was enabled.
+        require_world_of_one("DistributedDataParallel", wrapper.process_group)
     return wrapper.module(*args, **kwargs)
 
 

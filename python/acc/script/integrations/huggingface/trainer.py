@@ -7,6 +7,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from acc.script.host.files import are_private_mappings_limited
 from acc.script.integrations.deepspeed import CLIPPING
 from acc.script.integrations.huggingface.configs import ACCUMULATION, PRECISION, fsdp_config, take
 from acc.script.integrations.patching import Patches, with_variables
@@ -27,6 +28,12 @@ def _load(original: Any, *args: Any, device_map: Any = None, **kwargs: Any) -> A
     """Its threads would convert the whole model before the first weight could be put aside."""
     with with_variables(HF_DEACTIVATE_ASYNC_LOAD="1"):
         return original(*args, device_map=_host_map_for(device_map), **kwargs)
+
+
+def _open_weights(original: Any, *args: Any, **options: Any) -> Any:
+    if are_private_mappings_limited() and "backend" in options:
+        options["backend"] = "pread"
+    return original(*args, **options)
 
 
 def _choose_attention(
@@ -113,6 +120,7 @@ def patch_transformers(patches: Patches) -> None:
         patches.wrap(
             module.PreTrainedModel, "_check_and_adjust_attn_implementation", _choose_attention
         )
+        patches.wrap(module, "safe_open", _open_weights)
 
     def arguments(module: Any) -> None:
         patches.wrap(module.TrainingArguments, "__post_init__", _make_arguments)
