@@ -54,6 +54,8 @@ private:
         (translation.isFileOwn && !source->isFlag()) || translation.valueOf("--batch") == "global")
       return;
     translation.hasBatchPerDevice = true;
+    if (translation.engine != Engine::Plain)
+      translation.setVariable("ACC_HAS_ENGINE", "1", {type});
     translation.setVariable(
         "ACC_PROCESSES",
         devices ? text(std::max<int64_t>(*devices / (layout.tp * layout.pp), 1)) : "all", {source});

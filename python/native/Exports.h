@@ -3,7 +3,6 @@
 
 #include "Objects.h"
 
-#include <bit>
 #include <structmember.h>
 
 namespace acc::native {
@@ -49,6 +48,11 @@ Result callWith(Result (*function)(Parameters...), auto argument, Py_ssize_t cou
 }
 
 /// A method's first parameter is its object.
+/// Python's tables take all kinds of function as this one, and cast them back by their flags.
+PyCFunction asPlainFunction(auto *function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
 template <auto Function, bool IsMethod = false>
 PyMethodDef function(const char *name) {
   auto entry = [](PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -57,7 +61,7 @@ PyMethodDef function(const char *name) {
     };
     return guarded([&] { return callWith(Function, argument, count + IsMethod); });
   };
-  return {name, std::bit_cast<PyCFunction>(+entry), METH_FASTCALL};
+  return {name, asPlainFunction(+entry), METH_FASTCALL};
 }
 
 template <auto Function>

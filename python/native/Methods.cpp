@@ -33,8 +33,7 @@ struct Method {
     auto entry = [](PyObject *self, PyObject *rest, PyObject *kwargs) {
       return guarded([&] { return call(self, rest, kwargs); });
     };
-    static PyMethodDef definition{Name.text, std::bit_cast<PyCFunction>(+entry),
-                                  METH_VARARGS | METH_KEYWORDS};
+    static PyMethodDef definition{Name.text, asPlainFunction(+entry), METH_VARARGS | METH_KEYWORDS};
     auto *owner = reinterpret_cast<PyTypeObject *>(static_cast<PyObject *>(type));
     type.set(operator""_s < Name>(), Object::of(PyDescr_NewMethod(owner, &definition)));
   }

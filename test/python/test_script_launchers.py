@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import os
 import random
 import re
 import socket
@@ -30,6 +31,7 @@ def under_torchrun(acc, processes, script):
         place = ["--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1]]
     acc.environment["GLOO_SOCKET_IFNAME"] = "lo"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", processes]
+    place += ["--redirects", "1:1", "--log-dir", "logs"]  # Gloo's greetings would mingle.
     return re.sub(r"\[Gloo\].*\n", "", acc.run(*torchrun, *place, script))
 
 
@@ -120,6 +122,23 @@ def test_a_batch_that_does_not_fit_is_made_smaller(enable):
 
     enable(1, memory_limit="48MiB")
     assert 1000 < train() < 4096
+
+
+def test_a_function_that_failed_gives_its_room_back(enable):
+    def train(rows):
+        model = nn.Sequential(nn.Linear(1024, 1024), nn.GELU(), nn.Linear(1024, 1))
+        model(torch.ones(rows, 1024)).sum().backward()
+        return model[0].bias.grad.tolist()
+
+    enable(1, memory_limit="32MiB")
+    failures = 0
+    for rows in range(3600, 0, -200):
+        try:
+            train(rows)
+            break
+        except torch.OutOfMemoryError:
+            failures += 1
+    assert 2 < failures < 15
 
 
 def test_deepspeeds_blocks_make_the_optimizer_and_the_schedule(enable):
@@ -245,3 +264,45 @@ def test_a_scripts_own_communication_hook_is_refused(world):
     model = nn.parallel.DistributedDataParallel(nn.Linear(4, 4), device_ids=[0])
     with pytest.raises(package.CaptureError, match="would never be called"):
         model.register_comm_hook(None, lambda state, bucket: None)
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_lightnings_devices_become_the_ranks(enable, strategy, monkeypatch):
+    import pytorch_lightning as lightning
+
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning leaves its ranks there.
+
+    class Task(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = copy.deepcopy(plain)
+
+        def training_step(self, x):
+            return self.layer(x).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.05 * self.trainer.world_size)
+
+    enable()
+    plain, data = nn.Linear(4, 2), torch.randn(16, 4)
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        devices=2,
+        strategy=strategy,
+        max_epochs=1,
+        use_distributed_sampler=False,
+        **quiet,
+    )
+    trainer.fit(task := Task(), DataLoader(data, 4))
+    machine = SESSION.engine.runner.machine
+    assert (machine.devices, machine.strategy, trainer.global_step) == (2, strategy, 2)
+    package.disable()
+    optimizer = torch.optim.SGD(plain.parameters(), 0.1)
+    for x in data.split(8):
+        optimizer.zero_grad()
+        plain(x).square().mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(task.layer.state_dict(), plain.state_dict())
+    if dist.is_initialized():
+        dist.destroy_process_group()

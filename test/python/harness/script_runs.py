@@ -88,4 +88,4 @@ def assert_same_output(got, wanted):
     assert NUMBER.sub("#", got) == NUMBER.sub("#", wanted), f"{got}\nfor\n{wanted}"
     got, wanted = ([float(x) for x in NUMBER.findall(text)] for text in (got, wanted))
     assert wanted
-    assert got == pytest.approx(wanted, rel=1e-3, abs=2e-4)
+    assert got == pytest.approx(wanted, rel=1e-3, abs=2e-4), (got, wanted)

@@ -44,9 +44,20 @@ for epoch in range(2):
             accelerator.reduce(loss.detach(), "mean").item(),
             accelerator.reduce(correct, "sum").item(),
             accelerator.gather(correct).sum().item(),
+            len(accelerator.gather(correct)),
             len(accelerator.gather_for_metrics(loss.detach().repeat(4))),
             schedule.get_last_lr()[0],
         )
+
+
+with torch.no_grad(), model.no_sync():
+    for inputs, labels, _ in loader:
+        total = accelerator.gather(torch.tensor(len(labels))).sum().item()
+        share = F.cross_entropy(model.module(inputs), labels, reduction="sum")
+        share.item()
+        shares = accelerator.gather((share * count / total).repeat(4))
+        say(len(shares), shares.mean().item(), accelerator.use_distributed)
+say(accelerator.distributed_type, list(model.state_dict()))
 
 
 class Stream(IterableDataset):

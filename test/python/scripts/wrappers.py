@@ -1,12 +1,13 @@
 """For torchrun: the wrappers, the collectives and a distributed checkpoint."""
 
+import copy
 import os
 
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -64,10 +65,16 @@ model.set_requires_gradient_sync(True)
 train(model, optimizer)
 print(isinstance(model, FSDPModule), model[0].weight.placements)
 print(f"{model.state_dict()['0.weight'].full_tensor().sum():.5f}")
-dcp.save(dict(enumerate(get_state_dict(model, optimizer))), checkpoint_id="saved")
+dcp.async_save(dict(enumerate(get_state_dict(model, optimizer))), checkpoint_id="saved").result()
 model, optimizer = sharded()
 dcp.load(state := dict(enumerate(get_state_dict(model, optimizer))), checkpoint_id="saved")
 set_state_dict(model, optimizer, model_state_dict=state[0], optim_state_dict=state[1])
+train(model, optimizer)
+
+options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+whole, moments = copy.deepcopy(get_state_dict(model, optimizer, options=options))
+model, optimizer = sharded()
+set_state_dict(model, optimizer, model_state_dict=whole, optim_state_dict=moments, options=options)
 train(model, optimizer)
 
 names = [None]

@@ -146,7 +146,7 @@ class Devices:
     ) -> Reply:
         with uninterrupted():
             dead = (self._dead_owners.pop() for _ in range(len(self._dead_owners)))
-            fields["free"] = [self._handles.pop(x) for x in dead]
+            fields["free"] = [*fields.get("free", ()), *(self._handles.pop(x) for x in dead)]
             if self._journal and fields["free"]:
                 self._journal.add("free", {"free": fields["free"]})
             reply: Reply = self._surviving(self._exchange, kind, attachments, fields, finishing)
@@ -228,6 +228,15 @@ class Devices:
                     self._journal.add("load", {"function": handle}, lambda: [program])
         self.ranks.relay_notices()
         return refusals
+
+    def unload_all(self) -> bool:
+        """Each function keeps room to work in. False if there were none."""
+        self.wait()
+        with uninterrupted():
+            handles = [*self._loaded.values()]
+            self._loaded.clear()
+            self.ask("free", free=handles)
+        return bool(handles)
 
     def write(
         self, resident: Resident, function: Function, slot: int, real: torch.Tensor | None

@@ -13,7 +13,7 @@ import torch
 from acc.errors import AccError, CaptureError
 from acc.script.client.channel import uninterrupted
 from acc.script.client.compiler import Compiler
-from acc.script.client.devices import ByMicroBatch, Devices, Resident
+from acc.script.client.devices import ByMicroBatch, Devices, OutOfMemoryError, Resident
 from acc.script.execution import calling
 from acc.script.execution.account import Account
 from acc.script.execution.functions import Compiled, Functions, RefusedSizing
@@ -74,6 +74,15 @@ class Runner:
 
     def run(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         """If it raises, no tensor has changed."""
+        try:
+            return self._run_as_best(plan, on_arrival)
+        except OutOfMemoryError:
+            gc.collect()
+            if not self.started_devices().unload_all():
+                raise
+        self._run_as_best(plan, on_arrival)
+
+    def _run_as_best(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
         if rolled := self._rolled(plan):
             try:
                 self._run(rolled.plan, on_arrival)

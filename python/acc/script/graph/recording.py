@@ -98,7 +98,7 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
         is_in_step = False
     is_bookkeeping = not is_in_step and not needs_gradient(tensors)
     stays_here = is_bookkeeping and not has_history(tensors) and not _is_resident(target)
-    if stays_here and all(map(_is_at_hand, tensors)):
+    if stays_here and all(map(_is_at_hand, tensors)) and not _may_be_gathered(invocation):
         return run_on_host(invocation) if (later := do_later(invocation)) is None else later
     if target is not None and (not isinstance(target, StandIn) or not target.cell.meta.count):
         return do_otherwise(invocation)
@@ -124,6 +124,18 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     if trace and target is None and not (call.several or domains.is_restricted(call)):
         trace[-1] = call, numbers, tensors, results[0]
     return results if call.several else results[0]
+
+
+def _may_be_gathered(invocation: Invocation) -> bool:
+    """graph/scalars.py needs to see how such a number comes about."""
+    engine = SESSION.engine
+    if engine.processes.library != "accelerate" or engine.processes.count == 1:
+        return False
+    if engine.scalars.follows_any(invocation.tensors):
+        return True
+    call = invocation.call() if invocation.operator.kind is not Kind.WRITES else None
+    is_number = call and call.is_for_ranks and not call.several and call.results[0].count == 1
+    return bool(call and is_number and call.results[0].is_continuous)
 
 
 def draw_numbers() -> tuple[int]:

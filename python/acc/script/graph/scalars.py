@@ -6,7 +6,7 @@ Every process would have about the same mean, and their sums would add up to the
 import collections
 import enum
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -27,8 +27,13 @@ class Kind(enum.Enum):
 
 
 def _constants(node: Node) -> Iterator[float]:
-    yield from node.numbers
-    yield from (x.host.item() for x in node.inputs if x.host is not None and x.meta.count == 1)
+    given = [x.host.item() for x in node.inputs if x.host is not None and x.meta.count == 1]
+    return (x for x in (*node.numbers, *given) if not isinstance(x, complex))
+
+
+def _is_one_number(node: Node) -> bool:
+    repeats = node.call and node.call.op == "repeat" and node.inputs[0].meta.count == 1
+    return bool(node.meta.count == 1 or repeats)
 
 
 class Scalars:
@@ -39,13 +44,19 @@ class Scalars:
 
     def remember(self, node: Node, processes: int) -> None:
         """Before it loses its history."""
-        if node.meta.count == 1 and (kind := self._kind_of(node, processes)):
+        if _is_one_number(node) and (kind := self._kind_of(node, processes)):
             self._known[node] = kind
 
+    def follows_any(self, tensors: Sequence[torch.Tensor]) -> bool:
+        nodes = (x.cell.root.node for x in tensors if isinstance(x, StandIn))
+        return any(x in self._known for x in nodes)
+
     def kind_of(self, tensor: torch.Tensor, processes: int) -> Kind | None:
-        if not isinstance(tensor, StandIn) or tensor.cell.root.meta.count != 1:
+        """Of a number, or of a tensor that repeats one."""
+        node = tensor.cell.root.node if isinstance(tensor, StandIn) else None
+        if not node or not (_is_one_number(node) or node in self._known):
             return None
-        return self._kind_of(tensor.cell.root.node, processes)
+        return self._kind_of(node, processes)
 
     def as_averaged(self, loss: torch.Tensor, processes: int) -> torch.Tensor:
         is_share = processes > 1 and self.totals and self.kind_of(loss, processes) is Kind.SHARE

@@ -10,6 +10,7 @@ import itertools
 import mmap
 import os
 import tempfile
+import threading
 import weakref
 from typing import IO, Any, NamedTuple
 
@@ -55,6 +56,7 @@ class _Region(NamedTuple):
 class Scratch:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
+        self._lock = threading.RLock()
         self._end = 0
         self._regions: dict[int, _Region] = {}
         """By the addresses at which they are mapped."""
@@ -83,7 +85,8 @@ class Scratch:
             return storage
         if sum(self._in_memory.values()) + size > BUDGET_BYTES:
             try:
-                return self._to_file(storage, will_change or are_private_mappings_limited())
+                with self._lock:
+                    return self._to_file(storage, will_change or are_private_mappings_limited())
             except OSError as error:
                 tell(
                     f"the script's process keeps tensors in its memory, since {_folder()} cannot "
@@ -114,14 +117,15 @@ class Scratch:
 
     def before_fork(self) -> None:
         """From now on a write is the writer's own, as in ordinary memory."""
-        while self._file and self._regions:
-            address, (offset, size, is_shared) = self._regions.popitem()
-            if is_shared:
-                file = self._file.fileno()
-                _call("mmap", address, size, _READ_WRITE, _PRIVATE | _MAP_FIXED, file, offset)
-        if self._file:
-            self._file.close()  # It lasts as long as those mappings do.
-        self._file, self._end = None, 0
+        with self._lock:
+            file, self._file, self._end = self._file, None, 0
+            while file and self._regions:
+                address, (offset, size, is_shared) = self._regions.popitem()
+                if is_shared:
+                    mode = _PRIVATE | _MAP_FIXED
+                    _call("mmap", address, size, _READ_WRITE, mode, file.fileno(), offset)
+            if file:
+                file.close()  # It lasts as long as those mappings do.
 
     def _to_file(self, storage: torch.UntypedStorage, is_shared: bool) -> torch.UntypedStorage:
         self._file = self._file or tempfile.TemporaryFile(dir=_folder(), buffering=0)  # noqa: SIM115
@@ -145,10 +149,12 @@ class Scratch:
         return moved
 
     def _release(self, address: int, size: int) -> None:
-        region = self._regions.pop(address, None)
-        _call("munmap", address, size)
-        if region and self._file:
-            _libc.fallocate(*map(ctypes.c_long, (self._file.fileno(), _PUNCH_HOLE, *region[:2])))
+        with self._lock:
+            region = self._regions.pop(address, None)
+            _call("munmap", address, size)
+            if region and self._file:
+                hole = self._file.fileno(), _PUNCH_HOLE, region.offset, size
+                _libc.fallocate(*map(ctypes.c_long, hole))
         if not self._regions:
             _map_blocks_from(_USUAL_THRESHOLD)
 

@@ -14,6 +14,8 @@ class Processes:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.asked = variables.get("ACC_PROCESSES")
         """In Accelerate's words: a count, or "all". lib/Config/Distribution.cpp sets it."""
+        self.have_engine = "ACC_HAS_ENGINE" in variables
+        """Whether FSDP, DeepSpeed or Megatron would have the model, in place of DDP."""
         self.sharing_rows = 1
         """How many of them have the same batch, as under tensor parallelism that code asks for."""
         self.library: str | None = None

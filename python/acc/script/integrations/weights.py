@@ -23,7 +23,8 @@ def _note(weight: Any) -> None:
         recent.append(weakref.ref(weight))
         while len(recent) > _STILL_IN_THE_MAKING:
             if can_adopt(older := recent.popleft()()) and older is not None and is_alone(older):
-                older.data = SESSION.scratch.kept(older.data, will_change=True)
+                with torch.inference_mode(older.is_inference()):
+                    older.data = SESSION.scratch.kept(older.data, will_change=True)
 
 
 def _apply(original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:

@@ -23,6 +23,11 @@ def _request(strategy: str, offloads: bool, policy: Any) -> None:
     take_precision(policy)
 
 
+def request_sharding(how: Any, offloads: bool, policy: Any = None) -> None:
+    """`how` is a ShardingStrategy."""
+    _request(_STRATEGIES.get(getattr(how, "name", "FULL_SHARD"), "hsdp"), offloads, policy)
+
+
 def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
@@ -73,9 +78,8 @@ def _fully_shard(original: Any, module: Any, *, mesh: Any = None, **options: Any
 
 def _wrap(wrapper: Any, module: nn.Module, process_group: Any = None, **options: Any) -> None:
     require_world_of_one("FullyShardedDataParallel", process_group)
-    how = getattr(options.get("sharding_strategy"), "name", "FULL_SHARD")
     offloads = getattr(options.get("cpu_offload"), "offload_params", False)
-    _request(_STRATEGIES.get(how, "hsdp"), offloads, options.get("mixed_precision"))
+    request_sharding(options.get("sharding_strategy"), offloads, options.get("mixed_precision"))
     nn.Module.__init__(wrapper)
     for part in module.modules():
         if any(x.is_meta for x in (*part.parameters(False), *part.buffers(False))):

@@ -6,6 +6,9 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves
 
+from acc.script.messages import tell, where
+from acc.script.session import SESSION
+
 
 def _done(result: Any) -> Any:
     future: torch.futures.Future[Any] = torch.futures.Future()
@@ -31,10 +34,23 @@ class GroupOfOne(_ProcessGroup):  # type: ignore[misc]
     def __init__(self, store: Any, rank: int, size: int, timeout: Any) -> None:
         super().__init__(rank, size)
 
-    allreduce = allreduce_coalesced = broadcast = reduce = _keep
+    _device_types = (torch.device("cpu"),)
+
+    allreduce_coalesced = broadcast = reduce = _keep
     allgather = allgather_coalesced = allgather_into_tensor_coalesced = _allgather_base = _copy
     reduce_scatter = reduce_scatter_tensor_coalesced = _reduce_scatter_base = _copy
     alltoall = alltoall_base = gather = scatter = _copy
+
+    def allreduce(self, tensors: Any, *options: Any, **named: Any) -> Any:
+        processes = SESSION.engine.processes
+        if processes.library == "accelerate" and processes.count > 1:
+            tell(
+                f"{where()}: torch.distributed has a world of one, so divide this by "
+                "get_world_size() and not by num_processes, or use accelerator.reduce",
+                "warning",
+                topic="all_reduce",
+            )
+        return _done(tensors)
 
     def barrier(self, *options: Any, **named: Any) -> Any:
         return _done(None)

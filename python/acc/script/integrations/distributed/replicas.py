@@ -42,6 +42,16 @@ def _wrap(
     wrapper.broadcast_buffers, wrapper.parameters_to_ignore = True, set()
 
 
+def _attribute(wrapper: Any, name: str) -> Any:
+    """Also the model's, for a script that has only ever had one process."""
+    try:
+        return nn.Module.__getattr__(wrapper, name)
+    except AttributeError:
+        if name.startswith("_") or name == "module":
+            raise
+        return getattr(wrapper.module, name)
+
+
 def _forward(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
     if "process_group" in vars(wrapper):  # It was made before acc was enabled.
         require_world_of_one("DistributedDataParallel", wrapper.process_group)
@@ -62,9 +72,11 @@ def patch_ddp(patches: Patches) -> None:
         "__init__": _wrap,
         "__getstate__": nn.Module.__getstate__,
         "__setstate__": nn.Module.__setstate__,
+        "__getattr__": _attribute,
         "forward": _forward,
         "join": lambda *args, **kwargs: contextlib.nullcontext(),
         "register_comm_hook": _hook,
+        "_get_ddp_logging_data": lambda self: {},
         "_register_builtin_comm_hook": _hook,
         "_set_static_graph": _hook,
     }

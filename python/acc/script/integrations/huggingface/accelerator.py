@@ -44,6 +44,7 @@ def _config_of_plugins(given: dict[str, Any]) -> dict[str, Any]:
 def _take_plugins(given: dict[str, Any]) -> None:
     if config := _config_of_plugins(given):
         take(config)
+        SESSION.engine.processes.have_engine = True
         if SESSION.engine.processes.asked:
             sizes = config.get("parallelism_config", {}) | config.get("megatron_lm_config", {})
             sharing = (
@@ -54,6 +55,7 @@ def _take_plugins(given: dict[str, Any]) -> None:
         plugin = next(iter(plugins.values())) if isinstance(plugins, dict) else plugins
         taken = take(plugin.deepspeed_config, is_deepspeed=True)
         SESSION.engine.deepspeed.update(taken)
+        SESSION.engine.processes.have_engine = True
         given["mixed_precision"] = given.get("mixed_precision") or taken.get(PRECISION)
         if (steps := int(taken.get(ACCUMULATION, 1))) > 1:
             given["gradient_accumulation_steps"] = steps
@@ -79,6 +81,26 @@ def _make_state(original: Any, state: Any, *args: Any, **kwargs: Any) -> None:
     processes.library = "accelerate"
     if "WORLD_SIZE" in os.environ:
         os.environ["WORLD_SIZE"] = str(processes.count)
+
+
+def _distributed_type(accelerator: Any) -> Any:
+    """With this one it wraps the model, as scripts expect. Its state still starts nothing."""
+    kind, processes = accelerator.state.distributed_type, SESSION.engine.processes
+    if processes.count == 1 or processes.have_engine or SESSION.engine.deepspeed.is_trainers:
+        return kind
+    return type(kind)("MULTI_GPU" if accelerator.state.device.type == "cuda" else "MULTI_CPU")
+
+
+def _prepare_model(original: Any, accelerator: Any, *args: Any, **kwargs: Any) -> Any:
+    model = original(accelerator, *args, **kwargs)
+    if SESSION.engine.processes.count > 1 and not hasattr(model, "no_sync"):
+        model.no_sync = contextlib.nullcontext
+    return model
+
+
+def _on_process(original: Any, *args: Any, **kwargs: Any) -> Any:
+    with SESSION.engine.processes.as_one():
+        return original(*args, **kwargs)
 
 
 def _plugin_of(state: Any) -> Any:
@@ -171,6 +193,9 @@ def patch_accelerate(patches: Patches) -> None:
         )
         patches.add(module.PartialState, "num_processes", count)
         patches.add(module.AcceleratorState, "num_processes", count)
+        patches.set(module.PartialState, "use_distributed", property(lambda x: x.num_processes > 1))
+        for name in ("on_process", "on_local_process"):
+            patches.wrap(module.PartialState, name, _on_process)
         patches.set(module.PartialState, "is_last_process", True)
         patches.wrap(module.PartialState, "__init__", _make_state)
         patches.wrap(module.PartialState, "split_between_processes", _split)
@@ -179,6 +204,8 @@ def patch_accelerate(patches: Patches) -> None:
     def accelerator(module: Any) -> None:
         patches.wrap(module.Accelerator, "__init__", _make_accelerator)
         patches.wrap(module.Accelerator, "prepare", _prepare)
+        patches.wrap(module.Accelerator, "prepare_model", _prepare_model)
+        patches.set(module.Accelerator, "distributed_type", property(_distributed_type))
         patches.wrap(module.Accelerator, "backward", _backward)
 
     def plugins(module: Any) -> None:

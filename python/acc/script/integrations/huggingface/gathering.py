@@ -42,10 +42,16 @@ def _is_repeated_number(tensor: torch.Tensor, count: int) -> bool:
 
 def _gathered(count: int, tensor: torch.Tensor) -> torch.Tensor:
     if tensor.numel() == 1:
-        repeats = _kind_of(tensor, count) is Kind.MEAN
+        kind = _kind_of(tensor, count)
     else:
-        repeats = _is_repeated_number(tensor, count)
-    return torch.cat([torch.atleast_1d(tensor).detach()] * (count if repeats else 1))
+        kind = SESSION.engine.scalars.kind_of(tensor, count)
+        kind = kind or (Kind.MEAN if _is_repeated_number(tensor, count) else None)
+    whole = torch.atleast_1d(tensor).detach()
+    if kind in (None, Kind.MEAN):
+        return torch.cat([whole] * (count if kind else 1))
+    if whole.is_floating_point():
+        return torch.cat([whole / count] * count)
+    return torch.cat([(whole + rank) // count for rank in range(count)])
 
 
 def _reduced(count: int, reduction: str, tensor: torch.Tensor) -> torch.Tensor:
