@@ -21,10 +21,10 @@ struct MarkEarlyResults : impl::MarkEarlyResultsBase<MarkEarlyResults> {
     func::FuncOp function = mainFunction(getOperation());
     DenseSet<Operation *> late = findOpsAfterBackward(function.front());
     auto isFault = [](const NamedValue &x) { return x.name.starts_with(program::faultPrefix); };
-    SmallVector<NamedValue> results = namedResults(function);
-    auto *firstLate = std::ranges::stable_partition(results, [&](const NamedValue &result) {
-                        return !late.contains(result.value.getDefiningOp());
-                      }).begin();
+    SmallVector<NamedValue> results, lateResults;
+    for (const NamedValue &result : namedResults(function))
+      (late.contains(result.value.getDefiningOp()) ? lateResults : results).push_back(result);
+    auto *firstLate = results.insert(results.end(), lateResults.begin(), lateResults.end());
     if (late.empty() || std::all_of(results.begin(), firstLate, isFault) ||
         std::any_of(firstLate, results.end(), isFault))
       return;

@@ -31,6 +31,8 @@ void Trainer::run(MetricsLog *log, const std::function<void(int64_t)> &evaluate)
   Feed feed(task.function, *task.dataset, task.batches, options, plan.program().mesh,
             job.placement().rank);
   int64_t steps = task.batches.steps();
+  job.say("A step has ", task.batches.size(1), " rows, on ", job.placement().ranks,
+          job.placement().ranks > 1 ? " devices" : " device");
   Progress progress(task.batches);
   Clock::time_point lastEnd;
   auto report = [&](const StepResult &result) {

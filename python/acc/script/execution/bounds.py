@@ -16,7 +16,7 @@ from acc.script.session import SESSION
 _SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.08, 0.0007
 _CALLS_EXPECTED = 64
 """A new function may waste as much over this many calls as compiling it takes."""
-_HEADROOMS = ((2, 64), (2, 2), (1.25, 2))
+_HEADROOMS = ((2, 128), (2, 64), (2, 2), (1.25, 2))
 """Each a factor on the largest size so far, and the least bound, the most generous first."""
 _SHARE_OF_MEMORY = 1 / 8
 """A function that needs more to work in gets no headroom."""
