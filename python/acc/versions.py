@@ -39,6 +39,7 @@ FOR_SCRIPTS = (
     "torch._C._dispatch_tls_is_dispatch_key_excluded",
     "torch._C._dispatch_tls_local_exclude_set",
     "torch._C._dispatch_tls_local_include_set",
+    "torch._C._distributed_c10d",
     "torch._C._functions.DelayedError",
     "torch._C._functorch.is_functorch_wrapped_tensor",
     "torch._C._get_function_stack_at",

@@ -1,5 +1,8 @@
 """For Accelerate on several processes: its loaders, its schedule and what it gathers."""
 
+import os
+import sys
+
 import torch
 from accelerate import Accelerator
 from accelerate.utils import DataLoaderConfiguration
@@ -80,4 +83,5 @@ with accelerator.split_between_processes(list(range(6))) as share:
     say(accelerator.gather(torch.tensor(share)).tolist())
 accelerator.wait_for_everyone()
 torch.distributed.barrier()
-accelerator.end_training()
+sys.stdout.flush()
+os._exit(0)  # Gloo's threads sometimes abort an ordinary exit.

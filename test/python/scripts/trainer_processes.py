@@ -1,5 +1,8 @@
 """For the Trainer on several processes, with rows that have different counts of labels."""
 
+import os
+import sys
+
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, Trainer, TrainingArguments
 
@@ -23,4 +26,6 @@ if trainer.is_world_process_zero():
     for line in trainer.state.log_history[:-1]:
         print(*(f"{line[x]:.4f}" for x in ("loss", "grad_norm", "learning_rate", "epoch")))
     print(scores.shape, f"{scores.std():.4f}")
-trainer.accelerator.end_training()
+trainer.accelerator.wait_for_everyone()
+sys.stdout.flush()
+os._exit(0)  # Gloo's threads sometimes abort an ordinary exit.

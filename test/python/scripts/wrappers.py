@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -82,3 +83,5 @@ dist.all_gather_object(names, "only", group=dist.new_group([0]))
 dist.barrier()
 print(names)
 dist.destroy_process_group()
+sys.stdout.flush()
+os._exit(0)  # Gloo's threads sometimes abort an ordinary exit.
