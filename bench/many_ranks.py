@@ -32,6 +32,9 @@ def controller_seconds() -> float:
 
 
 def train(ranks: int) -> None:
+    from acc.script.client import channel
+
+    channel._BRIEF_SECONDS = 0  # Its waiting is not to count as work.
     model = torch.nn.Sequential(torch.nn.Embedding(64, 8), torch.nn.Linear(8, 1))
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     tokens = torch.randint(64, (ranks, 16))

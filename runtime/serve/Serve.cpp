@@ -97,9 +97,9 @@ Descriptor startRelay(Job &job, const Endpoint &controller, const std::string &t
 /// The controller's thread, which lives as long as the process.
 [[noreturn]] void control(Job &job, Descriptor toScript, Descriptor toOwnRank,
                           std::promise<Json> setup) {
-  ::pthread_setname_np(::pthread_self(), "acc-controller");
   Connection script(std::move(toScript), "the script");
   script.endWithPeer();
+  ::pthread_setname_np(::pthread_self(), "acc-controller");
   const Placement &placement = job.placement();
   std::optional<Controller> controller;
   request::Server server(script);

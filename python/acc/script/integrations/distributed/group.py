@@ -40,6 +40,9 @@ class GroupOfOne(_ProcessGroup):  # type: ignore[misc]
     allgather = allgather_coalesced = allgather_into_tensor_coalesced = _allgather_base = _copy
     reduce_scatter = reduce_scatter_tensor_coalesced = _reduce_scatter_base = _copy
     alltoall = alltoall_base = gather = scatter = _copy
+    # The same, as later releases call them.
+    all_gather_single = all_gather_single_coalesced = all_to_all_single = gather_single = _copy
+    reduce_scatter_single = reduce_scatter_single_coalesced = _copy
 
     def allreduce(self, tensors: Any, *options: Any, **named: Any) -> Any:
         processes = SESSION.engine.processes
