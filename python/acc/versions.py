@@ -10,6 +10,7 @@ from acc.errors import AccError
 TESTED = {
     "torch": "2.10 to 2.16",
     "accelerate": "1.13 to 1.16",
+    "datasets": "5.2",
     "transformers": "5.17 to 5.27",
     **dict.fromkeys(["lightning", "lightning_fabric", "pytorch_lightning"], "2.6"),
 }

@@ -112,6 +112,25 @@ def test_the_flag_multiplies_any_loaders_batch(enable):
     assert len(DataLoader(range(7), 2, drop_last=True)) == 1
 
 
+def test_data_that_a_script_divides_is_not_lost_unnoticed(enable, capsys):
+    import datasets
+
+    enable(2, batch="per-device")
+    accelerator, data = accelerate.Accelerator(), datasets.Dataset.from_dict({"x": range(12)})
+    with pytest.raises(package.CaptureError, match="first of 2 processes"):
+        data.shard(accelerator.num_processes, accelerator.process_index)
+    with pytest.raises(package.CaptureError, match="--batch global"):
+        datasets.distributed.split_dataset_by_node(data, rank=0, world_size=2)
+    assert len(data.shard(3, 0)) == 4
+
+    config = accelerate.DataLoaderConfiguration(dispatch_batches=False)
+    files = DataLoader(data.to_iterable_dataset(num_shards=4), 3)
+    loader = accelerate.Accelerator(dataloader_config=config).prepare(files)
+    assert [x["x"].tolist() for x in loader] == [[0, 1, 2, 6, 7, 8], [3, 4, 5, 9, 10, 11]]
+    accelerator.backward(nn.Linear(2, 1)(torch.ones(2, 2)).mean())
+    assert "no prepared DataLoader" in capsys.readouterr().err
+
+
 def test_a_batch_that_does_not_fit_is_made_smaller(enable):
     @accelerate.find_executable_batch_size(starting_batch_size=4096)
     def train(rows):

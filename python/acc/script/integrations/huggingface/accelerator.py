@@ -141,9 +141,10 @@ def _prepare(original: Any, accelerator: Any, *items: Any, **options: Any) -> An
 
 def _backward(original: Any, accelerator: Any, loss: torch.Tensor, **options: Any) -> None:
     processes = SESSION.engine.processes
+    processes.have_loader |= accelerator.gradient_state.in_dataloader
     if (count := processes.count) > 1 and not processes.have_loader:
         tell(
-            f"no DataLoader has gone through prepare(), so a step has only the rows that the "
+            f"the batch comes from no prepared DataLoader, so a step has only the rows that the "
             f"script makes for the first of {count} processes; with --batch global it counts one",
             "warning",
         )
@@ -224,6 +225,7 @@ def patch_accelerate(patches: Patches) -> None:
             "accelerate.launchers": lambda x: patches.wrap_everywhere(
                 x, "notebook_launcher", _launch
             ),
+            "datasets": lambda x: batches.patch_datasets(patches, x),
             "accelerate.state": state,
             "accelerate.utils": utilities,
             "accelerate.utils.dataclasses": plugins,

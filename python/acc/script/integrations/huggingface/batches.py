@@ -1,8 +1,10 @@
 """Accelerate's loaders give the first process the rows of all, padded as it would pad each."""
 
 import copy
+import importlib
 import inspect
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +12,10 @@ from torch.utils.data import IterableDataset
 
 from acc.script.integrations.loaders import Rows, in_groups
 from acc.script.integrations.patching import Patches
+from acc.script.messages import refusal
 from acc.script.session import SESSION
+
+_FRAMES_OF_A_PATCH = 2
 
 
 def _stands_for_all(shard: Any) -> bool:
@@ -66,7 +71,6 @@ def _prepare(original: Any, *args: Any, **kwargs: Any) -> Any:
     bound = inspect.signature(original).bind(*args, **kwargs)
     given, processes = bound.arguments, SESSION.engine.processes
     loader, dispatches = given["dataloader"], given.get("dispatch_batches")
-    processes.have_loader = True
     is_sharded = 1 < processes.count < getattr(loader.dataset, "n_shards", 0)
     dispatches = given.get("put_on_device") if dispatches is None else dispatches
     if is_sharded and not (dispatches or given.get("split_batches")):
@@ -91,3 +95,33 @@ def patch(patches: Patches, module: Any) -> None:
     patches.wrap(module.DataLoaderShard, "__init__", _make_loader)
     patches.wrap(module.DataLoaderDispatcher, "__init__", _make_dispatcher)
     patches.wrap_everywhere(module, "prepare_data_loader", _prepare)
+
+
+def _shard(
+    original: Any, dataset: Any, num_shards: int, index: int, *args: Any, **kwargs: Any
+) -> Any:
+    caller = sys._getframe(_FRAMES_OF_A_PATCH).f_globals.get("__name__", "")
+    if caller.partition(".")[0] not in ("acc", "accelerate", "datasets"):
+        _refuse_first_share(index, num_shards)
+    return original(dataset, num_shards, index, *args, **kwargs)
+
+
+def _split_by_node(original: Any, dataset: Any, rank: int, world_size: int) -> Any:
+    _refuse_first_share(rank, world_size)
+    return original(dataset, rank, world_size)
+
+
+def _refuse_first_share(rank: int, count: int) -> None:
+    processes = SESSION.engine.processes
+    if processes.library and rank == 0 and 1 < count == processes.count:
+        raise refusal(
+            f"the script takes the data of the first of {count} processes, and acc runs no other",
+            f"let prepare() divide it, or use --batch global with {count} times the batch size",
+        )
+
+
+def patch_datasets(patches: Patches, module: Any) -> None:
+    for kind in (module.Dataset, module.IterableDataset):
+        patches.wrap(kind, "shard", _shard)
+    distributed = importlib.import_module("datasets.distributed")
+    patches.wrap(distributed, "split_dataset_by_node", _split_by_node)
