@@ -16,7 +16,7 @@ from acc.script.tensor.standin import StandIn
 _SUMS = frozenset(["count_nonzero", "nansum", "sum"])
 _REDUCED_BY_SUM = 2
 """ATen's code for a loss's `reduction`."""
-_LONGEST_FORMULA = 256
+_LONGEST_FORMULA, _DEEPEST_SUM = 256, 64
 
 
 class Kind(enum.Enum):
@@ -34,6 +34,28 @@ def _constants(node: Node) -> Iterator[float]:
 def _is_one_number(node: Node) -> bool:
     repeats = node.call and node.call.op == "repeat" and node.inputs[0].meta.count == 1
     return bool(node.meta.count == 1 or repeats)
+
+
+def _adds_rows(node: Node, rows: int, own_rows: int, depth: int = 0) -> bool:
+    """Whether it is a sum over the batch, perhaps scaled up, or over one process's batch size."""
+    if not (call := node.call) or not node.inputs or depth > _DEEPEST_SUM:
+        return False
+    shape = node.inputs[0].meta.shape
+    if any(x.meta.count > 1 for x in node.inputs):
+        if call.arguments.get("reduction") == _REDUCED_BY_SUM:
+            return bool(shape) and shape[0] % rows == 0
+        return call.op == "sum" and len(shape) > 1 and shape[0] == rows
+    sources = [x for x in node.inputs if x.differentiable]
+    if call.op == "div":
+        is_own = node.numbers == (own_rows,) or call.arguments.get("other") == own_rows
+        return is_own and _adds_rows(node.inputs[0], rows, own_rows, depth + 1)
+    is_scaled = call.op == "mul" and len(node.inputs) == 1 and min(_constants(node), default=0) >= 1
+    is_linear = is_scaled or call.op in ("add", "neg", "sub")
+    return (
+        is_linear
+        and bool(sources)
+        and all(_adds_rows(x, rows, own_rows, depth + 1) for x in sources)
+    )
 
 
 class Scalars:
@@ -58,7 +80,11 @@ class Scalars:
             return None
         return self._kind_of(node, processes)
 
-    def as_averaged(self, loss: torch.Tensor, processes: int) -> torch.Tensor:
+    def as_averaged(self, loss: torch.Tensor, processes: int, rows: int) -> torch.Tensor:
+        """The mean of the processes' losses. `rows` counts those of all, or is 0 if unknown."""
+        node = loss.cell.root.node if processes > 1 and isinstance(loss, StandIn) else None
+        if node and rows and _adds_rows(node, rows, rows // processes):
+            return loss / processes
         is_share = processes > 1 and self.totals and self.kind_of(loss, processes) is Kind.SHARE
         return loss / processes if is_share else loss
 

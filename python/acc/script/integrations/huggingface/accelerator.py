@@ -148,7 +148,8 @@ def _backward(original: Any, accelerator: Any, loss: torch.Tensor, **options: An
             f"script makes for the first of {count} processes; with --batch global it counts one",
             "warning",
         )
-    original(accelerator, SESSION.engine.scalars.as_averaged(loss, count), **options)
+    rows = batches.rows_of_step(accelerator.gradient_state.active_dataloader, count)
+    original(accelerator, SESSION.engine.scalars.as_averaged(loss, count, rows), **options)
 
 
 def _split(original: Any, state: Any, *args: Any, **kwargs: Any) -> Any:

@@ -37,6 +37,14 @@ def joined_batches(shard: Any) -> Iterator[Rows]:
         yield [*rows, *itertools.islice(itertools.cycle(first), missing)]
 
 
+def rows_of_step(loader: Any, count: int) -> int:
+    """In a full batch of a prepared loader. 0 if there is none, or it does not say."""
+    sampler = getattr(loader, "batch_sampler", None)
+    is_whole = any(getattr(x, "split_batches", False) for x in (loader, sampler))
+    is_enlarged = hasattr(getattr(loader, "dataset", None), "num_processes")
+    return (getattr(sampler, "batch_size", None) or 0) * (1 if is_whole or is_enlarged else count)
+
+
 def _batches(original: Any, shard: Any) -> Any:
     return joined_batches(shard) if _stands_for_all(shard) else original(shard)
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from acc.script.graph.scalars import Kind
+from acc.script.integrations.huggingface.batches import rows_of_step
 from acc.script.integrations.patching import Patches
 from acc.script.messages import tell, where
 from acc.script.session import SESSION
@@ -33,10 +34,7 @@ def _is_repeated_number(tensor: torch.Tensor, count: int) -> bool:
     loader = sys.modules["accelerate.state"].GradientState().active_dataloader
     if tensor.dim() != 1 or not tensor.is_floating_point() or loader is None:
         return False
-    rows = getattr(loader.batch_sampler, "batch_size", None) or 0
-    is_whole = any(getattr(x, "split_batches", False) for x in (loader, loader.batch_sampler))
-    is_whole = is_whole or hasattr(loader.dataset, "num_processes")  # batches.py has enlarged it.
-    is_of_one = len(tensor) == (rows // count if is_whole else rows)
+    is_of_one = len(tensor) * count == rows_of_step(loader, count)
     return is_of_one and bool((tensor == tensor[0]).all())
 
 
