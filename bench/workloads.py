@@ -128,6 +128,22 @@ def llama(rows: int, length: int, width: int, layers: int, inner: int) -> Subjec
     return causal_lm(config, rows, length)
 
 
+def mixture(rows: int, length: int, layers: int) -> Subject:
+    """With the layers of Qwen3 235B, whose experts are exported as a lookup of their weights."""
+    config = hf.Qwen3MoeConfig(
+        hidden_size=4096,
+        moe_intermediate_size=1536,
+        num_hidden_layers=layers,
+        num_attention_heads=64,
+        num_key_value_heads=4,
+        head_dim=128,
+        num_experts=128,
+        num_experts_per_tok=8,
+        experts_implementation="batched_mm",
+    )
+    return causal_lm(config, rows, length)
+
+
 def bert(rows: int, length: int, **sizes: int) -> Subject:
     """Each row is a pair of sentences."""
     config = hf.BertConfig(**sizes)

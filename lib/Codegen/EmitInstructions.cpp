@@ -62,6 +62,8 @@ program::Attention attentionOf(Op op, Value output) {
   }
   if (op.getDropoutKeys())
     call.dropoutKeys = addressOf(op.getDropoutKeys());
+  if (ValueRange limits = op.getLimits(); !limits.empty())
+    call.limits = {addressOf(limits[0]), addressOf(limits[1]), addressOf(limits[2])};
   return call;
 }
 
@@ -110,6 +112,21 @@ program::Matmul matmulOf(MatmulOp op) {
           ifAny(op.getBias()),
           ifAny(op.getAddend()),
           fp8};
+}
+
+program::GroupedMatmul groupedMatmulOf(GroupedMatmulOp op) {
+  return {.groups = countOf(op.getStarts()),
+          .rows = shapeOf(op.getLhs())[0],
+          .k = shapeOf(op.getLhs())[1],
+          .n = shapeOf(op).back(),
+          .operandType = dtypeOf(op.getLhs()),
+          .resultType = dtypeOf(op),
+          .sumsRows = op.sumsRows(),
+          .transposed = op.getTransposed(),
+          .lhs = addressOf(op.getLhs()),
+          .rhs = addressOf(op.getRhs()),
+          .result = addressOf(op),
+          .starts = addressOf(op.getStarts())};
 }
 
 class Emitter {
@@ -175,6 +192,8 @@ private:
       emitLaunch(fusion, list);
     } else if (auto matmul = dyn_cast<MatmulOp>(op)) {
       add(matmulOf(matmul));
+    } else if (auto grouped = dyn_cast<GroupedMatmulOp>(op)) {
+      add(groupedMatmulOf(grouped));
     } else if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
       add(convolutionOf(convolution));
     } else if (auto attention = dyn_cast<AttentionOp>(op)) {
@@ -192,7 +211,7 @@ private:
     } else if (isCollective(op)) {
       add(collectiveOf(op));
     } else if (isTransfer(op)) {
-      emitTransfer(op, list);
+      llvm::append_range(list, startTransfer(op, list));
     } else if (isHostCopy(op)) {
       add(hostCopyOf(op));
     } else if (auto await = dyn_cast<AwaitOp>(op)) {
@@ -203,8 +222,8 @@ private:
     } else if (auto loop = dyn_cast<LoopOp>(op)) {
       for (auto [init, result] : llvm::zip(loop.getInits(), loop.getResults()))
         copy(list, init, addressOf(result));
-      if (loop->hasAttr(attr::lead))
-        emitStaggered(loop, list);
+      if (loop->hasAttr(attr::timetable))
+        emitTimetable(loop, list);
       else
         add(program::Repeat{static_cast<int64_t>(loop.getCount()), emitBlock(*loop.getBody())});
     } else {
@@ -241,7 +260,8 @@ private:
     list.push_back({std::move(repeat), sourceName(scan.getLoc())});
   }
 
-  void emitTransfer(Operation *op, Instructions &list) {
+  /// Returns what awaits it.
+  Instructions startTransfer(Operation *op, Instructions &list) {
     using Kind = program::CollectiveKind;
     Instructions awaits;
     for (Value value : transferredBy(op)) {
@@ -259,55 +279,47 @@ private:
                       sourceName(op->getLoc()), bytesOf(value)});
       awaits.push_back({program::Await{id}, sourceName(op->getLoc())});
     }
-    llvm::append_range(list, awaits);
+    return awaits;
   }
 
-  /// The instructions of each TurnPart::Kind.
-  std::array<Instructions, 4> emitParts(LoopOp loop) {
-    std::array<Instructions, 4> parts;
-    Halves halves(loop);
-    if (halves.intake)
-      emitOp(halves.intake, parts[TurnPart::Intake]);
-    for (Operation *op : halves.first)
-      emitOp(op, parts[TurnPart::First]);
-    for (Operation *op : halves.second)
-      emitOp(op, parts[TurnPart::Second]);
-    if (halves.reply)
-      emitOp(halves.reply, parts[TurnPart::Reply]);
-    // The counter keeps pace with the half that runs ahead.
-    bool isAhead = integerAttr(loop, attr::lead, 0) > 0;
-    for (auto [index, value] : llvm::enumerate(loop.getBody()->getTerminator()->getOperands()))
-      copy(parts[isAhead && index == 0 ? TurnPart::First : TurnPart::Second], value,
-           addressOf(loop, index));
-    return parts;
+  /// Any total that the task has not updated in place is copied at its end.
+  Instructions emitTask(LoopOp loop, ArrayRef<Operation *> ops) {
+    Instructions list;
+    for (Operation *op : ops.drop_front())
+      emitOp(op, list);
+    for (auto [index, total] : llvm::enumerate(loop.getBody()->getTerminator()->getOperands()))
+      if (llvm::is_contained(ops, total.getDefiningOp()))
+        copy(list, total, addressOf(loop, index));
+    return list;
   }
 
-  /// Filling and draining are written out. Between them, a rotation of the frames repeats.
-  void emitStaggered(LoopOp loop, Instructions &list) {
-    std::array<Instructions, 4> parts = emitParts(loop);
-    auto given = loop->getAttrOfType<DenseI64ArrayAttr>(attr::frames);
-    Dims frames = given ? Dims(given.asArrayRef()) : Dims{0};
-    auto append = [&](ArrayRef<TurnPart> stretch, Instructions &to) {
-      for (TurnPart part : stretch)
-        llvm::append_range(to,
-                           program::bindFrame(parts[part.kind], frames[part.turn % frames.size()]));
-    };
-    auto turns = static_cast<int64_t>(loop.getCount());
-    int64_t lead = integerAttr(loop, attr::lead, 0);
-    SmallVector<TurnPart> order = staggeredOrder(turns, lead);
-    ArrayRef<TurnPart> rest = order;
-    if (int64_t rotations = (turns - lead - 1) / std::ssize(frames); rotations > 1) {
-      ArrayRef<TurnPart> filling =
-          rest.take_while([&](TurnPart part) { return part.turn <= lead; });
-      append(filling, list);
-      rest = rest.drop_front(filling.size());
-      size_t period = parts.size() * frames.size();
-      program::Repeat steady{rotations};
-      append(rest.take_front(period), steady.body);
-      list.push_back({std::move(steady), sourceName(loop.getLoc())});
-      rest = rest.drop_front(rotations * period);
+  /// Each task is generated once, and bound to the frames of each micro-batch.
+  void emitTimetable(LoopOp loop, Instructions &list) {
+    SmallVector<SmallVector<Operation *>> tasks = tasksOf(loop);
+    ArrayRef<int64_t> frames = loop->getAttrOfType<DenseI64ArrayAttr>(attr::frames);
+    size_t framesInTurn = frames.size() / turnsOf(loop);
+    std::map<int64_t, Instructions> generated;
+    std::map<TaskRun, Instructions> awaits;
+    for (TaskRun entry : timetableOf(loop)) {
+      ArrayRef<Operation *> ops = tasks[entry.task];
+      Instructions unbound;
+      if (!isTransfer(ops.back())) {
+        constexpr int64_t bytes = sizeof(int64_t);
+        list.push_back({program::Copy{addressOf(ops.front()->getOperand(0)) + entry.turn * bytes,
+                                      addressOf(loop, 0), bytes},
+                        sourceName(loop.getLoc()), 2 * bytes});
+        if (!generated.contains(entry.task))
+          generated[entry.task] = emitTask(loop, ops);
+        unbound = generated[entry.task];
+      } else if (auto started = awaits.extract(entry)) {
+        unbound = std::move(started.mapped());
+      } else {
+        awaits[entry] = startTransfer(ops.back(), unbound);
+      }
+      llvm::append_range(
+          list, program::bindFrames(std::move(unbound),
+                                    frames.slice(entry.turn * framesInTurn, framesInTurn)));
     }
-    append(rest, list);
   }
 
   void emitLaunch(FusionOp first, Instructions &list) {

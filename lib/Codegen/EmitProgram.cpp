@@ -150,7 +150,7 @@ std::vector<program::State> emitState(ModuleOp module) {
     if (op->hasAttr(attr::savedShape))
       state.view = op.getType().getShape();
     state.splits = splitsOf(module, op.getSplitsAttr());
-    state.stage = stageOf(op);
+    state.stage = holderOf(op);
     state.isOffloaded = isOffloaded(op);
     state.init = isMoment ? program::Init::Zeros : program::Init::Weights;
     state.saved = !isMoment && op.getKind() != StateKind::Constant && !op->hasAttr(attr::unsaved);

@@ -30,6 +30,26 @@ static int64_t unbrokenLength(ValueRange results, int64_t widest) {
   return length;
 }
 
+/// Where the idle rows end; null if the kernel has none.
+static Value firstBusyElement(Frame &frame) {
+  std::optional<uint64_t> rows = frame.fusion.getRows();
+  if (!rows)
+    return {};
+  ImplicitLocOpBuilder &b = frame.b;
+  Value width =
+      frame.indexer.constant(countOf(frame.results.front()) / static_cast<int64_t>(*rows));
+  Value idle = LLVM::LoadOp::create(b, b.getI32Type(), frame.inputs.back());
+  if (idle.getType() != width.getType())
+    idle = arith::ExtSIOp::create(b, width.getType(), idle);
+  return arith::MulIOp::create(b, idle, width);
+}
+
+/// Whether a part of the vector at `position` lies at `first` or beyond.
+static Value reaches(Frame &frame, const Index &position, Value first) {
+  return arith::CmpIOp::create(frame.b, arith::CmpIPredicate::sgt,
+                               frame.indexer.firstLane(position + frame.indexer.lanes), first);
+}
+
 void buildMap(Frame &frame) {
   int64_t count = countOf(frame.results.front());
   int64_t length = unbrokenLength(frame.results, frame.widest);
@@ -41,8 +61,11 @@ void buildMap(Frame &frame) {
     work = std::max(work, countOf(reduce.getInput()));
 
   auto all = llvm::to_vector(llvm::seq(frame.results.size()));
+  Value firstBusy = firstBusyElement(frame);
   frame.forEachVector(count / length, length, work, [&](const Index &run, const Index &column) {
-    frame.storeResults(all, frame.indexer.rejoin(run * length + column));
+    Index position = frame.indexer.rejoin(run * length + column);
+    frame.elements.when(firstBusy ? reaches(frame, position, firstBusy) : Value(),
+                        [&] { frame.storeResults(all, position); });
   });
 }
 

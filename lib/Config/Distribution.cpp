@@ -15,12 +15,14 @@ namespace {
 /// A strategy for the axis that divides the batch, and the sizes of the axes that have been given.
 struct Layout {
   std::string strategy = "ddp";
-  int64_t replicas = 1, shards = 1, tp = 1, pp = 1;
+  int64_t replicas = 1, shards = 1, tp = 1, pp = 1, cp = 1, ep = 1;
   /// Whether the sizes are all given. If not, the batch is divided among the devices left over.
   bool isComplete = false;
   Translation::Sources sources;
 
-  int64_t devices() const { return replicas * shards * tp * pp; }
+  int64_t devices() const { return replicas * shards * ep * sharingRows(); }
+  /// The devices that work on the same rows.
+  int64_t sharingRows() const { return tp * pp * cp; }
 };
 
 class Distribution {
@@ -58,7 +60,7 @@ private:
       translation.setVariable("ACC_HAS_ENGINE", "1", {type});
     translation.setVariable(
         "ACC_PROCESSES",
-        devices ? text(std::max<int64_t>(*devices / (layout.tp * layout.pp), 1)) : "all", {source});
+        devices ? text(std::max<int64_t>(*devices / layout.sharingRows(), 1)) : "all", {source});
   }
 
   /// The size of an axis, which is 1 if it is not given.
@@ -70,29 +72,11 @@ private:
     return size;
   }
 
-  void refuseAxis(const std::string &name, const char *what, const char *instead) {
-    if (Entry *entry = entries.take(name); entry && entry->integer(1) > 1)
-      entry->refuse(text("acc has no ", what, "; ", instead));
-  }
-
   /// A script that has come this far goes on, in another way that gives the same result.
   void refuseOrReplace(const Entry &entry, const std::string &refusal, const char *instead) {
     if (translation.subject != Subject::Code)
       entry.refuse(refusal);
     translation.settings.notes.push_back(text(entry.origin(), ": ", instead));
-  }
-
-  int64_t contextAxis(const std::string &name) {
-    Entry *entry = entries.take(name);
-    int64_t size = entry ? entry->integer(1) : 1;
-    if (size > 1)
-      refuseOrReplace(
-          *entry,
-          "acc has no context parallelism, which splits attention along the sequence; for long "
-          "sequences use tensor parallelism with --sequence-parallel, and --recompute",
-          "the devices for context or sequence parallelism divide the batch instead, with the same "
-          "result");
-    return size;
   }
 
   void noteMissingGpus(const Entry &wish) {
@@ -170,18 +154,26 @@ private:
       translation.compileWith("--offload", "params", {offloads});
     if (Entry *recomputes = entries.takeIfOn("fsdp_activation_checkpointing"))
       translation.compileWith("--recompute", "blocks", {recomputes});
+    if (Entry *offloads = entries.takeIfOn("fsdp_activation_checkpointing_offload"))
+      translation.compileWith("--offload-activations", "", {offloads});
   }
 
-  /// The entry that asks for something to be kept in host memory, or null.
-  Entry *offloaded(const std::string &name, const std::string &olderName) {
+  /// The entry that asks for the optimizer's state or the parameters to be offloaded, or null.
+  Entry *offloaded(const std::string &what, const std::string &olderName) {
     Entry *older = entries.takeIfOn(olderName);
-    Entry *device = entries.take(name);
-    if (!device)
-      return older;
-    std::string where = device->isOff() ? "none" : device->choice({"none", "cpu", "nvme"});
-    if (where == "nvme")
-      refuseOrReplace(*device, "acc cannot offload to NVMe; use cpu, for host memory",
-                      "acc offloads to host memory instead of a disk");
+    Entry *device = entries.take(what + "_device");
+    Entry *folder = entries.take(what + "_nvme_path");
+    std::string where =
+        !device || device->isOff() ? "none" : device->choice({"none", "cpu", "nvme"});
+    if (where != "nvme")
+      Translation::dismiss({folder}, "the device is not nvme");
+    else if (translation.valueOf("--offload-dir"))
+      Translation::dismiss({folder}, "all that is offloaded goes to one folder");
+    else if (folder && !folder->isOff())
+      translation.compileWith("--offload-dir", folder->value, {folder});
+    else
+      refuseOrReplace(*device, "nvme needs a folder; set nvme_path, or give --offload-dir",
+                      "without an nvme_path, acc offloads to host memory");
     return where != "none" ? device : older;
   }
 
@@ -194,17 +186,23 @@ private:
     if (given)
       layout.sources = {given};
     layout.tp = axis("tensor_parallel.autotp_size");
-    contextAxis("sequence_parallel_size");
+    layout.cp = axis("sequence_parallel_size");
+    if (Entry *divides = entries.take("expert_parallel.enabled"); divides && divides->isOn())
+      layout.ep = axis("expert_parallel.autoep_size");
     for (const char *name :
          {"zero_optimization.zero_hpz_partition_size", "zero_optimization.mics_shard_size"})
       if (Entry *group = entries.take(name); group && group->integer(-1) > 1)
         refuseOrReplace(*group, "to shard within groups of devices, use --mesh dp=N,fsdp=M",
                         "acc shards over all devices, unless --mesh says otherwise");
 
-    Entry *moments = offloaded("offload_optimizer_device", "zero_optimization.cpu_offload");
-    Entry *weights = offloaded("offload_param_device", "zero_optimization.cpu_offload_params");
-    if (weights && stage < 3)
-      Translation::dismiss({std::exchange(weights, nullptr)}, "only stage 3 offloads parameters");
+    Entry *moments = offloaded("offload_optimizer", "zero_optimization.cpu_offload");
+    Entry *weights = nullptr;
+    if (stage == 3)
+      weights = offloaded("offload_param", "zero_optimization.cpu_offload_params");
+    else
+      for (const char *name : {"offload_param_device", "offload_param_nvme_path",
+                               "zero_optimization.cpu_offload_params"})
+        Translation::dismiss({entries.take(name)}, "only stage 3 offloads parameters");
     if (moments || weights)
       translation.compileWith("--offload", weights ? "params" : "optimizer", {moments, weights});
   }
@@ -212,10 +210,8 @@ private:
   void readMegatron() {
     layout.tp = axis("megatron_lm_tp_degree");
     layout.pp = axis("megatron_lm_pp_degree");
-    contextAxis("megatron_lm_context_parallel_size");
-    for (const char *name :
-         {"megatron_lm_expert_model_parallel_size", "megatron_lm_expert_tensor_parallel_size"})
-      refuseAxis(name, "expert parallelism", "fsdp shards experts like other layers");
+    layout.cp = axis("megatron_lm_context_parallel_size");
+    layout.ep = axis("megatron_lm_expert_model_parallel_size");
     for (auto [name, strategy] : {std::pair("megatron_lm_use_distributed_optimizer", "zero1"),
                                   {"megatron_lm_use_custom_fsdp", "fsdp"}})
       if (Entry *entry = entries.takeIfOn(name)) {
@@ -234,15 +230,18 @@ private:
 
   void readParallelism() {
     entries.takeIfOn("use_parallelism_config");
-    int64_t contexts =
-        contextAxis("parallelism_config_cp_size") * contextAxis("parallelism_config_sp_size");
+    int64_t cp = axis("parallelism_config_cp_size") * axis("parallelism_config_sp_size");
     int64_t replicas = axis("parallelism_config_dp_replicate_size");
-    int64_t shards = axis("parallelism_config_dp_shard_size") * contexts;
+    int64_t shards = axis("parallelism_config_dp_shard_size");
     int64_t tp = axis("parallelism_config_tp_size");
-    if (replicas * shards * tp == 1)
+    if (replicas * shards * tp * cp == 1)
       return;
     layout.tp = std::max(layout.tp, tp);
-    layout.isComplete = true;
+    layout.cp = std::max(layout.cp, cp);
+    // With Ulysses, Accelerate gives the devices that are left to DeepSpeed.
+    layout.isComplete = replicas * shards * tp > 1 || translation.engine != Engine::DeepSpeed;
+    if (!layout.isComplete)
+      return;
     // The zero strategies shard along the axis of the replicas.
     bool isZero = layout.strategy.starts_with("zero") && replicas == 1;
     layout.replicas = isZero ? shards : replicas;
@@ -272,13 +271,16 @@ private:
     for (auto [name, size] : {std::pair("dp", layout.replicas),
                               {"fsdp", layout.shards},
                               {"tp", layout.tp},
-                              {"pp", layout.pp}})
+                              {"pp", layout.pp},
+                              {"cp", layout.cp},
+                              {"ep", layout.ep}})
       if (size > 1) {
         names.emplace_back(name);
         axes.push_back(text(name, '=', size));
       }
     // Settings in code have no count of processes, so their sizes must say it.
-    bool namesMesh = axes.size() > 1 || translation.subject == Subject::Code;
+    bool namesMesh =
+        axes.size() > 1 || layout.cp * layout.ep > 1 || translation.subject == Subject::Code;
     if (namesMesh)
       translation.compileWith("--mesh", join(axes, ","), layout.sources);
     if (layout.replicas > 1 && (!namesMesh || layout.strategy.starts_with("zero")))
@@ -322,7 +324,7 @@ private:
     else
       Translation::dismiss({sequenceParallel}, "there is no tensor parallelism");
     if (devices)
-      translation.dataRanks = std::max<int64_t>(*devices / (layout.tp * layout.pp), 1);
+      translation.dataRanks = std::max<int64_t>(*devices / layout.sharingRows(), 1);
     if (!devices || translation.isGiven("--devices"))
       return;
     Translation::Sources sources = count ? Translation::Sources{count} : layout.sources;

@@ -44,7 +44,6 @@ constexpr const char *compiles = "acc compiles the whole step";
 constexpr const char *modelsOwn = "that is the model's own business";
 constexpr const char *forTpu = "it is for TPUs";
 constexpr const char *onEachMachine = "acc-launch is started on each machine";
-constexpr const char *noNvme = "acc offloads to host memory, and not to NVMe";
 
 void addAccelerateSections(Table &table) {
   table.under("fsdp_config", "fsdp_")
@@ -55,30 +54,30 @@ void addAccelerateSections(Table &table) {
                 "ignored_modules")
       .unneeded(planned, "backward_prefetch backward_prefetch_policy forward_prefetch "
                          "limit_all_gathers")
-      .unneeded("--recompute keeps only what enters each block", "activation_checkpointing_offload")
+      .read("activation_checkpointing_offload")
       .unneeded(wholeWeights, "state_dict_type")
       .unneeded(loadsShards, "cpu_ram_efficient_loading sync_module_states");
 
   table.under("deepspeed_config", "")
       .read("deepspeed_config_file zero_stage offload_optimizer_device offload_param_device")
-      .unneeded(noNvme, "offload_optimizer_nvme_path offload_param_nvme_path")
+      .read("offload_optimizer_nvme_path offload_param_nvme_path")
       .unneeded(loadsShards, "zero3_init_flag")
       .unneeded(wholeWeights, "zero3_save_16bit_model")
       .unneeded(onEachMachine, "deepspeed_multinode_launcher deepspeed_hostfile "
                                "deepspeed_exclusion_filter deepspeed_inclusion_filter")
-      .unneeded("experts are sharded like other layers", "deepspeed_moe_layer_cls_names");
+      .unneeded("the compiler finds the experts", "deepspeed_moe_layer_cls_names");
 
   table.under("parallelism_config", "parallelism_config_")
       .read("dp_replicate_size dp_shard_size tp_size cp_size sp_size")
-      .unneeded("attention is not split along the sequence",
+      .unneeded("the compiler chooses how attention is divided",
                 "cp_backend cp_comm_strategy sp_backend sp_seq_length sp_seq_length_is_variable "
                 "sp_attn_implementation");
 
   table.under("megatron_lm_config", "megatron_lm_")
       .read("tp_degree pp_degree num_micro_batches gradient_clipping sequence_parallelism "
             "recompute_activations recompute_granularity use_distributed_optimizer use_custom_fsdp "
-            "optimizer_cpu_offload context_parallel_size expert_model_parallel_size "
-            "expert_tensor_parallel_size")
+            "optimizer_cpu_offload context_parallel_size expert_model_parallel_size")
+      .unneeded("tp divides experts like other layers", "expert_tensor_parallel_size")
       .unneeded("the compiler cuts the stages and chooses what to recompute",
                 "decoder_last_pipeline_num_layers recompute_num_layers recompute_method")
       .unneeded(modelsOwn, "attention_dropout hidden_dropout eod_mask_loss "
@@ -157,8 +156,7 @@ void addZeroKeys(Table &table) {
     table.under("", std::string("zero_optimization.") + part)
         .unneeded(planned,
                   "pin_memory buffer_count buffer_size max_in_cpu pipeline_read "
-                  "pipeline_write pipeline fast_init ratio super_offload cpuadam_cores_perc")
-        .unneeded(noNvme, "nvme_path");
+                  "pipeline_write pipeline fast_init ratio super_offload cpuadam_cores_perc");
 }
 
 std::vector<Key> makeDeepSpeedKeys() {
@@ -191,11 +189,12 @@ std::vector<Key> makeDeepSpeedKeys() {
       .unneeded("the log has every step, and --profile and --explain tell the rest",
                 "steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler.* "
                 "comms_logger.* csv_monitor.* timers.* log_level")
-      .unneeded("experts are sharded like other layers", "expert_parallel.*")
+      .read("expert_parallel.enabled expert_parallel.autoep_size")
+      .unneeded("the compiler finds the experts", "expert_parallel.*")
       .unneeded("trackers write under --out, and read their own environment variables",
                 "tensorboard.* wandb.* comet.*")
       .unneeded(wholeWeights, "checkpoint.* nebula.*")
-      .unneeded(noNvme, "aio.*")
+      .unneeded(planned, "aio.*")
       .unneeded("the executable has --drop-last", "dataloader_drop_last")
       .refused("use fp16 or bf16 instead", "amp.enabled torch_autocast.enabled")
       .refused("acc does not have it",
@@ -258,6 +257,8 @@ std::string commonName(const std::string &deepSpeedKey) {
       {"zero_optimization.stage", "zero_stage"},
       {"zero_optimization.offload_optimizer.device", "offload_optimizer_device"},
       {"zero_optimization.offload_param.device", "offload_param_device"},
+      {"zero_optimization.offload_optimizer.nvme_path", "offload_optimizer_nvme_path"},
+      {"zero_optimization.offload_param.nvme_path", "offload_param_nvme_path"},
       {"zero_optimization.cpu_offload_param", "zero_optimization.cpu_offload_params"},
       {"bfloat16.enabled", "bf16.enabled"}};
   auto found = names.find(deepSpeedKey);

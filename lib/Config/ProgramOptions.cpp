@@ -27,8 +27,12 @@ void declareSharedFlags(FlagParser &parser, ProgramOptions &options, Inspection 
        storeCount(options.machines, mostDevices)});
   parser.add({{"--mesh"},
               "AXES",
-              "devices along several axes, as in dp=2,fsdp=2,tp=2,pp=2, instead of a strategy",
+              "devices along the axes dp, fsdp, tp, pp, cp and ep, as in fsdp=4,tp=2, instead of a "
+              "strategy",
               [&](const std::string &word) { options.mesh = Mesh::parse(word); }});
+  parser.add(choice("--pipeline-schedule", "NAME",
+                    "the order of a pipeline's work, by default the quickest that fits",
+                    {"1f1b", "interleaved", "zero-bubble"}, options.pipelineSchedule));
   parser.add(toggle("--sequence-parallel", "with tp, split the sequence between the split layers",
                     options.sequenceParallel));
   parser.add({{"--shard"},
@@ -47,17 +51,18 @@ void declareSharedFlags(FlagParser &parser, ProgramOptions &options, Inspection 
               "what times are predicted for: cpu, a GPU such as a100, h100 or l40s, or a JSON file "
               "(default: the usual one for --arch)",
               store(options.hardware)});
-  parser.add({{"--decompose"},
-              "KIND",
-              "compute attention, convolution or matmul without the library, or one kind of them "
-              "that a run has named",
-              [&](const std::string &word) {
-                if (!program::namesKinds(word))
-                  throw InputError("expected attention, convolution, matmul, or a kind such as "
-                                   "attention/64/causal, not '" +
-                                   word + "'");
-                options.decomposed.push_back(word);
-              }});
+  parser.add(
+      {{"--decompose"},
+       "KIND",
+       "compute attention, convolution, grouped or matmul without the library, or one kind of them "
+       "that a run has named",
+       [&](const std::string &word) {
+         if (!program::namesKinds(word))
+           throw InputError("expected attention, convolution, grouped, matmul, or a kind such as "
+                            "attention/64/causal, not '" +
+                            word + "'");
+         options.decomposed.push_back(word);
+       }});
 
   parser.group("Memory and precision");
   parser.add({{"--recompute"},
@@ -75,6 +80,15 @@ void declareSharedFlags(FlagParser &parser, ProgramOptions &options, Inspection 
               [&](const std::string &word) {
                 options.offload = parseChoice(word, {"none", "optimizer", "params"});
                 options.offloadIsGiven = true;
+              }});
+  parser.add(toggle("--offload-activations",
+                    "keep in host memory what only the backward pass still needs",
+                    options.offloadsActivations));
+  parser.add({{"--offload-dir"},
+              "DIR",
+              "keep what is offloaded in files there, instead of in host memory",
+              [&](const std::string &word) {
+                options.offloadFolder = std::filesystem::current_path() / word;
               }});
   parser.add({{"--memory-limit"},
               "SIZE",
@@ -175,6 +189,10 @@ std::vector<std::string> ProgramOptions::toFlags() const {
   for (const auto &[name, what] : {std::pair("--recompute", recompute), {"--offload", offload}})
     if (what != "none")
       add(name, what);
+  add("--offload-dir", offloadFolder);
+  if (offloadsActivations)
+    flags.emplace_back("--offload-activations");
+  add("--pipeline-schedule", pipelineSchedule);
   add("--optimizer", optimizer);
   add("--loss", loss);
   if (machines && strategy == "hsdp" && meshIsImplied)
@@ -188,7 +206,8 @@ std::vector<std::string> ProgramOptions::toFlags() const {
   for (const auto &[name, size] : dims)
     add("--dim", text(name, "=", size));
   // Without one, other counts of devices get the strategy's mesh. With one, they get more replicas.
-  if (mesh && (mesh->tp * mesh->pp > 1 || (mesh->layout().size() > 1 && !meshIsImplied)))
+  if (mesh && (mesh->tp * mesh->pp * mesh->cp * mesh->ep > 1 ||
+               (mesh->layout().size() > 1 && !meshIsImplied)))
     add("--mesh", mesh->str());
   if (sequenceParallel)
     flags.emplace_back("--sequence-parallel");

@@ -21,23 +21,32 @@ void Compilation::search() {
   std::optional<Trial> best;
   Messages remarks;
   trials = searchPlans(chosen, work, hardware, [&](const ProgramOptions &candidate) -> Trial {
-    try {
-      OwningOpRef<ModuleOp> compiled = model.lower(candidate, main);
-      Messages said = model.diagnostics.take();
-      Trial trial{candidate, MemoryPlan(*compiled, Target::of(chosen.arch)).peakBytes,
-                  simulate(*compiled, hardware)};
-      if (!best || trial.beats(*best)) {
-        best = trial;
-        module = std::move(compiled);
-        remarks = std::move(said);
-      }
-      return trial;
-    } catch (const Rejection &rejection) {
-      return {.options = candidate, .refusal = rejection.what(), .refusingPhase = rejection.phase};
-    }
+    return tryOut(candidate, best, remarks);
   });
   chosen = trials.front().options;
   chosen.gradAccumIsGiven = true;
+  keepBest(remarks);
+}
+
+Trial Compilation::tryOut(const ProgramOptions &candidate, std::optional<Trial> &best,
+                          Messages &remarks) {
+  try {
+    OwningOpRef<ModuleOp> compiled = model.lower(candidate, main);
+    Messages said = model.diagnostics.take();
+    Trial trial{candidate, MemoryPlan(*compiled, Target::of(candidate.arch)).peakBytes,
+                simulate(*compiled, hardware)};
+    if (!best || trial.beats(*best)) {
+      best = trial;
+      module = std::move(compiled);
+      remarks = std::move(said);
+    }
+    return trial;
+  } catch (const Rejection &rejection) {
+    return {.options = candidate, .refusal = rejection.what(), .refusingPhase = rejection.phase};
+  }
+}
+
+void Compilation::keepBest(const Messages &remarks) {
   // The trials ran unwatched.
   if (!options.emit.empty() || !options.dumpFolder.empty() || !options.report.empty())
     module = nullptr;
@@ -45,7 +54,37 @@ void Compilation::search() {
     model.diagnostics.report(remarks);
 }
 
+void Compilation::chooseSchedule() {
+  // In a larger program, or a script's, the first schedule that fits will do.
+  constexpr int64_t mostOpsCompared = 20'000;
+  ProgramOptions candidate = options.program;
+  // That gives the symbolic dimensions their sizes.
+  model.compile(candidate, {.kind = main.kind, .lastPhase = "simplify"});
+  std::optional<Trial> best;
+  Messages remarks;
+  for (StringRef schedule : pipelineSchedules) {
+    bool isScript = main.kind == FunctionKind::Complete;
+    // A script's weights have their stages before it trains.
+    if (isScript && schedule == "interleaved")
+      continue;
+    candidate.pipelineSchedule = schedule;
+    if (!tryOut(candidate, best, remarks).refusal.empty())
+      break;
+    int64_t ops = 0;
+    module->walk([&](Costed) { ++ops; });
+    if (best->fits() && (isScript || ops > mostOpsCompared))
+      break;
+  }
+  if (!best)
+    return;
+  options.program = best->options;
+  keepBest(remarks);
+}
+
 ModuleOp Compilation::lower() {
+  if (const ProgramOptions &chosen = options.program;
+      !module && chosen.mesh->pp > 1 && chosen.gradAccum > 1 && chosen.pipelineSchedule.empty())
+    chooseSchedule();
   Model::Request watched = main;
   watched.lastPhase = options.emit;
   watched.watchers.dumpFolder = options.dumpFolder;

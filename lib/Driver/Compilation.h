@@ -28,6 +28,12 @@ public:
   std::vector<Trial> trials;
 
 private:
+  /// Compiles the candidate. If it beats `best`, it becomes that, and gives `module` and `remarks`.
+  Trial tryOut(const ProgramOptions &candidate, std::optional<Trial> &best, Messages &remarks);
+  void keepBest(const Messages &remarks);
+  /// The quickest schedule of a pipeline that fits.
+  void chooseSchedule();
+
   Model &model;
   Options &options;
   Model::Request main;

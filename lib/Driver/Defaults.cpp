@@ -95,6 +95,11 @@ void chooseBatch(ProgramOptions &options, const Source &source) {
     throw InputError("--loss, --grad-accum, --train and --freeze mean nothing with --inference");
   if (options.inference && (options.recompute != "none" || options.offload == "optimizer"))
     throw InputError("--recompute and --offload optimizer mean nothing with --inference");
+  if (!options.offloadFolder.empty() && options.offload == "none" && !options.offloadsActivations &&
+      options.strategy != "auto")
+    throw InputError("--offload-dir says where offloaded state goes, but nothing is offloaded; add "
+                     "--offload optimizer or params");
+
   options.batchSize = options.batchSize.value_or(usualBatchSize(source));
   if (options.gradAccum > *options.batchSize)
     throw InputError(text("--grad-accum ", options.gradAccum, " cannot divide a batch of ",

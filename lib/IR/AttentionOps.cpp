@@ -1,5 +1,7 @@
 #include "Rules.h"
 
+#include "acc/IR/Attention.h"
+
 #include "acc/Program/Random.h"
 
 #include <cmath>
@@ -7,9 +9,6 @@
 namespace acc {
 
 namespace {
-
-/// Dimensions of q, k, v and the result.
-enum AttentionDim : uint8_t { Batch, Length, Heads, Width };
 
 template <typename Op>
 Shape scoreShape(Op op) {
@@ -30,6 +29,9 @@ LogicalResult verifyAttention(Op op, Value output) {
     return op.emitOpError() << "needs as many keys as queries to be causal";
   if (op.getDropout().isZero() == static_cast<bool>(op.getDropoutKeys()))
     return op.emitOpError() << "needs dropout keys exactly when it has dropout";
+  if (!op.getLimits().empty() && op.getLimits().size() != 3)
+    return op.emitOpError() << "needs three limits, or none";
+
   SmallVector<std::tuple<Value, Shape, StringRef>> expected{
       {op.getK(), {q[Batch], k[Length], k[Heads], q[Width]}, "k"},
       {op.getV(), Shape(k), "v"},
@@ -40,30 +42,45 @@ LogicalResult verifyAttention(Op op, Value output) {
     for (int dim : {0, 1})
       scores[dim] = shapeOf(bias)[dim] == 1 ? 1 : scores[dim];
   expected.emplace_back(op.getBias(), scores, "a bias");
+  for (auto [index, limit] : llvm::enumerate(op.getLimits()))
+    expected.emplace_back(limit, Shape{q[Batch], (index < 2 ? q : k)[Length]}, "limits");
   for (const auto &[value, shape, what] : expected)
     if (value && failed(verifyShape(op, value, shape, what)))
       return failure();
   return success();
 }
 
-/// The batch and the key heads are independent.
+/// The batch and the key heads are independent. So are the queries, unless their places count.
 template <typename Op>
 FactorRule attentionFactors(Op op) {
+  constexpr bool isGradient = std::is_same_v<Op, AttentionGradientOp>;
   FactorRule rule(op);
   int64_t batch = rule.add(shapeOf(op.getQ())[Batch]);
   int64_t heads = rule.add(shapeOf(op.getK())[Heads]);
-  auto assign = [&](Value value, Dims &dims) {
-    bool isBias = value == op.getBias();
-    int headDim = isBias || rankOf(value) < 4 ? 1 : Heads;
-    if (!isBias || shapeOf(value)[Batch] > 1)
-      dims[Batch] = batch;
-    if (!isBias || shapeOf(value)[headDim] > 1)
-      dims[headDim] = heads;
-  };
-  for (auto [value, dims] : llvm::zip(op->getOperands(), rule.operands))
-    assign(value, dims);
-  for (auto [value, dims] : llvm::zip(op->getResults(), rule.results))
-    assign(value, dims);
+  int64_t queries = op.getCausal() || op.getDropoutKeys()
+                        ? FactorRule::none
+                        : rule.add(shapeOf(op.getQ())[Length],
+                                   isGradient ? std::optional(Reduction::Sum) : std::nullopt);
+  Dims ofQueries{batch, queries, heads, FactorRule::none};
+  Dims ofKeys{batch, FactorRule::none, heads, FactorRule::none};
+  Dims statistics{batch, heads, queries};
+
+  rule.operands = {ofQueries, ofKeys, ofKeys};
+  if (Value bias = op.getBias())
+    rule.operands.push_back({shapeOf(bias)[0] > 1 ? batch : FactorRule::none,
+                             shapeOf(bias)[1] > 1 ? heads : FactorRule::none, queries,
+                             FactorRule::none});
+  if (op.getDropoutKeys())
+    rule.operands.push_back({batch, heads});
+  if (!op.getLimits().empty())
+    rule.operands.append(
+        {{batch, queries}, {batch, queries}, {batch, FactorRule::none}});
+  if (isGradient) {
+    rule.operands.append({ofQueries, statistics, ofQueries});
+    rule.results = {ofQueries, ofKeys, ofKeys};
+  } else {
+    rule.results = {ofQueries, statistics};
+  }
   return rule;
 }
 
@@ -84,6 +101,22 @@ bool attentionAcceptsView(Op op, unsigned operand, const StridedView &view) {
 
 } // namespace
 
+Limits Limits::of(Builder &b, ValueRange given, Value q, Value k) {
+  if (!given.empty())
+    return {given[0], given[1], given[2]};
+  auto full = [&](int64_t value) {
+    return b.full(shapeOf(q).take_front(2), b.getI32Type(), static_cast<double>(value));
+  };
+  Expr places = b.make<IotaOp>(RankedTensorType::get(shapeOf(k).take_front(2), b.getI32Type()), 1);
+  return {full(1), full(shapeOf(k)[Length]), places + 1.0};
+}
+
+Expr Limits::mask(Builder &b, ArrayRef<int64_t> shape) const {
+  Expr rank = b.broadcast(ranks, shape, {0, 3});
+  return b.logicalAnd(rank >= b.broadcast(first, shape, {0, 2}),
+                      rank <= b.broadcast(last, shape, {0, 2}));
+}
+
 LogicalResult AttentionOp::verify() { return verifyAttention(*this, getResult()); }
 FactorRule AttentionOp::factors() { return attentionFactors(*this); }
 int64_t AttentionOp::flops() { return 2 * scoreProductFlops(*this); }
@@ -96,8 +129,8 @@ Value AttentionOp::gradient(Builder &b, unsigned operand, Expr g) {
   // Built once for each of q, k and v; CSE leaves one.
   return AttentionGradientOp::create(b, getQ().getType(), getK().getType(), getV().getType(),
                                      getQ(), getK(), getV(), getBias(), getDropoutKeys(),
-                                     getScaleAttr(), getCausalAttr(), getDropoutAttr(), getResult(),
-                                     getStatistics(), g)
+                                     getLimits(), getScaleAttr(), getCausalAttr(), getDropoutAttr(),
+                                     getResult(), getStatistics(), g)
       .getResult(operand);
 }
 
@@ -117,9 +150,11 @@ SmallVector<Value> AttentionOp::decompose(Builder &b) {
     Expr key = b.iota(shape, 3);
     scores = b.select(key <= b.iota(shape, 2), scores, -HUGE_VAL);
   }
+  if (!getLimits().empty())
+    scores = b.select(Limits::of(b, getLimits(), getQ(), getK()).mask(b, shape), scores, -HUGE_VAL);
   // A row with no key gets finite scores, and then no weight: NaN reaches neither direction.
   Expr hasKey = b.full(shape, b.getI1Type(), 1);
-  if (getBias()) {
+  if (getBias() || !getLimits().empty()) {
     hasKey = b.spread(notEqual(b.reduce(Reduction::Max, scores, 3), -HUGE_VAL), scores, 3);
     scores = b.select(hasKey, scores, 0.0);
   }

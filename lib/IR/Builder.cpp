@@ -414,6 +414,12 @@ Expr Builder::dot(const Einsum &formula, Value lhs, Value rhs, Type element) {
   return make<DotOp>(type, formula.str(), lhs, rhs);
 }
 
+Expr Builder::routedDot(Value rows, Value weights, Value experts, bool transposed) {
+  Shape shape = withSize(shapeOf(rows), rankOf(rows) - 1, shapeOf(weights)[transposed ? 1 : 2]);
+  return make<RoutedDotOp>(RankedTensorType::get(shape, elementTypeOf(rows)), rows, weights,
+                           experts, transposed);
+}
+
 //===--- Along a dimension --------------------------------------------------------------------===//
 
 Expr Builder::cumulate(Reduction kind, Value x, int64_t dim, bool reverse) {

@@ -97,8 +97,10 @@ int64_t bytesMoved(Operation *op) {
   int64_t bytes = 0;
   auto fusion = dyn_cast<FusionOp>(op);
   if (!fusion) {
+    auto grouped = dyn_cast<GroupedMatmulOp>(op);
     for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
-      bytes += bytesOf(value);
+      bytes += bytesOf(value) /
+               (grouped && rankOf(value) == 2 ? static_cast<int64_t>(grouped.getShare()) : 1);
     return isa<LoopOp, ScanOp, AwaitOp>(op) ? 0 : bytes;
   }
   // A slice or a gather reads only a part, and a scatter into a tensor in memory changes one.
@@ -116,7 +118,7 @@ int64_t bytesMoved(Operation *op) {
       touch(operand, isa<ReduceOp>(inner) ? countOf(operand) : touched.lookup(inner.getResult(0)));
   for (Value input : fusion.getBody()->getArguments())
     bytes += touched.lookup(input) * byteSize(elementTypeOf(input));
-  return bytes;
+  return bytes / static_cast<int64_t>(fusion.getShare().value_or(1));
 }
 
 std::optional<Spacing> spacingOf(Value result) {
@@ -139,7 +141,7 @@ bool SameKernel::isEqual(Operation *a, Operation *b) {
     return a == b;
   auto loops = [](Operation *op) {
     auto fusion = cast<FusionOp>(op);
-    return std::tuple(fusion.getColumns(), fusion.getChunk(),
+    return std::tuple(fusion.getColumns(), fusion.getChunk(), fusion.getRows(),
                       llvm::map_to_vector(op->getResults(), spacingOf));
   };
   return loops(a) == loops(b) &&

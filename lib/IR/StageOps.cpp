@@ -26,9 +26,15 @@ SmallVector<ModuleOp> stagesOf(ModuleOp module) {
   return stages.empty() ? SmallVector{module} : stages;
 }
 
+std::optional<int64_t> holderOf(StateOp state) {
+  int64_t devices = axisSize(state->getParentOfType<ModuleOp>(), pipelineAxis);
+  std::optional<int64_t> stage = stageOf(state);
+  return stage && devices > 0 ? std::optional(*stage % devices) : stage;
+}
+
 bool isHeld(StateOp state) {
   std::optional<int64_t> own = stageOf(state->getParentOp());
-  return !own || stageOf(state).value_or(*own) == *own;
+  return !own || holderOf(state).value_or(*own) == *own;
 }
 
 void adoptStages(ModuleOp module, ModuleOp example) {
@@ -47,31 +53,26 @@ ValueRange transferredBy(Operation *transfer) {
 
 int64_t peerOf(Operation *transfer) { return integerAttr(transfer, "peer", 0); }
 
-Halves::Halves(LoopOp loop) {
-  int64_t own = stageOf(loop->getParentOfType<ModuleOp>()).value_or(0);
-  for (Operation &op : loop.getBody()->without_terminator()) {
-    if (isTransfer(&op) && peerOf(&op) < own && isa<ReceiveOp>(op))
-      intake = cast<ReceiveOp>(op);
-    else if (isTransfer(&op) && peerOf(&op) < own)
-      reply = cast<SendOp>(op);
-    else
-      (isa<ReceiveOp>(op) || !second.empty() ? second : first).push_back(&op);
-  }
+SmallVector<TaskRun> timetableOf(Operation *loop) {
+  SmallVector<TaskRun> entries;
+  if (auto numbers = loop->getAttrOfType<DenseI64ArrayAttr>(attr::timetable))
+    for (int64_t index = 0; index < numbers.size(); index += 2)
+      entries.push_back({numbers[index], numbers[index + 1]});
+  return entries;
 }
 
-SmallVector<TurnPart> staggeredOrder(int64_t turns, int64_t lead) {
-  SmallVector<TurnPart> order;
-  auto add = [&](TurnPart::Kind kind, int64_t turn) {
-    if (turn >= 0 && turn < turns)
-      order.push_back({kind, turn});
-  };
-  for (int64_t ahead = 0; ahead <= turns + lead; ++ahead) {
-    add(TurnPart::Intake, ahead);
-    add(TurnPart::Reply, ahead - lead - 1);
-    add(TurnPart::First, ahead);
-    add(TurnPart::Second, ahead - lead);
-  }
-  return order;
+void setTimetable(LoopOp loop, ArrayRef<TaskRun> entries) {
+  Dims numbers;
+  for (TaskRun entry : entries)
+    numbers.append({entry.task, entry.turn});
+  loop->setAttr(attr::timetable, DenseI64ArrayAttr::get(loop.getContext(), numbers));
+}
+
+SmallVector<SmallVector<Operation *>> tasksOf(LoopOp loop) {
+  SmallVector<SmallVector<Operation *>> tasks;
+  for (Operation &op : loop.getBody()->without_terminator())
+    (isa<TaskOp>(op) ? tasks.emplace_back() : tasks.back()).push_back(&op);
+  return tasks;
 }
 
 } // namespace acc

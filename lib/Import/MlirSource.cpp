@@ -31,7 +31,7 @@ bool isSupportedType(Type type) {
 bool belongsInModel(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return isa<DenseElementsAttr>(constant.getValue());
-  if (isa<GradientOp, ShardOp, AttentionGradientOp>(op) || isCollective(op))
+  if (isa<GradientOp, ShardOp, AttentionGradientOp, GroupedMatmulOp>(op) || isCollective(op))
     return false;
   if (auto scan = dyn_cast<ScanOp>(op))
     return llvm::all_of(scan.getBody()->without_terminator(), [](Operation &inner) {

@@ -51,8 +51,9 @@ std::set<int64_t> stateUsedBy(Function function) {
   return numbers;
 }
 
-std::vector<Instruction> bindFrame(std::vector<Instruction> instructions, Offset frame) {
-  AddressVisitor{Space::Frame, [&](Address &x) { x = frame + x.offset; }}(instructions);
+std::vector<Instruction> bindFrames(std::vector<Instruction> instructions,
+                                    std::span<const Offset> frames) {
+  AddressVisitor{Space::Frame, [&](Address &x) { x = frames[x.buffer] + x.offset; }}(instructions);
   return instructions;
 }
 

@@ -16,9 +16,16 @@ static std::string listFeatures(std::initializer_list<std::pair<const char *, bo
   return present.empty() ? "plain" : join(present, "+");
 }
 
-std::string attentionKind(int64_t width, bool causal, bool hasBias, bool hasDropout) {
+std::string attentionKind(int64_t width, AttentionFeatures has) {
   return text("attention/", width, '/',
-              listFeatures({{"causal", causal}, {"bias", hasBias}, {"dropout", hasDropout}}));
+              listFeatures({{"causal", has.causal},
+                            {"bias", has.bias},
+                            {"dropout", has.dropout},
+                            {"limits", has.limits}}));
+}
+
+std::string groupedKind(DType operands, bool sumsRows) {
+  return text("grouped/", name(operands), sumsRows ? "/weights" : "/rows");
 }
 
 std::string convolutionKind(ConvolutionPart computed, std::span<const int64_t> window,
@@ -38,7 +45,10 @@ std::string matmulKind(DType operands, DType result, bool hasBias, bool hasAdden
 
 std::string kindOf(const Instruction &call) {
   if (const auto *op = std::get_if<Attention>(&call.action))
-    return attentionKind(op->width, op->causal, op->bias.has_value(), op->dropout > 0);
+    return attentionKind(
+        op->width, {op->causal, op->bias.has_value(), op->dropout > 0, op->limits.has_value()});
+  if (const auto *op = std::get_if<GroupedMatmul>(&call.action))
+    return groupedKind(op->operandType, op->sumsRows);
   if (const auto *op = std::get_if<Convolution>(&call.action))
     return convolutionKind(op->computed, std::span(op->filterShape).subspan(2), op->groups);
   const auto &op = std::get<Matmul>(call.action);
@@ -53,7 +63,8 @@ bool isAmong(std::string_view kind, std::span<const std::string> chosen) {
 
 bool namesKinds(std::string_view word) {
   static const std::regex form(
-      "attention(/[0-9]+(/(plain|(causal|bias|dropout)([+](bias|dropout))*))?)?|"
+      "attention(/[0-9]+(/(plain|(causal|bias|dropout|limits)([+](bias|dropout|limits))*))?)?|"
+      "grouped(/b?float\\w+(/(rows|weights))?)?|"
       "convolution(/(input|filter|output)(/[0-9]+(x[0-9]+)*(/(plain|grouped))?)?)?|"
       "matmul(/b?float\\w+(/b?float\\w+(/(plain|bias|addend|bias[+]addend))?)?)?");
   return std::regex_match(word.begin(), word.end(), form);

@@ -31,12 +31,15 @@ ACC_FIELDS(Copy, from, to, bytes, fromStride, toStride)
 ACC_FIELDS(Matrices, address, transposed, leading, batchStride)
 ACC_FIELDS(Matmul::Fp8, rhsType, lhsScale, rhsScale)
 ACC_FIELDS(Matmul, batch, m, n, k, operandType, resultType, lhs, rhs, result, bias, addend, fp8)
+ACC_FIELDS(GroupedMatmul, groups, rows, k, n, operandType, resultType, sumsRows, transposed, lhs,
+           rhs, result, starts)
 ACC_FIELDS(Convolution, computed, operandType, resultType, groups, inputShape, filterShape,
            outputShape, strides, dilations, padding, input, filter, output, channelsLast)
 ACC_FIELDS(Strided, address, strides)
+ACC_FIELDS(Attention::Limits, first, last, ranks)
 ACC_FIELDS(Attention::Gradient, output, q, k, v, qStrides, kStrides, vStrides)
 ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale, causal, q, k, v,
-           output, bias, statistics, dropout, dropoutKeys, gradient)
+           output, bias, statistics, dropout, dropoutKeys, limits, gradient)
 ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id, peer)
 ACC_FIELDS(HostCopy, toHost, device, host, bytes, id)
 ACC_FIELDS(Await, id, ofHostCopy)
@@ -48,8 +51,8 @@ ACC_FIELDS(Function, arenaBytes, hostBytes, state, feed, fetch, constants, batch
            results, outputs, kernels, instructions, skippedSteps, early)
 ACC_FIELDS(KernelSample::Tensor, type, count)
 ACC_FIELDS(KernelSample, onGpu, onCpu, inputs, results)
-ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, dims, state, train, evaluate,
-           predict, prepare, laterStages, samples, guessedLoss, hasMicroStatistics)
+ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, offloadFolder, dims, state,
+           train, evaluate, predict, prepare, laterStages, samples, guessedLoss, hasMicroStatistics)
 
 #undef ACC_FIELDS
 

@@ -31,6 +31,13 @@ public:
         add(*scale, byteSize(DType::F32));
   }
 
+  void add(GroupedMatmul &op) {
+    add(op.lhs, op.rows * op.k * byteSize(op.operandType));
+    add(op.rhs, op.rhsCount() * byteSize(op.operandType));
+    add(op.result, op.resultCount() * byteSize(op.resultType));
+    add(op.starts, op.groups * byteSize(DType::I32));
+  }
+
   void add(Convolution &op) {
     add(op.input, elementCount(op.inputShape) * byteSize(op.operandType));
     add(op.filter, elementCount(op.filterShape) * byteSize(op.operandType));
@@ -52,6 +59,11 @@ public:
       addStrided(op.bias->address, *op.bias, {op.batch, op.heads, op.queries, op.keys});
     if (op.dropout > 0)
       add(op.dropoutKeys, op.batch * op.heads * byteSize(DType::I64));
+    if (op.limits) {
+      for (Address *limit : {&op.limits->first, &op.limits->last})
+        add(*limit, op.batch * op.queries * byteSize(DType::I32));
+      add(op.limits->ranks, op.batch * op.keys * byteSize(DType::I32));
+    }
     if (!op.gradient)
       return;
     addStrided(op.gradient->output.address, op.gradient->output, queries);

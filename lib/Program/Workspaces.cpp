@@ -48,6 +48,11 @@ Attention pieceAt(const Attention &whole, Extent start, Extent size) {
   int64_t headsBefore = start.rows * whole.heads + firstHead;
   piece.statistics += headsBefore * whole.queries * byteSize(DType::F32);
   piece.dropoutKeys += headsBefore * byteSize(DType::I64);
+  if (std::optional<Attention::Limits> &limits = piece.limits) {
+    for (Address *limit : {&limits->first, &limits->last})
+      *limit += start.rows * whole.queries * byteSize(DType::I32);
+    limits->ranks += start.rows * whole.keys * byteSize(DType::I32);
+  }
   if (!whole.gradient)
     return piece;
 
@@ -93,6 +98,8 @@ int64_t attentionWorkspaceBytes(const Attention &whole) {
   if (int64_t scores = whole.queries * whole.keys; whole.bias && scores % 8 != 0)
     bytes += 2 * scores * (whole.bias->strides[0] == 0 ? 1 : size.rows) *
              (whole.bias->strides[1] == 0 ? 1 : heads);
+  if (whole.limits)
+    bytes += size.rows * (2 * whole.queries + whole.keys) * byteSize(DType::I32);
   return bytes;
 }
 

@@ -17,6 +17,7 @@ static auto figuresOf(auto &hardware) {
       {"memory_bytes", &hardware.memoryBytes},
       {"memory_bandwidth", &hardware.memoryBandwidth},
       {"host_bandwidth", &hardware.hostBandwidth},
+      {"disk_bandwidth", &hardware.diskBandwidth},
       {"launch_latency", &hardware.launchSeconds},
       {"devices_per_machine", &hardware.devicesPerMachine},
       {"link_bandwidth", &hardware.inside.bytes},

@@ -16,8 +16,9 @@ Mesh Mesh::parse(const std::string &word) {
     std::erase(part, ' ');
     auto axis = std::ranges::find(unset, part.substr(0, part.find('=')), &Axis::name);
     if (axis == unset.end())
-      throw InputError(
-          text("expected axes such as dp=2,fsdp=2,tp=2, each at most once, not '", part, "'"));
+      throw InputError(text("expected axes such as dp=2,fsdp=2,tp=2, each of dp, fsdp, tp, pp, cp "
+                            "and ep at most once, not '",
+                            part, "'"));
     mesh.*axis->size = parseInteger(part.erase(0, axis->name.size() + 1), 1, mostDevices);
     if (mesh.devices() > mostDevices)
       throw InputError(text("that is more than ", mostDevices, " devices, which are the most"));
@@ -35,7 +36,7 @@ static std::string spell(const Mesh &mesh, auto isListed) {
 }
 
 std::string Mesh::str() const {
-  return spell(*this, [](const Axis &axis) { return axis.role != Divides::Depth; });
+  return spell(*this, [](const Axis &axis) { return axis.role < Divides::Depth; });
 }
 
 std::string Mesh::brief() const {
@@ -46,7 +47,9 @@ std::string Mesh::brief() const {
 std::string Mesh::strategy() const {
   if (fsdp > 1)
     return dp > 1 ? "hsdp" : "fsdp";
-  return dp > 1 ? "ddp" : pp > 1 ? "pp" : tp > 1 ? "tp" : "ddp";
+  if (dp > 1)
+    return "ddp";
+  return pp > 1 ? "pp" : tp > 1 ? "tp" : shards() > 1 ? "fsdp" : "ddp";
 }
 
 std::vector<program::MeshAxis> Mesh::layout() const {
@@ -73,10 +76,15 @@ int64_t Mesh::devices() const {
   return count;
 }
 
+bool dividesBatch(std::string_view axis) {
+  Divides role = std::ranges::find(meshAxes, axis, &Axis::name)->role;
+  return role == Divides::Batch || role == Divides::BatchAndState || role == Divides::Experts;
+}
+
 int64_t Mesh::dataRanks() const {
   int64_t count = 1;
   for (const Axis &axis : meshAxes)
-    if (axis.role == Divides::Batch || axis.role == Divides::BatchAndState)
+    if (dividesBatch(axis.name))
       count *= this->*axis.size;
   return count;
 }

@@ -1,4 +1,5 @@
 #include "../Rewriting.h"
+#include "RowTiles.h"
 
 #include "acc/IR/DTypes.h"
 #include "acc/Program/CallKinds.h"
@@ -124,11 +125,16 @@ std::string kindOf(MatmulOp op) {
                              static_cast<bool>(op.getAddend()));
 }
 
+std::string kindOf(GroupedMatmulOp op) {
+  return program::groupedKind(dtypeOf(op.getLhs()), op.sumsRows());
+}
+
 struct DecomposeProducts : impl::DecomposeProductsBase<DecomposeProducts> {
   using Base::Base;
 
   void runOnOperation() override {
     replace<ConvolutionOp>([](Builder &b, ConvolutionOp op) { return Unfolding(b, op).compute(); });
+    replace<GroupedMatmulOp>(multiplyByTiles);
     replace<MatmulOp>(sumOfProducts);
   }
 

@@ -186,7 +186,7 @@ private:
     };
     auto fusion = FusionOp::create(b, ValueRange(outputs).getTypes(), inputs,
                                    unlessZero(group.domain.columns), unlessZero(group.domain.chunk),
-                                   UnitAttr());
+                                   UnitAttr(), IntegerAttr(), IntegerAttr());
     Block *body = b.createBlock(&fusion.getRegion(), {}, ValueRange(inputs).getTypes(),
                                 SmallVector<Location>(inputs.size(), b.getLoc()));
     IRMapping inside;

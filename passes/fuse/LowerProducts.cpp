@@ -160,11 +160,19 @@ struct LowerProducts : impl::LowerProductsBase<LowerProducts> {
     if (widen)
       for (LibraryCall call : collect<LibraryCall>(getOperation()))
         widenCall(call);
+    // cuDNN takes a group's matrix only with the contracted dimension innermost.
+    for (GroupedMatmulOp op : collect<GroupedMatmulOp>(getOperation()))
+      if (!widen && !op.sumsRows() && !op.getTransposed()) {
+        Builder b(op);
+        op.getRhsMutable().set(b.transpose(op.getRhs(), {0, 2, 1}));
+        op.setTransposed(true);
+      }
     for (DotOp op : collect<DotOp>(getOperation())) {
       Builder b(op);
       op.replaceAllUsesWith(lowerDot(b, op, widen));
       op.erase();
     }
+    llvm::for_each(collect<DecodeOp>(getOperation()), [](DecodeOp op) { decompose(op); });
     // Without fp8 in the library, it reads the same numbers in a wider type.
     for (DequantizeOp op : collect<DequantizeOp>(getOperation())) {
       Builder b(op);

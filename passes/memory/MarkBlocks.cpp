@@ -16,8 +16,6 @@ namespace {
 constexpr size_t neckReach = 12;
 constexpr size_t mostPiecesInBlock = 6;
 
-bool isProduct(Operation *op) { return isa<DotOp, LibraryCall>(op); }
-
 /// The floats that depend on both the data and a weight.
 DenseSet<Value> findActivations(func::FuncOp function) {
   SymbolTable symbols(function->getParentOp());

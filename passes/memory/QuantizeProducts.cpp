@@ -1,3 +1,4 @@
+#include "Fp8.h"
 #include "Logits.h"
 
 #include "acc/IR/Precision.h"
@@ -26,14 +27,6 @@ bool isLargeMatrixProduct(DotOp op) {
          std::min(countOf(op.getLhs()), countOf(op.getRhs())) >= k * shortestSide;
 }
 
-/// The largest power of two that is at most `x`.
-Expr withoutMantissa(Expr x) {
-  constexpr double exponentBits = 0x7f800000;
-  Builder &b = x.builder();
-  Expr bits = b.make<arith::BitcastOp>(RankedTensorType::get({}, b.getI32Type()), x);
-  return b.make<arith::BitcastOp>(x.getType(), b.logicalAnd(bits, b.fullLike(bits, exponentBits)));
-}
-
 class Quantizer {
 public:
   explicit Quantizer(func::FuncOp function)
@@ -41,7 +34,10 @@ public:
         e5m2(Float8E5M2Type::get(function.getContext())) {
     for (const Logits &logits : findLogits(function))
       spared.insert_range(logits.tensors);
+    fromData.insert_range(function.getArguments());
     function.walk([&](Operation *op) {
+      if (llvm::any_of(op->getOperands(), [&](Value x) { return fromData.contains(x); }))
+        fromData.insert_range(op->getResults());
       if (isa<SeedOp>(op) ||
           llvm::any_of(op->getOperands(), [&](Value x) { return gradients.contains(x); }))
         gradients.insert_range(op->getResults());
@@ -69,21 +65,12 @@ private:
       return known;
     Builder b(x.getParentBlock()->findAncestorOpInBlock(*user));
     b.setLoc(user->getLoc());
-    double largest = APFloat::getLargest(type.getFloatSemantics()).convertToDouble();
-
-    // The scale keeps every element below `largest`, and its own inverse finite.
-    constexpr double leastScale = 0x1p-100;
-    Expr wide = b.convert(x, b.getF32Type());
-    // By rows first, which the kernel that makes them can do on its way.
-    Expr magnitude = b.reduce(Reduction::Max, b.abs(wide), rankOf(x) - 1);
-    magnitude = b.reduce(Reduction::Max, magnitude, dimRange(0, rankOf(magnitude)));
-    Expr scale = withoutMantissa(b.maximum(magnitude * (2 / largest), leastScale));
-    Expr narrow = b.convert(wide * (1.0 / scale), type);
-    return copies[{x, type}] = DequantizeOp::create(b, x.getType(), narrow, scale);
+    return copies[{x, type}] =
+               fromData.contains(x) ? QuantizeOp::create(b, x, type) : roundToFp8(b, x, type);
   }
 
   FloatType e4m3, e5m2;
-  DenseSet<Value> spared, gradients;
+  DenseSet<Value> spared, gradients, fromData;
   DenseMap<std::pair<Value, Type>, Value> copies;
 };
 

@@ -1,4 +1,5 @@
 #include "../Rewriting.h"
+#include "Fp8.h"
 
 namespace acc {
 
@@ -15,6 +16,21 @@ OpOperand *movedOperand(Operation *op) {
   bool moves = pad ? splatOf(pad.getFill()) == 0.0
                    : isa<ReshapeOp, TransposeOp, SliceOp, GatherOp, AllGatherOp>(op);
   return moves ? &op->getOpOperand(0) : nullptr;
+}
+
+/// A scale that is one device's own is chosen once the tensor has arrived there.
+void quantizeAfterMoves(func::FuncOp function) {
+  for (Operation *op : collect<Operation *>(function)) {
+    OpOperand *moved = isa<AllToAllOp>(op) ? &op->getOpOperand(0) : movedOperand(op);
+    auto source = moved ? moved->get().getDefiningOp<QuantizeOp>() : nullptr;
+    if (!source)
+      continue;
+    moved->set(source.getInput());
+    Builder b(op->getLoc(), op->getNextNode());
+    auto sunk = QuantizeOp::create(b, op->getResult(0), source.getFormat());
+    op->getResult(0).replaceAllUsesExcept(sunk, sunk);
+  }
+  eraseDeadOps(function);
 }
 
 struct SinkDequantize : impl::SinkDequantizeBase<SinkDequantize> {
@@ -39,7 +55,12 @@ struct SinkDequantize : impl::SinkDequantizeBase<SinkDequantize> {
       auto sunk = DequantizeOp::create(b, wide, result, source.getScale());
       result.replaceAllUsesExcept(sunk, sunk);
     }
-    eraseDeadOps(function);
+    quantizeAfterMoves(function);
+    for (QuantizeOp op : collect<QuantizeOp>(function)) {
+      Builder b(op);
+      op.replaceAllUsesWith(roundToFp8(b, op.getInput(), cast<FloatType>(op.getFormat())));
+      op.erase();
+    }
   }
 };
 

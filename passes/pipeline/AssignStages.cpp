@@ -42,7 +42,7 @@ public:
 
   /// Whether the op is a product with a weight, or looks something up in one.
   bool isLayer(Operation *op) const {
-    return isa<DotOp, ConvolutionOp, GatherOp, ScanOp>(op) &&
+    return isa<DotOp, RoutedDotOp, ConvolutionOp, GatherOp, ScanOp>(op) &&
            llvm::any_of(op->getOperands(),
                         [&](Value x) { return weightOps.contains(x.getDefiningOp()); });
   }
@@ -58,17 +58,6 @@ private:
 
   SymbolTable symbols;
 };
-
-double costOf(Operation *op, int64_t elementFlops) {
-  if (auto costed = dyn_cast<Costed>(op))
-    return static_cast<double>(costed.flops());
-  if (op->hasTrait<Movement>())
-    return 0;
-  // A composite makes several passes over its input.
-  int64_t passes = isa<Decomposable>(op) ? 4 : 1;
-  Value largest = isa<GatherOp>(op) ? op->getResult(0) : op->getOperand(0);
-  return static_cast<double>(passes * elementFlops * countOf(largest));
-}
 
 class Assigner {
 public:
@@ -234,7 +223,10 @@ struct AssignStages : impl::AssignStagesBase<AssignStages> {
       int64_t layers = assigner.layers();
       if (layers < stages && !follows && failed(reportFewLayers(layers)))
         return signalPassFailure();
-      assigner.cut(std::clamp<int64_t>(layers, 1, stages), elementFlops);
+      // More stages wait less, but send more. Each should keep a transformer block's layers.
+      constexpr int64_t layersInBlock = 4;
+      int64_t rounds = interleaved ? std::clamp<int64_t>(layers / stages / layersInBlock, 2, 4) : 1;
+      assigner.cut(std::clamp<int64_t>(layers, 1, stages * rounds), elementFlops);
     }
     if (follows)
       assigner.followWeights();

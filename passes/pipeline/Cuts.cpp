@@ -4,6 +4,17 @@
 
 namespace acc {
 
+double costOf(Operation *op, int64_t elementFlops) {
+  if (auto costed = dyn_cast<Costed>(op))
+    return static_cast<double>(costed.flops());
+  if (op->hasTrait<Movement>() || op->getNumOperands() == 0 || isCollective(op))
+    return 0;
+  // A composite makes several passes over its input.
+  int64_t passes = isa<Decomposable>(op) ? 4 : 1;
+  Value largest = isa<GatherOp>(op) ? op->getResult(0) : op->getOperand(0);
+  return static_cast<double>(passes * elementFlops * countOf(largest));
+}
+
 SmallVector<Cut> chooseCuts(ArrayRef<Cut> candidates, double totalCost, int64_t stages) {
   if (stages == 1)
     return {};

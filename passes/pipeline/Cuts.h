@@ -5,6 +5,9 @@
 
 namespace acc {
 
+/// In a product's FLOPs, of which an elementwise op takes `elementFlops` for each element.
+double costOf(Operation *op, int64_t elementFlops);
+
 /// A place where a stage could begin.
 struct Cut {
   /// The index of the stage's first op.

@@ -2,14 +2,14 @@
 
 namespace acc {
 
-Placement::Placement(ModuleOp module, int64_t stages)
-    : function(mainFunction(module)), symbols(module), stages(stages) {
+Placement::Placement(ModuleOp module, int64_t devices)
+    : devices(devices), function(mainFunction(module)), symbols(module) {
   for (StateOp state : module.getOps<StateOp>())
-    if (state.getOwner() && !stageOf(state))
-      if (std::optional<int64_t> stage = stageOf(symbols.lookup(*state.getOwner())))
+    if (state.getOwner() && !acc::stageOf(state))
+      if (std::optional<int64_t> stage = acc::stageOf(symbols.lookup(*state.getOwner())))
         setStage(state, *stage);
   do {
-    homes.clear();
+    stages.clear();
     weights.clear();
     for (Operation *op : collect<Operation *>(function))
       place(op);
@@ -17,16 +17,16 @@ Placement::Placement(ModuleOp module, int64_t stages)
 
   for (WriteOp write : function.getOps<WriteOp>()) {
     Operation *state = symbols.lookup(write.getState());
-    for (int64_t stage = 0; stage < stages; ++stage)
-      if (stageOf(state).value_or(stage) == stage)
-        run(write, stage);
+    for (int64_t device = 0; device < devices; ++device)
+      if (deviceOf(acc::stageOf(state).value_or(device)) == device)
+        run(write, device);
   }
-  for (int64_t stage = 0; stage < stages; ++stage)
-    for (unsigned result : resultsOf(stage))
-      needed.insert({returnOf(function).getOperand(result), stage});
+  for (int64_t device = 0; device < devices; ++device)
+    for (unsigned result : resultsOf(device))
+      needed.insert({returnOf(function).getOperand(result), device});
   for (size_t next = 0; next < needed.size();) { // It grows meanwhile.
-    auto [value, stage] = needed[next++];
-    need(value, stage);
+    auto [value, device] = needed[next++];
+    need(value, device);
   }
   findMessages();
 }
@@ -37,8 +37,8 @@ bool Placement::placeWrittenState() {
   bool any = false;
   for (WriteOp write : function.getOps<WriteOp>()) {
     Operation *state = symbols.lookup(write.getState());
-    if (std::optional<int64_t> home = homeOf(write.getValue());
-        home && !stageOf(state) && rankOf(write.getValue()) > 0) {
+    if (std::optional<int64_t> home = stageOf(beforeBroadcasts(write.getValue()));
+        home && !acc::stageOf(state) && rankOf(write.getValue()) > 0) {
       setStage(state, *home);
       any = true;
     }
@@ -46,10 +46,10 @@ bool Placement::placeWrittenState() {
   return any;
 }
 
-SmallVector<unsigned> Placement::resultsOf(int64_t stage) const {
+SmallVector<unsigned> Placement::resultsOf(int64_t device) const {
   SmallVector<unsigned> results;
   for (auto [index, result] : llvm::enumerate(namedResults(function)))
-    if (stage == 0 || !result.perRow)
+    if (device == 0 || !result.perRow)
       results.push_back(index);
   return results;
 }
@@ -60,9 +60,9 @@ const Messages &Placement::before(Operation *op) const {
   return found != messages.end() ? found->second : none;
 }
 
-std::optional<int64_t> Placement::homeOf(Value value) const {
-  auto found = homes.find(beforeBroadcasts(value));
-  return found != homes.end() ? std::optional(found->second) : std::nullopt;
+std::optional<int64_t> Placement::stageOf(Value value) const {
+  auto found = stages.find(value);
+  return found != stages.end() ? std::optional(found->second) : std::nullopt;
 }
 
 /// Operands seldom disagree outside the optimizer. A weight then stays put, or else the largest.
@@ -71,101 +71,76 @@ void Placement::place(Operation *op) {
   if (auto loop = dyn_cast<LoopOp>(op)) {
     for (auto [result, total] :
          llvm::zip(loop.getResults(), loop.getBody()->getTerminator()->getOperands()))
-      if (std::optional<int64_t> home = homeOf(total))
-        homes[result] = *home;
+      if (std::optional<int64_t> home = stageOf(beforeBroadcasts(total)))
+        stages[result] = *home;
     return;
   }
   auto placed = llvm::filter_to_vector(llvm::map_range(op->getOperands(), beforeBroadcasts),
-                                       [&](Value x) { return homes.contains(x); });
+                                       [&](Value x) { return stages.contains(x); });
   auto claimOf = [&](Value x) {
     return std::tuple(weights.contains(x), bytesOf(x), positions.lookup(x.getDefiningOp()));
   };
   std::optional<int64_t> home;
   if (auto read = dyn_cast<ReadOp>(op))
-    home = stageOf(symbols.lookup(read.getState()));
+    home = acc::stageOf(symbols.lookup(read.getState()));
   else if (auto crossing = dyn_cast<ToStageOp>(op))
     home = static_cast<int64_t>(crossing.getTarget());
   else if (!placed.empty() && !isa<BroadcastOp>(op))
-    home = homes[*llvm::max_element(placed,
-                                    [&](Value x, Value y) { return claimOf(x) < claimOf(y); })];
+    home = stages[*llvm::max_element(placed,
+                                     [&](Value x, Value y) { return claimOf(x) < claimOf(y); })];
   if (!home)
     return;
   bool isWeight = llvm::all_of(op->getOperands(), [&](Value x) {
     return weights.contains(beforeBroadcasts(x)) || splatOf(x);
   });
   for (Value result : op->getResults()) {
-    homes[result] = *home;
+    stages[result] = *home;
     if (isWeight)
       weights.insert(result);
   }
 }
 
-void Placement::run(Operation *op, int64_t stage) {
-  if (!running.insert({op, stage}).second)
+void Placement::run(Operation *op, int64_t device) {
+  if (!running.insert({op, device}).second)
     return;
   if (auto loop = dyn_cast<LoopOp>(op))
-    return (void)needed.insert({loop.getResult(0), stage});
+    return (void)needed.insert({loop.getResult(0), device});
   for (Value operand : op->getOperands())
-    needed.insert({operand, stage});
+    needed.insert({operand, device});
   if (isa<LoopOp>(op->getParentOp()))
-    run(op->getParentOp(), stage);
+    run(op->getParentOp(), device);
 }
 
-void Placement::need(Value value, int64_t stage) {
+void Placement::need(Value value, int64_t device) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     if (auto loop = dyn_cast<LoopOp>(argument.getOwner()->getParentOp()))
-      needed.insert({loop.getResult(argument.getArgNumber()), stage});
+      needed.insert({loop.getResult(argument.getArgNumber()), device});
     return;
   }
-  if (int64_t home = homes.lookup_or(value, stage); home != stage)
+  if (int64_t home = homeOf(value, device); home != device)
     return (void)needed.insert({value, home});
-  run(value.getDefiningOp(), stage);
+  run(value.getDefiningOp(), device);
   if (auto loop = value.getDefiningOp<LoopOp>()) {
     unsigned index = cast<OpResult>(value).getResultNumber();
-    needed.insert({loop.getOperand(index), stage});
-    needed.insert({loop.getBody()->getTerminator()->getOperand(index), stage});
+    needed.insert({loop.getOperand(index), device});
+    needed.insert({loop.getBody()->getTerminator()->getOperand(index), device});
   }
 }
 
 /// A value is sent as late as can be, but not again in each turn of a loop that it is no part of.
 void Placement::findMessages() {
-  for (auto [value, stage] : needed) {
-    int64_t home = homes.lookup_or(value, stage);
-    if (home == stage)
-      continue;
+  for (auto [value, device] : needed) {
+    int64_t home = homeOf(value, device);
     Block *block = value.getParentBlock();
+    if (home == device || block != &function.front())
+      continue;
     Operation *first = block->getTerminator();
     for (Operation *user : value.getUsers())
       if (Operation *op = block->findAncestorOpInBlock(*user);
-          runs(user, stage) && op->isBeforeInBlock(first))
+          runs(user, device) && op->isBeforeInBlock(first))
         first = op;
-    messages[first][{home, stage}].insert(value);
+    messages[first][{home, device}].insert(value);
   }
-}
-
-std::optional<Messages> Placement::relaysIn(LoopOp loop) const {
-  // Stage s has its forward pass at time s, and its backward pass at the time mirrored at the last.
-  int64_t lastTime = 2 * (stages - 1);
-  DenseMap<Value, int64_t> times;
-  Messages relays;
-  for (Operation &op : *loop.getBody()) {
-    int64_t time = 0;
-    for (Value operand : op.getOperands())
-      time = std::max(time, times.lookup(operand));
-    if (op.getNumResults() > 0 && homes.contains(op.getResult(0))) {
-      int64_t home = homes.lookup(op.getResult(0));
-      if (time > lastTime - home)
-        return std::nullopt;
-      time = time <= home ? home : lastTime - home;
-    }
-    for (Value result : op.getResults())
-      times[result] = time;
-    for (const auto &[route, values] : before(&op))
-      for (int64_t at = route.first, step = route.second > at ? 1 : -1; at != route.second;
-           at += step)
-        relays[{at, at + step}].set_union(values);
-  }
-  return relays;
 }
 
 } // namespace acc

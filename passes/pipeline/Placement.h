@@ -1,4 +1,4 @@
-// Which stages run each op of a function, and what must pass between them for that.
+// Which devices of a pipeline run each op of a function, and what must pass between them for that.
 #pragma once
 
 #include "../Rewriting.h"
@@ -16,42 +16,44 @@ inline Value beforeBroadcasts(Value value) {
   return value;
 }
 
-/// Values that one stage sends to another, by [from, to].
+/// Values that one device sends to another, by [from, to].
 using Messages = std::map<std::pair<int64_t, int64_t>, SetVector<Value>>;
 
 class Placement {
 public:
   /// Gives moments, and the values that a script keeps, their stages too.
-  Placement(ModuleOp module, int64_t stages);
+  Placement(ModuleOp module, int64_t devices);
 
-  bool runs(Operation *op, int64_t stage) const { return running.contains({op, stage}); }
-  /// Whether the stage has a loop's carried value, which its result stands for.
-  bool carries(Value result, int64_t stage) const {
-    return needed.contains({result, stage}) && homes.lookup_or(result, stage) == stage;
+  /// The stage that computes the value. One that has none is computed by each that needs it.
+  std::optional<int64_t> stageOf(Value value) const;
+  int64_t deviceOf(int64_t stage) const { return stage % devices; }
+
+  bool runs(Operation *op, int64_t device) const { return running.contains({op, device}); }
+  /// Whether the device has a loop's carried value, which its result stands for.
+  bool carries(Value result, int64_t device) const {
+    return needed.contains({result, device}) && homeOf(result, device) == device;
   }
-  /// The results of the function that the stage returns.
-  SmallVector<unsigned> resultsOf(int64_t stage) const;
-
-  /// What is sent just before the op. All stages take these in the order of the function.
+  /// The results of the function that the device returns.
+  SmallVector<unsigned> resultsOf(int64_t device) const;
+  /// What is sent just before an op of the function's own block. All devices take these in order.
   const Messages &before(Operation *op) const;
 
-  /// What passes between neighbours in each turn of the loop, if one sweep forward and one back
-  /// bring every value where it is needed.
-  std::optional<Messages> relaysIn(LoopOp loop) const;
+  int64_t devices;
 
 private:
-  std::optional<int64_t> homeOf(Value value) const;
+  /// The device from which `device` gets the value, which may be itself.
+  int64_t homeOf(Value value, int64_t device) const {
+    return deviceOf(stages.lookup_or(value, device));
+  }
   void place(Operation *op);
   bool placeWrittenState();
-  void run(Operation *op, int64_t stage);
-  void need(Value value, int64_t stage);
+  void run(Operation *op, int64_t device);
+  void need(Value value, int64_t device);
   void findMessages();
 
   func::FuncOp function;
   SymbolTable symbols;
-  int64_t stages;
-  /// A value that has none is computed by each stage that needs it.
-  DenseMap<Value, int64_t> homes;
+  DenseMap<Value, int64_t> stages;
   DenseSet<Value> weights;
   DenseMap<Operation *, int64_t> positions;
   DenseSet<std::pair<Operation *, int64_t>> running;

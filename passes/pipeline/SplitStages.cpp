@@ -1,5 +1,5 @@
 #include "../shard/Sharding.h"
-#include "Placement.h"
+#include "Timetable.h"
 
 namespace acc {
 
@@ -8,11 +8,19 @@ namespace acc {
 
 namespace {
 
-/// Writes the function of one stage.
-class StageWriter {
+/// A loop over micro-batches, as all devices together run it.
+struct Pipelined {
+  TaskGraph graph;
+  std::vector<TaskRun> order;
+};
+
+/// Writes the function of one device.
+class DeviceWriter {
 public:
-  StageWriter(const Placement &placement, func::FuncOp whole, int64_t stage)
-      : placement(placement), whole(whole), stage(stage), b(whole.getLoc(), whole.getContext()) {}
+  DeviceWriter(const Placement &placement, const std::map<Operation *, Pipelined> &loops,
+               func::FuncOp whole, int64_t device)
+      : placement(placement), loops(loops), whole(whole), device(device),
+        b(whole.getLoc(), whole.getContext()) {}
 
   func::FuncOp run() {
     func::FuncOp function = whole.cloneWithoutRegions();
@@ -21,11 +29,22 @@ public:
       input.setLoc(old.getLoc());
       copies.map(old, input);
     }
-    copyBlock(whole.front());
+    for (Operation &op : whole.front()) {
+      for (const auto &[route, values] : placement.before(&op)) {
+        if (route.first == device)
+          send(route.second, values.getArrayRef());
+        else if (route.second == device)
+          receive(route.first, values.getArrayRef());
+      }
+      if (auto loop = dyn_cast<LoopOp>(op); loop && placement.runs(loop, device))
+        copyLoop(loop);
+      else if (placement.runs(&op, device))
+        copy(&op);
+    }
 
     SmallVector<Value> results;
     SmallVector<Attribute> descriptions;
-    for (unsigned index : placement.resultsOf(stage)) {
+    for (unsigned index : placement.resultsOf(device)) {
       results.push_back(copies.lookup(returnOf(whole).getOperand(index)));
       descriptions.push_back(whole.getResultAttrDict(index));
     }
@@ -37,15 +56,11 @@ public:
 
 private:
   void send(int64_t peer, ArrayRef<Value> values) {
-    if (values.empty())
-      return;
     auto own = llvm::map_to_vector(values, [&](Value x) { return copies.lookup(x); });
     after = {SendOp::create(b, values.front().getLoc(), tokenType(), peer, own, after)};
   }
 
   void receive(int64_t peer, ArrayRef<Value> values) {
-    if (values.empty())
-      return;
     auto op = ReceiveOp::create(b, values.front().getLoc(), tokenType(),
                                 ValueRange(values).getTypes(), peer, after);
     copies.map(values, op.getValues());
@@ -55,28 +70,19 @@ private:
   Type tokenType() { return RankedTensorType::get({0}, b.getI1Type()); }
 
   void copy(Operation *op) {
-    if (!placement.runs(op, stage))
-      return;
+    for (Value operand : op->getOperands())
+      copyOf(operand);
     if (auto crossing = dyn_cast<ToStageOp>(op))
       copies.map(crossing.getResult(), copies.lookup(crossing.getInput()));
     else
       b.clone(*op, copies);
   }
 
-  /// Without its terminator.
-  void copyBlock(Block &block) {
-    for (Operation &op : block) {
-      for (const auto &[route, values] : placement.before(&op)) {
-        if (route.first == stage)
-          send(route.second, values.getArrayRef());
-        else if (route.second == stage)
-          receive(route.first, values.getArrayRef());
-      }
-      if (auto loop = dyn_cast<LoopOp>(op))
-        copyLoop(loop);
-      else
-        copy(&op);
-    }
+  /// In a loop, the first task that needs a value without a stage computes it.
+  Value copyOf(Value value) {
+    if (!copies.contains(value))
+      copy(value.getDefiningOp());
+    return copies.lookup(value);
   }
 
   LoopOp beginLoop(Location location, int64_t count, ValueRange inits) {
@@ -86,117 +92,111 @@ private:
     return loop;
   }
 
-  /// The copies of the carried values' counterparts among `values`.
-  SmallVector<Value> copiesOf(ValueRange values, ArrayRef<unsigned> carried) {
-    return llvm::map_to_vector(carried,
-                               [&](unsigned index) { return copies.lookup(values[index]); });
-  }
-
-  void mapCarried(ValueRange values, ArrayRef<unsigned> carried, ValueRange to) {
-    for (auto [index, value] : llvm::zip(carried, to))
-      copies.map(values[index], value);
-  }
-
   void copyLoop(LoopOp old) {
-    std::optional<Messages> relays = placement.relaysIn(old);
-    if (!relays && stage == 0)
-      emitRemark(UnknownLoc::get(b.getContext()))
-          << "a micro-batch passes through the stages more than once, so they take turns instead "
-             "of working at the same time";
-    auto involves = [&](const auto &message) {
-      return message.first.first == stage || message.first.second == stage;
-    };
-    bool talks =
-        relays ? llvm::any_of(*relays, involves) : llvm::any_of(*old.getBody(), [&](Operation &op) {
-          return llvm::any_of(placement.before(&op), involves);
-        });
-    if (!talks && !placement.runs(old, stage))
-      return;
-
     // The first carried value counts the turns.
     SmallVector<unsigned> totals;
+    SmallVector<Value> values{b.integer(0)};
     for (OpResult result : old.getResults().drop_front())
-      if (placement.carries(result, stage))
+      if (placement.carries(result, device)) {
         totals.push_back(result.getResultNumber());
-    SmallVector<Value> values = copiesOf(old.getInits(), totals);
-    values.insert(values.begin(), b.integer(0));
-    LoopOp loop = beginLoop(old.getLoc(), static_cast<int64_t>(old.getCount()), values);
+        values.push_back(copies.lookup(old.getInits()[totals.back()]));
+      }
+    LoopOp loop = beginLoop(old.getLoc(), turnsOf(old), values);
     Value turn = loop.getBody()->getArgument(0);
     copies.map(old.getBody()->getArgument(0), turn);
-    mapCarried(old.getBody()->getArguments(), totals, loop.getBody()->getArguments().drop_front());
 
-    if (relays && talks) {
-      loop->setAttr(attr::lead, b.getI64IntegerAttr(leadOf(*relays, old)));
-      values = copyInHalves(old, *relays, totals);
-    } else {
-      copyBlock(*old.getBody());
-      values = copiesOf(old.getBody()->getTerminator()->getOperands(), totals);
+    const Pipelined &plan = loops.at(old);
+    SmallVector<LoopOp> nest{loop};
+    auto mapTotals = [&](ValueRange carried) {
+      for (auto [index, value] : llvm::zip(totals, carried))
+        copies.map(old.getBody()->getArgument(index), value);
+    };
+    mapTotals(loop.getBody()->getArguments().drop_front());
+    Numbers numbers;
+    for (auto [index, task] : llvm::enumerate(plan.graph.tasks)) {
+      if (task.device != device)
+        continue;
+      if (!numbers.ofTasks.empty()) {
+        ValueRange carried = nest.back().getBody()->getArguments().take_back(totals.size());
+        LoopOp inner = nest.emplace_back(beginLoop(old.getLoc(), 1, carried));
+        inner->setAttr(attr::task, b.getUnitAttr());
+        mapTotals(inner.getBody()->getArguments());
+      }
+      copyTask(plan.graph, index, numbers);
     }
-    values.insert(values.begin(), b(turn) + 1.0);
+
+    values = llvm::map_to_vector(totals, [&](unsigned index) {
+      return copyOf(old.getBody()->getTerminator()->getOperand(index));
+    });
+    for (LoopOp inner : llvm::reverse(llvm::drop_begin(nest))) {
+      YieldOp::create(b, values);
+      b.setInsertionPointAfter(inner);
+      values = llvm::to_vector_of<Value>(inner.getResults());
+    }
+    values.insert(values.begin(), numbers.ofTransfers.empty() ? b(turn) + 1.0 : turn);
     YieldOp::create(b, values);
     b.setInsertionPointAfter(loop);
-    mapCarried(old.getResults(), totals, loop.getResults().drop_front());
-    if (talks)
-      after = {loop.getResult(0)};
+    for (auto [index, total] : llvm::zip(totals, loop.getResults().drop_front()))
+      copies.map(old.getResult(index), total);
+    if (numbers.ofTransfers.empty())
+      return;
+    setTimetable(loop, timetable(plan, numbers));
+    after = {loop.getResult(0)};
   }
 
-  /// One turn for each later stage that answers.
-  int64_t leadOf(const Messages &relays, LoopOp loop) const {
-    int64_t lead = 0;
-    while (relays.contains({stage + lead + 1, stage + lead}))
-      ++lead;
-    return std::min(lead, static_cast<int64_t>(loop.getCount()) - 1);
-  }
+  /// The device numbers its tasks and its transfers together, in the order of the body.
+  struct Numbers {
+    std::map<size_t, int64_t> ofTasks, ofTransfers;
 
-  /// Returns the new totals.
-  SmallVector<Value> copyInHalves(LoopOp old, Messages &relays, ArrayRef<unsigned> totals) {
-    Block &body = *old.getBody();
-    auto passing = [&](int64_t from, int64_t to) {
-      auto found = relays.find({from, to});
-      return found != relays.end() ? found->second.getArrayRef() : ArrayRef<Value>();
-    };
-    ArrayRef<Value> onward = passing(stage, stage + 1);
-    ArrayRef<Value> answer = passing(stage + 1, stage);
+    int64_t next() const { return std::ssize(ofTasks) + std::ssize(ofTransfers); }
+  };
 
-    // The first half ends with the last value that goes on, and has nothing that needs the answer.
-    DenseSet<Value> late(llvm::from_range, answer);
-    late.insert_range(body.getArguments().drop_front());
-    DenseSet<Value> unmade(llvm::from_range, onward);
-    SmallVector<Operation *> second;
-    receive(stage - 1, passing(stage - 1, stage));
-    for (Operation &op : body.without_terminator()) {
-      if (unmade.empty() ||
-          llvm::any_of(op.getOperands(), [&](Value x) { return late.contains(x); })) {
-        second.push_back(&op);
-        late.insert_range(op.getResults());
-      } else {
-        copy(&op);
-        for (Value result : op.getResults())
-          unmade.erase(result);
+  void copyTask(const TaskGraph &graph, size_t task, Numbers &numbers) {
+    for (auto [index, handover] : llvm::enumerate(graph.handovers))
+      if (handover.receiver == task) {
+        numbers.ofTransfers.emplace(index, numbers.next());
+        receive(graph.tasks[handover.sender].device, handover.values.getArrayRef());
       }
-    }
-    send(stage + 1, onward);
-
-    LoopOp inner;
-    if (!answer.empty()) {
-      inner = beginLoop(old.getLoc(), 1, copiesOf(body.getArguments(), totals));
-      mapCarried(body.getArguments(), totals, inner.getBody()->getArguments());
-    }
-    receive(stage + 1, answer);
-    for (Operation *op : second)
+    numbers.ofTasks.emplace(task, numbers.next());
+    for (Operation *op : graph.tasks[task].ops)
       copy(op);
-    send(stage - 1, passing(stage, stage - 1));
-    SmallVector<Value> values = copiesOf(body.getTerminator()->getOperands(), totals);
-    if (!inner)
-      return values;
-    YieldOp::create(b, values);
-    b.setInsertionPointAfter(inner);
-    return llvm::to_vector_of<Value>(inner.getResults());
+    for (auto [index, handover] : llvm::enumerate(graph.handovers))
+      if (handover.sender == task) {
+        numbers.ofTransfers.emplace(index, numbers.next());
+        send(graph.tasks[handover.receiver].device, handover.values.getArrayRef());
+      }
+  }
+
+  /// Both ends start a transfer where its sender stands in the order of all tasks. So they agree on
+  /// the order of their transfers, and none can wait for a later one.
+  SmallVector<TaskRun> timetable(const Pipelined &plan, const Numbers &numbers) const {
+    SmallVector<TaskRun> entries, sending;
+    for (TaskRun run : plan.order) {
+      auto task = static_cast<size_t>(run.task);
+      bool isOwn = numbers.ofTasks.contains(task);
+      if (isOwn) {
+        for (auto [handover, number] : numbers.ofTransfers)
+          if (plan.graph.handovers[handover].receiver == task)
+            entries.push_back({number, run.turn});
+        entries.push_back({numbers.ofTasks.at(task), run.turn});
+      }
+      SmallVector<TaskRun> started;
+      for (auto [handover, number] : numbers.ofTransfers)
+        if (plan.graph.handovers[handover].sender == task)
+          started.push_back({number, run.turn});
+      entries.append(started);
+      // A send has the next task's time to arrive.
+      if (isOwn)
+        entries.append(std::exchange(sending, started));
+    }
+    entries.append(sending);
+    return entries;
   }
 
   const Placement &placement;
+  const std::map<Operation *, Pipelined> &loops;
   func::FuncOp whole;
-  int64_t stage;
+  int64_t device;
   Builder b;
   IRMapping copies;
   /// What the next transfer must follow.
@@ -211,15 +211,23 @@ struct SplitStages : impl::SplitStagesBase<SplitStages> {
     func::FuncOp function = mainFunction(module);
     declareAxis(module, StringAttr::get(&getContext(), pipelineAxis), stages);
     Placement placement(module, stages);
+    std::map<Operation *, Pipelined> loops;
+    for (LoopOp loop : function.getOps<LoopOp>()) {
+      Pipelined plan{TaskGraph(loop, placement, schedule == "zero-bubble", elementFlops)};
+      if (!plan.graph.handovers.empty())
+        plan.order = planTimetable(plan.graph, stages, turnsOf(loop));
+      loops.emplace(loop, std::move(plan));
+    }
+
     SmallVector<ModuleOp> parts;
-    for (int64_t stage = 0; stage < stages; ++stage) {
+    for (int64_t device = 0; device < stages; ++device) {
       ModuleOp part = parts.emplace_back(module.cloneWithoutRegions());
       part.getBodyRegion().emplaceBlock();
-      part.setSymName("stage" + std::to_string(stage));
-      setStage(part, stage);
+      part.setSymName("stage" + std::to_string(device));
+      setStage(part, device);
       for (StateOp state : module.getOps<StateOp>())
         part.push_back(state->clone());
-      part.push_back(StageWriter(placement, function, stage).run());
+      part.push_back(DeviceWriter(placement, loops, function, device).run());
       eraseDeadOps(part);
     }
     module.getBody()->clear();

@@ -24,7 +24,7 @@ struct Bucket {
   bool closed = false;
 };
 
-bool isProduct(Operation *op) { return isa<DotOp, LibraryCall, LoopOp, ScanOp>(op); }
+bool takesLong(Operation *op) { return isProduct(op) || isa<LoopOp, ScanOp>(op); }
 
 /// Whether the value is state that is at most cast and rearranged.
 bool isStateAlone(Value value) {
@@ -39,7 +39,7 @@ bool isStateAlone(Value value) {
 void hoistSumsOfInputs(Block &block) {
   DenseSet<Operation *> early;
   for (Operation &op : block.without_terminator())
-    if (!isProduct(&op) && !isa<ReadOp, WriteOp>(op) &&
+    if (!takesLong(&op) && !isa<ReadOp, WriteOp>(op) &&
         llvm::all_of(op.getOperands(), [&](Value x) {
           Operation *source = x.getDefiningOp();
           return !source || (early.contains(source) && !isCollective(source));
@@ -65,13 +65,13 @@ DenseMap<Operation *, int64_t> findUrgentStages(Block &block) {
     int64_t longest = 0;
     for (Value operand : op.getOperands())
       longest = std::max(longest, chains.lookup(operand.getDefiningOp()));
-    chains[&op] = longest + (isProduct(&op) ? 1 : 0);
+    chains[&op] = longest + (takesLong(&op) ? 1 : 0);
   }
   DenseMap<Operation *, int64_t> stages;
   for (Operation &op : llvm::reverse(block))
     if (llvm::any_of(op.getUses(), [&](OpOperand &use) {
           Operation *user = use.getOwner();
-          return isProduct(user) || user->getBlock() != &block || stages.contains(user) ||
+          return takesLong(user) || user->getBlock() != &block || stages.contains(user) ||
                  isEarlyResult(use);
         }))
       stages[&op] = chains[&op] + 1;
@@ -106,7 +106,7 @@ private:
     if (isa<LoopOp>(op))
       needed = llvm::to_vector<2>(llvm::make_second_range(open));
 
-    if (isProduct(op) || isCollective(op)) {
+    if (takesLong(op) || isCollective(op)) {
       for (Bucket *bucket : needed)
         bucket->closed = true;
     } else if (!needed.empty()) {

@@ -1,3 +1,4 @@
+#include "Frames.h"
 #include "Peak.h"
 #include "Workspace.h"
 
@@ -31,7 +32,7 @@ struct Buffer {
   Buffer *host = nullptr;
   Operation *reader = nullptr;
   Space space = Space::Arena;
-  /// In Space::State.
+  /// In Space::State and Space::Frame.
   int64_t number = 0;
 
   Buffer *root() { return host ? host->root() : this; }
@@ -80,13 +81,13 @@ public:
     reserveFixed();
     for (Operation *op : ops)
       addBuffers(op);
-    for (LoopOp loop : staggeredLoops())
-      holdIntake(loop);
+    for (LoopOp loop : pipelinedLoops())
+      holdSentValues(loop);
     for (Operation *op : ops)
       writeInPlace(op);
     for (Operation *op : ops)
       reuseDyingInputs(op);
-    for (LoopOp loop : staggeredLoops())
+    for (LoopOp loop : pipelinedLoops())
       formFrames(loop);
     for (Operation *op : ops)
       if (auto call = dyn_cast<LibraryCall>(op); call && hasWorkspaces)
@@ -124,21 +125,30 @@ public:
             temporaries.contains(root) && times[op] <= peak && peak <= root->last)
           latest[root] = ownerOf(result);
     SmallVector<Value> alive(llvm::make_second_range(latest));
-    for (const auto &[loop, list] : frames)
-      if (list.front()->first <= peak && peak <= list.front()->last)
-        for (Value value : heldInFrames(cast<LoopOp>(loop)))
-          alive.append(list.size(), value);
+    for (const auto &[loop, own] : frames)
+      if (own.room->first <= peak && peak <= own.room->last)
+        llvm::append_range(alive, heldInFrames(cast<LoopOp>(loop), own));
     return alive;
   }
 
 private:
-  SmallVector<Value> heldInFrames(LoopOp loop) {
+  /// The frames of a loop, which share one buffer.
+  struct Frames {
+    Buffer *room = nullptr;
+    FramePlan plan;
+  };
+
+  /// When the frames take the most.
+  SmallVector<Value> heldInFrames(LoopOp loop, const Frames &own) {
     llvm::MapVector<Buffer *, Value> held;
     for (Operation &op : *loop.getBody())
       for (Value result : op.getResults())
         if (Buffer *root = bufferFor(result)->root(); root->space == Space::Frame)
           held.try_emplace(root, ownerOf(result));
-    return llvm::to_vector(llvm::make_second_range(held));
+    SmallVector<Value> values;
+    for (auto [buffer, value] : held)
+      values.append(own.plan.countsAtPeak[buffer->number], value);
+    return values;
   }
 
   /// Times go in twos, so that there is one just after each op. The kernels of a batch share
@@ -219,6 +229,11 @@ private:
       op = returnOf(function);
     if (isCollective(op))
       op = *op->user_begin();
+    // A total that is not in place is copied at the end of its own task.
+    if (isa<YieldOp>(op) && op->getParentOp()->hasAttr(attr::timetable) &&
+        operand.getDefiningOp() && operand.getParentBlock() == op->getBlock())
+      for (op = operand.getDefiningOp(); !isa<TaskOp, YieldOp>(op->getNextNode());)
+        op = op->getNextNode();
     // The next iteration needs a value from outside the loop again.
     while (op->getBlock() != ownerOf(operand).getParentBlock() && repeatedBody(op->getParentOp()))
       if (op = op->getParentOp(); op->getBlock() == ownerOf(operand).getParentBlock())
@@ -335,43 +350,54 @@ private:
     }
   }
 
-  SmallVector<LoopOp> staggeredLoops() {
+  SmallVector<LoopOp> pipelinedLoops() {
     return llvm::filter_to_vector(function.getOps<LoopOp>(),
-                                  [](LoopOp loop) { return loop->hasAttr(attr::lead); });
+                                  [](LoopOp loop) { return loop->hasAttr(attr::timetable); });
   }
 
-  /// The next turn's intake arrives before this turn's reply leaves, so they share no memory.
-  void holdIntake(LoopOp loop) {
-    if (ReceiveOp intake = Halves(loop).intake)
-      for (Value value : intake.getValues()) {
-        bufferOf[value]->last = times[loop.getBody()->getTerminator()];
-        bufferOf[value]->temporary = false;
-      }
+  /// A send goes on while later tasks run, so they may not take over its memory.
+  void holdSentValues(LoopOp loop) {
+    for (SendOp send : loop.getOps<SendOp>())
+      for (Value value : send.getValues())
+        bufferFor(value)->temporary = false;
   }
 
-  /// What a turn keeps from its first half to its second is there once for each turn under way.
+  /// What one task leaves for others is there once for each micro-batch that is under way.
   void formFrames(LoopOp loop) {
-    Halves halves(loop);
-    bool repliesWithIntake =
-        halves.intake && halves.reply && llvm::any_of(halves.reply.getValues(), [&](Value x) {
-          return ownerOf(x).getDefiningOp() == halves.intake;
-        });
-    int64_t count = integerAttr(loop, attr::lead, 0) + (repliesWithIntake ? 2 : 1);
-    if (count == 1)
-      return;
-    int64_t end = times[loop.getBody()->getTerminator()];
-    int64_t middle = halves.second.empty() ? end : times[halves.second.front()];
-    int64_t bytes = 0;
-    for (Buffer &buffer : buffers) {
-      if (buffer.offset || buffer.host || buffer.first <= times[loop] || buffer.first >= middle ||
-          buffer.last < middle)
-        continue;
-      buffer.space = Space::Frame;
-      buffer.offset = bytes;
-      bytes += roundUp(buffer.bytes, alignment);
+    Dims starts;
+    DenseMap<Buffer *, Dims> senders;
+    for (const SmallVector<Operation *> &task : tasksOf(loop)) {
+      if (auto send = dyn_cast<SendOp>(task.back()))
+        for (Value value : send.getValues())
+          senders[bufferFor(value)->root()].push_back(std::ssize(starts));
+      starts.push_back(times[task.front()]);
     }
-    while (std::ssize(frames[loop]) < count)
-      frames[loop].push_back(&buffers.emplace_back(Buffer{bytes, times[loop], end}));
+    auto taskAt = [&](int64_t time) {
+      return llvm::upper_bound(starts, time) - starts.begin() - 1;
+    };
+
+    SmallVector<FrameKind> kinds;
+    for (Buffer &buffer : buffers) {
+      if (buffer.offset || buffer.host || buffer.first <= times[loop] ||
+          buffer.first >= timeAfter(loop))
+        continue;
+      FrameKind frame{taskAt(buffer.first), senders.lookup(&buffer)};
+      frame.readers.push_back(taskAt(buffer.last));
+      // What a receive gives is written while other tasks run.
+      bool isReceived = isa<ReceiveOp>(ops[buffer.first / 2]);
+      if (frame.writer == frame.readers.back() && !isReceived)
+        continue;
+      auto *kind = llvm::find_if(kinds, [&](const FrameKind &other) {
+        return other.writer == frame.writer && other.readers == frame.readers;
+      });
+      kind = kind == kinds.end() ? &kinds.emplace_back(frame) : kind;
+      buffer.space = Space::Frame;
+      buffer.number = kind - kinds.begin();
+      buffer.offset = std::exchange(kind->bytes, kind->bytes + roundUp(buffer.bytes, alignment));
+    }
+    FramePlan plan = planFrames(kinds, timetableOf(loop), turnsOf(loop));
+    frames[loop] = {&buffers.emplace_back(Buffer{plan.bytes, times[loop], timeAfter(loop)}),
+                    std::move(plan)};
   }
 
   /// Largest first, each in the lowest gap among the buffers that live at the same time.
@@ -424,9 +450,11 @@ private:
       call->setAttr(attr::workspace, b.getDenseI64ArrayAttr({*buffer->offset, buffer->bytes}));
     if (Buffer *workspace = workspaces.lookup(peak()))
       arena.set("workspace", b.getI64IntegerAttr(workspace->bytes));
-    for (const auto &[loop, list] : frames)
-      loop->setAttr(attr::frames, b.getDenseI64ArrayAttr(llvm::map_to_vector(
-                                      list, [](Buffer *frame) { return *frame->offset; })));
+    for (auto &[loop, own] : frames) {
+      for (int64_t &offset : own.plan.offsets)
+        offset += *own.room->offset;
+      loop->setAttr(attr::frames, b.getDenseI64ArrayAttr(own.plan.offsets));
+    }
     arena.set("bytes", b.getI64IntegerAttr(top));
     arena.set("host", b.getI64IntegerAttr(hostTop));
     module->setAttr(attr::arena, arena.getDictionary(b.getContext()));
@@ -441,7 +469,7 @@ private:
   DenseMap<Value, Buffer *> bufferOf;
   DenseMap<StringRef, Buffer *> stateBuffers;
   SmallVector<Buffer *> resultBuffers;
-  DenseMap<Operation *, SmallVector<Buffer *>> frames;
+  DenseMap<Operation *, Frames> frames;
   DenseMap<Operation *, Buffer *> workspaces;
   NamedAttrList arena;
   /// The temporaries, by offset.

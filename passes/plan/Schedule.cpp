@@ -71,9 +71,23 @@ bool needsNoEarlierWork(Operation *op) {
   });
 }
 
+/// For a gather of weights, how many others it gathers further, as when two axes divide them.
+/// Nothing for any other op.
+std::optional<int64_t> gathersBefore(Operation *op) {
+  if (!isa_and_nonnull<AllGatherOp>(op))
+    return std::nullopt;
+  if (needsNoEarlierWork(op))
+    return 0;
+  Operation *source = op->getOperand(0).getDefiningOp();
+  while (isa_and_nonnull<ViewOp, FusionOp>(source) && source->getNumOperands() == 1)
+    source = source->getOperand(0).getDefiningOp();
+  std::optional<int64_t> count = gathersBefore(source);
+  return count ? std::optional(*count + 1) : count;
+}
+
 /// Starts each gather of weights early enough to arrive in time, as far as the budget allows, and
-/// awaits it where it stood.
-void prefetchGathers(Block &block, int64_t budget, const CostModel &costs) {
+/// awaits it where it stood. It takes those that follow `depth` others, which move along.
+void prefetchGathers(Block &block, int64_t depth, int64_t budget, const CostModel &costs) {
   SmallVector<Operation *> ops = opsOf(block);
   SmallVector<Operation *> gathers;
   // When each op begins, if nothing waits.
@@ -82,7 +96,7 @@ void prefetchGathers(Block &block, int64_t budget, const CostModel &costs) {
   for (auto [position, op] : llvm::enumerate(ops)) {
     positions[op] = position;
     times.push_back(times.back() + costs.computeSeconds(op));
-    if (isa<AllGatherOp>(op) && needsNoEarlierWork(op))
+    if (gathersBefore(op) == depth)
       gathers.push_back(op);
   }
 
@@ -306,7 +320,7 @@ struct Schedule : impl::ScheduleBase<Schedule> {
     SmallVector<Block *> blocks{&function.front()};
     for (LoopOp loop : collect<LoopOp>(function)) {
       // The other stages count on every turn.
-      if (!loop->hasAttr(attr::lead) &&
+      if (!loop->hasAttr(attr::timetable) && !loop->hasAttr(attr::task) &&
           llvm::none_of(llvm::make_pointer_range(*loop.getBody()), isTransfer))
         peelLastTurn(loop, costs);
       blocks.push_back(loop.getBody());
@@ -314,7 +328,8 @@ struct Schedule : impl::ScheduleBase<Schedule> {
     eraseDeadOps(function);
     for (Block *block : blocks) {
       startReductionsEarly(*block);
-      prefetchGathers(*block, budget, costs);
+      for (int64_t depth : {2, 1, 0})
+        prefetchGathers(*block, depth, budget, costs);
       Overlapper(*block, budget, costs).run();
     }
     finishEarlyResults(function);

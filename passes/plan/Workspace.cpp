@@ -16,6 +16,8 @@ static int64_t attentionWorkspaceBytes(Op op) {
       if (shapeOf(bias)[dim] == 1)
         call.bias->strides[dim] = 0;
   }
+  if (!op.getLimits().empty())
+    call.limits.emplace();
   if (isa<AttentionGradientOp>(op))
     call.gradient.emplace(program::Attention::Gradient{});
   return program::attentionWorkspaceBytes(call);

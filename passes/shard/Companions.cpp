@@ -144,7 +144,7 @@ void layOutLikeValues(ModuleOp module, StringAttr axis) {
       continue;
     size_t position = result.getOwner()->getNumOperands() + result.getResultNumber();
     auto state = symbols.lookup<StateOp>(write.getState());
-    if (auto split = dyn_cast<SplitAttr>(layouts[position])) {
+    if (auto split = dyn_cast<SplitAttr>(layouts[position]); split && split.getRuns() == 1) {
       state.setSplitsAttr(appendSplit(state.getSplitsAttr(), split));
       state->removeAttr(attr::undecided);
     }

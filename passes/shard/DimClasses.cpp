@@ -150,7 +150,7 @@ private:
   }
 
   static void addWork(DimClass &own, Operation *op, Value weight, bool isSummed) {
-    if (isa<DotOp, ConvolutionOp>(op)) {
+    if (isa<DotOp, RoutedDotOp, ConvolutionOp>(op)) {
       own.work += cast<Costed>(op).flops();
       own.isProduced |= !isSummed;
     } else if (isa<GatherOp>(op) && isSummed && own.units * own.units > countOf(weight)) {

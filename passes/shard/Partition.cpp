@@ -1,4 +1,7 @@
+#include "../Rows.h"
 #include "Sharding.h"
+
+#include "acc/IR/StateLayout.h"
 
 namespace acc {
 
@@ -16,7 +19,9 @@ class Partitioner {
 public:
   Partitioner(func::FuncOp function, StringAttr axis, int64_t devices)
       : function(function), axis(axis), devices(devices),
-        whole(WholeAttr::get(axis.getContext(), axis)), b(function.getLoc(), axis.getContext()) {}
+        whole(WholeAttr::get(axis.getContext(), axis)),
+        pendingSum(PendingAttr::get(axis.getContext(), axis, Reduction::Sum)),
+        b(function.getLoc(), axis.getContext()) {}
 
   void run() {
     for (BlockArgument input : function.getArguments())
@@ -61,9 +66,9 @@ private:
 
   static RankedTensorType localType(Value value, ArrayRef<int64_t> shape, Attribute layout) {
     auto split = dyn_cast<SplitAttr>(layout);
-    return RankedTensorType::get(split ? withSize(shape, split.getDim(), split.getTile())
-                                       : Shape(shape),
-                                 elementTypeOf(value));
+    return RankedTensorType::get(
+        split ? withSize(shape, split.getDim(), split.getRuns() * split.getTile()) : Shape(shape),
+        elementTypeOf(value));
   }
 
   Placed placementOf(Value value) {
@@ -76,7 +81,9 @@ private:
     if (auto given = dyn_cast_or_null<ArrayAttr>(op->removeAttr(attr::layouts)))
       layouts.assign(given.begin(), given.end());
     ArrayRef<Attribute> resultLayouts = ArrayRef(layouts).drop_front(op->getNumOperands());
-    auto pending = resultLayouts.empty() ? nullptr : dyn_cast<PendingAttr>(resultLayouts.front());
+    auto pending = resultLayouts.empty() ? nullptr : dyn_cast<PendingAttr>(resultLayouts.back());
+    if (isa<QuantizeOp>(op)) // Its padding must not decide the scale.
+      pending = pendingSum;
     bool fromWeights = llvm::all_of(op->getOperands(), [&](Value x) { return isWeight(x); });
 
     b.setInsertionPoint(op);
@@ -91,10 +98,18 @@ private:
                                                     !splitsRows &&
                                                     isFloat(local) == isFloat(op->getResult(0)))
         local = maskPadding(local, split, shape[split.getDim()], pending.getKind());
+      if (auto split = dyn_cast<SplitAttr>(layout); split && isa<PadOp>(op))
+        local = fillPadding(cast<PadOp>(op), local, split, shape[split.getDim()]);
       operand.set(local);
     }
     if (splitsRows)
       indexOwnRows(op, table);
+    if (isRouted(op) && axis == expertAxis)
+      numberOwnExperts(op, cast<SplitAttr>(layouts[isa<RoutedDotOp>(op) ? 1 : 3]));
+    else if (!resultLayouts.empty() && isa<RoutedAttr>(resultLayouts.front()))
+      for (Value operand : op->getOperands())
+        if (Value isOwn = ownRows.lookup(operand))
+          ownRows[op->getResult(0)] = isOwn;
     for (auto [result, layout] : llvm::zip(op->getResults(), resultLayouts)) {
       localize(result, layout);
       if (fromWeights)
@@ -105,7 +120,7 @@ private:
         localize(carried, layout);
     if (auto scan = dyn_cast<ScanOp>(op))
       scan.fitBody();
-    if (isa<DotOp, LibraryCall>(op))
+    if (isProduct(op))
       ++products;
   }
 
@@ -123,6 +138,31 @@ private:
       op->setOperand(1, b.select(isOwn, op->getOperand(1), 0.0));
     }
     indices.set(local);
+  }
+
+  /// The other devices' experts then have numbers that are no expert's.
+  void numberOwnExperts(Operation *op, SplitAttr split) {
+    Value route = routeOf(op);
+    Expr own = b.convert(route, b.getI64Type()) - offset(split);
+    op->setOperand(2, b.reshape(own, shapeOf(op->getOperand(2))));
+    op->setAttr("share", b.getI64IntegerAttr(devices));
+    ownRows[op->getResult(0)] =
+        b.logicalAnd(own >= 0.0, own < static_cast<double>(split.getTile()));
+  }
+
+  /// With zeros for the other devices' rows, a routed value is a pending sum.
+  Value zeroOtherRows(Value x) {
+    Value isOwn = ownRows.lookup(x);
+    Dims rows = dimRange(0, *rowRank(x, countOf(isOwn)));
+    return b.select(b.broadcast(b.reshape(isOwn, pick(shapeOf(x), rows)), shapeOf(x), rows), x,
+                    0.0);
+  }
+
+  /// A pad along the split dimension moves nothing. It only fills what was padding.
+  Value fillPadding(PadOp pad, Value x, SplitAttr split, int64_t size) {
+    if (shapeOf(pad)[split.getDim()] == size)
+      return x;
+    return b.select(isReal(x, split, size), x, inLayout(pad.getFill(), whole));
   }
 
   /// Whether a value depends on nothing but state and constants.
@@ -165,19 +205,23 @@ private:
 
   Value reshard(Value value, const Placed &from, Attribute layout) {
     auto split = dyn_cast<SplitAttr>(layout);
+    if (isa<RoutedAttr>(from.layout))
+      return layout == pendingSum ? zeroOtherRows(value)
+                                  : reduce(zeroOtherRows(value), Reduction::Sum, split);
     if (auto pending = dyn_cast<PendingAttr>(from.layout); pending && !isa<PendingAttr>(layout))
       return reduce(value, pending.getKind(), split);
     if (layout == whole)
       return gather(value, cast<SplitAttr>(from.layout), from.globalShape);
     // A weight is gathered ahead of its use, and micro-batches have nothing to exchange.
     if (auto before = dyn_cast<SplitAttr>(from.layout);
-        before && split && before.getDim() != split.getDim() && !isWeight(value) &&
+        before && split && before.getDim() != split.getDim() &&
+        before.getRuns() * split.getRuns() == 1 && !isWeight(value) &&
         !visibleResharding(value, whole).value &&
         axisSize(function->getParentOfType<ModuleOp>(), axis) > 0)
       return exchange(value, before, split, from.globalShape);
     Value all = inLayout(value, whole);
     if (split)
-      return b.take(all, globalIndices(split), split.getDim());
+      return b.take(all, globalIndices(split, shapeOf(all)[split.getDim()]), split.getDim());
     // The first device contributes the value, and the others nothing.
     Value nothing =
         b.identity(cast<PendingAttr>(layout).getKind(), shapeOf(all), elementTypeOf(all));
@@ -185,9 +229,11 @@ private:
   }
 
   Value reduce(Value x, Reduction kind, SplitAttr split) {
+    if (split && split.getRuns() > 1)
+      return mergeRuns(reduce(separateRuns(x, split), kind, withinRuns(split)), split);
     Type element = elementTypeOf(x);
-    if (isFloat(x))
-      x = b.convert(x, wideFloatOf(x));
+    if (isFloat(x) || element.isInteger(1))
+      x = b.convert(x, isFloat(x) ? wideFloatOf(x) : b.getI32Type());
     if (!split)
       return b.convert(AllReduceOp::create(b, x.getType(), kind, x, axis), element);
     x = b.resizeDim(b.moveDim(x, split.getDim(), 0), 0, devices * split.getTile());
@@ -196,7 +242,29 @@ private:
     return b.convert(b.moveDim(x, 0, split.getDim()), element);
   }
 
+  /// A dimension of several runs is two dimensions, of which the second is split.
+  static Shape withRuns(ArrayRef<int64_t> shape, SplitAttr split) {
+    Shape parted = withSize(shape, split.getDim(), shape[split.getDim()] / split.getRuns());
+    parted.insert(parted.begin() + split.getDim(), split.getRuns());
+    return parted;
+  }
+
+  SplitAttr withinRuns(SplitAttr split) const {
+    return SplitAttr::get(axis.getContext(), axis, split.getDim() + 1, split.getTile());
+  }
+
+  Value separateRuns(Value x, SplitAttr split) { return b.reshape(x, withRuns(shapeOf(x), split)); }
+
+  Value mergeRuns(Value x, SplitAttr split) {
+    Shape shape(shapeOf(x));
+    *shape.erase(shape.begin() + split.getDim()) *= split.getRuns();
+    return b.reshape(x, shape);
+  }
+
   Value gather(Value x, SplitAttr split, ArrayRef<int64_t> globalShape) {
+    if (split.getRuns() > 1)
+      return mergeRuns(
+          gather(separateRuns(x, split), withinRuns(split), withRuns(globalShape, split)), split);
     x = b.moveDim(x, split.getDim(), 0);
     Shape joined = withSize(shapeOf(x), 0, devices * split.getTile());
     x = AllGatherOp::create(b, cast<ShapedType>(x.getType()).clone(joined), x, axis);
@@ -228,34 +296,51 @@ private:
     if (SplatElementsAttr splat; matchPattern(value, m_Constant(&splat)))
       return b.constant(splat.resizeSplat(type));
     auto dim = static_cast<int64_t>(value.getDefiningOp<IotaOp>().getDim());
+    if (dim == split.getDim() && split.getRuns() > 1)
+      return b.broadcast(
+          b.convert(globalIndices(split, shapeOf(value)[dim]), type.getElementType()),
+          type.getShape(), dim);
     Expr local = b.make<IotaOp>(type, dim);
     return dim != split.getDim() ? local : local + b.convert(offset(split), type.getElementType());
   }
 
   /// A select, since multiplying by zero would let a NaN through.
   Value maskPadding(Value x, SplitAttr split, int64_t size, Reduction kind) {
-    if (devices * split.getTile() == size)
+    if (devices * split.getRuns() * split.getTile() == size)
       return x;
-    Expr isReal =
-        b.broadcast(globalIndices(split) < static_cast<double>(size), shapeOf(x), split.getDim());
-    return b.select(isReal, x, b.identity(kind, shapeOf(x), elementTypeOf(x)));
+    return b.select(isReal(x, split, size), x, b.identity(kind, shapeOf(x), elementTypeOf(x)));
+  }
+
+  Expr isReal(Value x, SplitAttr split, int64_t size) {
+    int64_t length = size / split.getRuns();
+    return b.broadcast(placesInRuns(split) < static_cast<double>(length), shapeOf(x),
+                       split.getDim());
   }
 
   Expr position() { return b.scalar(positionName(axis), b.getI64Type()); }
   Expr offset(SplitAttr split) { return position() * static_cast<double>(split.getTile()); }
-  Expr globalIndices(SplitAttr split) {
-    Expr local = b.iota(split.getTile(), 0);
-    return local + offset(split);
+  Expr placesInRuns(SplitAttr split) {
+    Expr local = b.iota({split.getRuns(), split.getTile()}, 1);
+    return b.reshape(local, countOf(local)) + offset(split);
+  }
+
+  Expr globalIndices(SplitAttr split, int64_t size) {
+    int64_t length = size / split.getRuns();
+    Expr run = b.iota({split.getRuns(), split.getTile()}, 0);
+    return placesInRuns(split) + b.reshape(run, countOf(run)) * static_cast<double>(length);
   }
 
   func::FuncOp function;
   StringAttr axis;
   int64_t devices;
   Attribute whole;
+  PendingAttr pendingSum;
   Builder b;
   DenseMap<Value, Placed> placed;
   DenseMap<std::pair<Value, Attribute>, Resharded> resharded;
   DenseSet<Value> weights;
+  /// For each routed value, which of its rows are this device's.
+  DenseMap<Value, Value> ownRows;
   int64_t products = 0;
 };
 

@@ -17,6 +17,7 @@ public:
   Propagation(func::FuncOp function, StringAttr axis)
       : function(function), axis(axis), whole(WholeAttr::get(axis.getContext(), axis)),
         pendingSum(PendingAttr::get(axis.getContext(), axis, Reduction::Sum)),
+        devices(axisSize(function->getParentOfType<ModuleOp>(), axis)),
         ops(collectOutsideScans<Operation *>(function)) {}
 
   void run(bool splitsSequence) {
@@ -27,6 +28,16 @@ public:
           function.getResultAttrOfType<ArrayAttr>(result.getOperandNumber(), attr::splits), axis));
     if (function->hasAttr(attr::forwardOnly) && axis != tensorAxis)
       leaveLargeWeightsInPlace();
+    if (axis == expertAxis) {
+      Layouts experts = layOutExperts(ops, axis, devices);
+      produced.insert_range(experts.produced);
+      wanted.insert_range(experts.wanted);
+    }
+    for (Operation *op : ops)
+      if (auto shard = dyn_cast<ShardOp>(op); shard && shard.getLeads() && constrains(op, axis)) {
+        wanted[&op->getOpOperand(0)] = produced[shard] = shard.getLayout();
+        followsSequence = true;
+      }
     spread();
     seedStateAndConstraints();
     spread();
@@ -85,7 +96,6 @@ private:
 
   /// An op that would all-reduce [..., positions, features] takes only its own positions instead.
   void seedSequence() {
-    int64_t devices = axisSize(function->getParentOfType<ModuleOp>(), axis);
     for (Operation *op : ops) {
       std::optional<FactorRule> rule = undecidedRule(op);
       if (!rule)
@@ -126,7 +136,8 @@ private:
     if (!broadcast)
       return dyn_cast_or_null<SplitAttr>(produced.lookup(value));
     SplitAttr inner = splitOf(broadcast.getInput());
-    return inner ? split(broadcast.getDims()[inner.getDim()], inner.getTile()) : inner;
+    return inner ? split(broadcast.getDims()[inner.getDim()], inner.getTile(), inner.getRuns())
+                 : inner;
   }
 
   SplitAttr splitWantedOf(Value value) {
@@ -141,8 +152,8 @@ private:
     return {};
   }
 
-  SplitAttr split(int64_t dim, int64_t tile) const {
-    return SplitAttr::get(axis.getContext(), axis, dim, tile);
+  SplitAttr split(int64_t dim, int64_t tile, int64_t runs = 1) const {
+    return SplitAttr::get(axis.getContext(), axis, dim, tile, runs);
   }
 
   void followOperands(Operation *op, const FactorRule &rule) {
@@ -166,6 +177,10 @@ private:
     for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
       if (splitLike(op, rule, operand, dims, splitOf(operand)))
         return;
+    if (followsSequence && op->getNumOperands() > 0)
+      if (SplitAttr before = splitOf(op->getOperand(0)))
+        if (SplitAttr after = carried(op, before, op->getOperand(0), op->getResult(0)))
+          return carry(op, before, after);
     if (sumCanWait(op, rule)) {
       for (unsigned operand : rule.linear)
         wanted[&op->getOpOperand(operand)] = pendingSum;
@@ -195,6 +210,41 @@ private:
     for (auto [result, dims] : llvm::zip(op->getResults(), rule.results))
       if (splitLike(op, rule, result, dims, splitWantedOf(result)))
         return;
+    if (followsSequence && op->getNumOperands() > 0)
+      if (SplitAttr after = splitWantedOf(op->getResult(0)))
+        if (SplitAttr before = carried(op, after, op->getResult(0), op->getOperand(0)))
+          carry(op, before, after);
+  }
+
+  /// A sequence passes some ops that have no factor for it without a move: a reshape that merges it
+  /// with the batch, and what cuts or pads its end. Returns its split in `to`, or null.
+  SplitAttr carried(Operation *op, SplitAttr given, Value from, Value to) const {
+    int64_t dim = given.getDim();
+    if (isa<ReshapeOp>(op) && countOf(to) > 0) {
+      int64_t outer = product(shapeOf(from).take_front(dim)) * given.getRuns();
+      int64_t elements = given.getTile() * product(shapeOf(from).drop_front(dim + 1));
+      for (auto [other, size] : llvm::enumerate(shapeOf(to))) {
+        int64_t before = product(shapeOf(to).take_front(other));
+        int64_t after = product(shapeOf(to).drop_front(other + 1));
+        if (int64_t runs = outer / before;
+            outer % before == 0 && runs < size && size % runs == 0 && elements % after == 0)
+          return split(static_cast<int64_t>(other), elements / after, runs);
+      }
+      return {};
+    }
+    auto slice = dyn_cast<SliceOp>(op);
+    auto pad = dyn_cast<PadOp>(op);
+    bool keepsStart = slice ? slice.getStarts()[dim] == 0 && slice.getSteps()[dim] == 1
+                            : pad && pad.getLow()[dim] == 0;
+    if (!keepsStart || given.getRuns() > 1)
+      return {};
+    auto [shorter, longer] = std::minmax(shapeOf(from)[dim], shapeOf(to)[dim]);
+    return shorter > given.getTile() && longer <= devices * given.getTile() ? given : SplitAttr();
+  }
+
+  void carry(Operation *op, SplitAttr before, SplitAttr after) {
+    wanted[&op->getOpOperand(0)] = before;
+    produced[op->getResult(0)] = after;
   }
 
   /// Splits the factor that gives `value` the layout `example`, if there is one.
@@ -205,12 +255,13 @@ private:
       return false;
     const FactorRule::Factor &chosen = rule.factors[factor];
     int64_t unit = shapeOf(value)[example.getDim()] / chosen.size;
-    if (example.getTile() % unit != 0)
+    if (example.getTile() % unit != 0 || chosen.size % example.getRuns() != 0)
       return false;
 
     auto layoutOf = [&](Value other, ArrayRef<int64_t> dims, Attribute otherwise) -> Attribute {
       std::optional<int64_t> dim = dimOfFactor(dims, factor);
-      return dim ? split(*dim, example.getTile() / unit * (shapeOf(other)[*dim] / chosen.size))
+      return dim ? split(*dim, example.getTile() / unit * (shapeOf(other)[*dim] / chosen.size),
+                         example.getRuns())
                  : otherwise;
     };
     Attribute lacking = whole;
@@ -284,6 +335,8 @@ private:
   func::FuncOp function;
   StringAttr axis;
   Attribute whole, pendingSum;
+  int64_t devices;
+  bool followsSequence = false;
   SmallVector<Operation *> ops;
   DenseMap<Value, Attribute> produced;
   DenseMap<OpOperand *, Attribute> wanted;

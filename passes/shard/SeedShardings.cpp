@@ -24,7 +24,11 @@ Attribute chooseLayout(ArrayRef<int64_t> shape, StringAttr axis, int64_t devices
   };
   if (product(shape) <= 1)
     return WholeAttr::get(axis.getContext(), axis);
-  Dims dims = dimRange(0, static_cast<int64_t>(shape.size()));
+  // A stack of experts is split along them by ep, and so not by cp, which comes first.
+  bool isStack = shape.size() == 3 && shape[0] > 1;
+  if (isStack && axis == expertAxis)
+    return SplitAttr::get(axis.getContext(), axis, 0, ceilDiv(shape[0], devices));
+  Dims dims = dimRange(isStack && axis == contextAxis ? 1 : 0, static_cast<int64_t>(shape.size()));
   int64_t dim =
       *llvm::min_element(dims, [&](int64_t a, int64_t b) { return padding(a) < padding(b); });
   return SplitAttr::get(axis.getContext(), axis, dim, ceilDiv(shape[dim], devices));
@@ -69,10 +73,27 @@ void moveAfterOwnTerm(GradientOp gradient) {
   gradient.getInputMutable().set(add);
 }
 
-void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
-  OpBuilder b(module);
-  declareAxis(module, axis, devices);
-  func::FuncOp function = mainFunction(module);
+/// Whether the batch would leave all devices but one idle, though its row is long. Only the first
+/// axis can take the sequence instead.
+bool hasOneLongRow(func::FuncOp function, int64_t devices) {
+  constexpr int64_t fewestPositions = 16;
+  int64_t batchDim = function->hasAttr(attr::microBatches) ? 1 : 0;
+  for (BlockArgument input : function.getArguments())
+    if (!function.getArgAttr(input.getArgNumber(), attr::whole) && shapeOf(input)[batchDim] > 1)
+      return false;
+  SmallVector<AttentionOp> all = collect<AttentionOp>(function);
+  return !all.empty() &&
+         llvm::all_of(all,
+                      [&](AttentionOp op) {
+                        return shapeOf(op.getQ())[0] == 1 &&
+                               shapeOf(op.getQ())[1] >= fewestPositions * devices;
+                      }) &&
+         llvm::all_of(llvm::drop_begin(meshOf(function->getParentOfType<ModuleOp>())),
+                      [](const program::MeshAxis &other) { return other.name == tensorAxis; });
+}
+
+void seedBatch(func::FuncOp function, StringAttr axis, int64_t devices) {
+  OpBuilder b(function);
   int64_t rows = integerAttr(function, attr::rows, 1);
   if (function.getNumArguments() > 0)
     for (SplitAttr earlier : splitsIn(function.getArgAttrOfType<ArrayAttr>(0, attr::splits)))
@@ -87,6 +108,10 @@ void seed(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
                            appendSplit(function.getResultAttrOfType<ArrayAttr>(index, attr::splits),
                                        SplitAttr::get(b.getContext(), axis, 0, tile)));
   }
+}
+
+void seedState(ModuleOp module, StringAttr axis, int64_t devices, Level level) {
+  func::FuncOp function = mainFunction(module);
   SymbolTable symbols(module);
   for (StateOp state : module.getOps<StateOp>()) {
     if (state->hasAttr(attr::laidOut))
@@ -125,16 +150,30 @@ struct SeedShardings : impl::SeedShardingsBase<SeedShardings> {
       getOperation().emitError() << "unknown strategy '" << strategy << "'";
       return signalPassFailure();
     }
-    auto axis = StringAttr::get(&getContext(), dataAxisOf(strategy));
-    if (devices > 1)
-      seed(getOperation(), axis, devices, *level);
+    auto name =
+        StringAttr::get(&getContext(), axis.empty() ? dataAxisOf(strategy) : StringRef(axis));
+    if (devices > 1) {
+      declareAxis(getOperation(), name, devices);
+      seedData(mainFunction(getOperation()), name);
+      seedState(getOperation(), name, devices, *level);
+    }
     if (last)
       for (GradientOp gradient : collect<GradientOp>(getOperation())) {
         gradient.replaceAllUsesWith(gradient.getInput());
         gradient.erase();
       }
     if (devices > 1)
-      layOutLikeValues(getOperation(), axis);
+      layOutLikeValues(getOperation(), name);
+  }
+
+  void seedData(func::FuncOp function, StringAttr name) {
+    bool wantsSequence = name == contextAxis || hasOneLongRow(function, devices);
+    if (wantsSequence && seedSequence(function, name, devices, takesLimits))
+      return;
+    if (wantsSequence && !function->hasAttr(attr::ownRows))
+      emitRemark(UnknownLoc::get(&getContext()))
+          << "the model has neither attention nor embeddings of tokens, so cp divides the batch";
+    seedBatch(function, name, devices);
   }
 };
 

@@ -20,6 +20,9 @@ std::optional<int64_t> indexedDim(Operation *op) {
 }
 
 std::optional<FactorRule> factorsAlong(Operation *op, StringRef axis) {
+  // It is the codes that are gathered.
+  if (isa<DecodeOp>(op) && axis != tensorAxis)
+    return std::nullopt;
   std::optional<FactorRule> rule = factorsOf(op);
   std::optional<int64_t> dim = axis == tensorAxis ? indexedDim(op) : std::nullopt;
   if (!dim)
@@ -66,7 +69,8 @@ Attribute layoutBeforeBroadcast(BroadcastOp op, SplitAttr layout) {
   std::optional<int64_t> dim = dimOfFactor(op.getDims(), layout.getDim());
   if (!dim)
     return WholeAttr::get(op.getContext(), layout.getAxis());
-  return SplitAttr::get(op.getContext(), layout.getAxis(), *dim, layout.getTile());
+  return SplitAttr::get(op.getContext(), layout.getAxis(), *dim, layout.getTile(),
+                        layout.getRuns());
 }
 
 } // namespace acc

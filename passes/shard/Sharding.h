@@ -17,6 +17,25 @@ std::optional<FactorRule> factorsAlong(Operation *op, StringRef axis);
 /// The one dimension of a gather's or scatter's table of floats that its indices choose in.
 std::optional<int64_t> indexedDim(Operation *op);
 
+/// Marks attention, and with it the activations, as split along the sequence. Returns whether the
+/// function has a sequence.
+bool seedSequence(func::FuncOp function, StringAttr axis, int64_t devices, bool takesLimits);
+
+namespace attr {
+/// On attention, until `stripe-queries`: the axis that divides its queries.
+inline constexpr StringLiteral striped = "step.striped";
+} // namespace attr
+
+/// The layouts that values are made in, and that their uses want.
+struct Layouts {
+  DenseMap<Value, Attribute> produced;
+  DenseMap<OpOperand *, Attribute> wanted;
+};
+
+/// Those of the routed products among `ops`, whose experts the axis divides, and of the work on
+/// their rows.
+Layouts layOutExperts(ArrayRef<Operation *> ops, StringAttr axis, int64_t devices);
+
 /// Adds an axis in front of the mesh. The first to be added is thus that of neighbouring ranks.
 void declareAxis(ModuleOp module, StringAttr axis, int64_t devices);
 

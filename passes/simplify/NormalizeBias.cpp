@@ -86,11 +86,24 @@ void normalize(AttentionOp op) {
     use->set(result);
 }
 
+/// cuDNN masks a key by lowering its score, which shows in the statistics of a query that has none.
+void zeroQueriesWithoutKeys(AttentionOp op) {
+  auto uses = llvm::to_vector(llvm::make_pointer_range(op.getResult().getUses()));
+  Builder b(op.getLoc(), op->getNextNode());
+  Value hasNoKey = b.stopGradient(op.getStatistics()) < program::lowestBias / 2;
+  Value result =
+      b.select(b.broadcast(hasNoKey, shapeOf(op.getQ()), {0, 2, 1}), 0.0, op.getResult());
+  for (OpOperand *use : uses)
+    use->set(result);
+}
+
 struct NormalizeBias : impl::NormalizeBiasBase<NormalizeBias> {
   void runOnOperation() override {
     for (AttentionOp op : collect<AttentionOp>(getOperation()))
       if (op.getBias())
         normalize(op);
+      else if (!op.getLimits().empty())
+        zeroQueriesWithoutKeys(op);
   }
 };
 

@@ -1,4 +1,5 @@
 #include "../Rewriting.h"
+#include "MaskLimits.h"
 
 #include "acc/IR/Evaluate.h"
 
@@ -185,6 +186,10 @@ Value negated(Builder &b, Value mask) {
   return b.logicalNot(mask);
 }
 
+bool isLong(ArrayRef<int64_t> scores) {
+  return std::min(scores[queryDim], scores[keyDim]) >= shortestLimited;
+}
+
 /// What stands between the product of q and k and the softmax.
 struct Scores {
   DotOp product;
@@ -196,6 +201,8 @@ struct Scores {
   double fill = 0;
   /// Whether they are replaced by it instead, and whether that is where `keep` is true.
   bool replaces = false, isNegated = false;
+  /// What `lowerMask` may make of `keep`, in place of a bias.
+  std::optional<Limits> limits;
 
   static std::optional<Scores> match(Value value) {
     Scores scores;
@@ -240,16 +247,25 @@ struct Scores {
     fill = *splatOf(select.getFalseValue());
   }
 
-  /// Turns the mask into a bias and the returned causal flag. `zeroesEmptyRows` says that the
-  /// graph gives a query with no key no weights, as PyTorch's fused attention does; otherwise such
-  /// a query weighs all keys, later ones too.
-  bool lowerMask(Builder &b, bool zeroesEmptyRows) {
+  /// Turns the mask into limits or a bias, and the returned causal flag. `zeroesEmptyRows` says
+  /// that the graph gives a query with no key no weights, as PyTorch's fused attention does;
+  /// otherwise such a query weighs all keys, later ones too.
+  bool lowerMask(Builder &b, bool zeroesEmptyRows, Value queryCount, Value keyCount) {
     bool causal = false;
-    if (keep && shapeOf(keep)[queryDim] == shapeOf(keep)[keyDim]) {
-      Value rest = withoutCausalTerms(b, keep, queryDim, keyDim, causal);
-      causal = causal && (zeroesEmptyRows || splatOf(rest) == 1.0);
-      keep = causal ? rest : keep;
+    Value rest = keep;
+    if (keep && shapeOf(keep)[queryDim] == shapeOf(keep)[keyDim])
+      rest = withoutCausalTerms(b, keep, queryDim, keyDim, causal);
+    bool hidesPadding = keyCount && !(causal && queryCount == keyCount);
+    if (keep && (splatOf(rest) != 1.0 || hidesPadding) && isLong(shapeOf(keep))) {
+      // A triangle that is written out is no formula.
+      Expr key = b.iota(shapeOf(keep), keyDim);
+      Value mask = causal ? b.logicalAnd(rest, key <= b.iota(shapeOf(keep), queryDim)) : keep;
+      limits = limitsOf(b, mask, /*needsOwnKey=*/!zeroesEmptyRows, queryCount, keyCount);
     }
+    if (limits)
+      return causal;
+    causal = causal && (zeroesEmptyRows || splatOf(rest) == 1.0);
+    keep = causal ? rest : keep;
     if (keep && splatOf(keep) != 1.0) {
       // Still finite in bf16.
       constexpr double lowestFinite = -1e38;
@@ -326,7 +342,7 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
     v.dropRepeats(b);
   }
   scores->findMask(b);
-  bool causal = scores->lowerMask(b, static_cast<bool>(guarded));
+  bool causal = scores->lowerMask(b, static_cast<bool>(guarded), queryCount, keyCount);
   // Scores that are all replaced do not depend on the query, as they would under a bias.
   if (scores->replaces && scores->bias && !guarded) {
     Value keep = shareAcrossHeads(b, scores->keep);
@@ -349,7 +365,10 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
   if (keyCount) {
     keyTensor = b.mask(keyTensor, 1, keyCount, 0);
     valueTensor = b.mask(valueTensor, 1, keyCount, 0);
-    if (!scores->bias && !(causal && queryCount == keyCount))
+    bool needsMask = !scores->bias && !scores->limits && !(causal && queryCount == keyCount);
+    if (needsMask && isLong(shapeOf(softmax)))
+      scores->limits = limitsOf(b, b.full(shapeOf(softmax), b.getI1Type(), 1), false, queryCount, keyCount);
+    else if (needsMask)
       scores->bias = b.full({1, 1, shapeOf(q)[1], shapeOf(keyTensor)[1]}, b.getF32Type(), 0);
   }
   if (queryCount)
@@ -358,10 +377,12 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
     scores->bias = b.mask(scores->bias, queryDim, queryCount, -HUGE_VAL);
   if (keyCount && scores->bias)
     scores->bias = b.mask(scores->bias, keyDim, keyCount, -HUGE_VAL);
-  auto attention = AttentionOp::create(
-      b, q.getType(), softmax.getType().clone(shapeOf(softmax).drop_back()), q, keyTensor,
-      valueTensor, scores->bias, keys, APFloat(static_cast<float>(scores->scale)), causal,
-      dropout ? dropout.getProbability() : APFloat(0.0F));
+  auto attention =
+      AttentionOp::create(b, q.getType(), softmax.getType().clone(shapeOf(softmax).drop_back()), q,
+                          keyTensor, valueTensor, scores->bias, keys,
+                          scores->limits ? scores->limits->list() : SmallVector<Value>(),
+                          APFloat(static_cast<float>(scores->scale)), causal,
+                          dropout ? dropout.getProbability() : APFloat(0.0F));
   Value result = attention.getResult();
   if (queryCount)
     result = b.mask(result, 1, queryCount, std::nullopt);

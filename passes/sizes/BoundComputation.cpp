@@ -101,7 +101,9 @@ void Bounder::visitByFactors(Operation *op) {
           refuse(op, "it has no rule for padding");
       } else if (std::optional<Reduction> kind = rule->factors[factor].reduction) {
         fill = identityOf(*kind);
-      } else if (holdsIndices || isa<DotOp>(op)) {
+      } else if (isa<RoutedDotOp>(op) && index == 2) {
+        fill = -1; // No expert spends time on it.
+      } else if (holdsIndices || isContraction(op)) {
         // A product's gradient sums over it, fp8 scales by its largest, and a CPU skips zeros.
         fill = 0;
       }

@@ -11,7 +11,7 @@ struct Decompose : impl::DecomposeBase<Decompose> {
   void runOnOperation() override {
     func::FuncOp function = mainFunction(getOperation());
     for (Decomposable op : collect<Decomposable>(function))
-      if (!isa<LibraryCall>(*op))
+      if (!isa<LibraryCall, DecodeOp>(*op))
         decompose(op);
     // A composite that works across the batch was decomposed when the rows were masked.
     for (ExtentOp op : collect<ExtentOp>(function)) {

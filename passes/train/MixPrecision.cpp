@@ -9,8 +9,6 @@ namespace acc {
 
 namespace {
 
-bool isProduct(Operation *op) { return isa<DotOp, LibraryCall>(op); }
-
 /// Products of positions and frequencies, as in rotary embeddings, need fp32 and cost nothing. So
 /// a dot is narrowed only if it depends on a weight.
 DenseSet<Operation *> findOpsAfterWeights(func::FuncOp function) {
@@ -94,11 +92,12 @@ public:
 
 private:
   /// Casts ahead of reshapes, transposes and slices, so that those can still become strides.
+  /// Ahead of a broadcast there is less to cast.
   Value narrow(Builder &b, Value x) {
     if (Value known = narrowed.lookup(x))
       return known;
     Operation *op = x.getDefiningOp();
-    Value result = isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(op)
+    Value result = isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp, BroadcastOp>(op)
                        ? b.remake(op, narrow(b, op->getOperand(0)),
                                   cast<ShapedType>(x.getType()).clone(element))
                              ->getResult(0)
@@ -125,8 +124,8 @@ struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
         continue;
       // A dot that no product follows is a weight's gradient, which is summed in fp32.
       Operation *outermost = function.front().findAncestorOpInBlock(*op);
-      if (!isa<DotOp>(op) || afterWeights.contains(outermost))
-        narrower.narrowProduct(op, isa<DotOp>(outermost) && !beforeProducts.contains(op));
+      if (!isContraction(op) || afterWeights.contains(outermost))
+        narrower.narrowProduct(op, isContraction(outermost) && !beforeProducts.contains(op));
     }
   }
 };

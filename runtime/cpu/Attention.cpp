@@ -10,7 +10,9 @@
 #include "cpu/Threads.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <span>
 
 namespace acc::runtime::cpu {
 namespace {
@@ -37,7 +39,9 @@ public:
       : op(op), arena(arena), sample(sample), head(head), keyHead(head / (op.heads / op.keyHeads)),
         first(index * blockQueries), queries(std::min(blockQueries, op.queries - first)),
         keys(op.causal ? first + queries : op.keys), leading(paddedLength(keys)) {
-    if (op.bias)
+    if (op.limits)
+      dropUnseenKeys();
+    else if (op.bias)
       dropMaskedEnds();
   }
 
@@ -94,6 +98,38 @@ private:
     leading = paddedLength(keys);
   }
 
+  const int32_t *ofQueries(program::Address limit) const {
+    return reinterpret_cast<const int32_t *>(arena + limit) + sample * op.queries + first;
+  }
+
+  const int32_t *ranks() const {
+    return reinterpret_cast<const int32_t *>(arena + op.limits->ranks) + sample * op.keys;
+  }
+
+  /// Keeps the shortest run of keys that holds all that the queries see.
+  void dropUnseenKeys() {
+    int32_t lowest = std::ranges::min(std::span(ofQueries(op.limits->first), queries));
+    int32_t highest = std::ranges::max(std::span(ofQueries(op.limits->last), queries));
+    auto isSeen = [&](int64_t key) { return lowest <= ranks()[key] && ranks()[key] <= highest; };
+    int64_t end = keys;
+    while (firstKey < end && !isSeen(firstKey))
+      ++firstKey;
+    while (firstKey < end && !isSeen(end - 1))
+      --end;
+    keys = end - firstKey;
+    leading = paddedLength(keys);
+    if (keys == 0)
+      std::swap(queries, idleQueries);
+  }
+
+  void hideUnseenKeys(float *scores, int64_t row) const {
+    int32_t lowest = ofQueries(op.limits->first)[row];
+    int32_t highest = ofQueries(op.limits->last)[row];
+    const int32_t *own = ranks() + firstKey;
+    for (int64_t key = 0; key < keys; ++key)
+      scores[key] = lowest <= own[key] && own[key] <= highest ? scores[key] : -HUGE_VALF;
+  }
+
   void clearIdleQueries(const Strided &tensor) const {
     for (int64_t query = queries; query < queries + idleQueries; ++query)
       std::fill_n(at(tensor, first + query, head), op.width, 0.0F);
@@ -113,7 +149,7 @@ private:
     return {at(tensor, first, head), tensor.strides[1]};
   }
   Operand keyRows(const Strided &tensor) const {
-    return {at(tensor, 0, keyHead), tensor.strides[1]};
+    return {at(tensor, firstKey, keyHead), tensor.strides[1]};
   }
 
   void computeProbabilities(float *scores) const {
@@ -121,9 +157,12 @@ private:
               op.scale});
     for (int64_t query = first; query < first + queries; ++query, scores += leading) {
       // Hiding keys keeps the row a whole count of vectors, which is quicker than shortening it.
-      if (op.causal && query < keys)
-        std::fill(scores + query + 1, scores + keys, -std::numeric_limits<float>::infinity());
-      softmaxRow(scores, op.bias ? at(*op.bias, head, query) : nullptr, keys);
+      if (op.causal)
+        std::fill(scores + std::clamp<int64_t>(query + 1 - firstKey, 0, keys), scores + keys,
+                  -HUGE_VALF);
+      if (op.limits)
+        hideUnseenKeys(scores, query - first);
+      softmaxRow(scores, op.bias ? at(*op.bias, head, query) + firstKey : nullptr, keys);
     }
   }
 
@@ -133,20 +172,20 @@ private:
     uint64_t key =
         reinterpret_cast<const uint64_t *>(arena + op.dropoutKeys)[sample * op.heads + head];
     for (int64_t query = first; query < first + queries; ++query, values += leading)
-      dropRow(values, keys, key, static_cast<uint32_t>(query * program::countersPerQuery),
-              op.dropout);
+      dropRow(values, keys, key,
+              static_cast<uint32_t>(query * program::countersPerQuery + firstKey), op.dropout);
   }
 
   /// Adds scale * weights' rows to this key head's part of a gradient.
   void addToKeys(const Strided &gradient, Operand weights, Operand rows, float scale) const {
-    multiply({keys, op.width, queries, weights.transpose(), rows, at(gradient, 0, keyHead),
+    multiply({keys, op.width, queries, weights.transpose(), rows, at(gradient, firstKey, keyHead),
               gradient.strides[1], scale, /*accumulate=*/true});
   }
 
   const Attention &op;
   std::byte *arena;
   int64_t sample, head, keyHead;
-  int64_t first, queries, keys;
+  int64_t first, queries, firstKey = 0, keys;
   /// After the others.
   int64_t idleQueries = 0;
   /// Between rows of scores.

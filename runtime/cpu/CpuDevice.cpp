@@ -13,7 +13,8 @@ class CpuDevice final : public Device {
 public:
   CpuDevice(const program::Program &program, const Functions &functions, const Placement &placement,
             Store *store)
-      : arena(arenaBytes(functions)), executor(program.mesh, arena.data(), placement, store) {
+      : arena(arenaBytes(functions)),
+        executor(program.mesh, arena.data(), placement, store, program.offloadFolder) {
     arena.preferHugePages();
     cpu::useThreads(cpu::threadsPerRank(placement.localRanks));
   }

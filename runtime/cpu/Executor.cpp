@@ -17,14 +17,13 @@ static std::shared_ptr<std::byte> allocatePages(int64_t bytes) {
 
 static bool isSmall(const program::Collective &collective) {
   constexpr int64_t mostBytes = 128 << 10;
-  using enum program::CollectiveKind;
-  return collective.kind != Send && collective.kind != Receive &&
+  return !collective.isTransfer() &&
          collective.count * program::byteSize(collective.type) <= mostBytes;
 }
 
 Executor::Executor(std::span<const program::MeshAxis> mesh, std::byte *arena,
-                   const Placement &placement, Store *store)
-    : arena(arena), host(arena, allocatePages), collectives(mesh, placement, store),
+                   const Placement &placement, Store *store, const std::string &offloadFolder)
+    : arena(arena), host(arena, allocatePages, offloadFolder), collectives(mesh, placement, store),
       isOneMachine(placement.localRanks == placement.ranks) {}
 
 void Executor::select(const program::Function &function) {
@@ -47,10 +46,8 @@ TimedCall Executor::callTimed(const std::function<void()> &onEarly) {
   timed = true;
   call(onEarly);
   timed = false;
-  computed.insert(computed.end(), communicated.begin(), communicated.end());
-  computed.insert(computed.end(), copied.begin(), copied.end());
-  communicated.clear();
-  copied.clear();
+  for (std::vector<TimedInstruction> *lane : {&communicated, &transferred, &copied})
+    std::ranges::move(std::exchange(*lane, {}), std::back_inserter(computed));
   return {selected, start, Moment::clock::now(), std::exchange(computed, {})};
 }
 
@@ -79,6 +76,8 @@ void Executor::start(const program::Instruction &collective, int64_t id,
                       (isOneMachine && isSmall(std::get<program::Collective>(collective.action)));
   if (gainsNothing && std::ranges::all_of(underWay, isDone))
     perform(collective, communicated);
+  else if (std::get<program::Collective>(collective.action).isTransfer())
+    underWay[id] = courier.submit([this, &collective] { perform(collective, transferred); });
   else
     underWay[id] = communicator.submit([this, &collective] { perform(collective, communicated); });
 }
@@ -106,6 +105,8 @@ void Executor::execute(const program::Copy &copy) {
 }
 
 void Executor::execute(const program::Matmul &matmul) { runMatmul(matmul, arena); }
+
+void Executor::execute(const program::GroupedMatmul &matmul) { runGroupedMatmul(matmul, arena); }
 
 void Executor::execute(const program::Convolution &convolution) {
   convolutions.run(convolution, arena);

@@ -1,5 +1,5 @@
 // Running instructions. The calling thread and its team compute, one more thread communicates,
-// and another copies offloaded state.
+// another sends and receives for a pipeline, and another copies offloaded state.
 #pragma once
 
 #include "cpu/Collectives.h"
@@ -14,7 +14,7 @@ namespace acc::runtime::cpu {
 class Executor {
 public:
   Executor(std::span<const program::MeshAxis> mesh, std::byte *arena, const Placement &placement,
-           Store *store);
+           Store *store, const std::string &offloadFolder = "");
 
   /// The arena, and the offloaded state beyond it.
   HostMemory &memory() { return host; }
@@ -33,6 +33,7 @@ private:
   void execute(const program::Launch &launch);
   void execute(const program::Copy &copy);
   void execute(const program::Matmul &matmul);
+  void execute(const program::GroupedMatmul &matmul);
   void execute(const program::Convolution &convolution);
   void execute(const program::Attention &attention);
   void execute(const program::Collective &collective);
@@ -47,7 +48,7 @@ private:
   int64_t turn = 0;
   /// Set during a timed call. Each thread writes to its own list.
   bool timed = false;
-  std::vector<TimedInstruction> computed, communicated, copied;
+  std::vector<TimedInstruction> computed, communicated, transferred, copied;
   std::map<const program::Function *, KernelCode> code;
   const KernelCode *kernels = nullptr;
   std::vector<void *> arguments;
@@ -56,7 +57,7 @@ private:
   bool isOneMachine;
   /// By the id of a collective or a host copy.
   std::map<int64_t, std::future<void>> underWay;
-  Worker communicator, copier;
+  Worker communicator, courier, copier;
 };
 
 } // namespace acc::runtime::cpu

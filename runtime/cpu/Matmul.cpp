@@ -97,4 +97,43 @@ void runMatmul(const program::Matmul &matmul, std::byte *arena) {
     multiplyOne(index);
 }
 
+void runGroupedMatmul(const program::GroupedMatmul &matmul, std::byte *arena) {
+  if (matmul.operandType != program::DType::F32 || matmul.resultType != program::DType::F32)
+    throw RunError("the CPU multiplies float32 matrices only");
+  const auto *starts = reinterpret_cast<const int32_t *>(arena + matmul.starts);
+  auto rowsOf = [&](int64_t group) {
+    return (group + 1 < matmul.groups ? starts[group + 1] : matmul.rows) - starts[group];
+  };
+  auto multiplyOne = [&, k = matmul.k, n = matmul.n](int64_t group) {
+    Operand lhs{floatsAt(arena, matmul.lhs) + starts[group] * k, k};
+    float *rhs = floatsAt(arena, matmul.rhs);
+    float *result = floatsAt(arena, matmul.result);
+    if (matmul.sumsRows)
+      multiply({k,
+                n,
+                rowsOf(group),
+                lhs.transpose(),
+                {rhs + starts[group] * n, n},
+                result + group * k * n,
+                n});
+    else if (rowsOf(group) > 0)
+      multiply({rowsOf(group),
+                n,
+                k,
+                lhs,
+                {rhs + group * k * n, matmul.transposed ? k : n, matmul.transposed},
+                result + starts[group] * n,
+                n});
+  };
+
+  // A group that would keep one thread busy for long gets all of them.
+  std::vector<int64_t> small;
+  for (int64_t group = 0; group < matmul.groups; ++group)
+    if (2 * threadCount() * rowsOf(group) > matmul.rows - starts[0])
+      multiplyOne(group);
+    else
+      small.push_back(group);
+  parallelFor(std::ssize(small), [&](int64_t task) { multiplyOne(small[task]); });
+}
+
 } // namespace acc::runtime::cpu

@@ -32,6 +32,7 @@ struct Product {
 void multiply(const Product &product);
 
 void runMatmul(const program::Matmul &matmul, std::byte *arena);
+void runGroupedMatmul(const program::GroupedMatmul &matmul, std::byte *arena);
 
 inline float *floatsAt(std::byte *arena, program::Address address) {
   return reinterpret_cast<float *>(arena + address);

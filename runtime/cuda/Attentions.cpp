@@ -33,7 +33,10 @@ enum Role : int64_t {
   DK,
   DV,
   QueryCounts,
-  KeyCounts
+  KeyCounts,
+  FirstRanks,
+  LastRanks,
+  KeyRanks
 };
 
 /// In cuDNN's order: [batch, heads, positions, width].
@@ -74,10 +77,11 @@ Layout biasLayout(const Attention &attention) {
 }
 
 /// Unless it is told the lengths, the backward pass may score the spare part of its last tile as 0.
-/// Below a log-sum-exp of -88.7 that overflows, and the gradients are NaN.
+/// Below a log-sum-exp of -88.7 that overflows, and the gradients are NaN. Limits exclude the
+/// lengths, and hide a key whose rank reads as 0.
 bool needsLengths(const Attention &op) {
   constexpr int64_t tile = 128;
-  return op.gradient && (op.queries % tile != 0 || op.keys % tile != 0);
+  return op.gradient && !op.limits && (op.queries % tile != 0 || op.keys % tile != 0);
 }
 
 /// A tensor that cuDNN gets an aligned copy of, in the workspace.
@@ -109,6 +113,14 @@ struct Call {
     if (op.bias) {
       add(Bias, op.bias->address, biasLayout(op));
       stageIfUnaligned(Bias, op.type, /*isResult=*/false);
+    }
+    if (op.limits) {
+      Layout ofQueries = makeLayout({op.batch, 1, op.queries, 1}, {op.queries, 0, 1, 0});
+      add(FirstRanks, op.limits->first, ofQueries);
+      add(LastRanks, op.limits->last, ofQueries);
+      add(KeyRanks, op.limits->ranks, makeLayout({op.batch, 1, 1, op.keys}, {op.keys, 0, 0, 1}));
+      for (Role role : {FirstRanks, LastRanks, KeyRanks})
+        stageIfUnaligned(role, DType::I32, /*isResult=*/false);
     }
     if (op.dropout > 0) {
       Layout scalar{{1, 1, 1, 1}, {1, 1, 1, 1}};
@@ -148,6 +160,28 @@ struct Call {
   int64_t stagedBytes = 0;
 };
 
+/// The scores, with the lowest bias in place of those that the limits hide. cuDNN takes no op whose
+/// first operand lies in memory, and neither `<` nor `and` in this place.
+Tensor withinLimits(Graph &graph, Tensor scores, const std::array<Tensor, 3> &limits) {
+  using enum fe::PointwiseMode_t;
+  using Type = fe::DataType_t;
+  auto options = [](fe::PointwiseMode_t mode, Type type = Type::INT32) {
+    return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
+  };
+  auto typed = [](Tensor tensor, Type type) {
+    tensor->set_data_type(type);
+    return tensor;
+  };
+  Tensor key = typed(graph.pointwise(scores, options(GEN_INDEX).set_axis(3)), Type::INT32);
+  Tensor rank = typed(graph.pointwise(key, limits[2], options(ADD)), Type::INT32);
+  rank = typed(graph.pointwise(rank, key, options(SUB)), Type::INT32);
+  for (auto [relation, bound] : {std::pair(CMP_GE, limits[0]), {CMP_LE, limits[1]}})
+    scores = graph.pointwise(scores, std::make_shared<fe::graph::Tensor_attributes>(program::lowestBias),
+                             typed(graph.pointwise(rank, bound, options(relation)), Type::BOOLEAN),
+                             options(BINARY_SELECT, Type::FLOAT));
+  return scores;
+}
+
 /// States a problem as a cuDNN graph.
 class GraphWriter {
 public:
@@ -184,9 +218,16 @@ private:
   template <typename Options>
   Options options() {
     Options result;
-    result.set_attn_scale(problem.scale).set_causal_mask(problem.causal);
+    result.set_attn_scale(problem.scale).set_causal_mask(problem.causal && !problem.layouts.contains(KeyRanks));
     if (problem.layouts.contains(Bias))
       result.set_bias(input(Bias));
+    if (problem.layouts.contains(KeyRanks))
+      result.set_score_mod([limits = std::array{input(FirstRanks), input(LastRanks), input(KeyRanks)},
+                            causal = problem.causal](const std::shared_ptr<Graph> &inner, Tensor scores) {
+        scores = withinLimits(*inner, scores, limits);
+        // In this form cuDNN may skip the tiles above the diagonal.
+        return causal ? fe::graph::attn::score_modifiers::causal_mask(inner, scores) : scores;
+      });
     if (problem.layouts.contains(Seed))
       result.set_dropout(problem.dropout, input(Seed), input(SeedOffset));
     if (problem.layouts.contains(KeyCounts))
@@ -217,7 +258,7 @@ private:
       return fe::DataType_t::FLOAT;
     if (role == Seed || role == SeedOffset)
       return fe::DataType_t::INT64;
-    if (role == QueryCounts || role == KeyCounts)
+    if (role >= QueryCounts)
       return fe::DataType_t::INT32;
     if (problem.type == DType::BF16)
       return fe::DataType_t::BFLOAT16;

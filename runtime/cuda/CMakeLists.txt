@@ -5,6 +5,7 @@ add_executable(acc-runtime-cuda
   Convolutions.cpp
   CudaDevice.cpp
   Graphs.cpp
+  GroupedMatmuls.cpp
   HostCopies.cpp
   Kernels.cpp
   Libraries.cpp
@@ -21,6 +22,7 @@ add_executable(acc-runtime-cuda
   check/CollectiveComparison.cpp
   check/ConvolutionComparison.cpp
   check/Examination.cpp
+  check/GroupedComparison.cpp
   check/KernelComparison.cpp
   check/MatmulComparison.cpp
   check/UsualCalls.cpp
@@ -33,6 +35,6 @@ target_link_libraries(acc-runtime-cuda PRIVATE
 target_link_options(acc-runtime-cuda PRIVATE LINKER:--as-needed)
 
 # cuDNN's front end is large, and runs only at start-up: build it as quickly as it allows.
-set_source_files_properties(Attentions.cpp Convolutions.cpp PROPERTIES
+set_source_files_properties(Attentions.cpp Convolutions.cpp GroupedMatmuls.cpp PROPERTIES
   COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
   COMPILE_OPTIONS -O0)

@@ -95,11 +95,11 @@ void Collectives::leave(ncclComm_t communicator) {
     ncclCommDestroy(communicator);
 }
 
-cudaStream_t Collectives::catchUp() {
+cudaStream_t Collectives::catchUp(const program::Collective &collective) {
   constexpr std::string_view activity = "ordering a collective";
   check(cudaEventRecord(operandsReady.get(), computeStream), activity);
-  check(cudaStreamWaitEvent(stream.get(), operandsReady.get()), activity);
-  return stream.get();
+  check(cudaStreamWaitEvent(streamOf(collective), operandsReady.get()), activity);
+  return streamOf(collective);
 }
 
 void Collectives::enqueue(const program::Collective &collective, std::byte *arena) {
@@ -107,7 +107,7 @@ void Collectives::enqueue(const program::Collective &collective, std::byte *aren
   Event &event = done[collective.id];
   if (!event)
     event = createEvent();
-  check(cudaEventRecord(event.get(), stream.get()), "ordering a collective");
+  check(cudaEventRecord(event.get(), streamOf(collective)), "ordering a collective");
 }
 
 void Collectives::enqueue(const program::Await &await) {
@@ -115,7 +115,7 @@ void Collectives::enqueue(const program::Await &await) {
 }
 
 void Collectives::enqueueAndAwait(const program::Collective &collective, std::byte *arena) {
-  catchUp();
+  catchUp(collective);
   enqueue(collective, arena);
   enqueue(program::Await{collective.id});
 }
@@ -124,11 +124,12 @@ void Collectives::transfer(const program::Collective &collective, std::byte *are
   const std::byte *from = arena + collective.from;
   std::byte *to = arena + collective.to;
   size_t count = collective.count;
+  cudaStream_t stream = streamOf(collective);
   ncclComm_t group = communicators[collective.axis].get();
   if (!group) { // Among one rank, every collective is a copy.
     if (from != to)
       check(cudaMemcpyAsync(to, from, count * program::byteSize(collective.type),
-                            cudaMemcpyDeviceToDevice, stream.get()),
+                            cudaMemcpyDeviceToDevice, stream),
             "copying");
     return;
   }
@@ -137,13 +138,12 @@ void Collectives::transfer(const program::Collective &collective, std::byte *are
   ncclRedOp_t reduction = toNccl(collective.reduction);
   switch (collective.kind) {
   case CollectiveKind::AllReduce:
-    return check(ncclAllReduce(from, to, count, type, reduction, group, stream.get()),
+    return check(ncclAllReduce(from, to, count, type, reduction, group, stream),
                  "starting an all-reduce");
   case CollectiveKind::AllGather:
-    return check(ncclAllGather(from, to, count, type, group, stream.get()),
-                 "starting an all-gather");
+    return check(ncclAllGather(from, to, count, type, group, stream), "starting an all-gather");
   case CollectiveKind::ReduceScatter:
-    return check(ncclReduceScatter(from, to, count, type, reduction, group, stream.get()),
+    return check(ncclReduceScatter(from, to, count, type, reduction, group, stream),
                  "starting a reduce-scatter");
   case CollectiveKind::AllToAll: {
     constexpr std::string_view activity = "starting an all-to-all";
@@ -151,19 +151,16 @@ void Collectives::transfer(const program::Collective &collective, std::byte *are
     size_t partBytes = count / peers * program::byteSize(collective.type);
     check(ncclGroupStart(), activity);
     for (int peer = 0; peer < peers; ++peer) {
-      check(ncclSend(from + peer * partBytes, count / peers, type, peer, group, stream.get()),
-            activity);
-      check(ncclRecv(to + peer * partBytes, count / peers, type, peer, group, stream.get()),
-            activity);
+      check(ncclSend(from + peer * partBytes, count / peers, type, peer, group, stream), activity);
+      check(ncclRecv(to + peer * partBytes, count / peers, type, peer, group, stream), activity);
     }
     return check(ncclGroupEnd(), activity);
   }
   case CollectiveKind::Send:
-    return check(
-        ncclSend(from, count, type, static_cast<int>(collective.peer), group, stream.get()),
-        "starting a send");
+    return check(ncclSend(from, count, type, static_cast<int>(collective.peer), group, stream),
+                 "starting a send");
   case CollectiveKind::Receive:
-    return check(ncclRecv(to, count, type, static_cast<int>(collective.peer), group, stream.get()),
+    return check(ncclRecv(to, count, type, static_cast<int>(collective.peer), group, stream),
                  "starting a receive");
   }
 }

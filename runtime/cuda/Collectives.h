@@ -1,4 +1,4 @@
-// Collectives through NCCL, on a stream of their own.
+// Collectives through NCCL, on streams of their own.
 #pragma once
 
 #include "Resources.h"
@@ -19,8 +19,8 @@ public:
 
   std::span<const program::MeshAxis> mesh() const { return axes; }
 
-  /// Makes the communication stream wait for the compute stream's work so far, and returns it.
-  cudaStream_t catchUp();
+  /// Makes the collective's stream wait for the compute stream's work so far, and returns it.
+  cudaStream_t catchUp(const program::Collective &collective);
   /// Follows `catchUp`.
   void enqueue(const program::Collective &collective, std::byte *arena);
   void enqueue(const program::Await &await);
@@ -31,13 +31,17 @@ public:
   std::optional<std::string> failure() const;
 
 private:
+  cudaStream_t streamOf(const program::Collective &collective) const {
+    return (collective.isTransfer() ? betweenStages : withinStage).get();
+  }
   static void leave(ncclComm_t communicator);
   void transfer(const program::Collective &collective, std::byte *arena) const;
 
   std::vector<program::MeshAxis> axes;
   cudaStream_t computeStream;
   /// Urgent, so that a transfer overlaps the computation that is queued behind it.
-  Stream stream = createStream(Priority::Urgent);
+  Stream withinStage = createStream(Priority::Urgent),
+         betweenStages = createStream(Priority::Urgent);
   Event operandsReady = createEvent();
   /// By collective.
   std::map<int64_t, Event> done;

@@ -31,7 +31,8 @@ public:
              const Placement &placement, Store *store, const LibraryChoices &earlier)
       : watchdog(placement, store), chooser(chooserFor(program, placement.rank, store, earlier)),
         arena(allocateOnDevice(arenaBytes(functions), "the arena")),
-        examination(libraries, arena.get(), stream.get(), /*speaks=*/placement.localRank == 0) {
+        examination(libraries, arena.get(), stream.get(), /*speaks=*/placement.localRank == 0),
+        hostCopies(arena.get(), stream.get(), program.offloadFolder) {
     for (const program::Function *function : functions)
       growStaging(*function);
     Watchdog::Guard guard(watchdog, "connecting to the other ranks");
@@ -148,6 +149,7 @@ private:
     // NCCL's kernels may give up on a lost peer and end early, leaving partial sums.
     if (auto failure = collectives->failure())
       throw RunError(*failure);
+    hostCopies.rethrowFailure();
   }
 
   void growStaging(const program::Function &function) {
@@ -175,7 +177,7 @@ private:
   DeviceMemory arena;
   Libraries libraries{stream.get()};
   Examination examination;
-  HostCopies hostCopies{arena.get(), stream.get()};
+  HostCopies hostCopies;
   std::array<Staging, slots> staging;
   int64_t feedBytes = -1, fetchBytes = -1;
   std::unique_ptr<Collectives> collectives;

@@ -1,4 +1,4 @@
-// Convolutions and fused attention, forward and backward, through cuDNN.
+// Convolutions, grouped products and fused attention, forward and backward, through cuDNN.
 #pragma once
 
 #include "LibraryCall.h"
@@ -30,6 +30,7 @@ private:
 };
 
 using Attentions = CudnnCalls<program::Attention>;
+using GroupedMatmuls = CudnnCalls<program::GroupedMatmul>;
 using Convolutions = CudnnCalls<program::Convolution>;
 
 template <>
@@ -39,6 +40,14 @@ template <>
 inline void Attentions::tune(const program::Attention &, const CallMemory &, Choices &) {}
 template <>
 void Attentions::enqueue(const program::Attention &op, const CallMemory &memory);
+
+template <>
+void GroupedMatmuls::plan(const program::GroupedMatmul &op, int64_t workspaceBytes);
+/// Its time depends on the routing, so there is nothing to compare its algorithms on.
+template <>
+inline void GroupedMatmuls::tune(const program::GroupedMatmul &, const CallMemory &, Choices &) {}
+template <>
+void GroupedMatmuls::enqueue(const program::GroupedMatmul &op, const CallMemory &memory);
 
 template <>
 void Convolutions::plan(const program::Convolution &op, int64_t workspaceBytes);

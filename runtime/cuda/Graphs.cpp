@@ -10,12 +10,6 @@ namespace {
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-bool isTransfer(const program::Instruction &instruction) {
-  const auto *collective = std::get_if<program::Collective>(&instruction.action);
-  return collective && (collective->kind == program::CollectiveKind::Send ||
-                        collective->kind == program::CollectiveKind::Receive);
-}
-
 /// An error names the instruction's source.
 void blaming(const program::Instruction &instruction, const auto &work) {
   try {
@@ -73,10 +67,7 @@ void Graphs::warmUp(const program::Function &function) {
 void Graphs::warmUpCollectives(std::span<const program::Instruction> instructions) {
   for (const program::Instruction &instruction : instructions) {
     if (const auto *repeat = std::get_if<program::Repeat>(&instruction.action)) {
-      // Other stages repeat other stretches, so only all turns together match their transfers.
-      int64_t turns = std::ranges::any_of(repeat->body, isTransfer) ? repeat->count : 1;
-      for (int64_t done = 0; done < turns; ++done)
-        warmUpCollectives(repeat->body);
+      warmUpCollectives(repeat->body);
     } else if (std::holds_alternative<program::Collective>(instruction.action)) {
       program::Instruction call = instruction;
       program::isolate(call, collectives.mesh());
@@ -160,8 +151,8 @@ void Graphs::issue(const program::Instruction &instruction) {
 cudaStream_t Graphs::laneOf(const program::Instruction &instruction) {
   if (const auto *copy = std::get_if<program::HostCopy>(&instruction.action))
     return hostCopies.catchUp(*copy);
-  bool communicates = std::holds_alternative<program::Collective>(instruction.action);
-  return communicates ? collectives.catchUp() : stream;
+  const auto *collective = std::get_if<program::Collective>(&instruction.action);
+  return collective ? collectives.catchUp(*collective) : stream;
 }
 
 } // namespace acc::runtime::cuda

@@ -4,11 +4,15 @@
 #include "Resources.h"
 #include "device/HostMemory.h"
 
+#include <array>
+#include <mutex>
+#include <set>
+
 namespace acc::runtime::cuda {
 
 class HostCopies {
 public:
-  HostCopies(std::byte *arena, cudaStream_t computeStream);
+  HostCopies(std::byte *arena, cudaStream_t computeStream, const std::string &folder);
 
   HostMemory &memory() { return host; }
   /// Pins the memory that the instructions copy, which a capture would not allow.
@@ -20,7 +24,25 @@ public:
   void enqueue(const program::HostCopy &copy);
   void enqueue(const program::Await &await);
 
+  /// Throws what has gone wrong with the disk in the background.
+  void rethrowFailure();
+
 private:
+  /// A part of a copy, between the file and a stream's pinned buffer. A graph points to it.
+  struct DiskAccess {
+    HostCopies *owner;
+    bool writes;
+    int64_t offset, bytes;
+
+    auto operator<=>(const DiskAccess &) const = default;
+  };
+
+  bool isOnDisk(const program::HostCopy &copy) const {
+    return host.file && copy.host.space == program::Space::Host;
+  }
+  void enqueueThroughMemory(const program::HostCopy &copy);
+  void enqueueThroughFile(const program::HostCopy &copy);
+  static void access(void *diskAccess);
   cudaStream_t streamOf(const program::HostCopy &copy) const {
     return (copy.toHost ? down : up).get();
   }
@@ -30,6 +52,11 @@ private:
   cudaStream_t computeStream;
   Stream up = createStream(Priority::Normal), down = createStream(Priority::Normal);
   Event ready = createEvent();
+  /// With a file: a buffer for the way up and one for the way down.
+  std::array<PinnedMemory, 2> buffers;
+  std::set<DiskAccess> accesses;
+  std::mutex failureMutex;
+  std::exception_ptr failure;
   /// By copy.
   std::map<int64_t, Event> done;
 };

@@ -9,6 +9,8 @@ static CallMemory memoryOf(const program::Instruction &call, std::byte *arena) {
 void Libraries::dispatch(const program::Instruction &call, const auto &act) {
   if (const auto *matmul = std::get_if<program::Matmul>(&call.action))
     act(matmuls, *matmul);
+  else if (const auto *grouped = std::get_if<program::GroupedMatmul>(&call.action))
+    act(groupedMatmuls, *grouped);
   else if (const auto *convolution = std::get_if<program::Convolution>(&call.action))
     act(convolutions, *convolution);
   else

@@ -9,7 +9,7 @@ namespace acc::runtime::cuda {
 class Libraries {
 public:
   explicit Libraries(cudaStream_t stream)
-      : matmuls(stream), convolutions(stream), attentions(stream) {}
+      : matmuls(stream), groupedMatmuls(stream), convolutions(stream), attentions(stream) {}
 
   /// Builds the call's plan, which a capture forbids. Throws Declined.
   void plan(const program::Instruction &call);
@@ -22,6 +22,7 @@ private:
   void dispatch(const program::Instruction &call, const auto &act);
 
   Matmuls matmuls;
+  GroupedMatmuls groupedMatmuls;
   Convolutions convolutions;
   Attentions attentions;
 };

@@ -1,6 +1,7 @@
 // Where offloaded state lies.
 #pragma once
 
+#include "OffloadFile.h"
 #include "acc/Program/Program.h"
 
 #include <algorithm>
@@ -26,7 +27,12 @@ public:
   };
 
   /// An address in the arena is one piece of `arena`.
-  HostMemory(std::byte *arena, Allocator allocate) : arena(arena), allocate(std::move(allocate)) {}
+  HostMemory(std::byte *arena, Allocator allocate, const std::string &folder)
+      : file(folder.empty() ? nullptr : std::make_unique<OffloadFile>(folder)), arena(arena),
+        allocate(std::move(allocate)) {}
+
+  /// If set, Space::Host lies there, and has no pieces in memory.
+  std::unique_ptr<OffloadFile> file;
 
   std::vector<Piece> locate(program::Address address, int64_t bytes) {
     if (address.space != program::Space::Host)
@@ -45,10 +51,14 @@ public:
 
   /// These two reach the arena only if the host can.
   void write(program::Address address, std::span<const std::byte> bytes) {
+    if (file && address.space == program::Space::Host)
+      return file->write(address.offset, bytes);
     for (const Piece &piece : locate(address, std::ssize(bytes)))
       std::ranges::copy(bytes.subspan(piece.start, piece.bytes.size()), piece.bytes.begin());
   }
   void read(program::Address address, std::span<std::byte> bytes) {
+    if (file && address.space == program::Space::Host)
+      return file->read(address.offset, bytes);
     for (const Piece &piece : locate(address, std::ssize(bytes)))
       std::ranges::copy(piece.bytes, bytes.begin() + piece.start);
   }

@@ -46,6 +46,9 @@ std::string detailOf(const program::Instruction &instruction, const program::Fun
   if (const auto *op = std::get_if<program::Matmul>(&instruction.action))
     return text(op->lhs.transposed ? 'T' : 'N', op->rhs.transposed ? 'T' : 'N',
                 " batch=", op->batch, " m=", op->m, " n=", op->n, " k=", op->k);
+  if (const auto *op = std::get_if<program::GroupedMatmul>(&instruction.action))
+    return text(op->sumsRows ? "weights" : "rows", " groups=", op->groups, " m=", op->rows,
+                " n=", op->n, " k=", op->k);
   if (const auto *op = std::get_if<program::Convolution>(&instruction.action))
     return text(std::array{"input", "filter", "output"}.at(static_cast<size_t>(op->computed)),
                 " of ", formatShape(op->inputShape), " with ", formatShape(op->filterShape));
@@ -64,8 +67,8 @@ std::string detailOf(const program::Instruction &instruction, const program::Fun
 } // namespace
 
 std::string_view kindOf(const program::Instruction &instruction) {
-  constexpr std::array kinds{"kernel",     "copy",  "matmul", "convolution", "attention",
-                             "collective", "await", "repeat", "host copy"};
+  constexpr std::array kinds{"kernel",    "copy",       "matmul", "grouped", "convolution",
+                             "attention", "collective", "await",  "repeat",  "host copy"};
   static_assert(kinds.size() == std::variant_size_v<decltype(instruction.action)>);
   return kinds.at(instruction.action.index());
 }

@@ -79,6 +79,8 @@ float pointwise(cudnnPointwiseMode_t mode, float x, float y, float choice) {
     return std::log(x);
   case CUDNN_POINTWISE_CMP_GE:
     return x >= y;
+  case CUDNN_POINTWISE_CMP_LE:
+    return x <= y;
   case CUDNN_POINTWISE_CMP_LT:
     return x < y;
   case CUDNN_POINTWISE_LOGICAL_AND:
@@ -101,8 +103,9 @@ const Described &resultOf(const Described &op) {
   for (auto name :
        {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
         CUDNN_ATTR_OPERATION_REDUCTION_YDESC, CUDNN_ATTR_OPERATION_RESHAPE_YDESC,
-        CUDNN_ATTR_OPERATION_RNG_YDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
-        CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+        CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC, CUDNN_ATTR_OPERATION_RNG_YDESC,
+        CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+        CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW})
     if (const Described *result = op.part(name))
       return *result;
@@ -183,6 +186,8 @@ private:
       return map(op, result);
     case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
       return multiply(op, result);
+    case CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR:
+      return multiplyGroups(op, result);
     case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
       return reduce(op, result);
     case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR:
@@ -247,6 +252,21 @@ private:
             sums[i * result.strides[row] + j * result.strides[column]] +=
                 x[i * a.strides[row] + k * a.strides[column]] *
                 y[k * b.strides[row] + j * b.strides[column]];
+    });
+  }
+
+  void multiplyGroups(const Described &op, Tensor &result) {
+    const Tensor &rows = operand(op, CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_DESC);
+    const Tensor &weights = operand(op, CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_WEIGHT_DESC);
+    const std::vector<float> &starts =
+        operand(op, CUDNN_ATTR_OPERATION_MOE_GROUPED_MATMUL_FIRST_TOKEN_OFFSET_DESC).values;
+    forEachIndex(result.dims, [&](const Dims &index) {
+      int64_t group = std::ranges::upper_bound(starts, index[1]) - starts.begin() - 1;
+      float &sum = result.values[result.offsetOf(index)];
+      sum = group < 0 ? NAN : 0;
+      for (int64_t k = 0; group >= 0 && k < rows.dims[2]; ++k)
+        sum += rows.values[rows.offsetOf({0, index[1], k})] *
+               weights.values[weights.offsetOf({group, k, index[2]})];
     });
   }
 

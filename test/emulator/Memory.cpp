@@ -125,6 +125,11 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
   return cudaSuccess;
 }
 
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData) {
+  enqueue(stream, [=] { fn(userData); });
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemset(void *devPtr, int value, size_t count) {
   forbidInCapture("work on the default stream");
   return cudaMemsetAsync(devPtr, value, count, nullptr);

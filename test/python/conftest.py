@@ -80,3 +80,11 @@ def enable(acc, monkeypatch):
     from harness.script_sessions import enabling
 
     yield from enabling(acc, monkeypatch)
+
+
+@pytest.fixture
+def planned(acc, monkeypatch):
+    """The final IR of each function that `enable` has led to."""
+    from harness.script_sessions import planned_functions
+
+    return planned_functions(monkeypatch, acc.folder / "passes")

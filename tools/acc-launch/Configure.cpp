@@ -5,6 +5,7 @@
 #include "acc/Program/Program.h"
 #include "acc/Support/Text.h"
 
+#include "acc/Target/Mesh.h"
 #include <algorithm>
 #include <iostream>
 
@@ -18,7 +19,7 @@ static void compareBatch(config::Settings &settings, const program::Bundle &bund
   program::Program program = program::deserialize(bundle.get(program::section::program));
   int64_t dataRanks = ranks > 0 ? ranks : program.devices();
   for (const program::MeshAxis &axis : program.mesh)
-    if (axis.name == "tp" || axis.name == "pp")
+    if (!dividesBatch(axis.name))
       dataRanks = std::max<int64_t>(dataRanks / axis.size, 1);
   config::BatchRule::Batch batch = settings.batch.apply(dataRanks, 0);
   const std::string &rows = compiled.at("--batch-size");

@@ -32,8 +32,13 @@ struct ProgramOptions {
   int64_t gradAccum = 1;
   /// Otherwise a pipeline, or the planner, chooses it.
   bool gradAccumIsGiven = false;
+  /// Empty until the planner has chosen, and without a pipeline.
+  std::string pipelineSchedule;
   std::string mixedPrecision = "no";
   std::string recompute = "none", offload = "none";
+  /// Empty for host memory.
+  std::string offloadFolder;
+  bool offloadsActivations = false;
   /// Otherwise the planner may choose them.
   bool recomputeIsGiven = false, offloadIsGiven = false;
   std::string optimizer = "adamw";

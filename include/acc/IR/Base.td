@@ -80,9 +80,22 @@ def Step_SplitAttr : Step_Attr<"Split", "split"> {
   let description = [{
     What lies past the end is padding. The tile is explicit so that it survives a reshape: 8 rows
     on 3 devices have tile 3, and their 8 * 32 tokens tile 96.
+
+    A dimension may consist of `runs` runs, of which each is split so. That is what becomes of
+    [rows, positions], split along the positions, when a reshape merges the two.
   }];
-  let parameters = (ins "::mlir::StringAttr":$axis, "int64_t":$dim, "int64_t":$tile);
-  let assemblyFormat = "`<` $axis `,` `dim` $dim `,` `tile` $tile `>`";
+  let parameters = (ins "::mlir::StringAttr":$axis, "int64_t":$dim, "int64_t":$tile,
+                        DefaultValuedParameter<"int64_t", "1">:$runs);
+  let builders = [AttrBuilder<(ins "::mlir::StringAttr":$axis, "int64_t":$dim, "int64_t":$tile), [{
+    return $_get($_ctxt, axis, dim, tile, 1);
+  }]>];
+  let assemblyFormat = "`<` $axis `,` `dim` $dim `,` `tile` $tile (`,` `runs` $runs^)? `>`";
+}
+
+def Step_RoutedAttr : Step_Attr<"Routed", "routed"> {
+  let summary = "Every device has room for all rows, and each row is on the device of its expert";
+  let parameters = (ins "::mlir::StringAttr":$axis);
+  let assemblyFormat = "`<` $axis `>`";
 }
 
 def Step_PendingAttr : Step_Attr<"Pending", "pending"> {

@@ -125,6 +125,7 @@ public:
   /// Divides by the count of real entries, so it is right for a short batch too.
   Expr mean(Value x, ArrayRef<int64_t> dims);
   Expr dot(const Einsum &formula, Value lhs, Value rhs, Type element = {});
+  Expr routedDot(Value rows, Value weights, Value experts, bool transposed);
 
   // Along a dimension.
   Expr cumulate(Reduction kind, Value x, int64_t dim, bool reverse = false);

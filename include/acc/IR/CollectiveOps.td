@@ -4,7 +4,8 @@ include "acc/IR/Base.td"
 
 def ShardOp : Step_Op<"shard", [Pure, HasFactors, AllTypesMatch<["input", "result"]>]> {
   let summary = "The input, in a given layout along one mesh axis";
-  let arguments = (ins Step_Tensor:$input, Step_Layout:$layout);
+  let description = [{ A layout that `leads` spreads before those of the state do, as the batch's does. }];
+  let arguments = (ins Step_Tensor:$input, Step_Layout:$layout, UnitAttr:$leads);
   let results = (outs Step_Tensor:$result);
   let assemblyFormat = "$input `as` `(` $layout `)` attr-dict `:` type($input)";
 }

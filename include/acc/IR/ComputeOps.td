@@ -118,10 +118,11 @@ class Step_AttentionOp<string mnemonic, list<Trait> traits> : Step_Op<mnemonic,
     !listconcat([Pure, AttrSizedOperandSegments, HasFactors, HasCost, IsLibraryCall], traits)> {
   dag commonArguments = (ins Step_Floats:$q, Step_Floats:$k, Step_Floats:$v,
                              Optional<Step_Floats>:$bias, Optional<Step_Integers>:$dropoutKeys,
-                             F32Attr:$scale, UnitAttr:$causal,
+                             Variadic<2DTensorOf<[I32]>>:$limits, F32Attr:$scale, UnitAttr:$causal,
                              DefaultValuedAttr<F32Attr, "0.0f">:$dropout);
   string commonFormat = [{
     (`causal` $causal^)? $q `,` $k `,` $v (`bias` $bias^)? (`keys` $dropoutKeys^)?
+    (`within` `(` $limits^ `)`)?
   }];
   let hasVerifier = 1;
 }
@@ -133,6 +134,11 @@ def AttentionOp : Step_AttentionOp<"attention", [HasGradient, HasDecomposition]>
     width]; consecutive query heads share a key head. `bias` is [batch or 1, heads or 1, queries,
     keys], and has no gradient. A query whose keys are all at -infinity gives zeros. `dropoutKeys`
     is [batch, heads]. `statistics`, [batch, heads, queries], is for `step.attention_gradient`.
+
+    `limits` are a mask in linear space: `first` and `last`, [batch, queries], and the keys'
+    `ranks`, [batch, keys]. A query sees the keys whose ranks lie between its two, which is enough
+    for packed documents, sliding windows and padding. A rank of 0 is no key's that counts. If the
+    op is also causal, the limits imply that.
   }];
   let arguments = commonArguments;
   let results = (outs Step_Floats:$result, Step_Floats:$statistics);

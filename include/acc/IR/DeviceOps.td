@@ -23,13 +23,18 @@ def FusionOp : Step_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, HasCost]
     If `chunk` is set, a worker takes that many rows in turn, and some results are reductions of
     [chunks, chunk, columns] over the middle dimension. A `batched` fusion is the same kernel as the
     fusion before it, and runs in the same launch.
+
+    If `rows` is set, the results have that many, and the last input counts the first ones that are
+    idle, as in `step.grouped_matmul`. The kernel skips them, and is expected to do one in `share`.
   }];
   let arguments = (ins Variadic<Step_Tensor>:$inputs, OptionalAttr<I64Attr>:$columns,
-                       OptionalAttr<I64Attr>:$chunk, UnitAttr:$batched);
+                       OptionalAttr<I64Attr>:$chunk, UnitAttr:$batched,
+                       OptionalAttr<I64Attr>:$rows, OptionalAttr<I64Attr>:$share);
   let results = (outs Variadic<Step_Tensor>:$results);
   let builders = [OpBuilder<(ins "::mlir::TypeRange":$types, "::mlir::ValueRange":$inputs,
                                  "::mlir::IntegerAttr":$columns), [{
-    build($_builder, $_state, types, inputs, columns, ::mlir::IntegerAttr(), ::mlir::UnitAttr());
+    build($_builder, $_state, types, inputs, columns, ::mlir::IntegerAttr(), ::mlir::UnitAttr(),
+          ::mlir::IntegerAttr(), ::mlir::IntegerAttr());
   }]>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type(operands, results) $region";

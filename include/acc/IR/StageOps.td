@@ -33,3 +33,14 @@ def ReceiveOp : Step_Op<"recv", [MemoryEffects<[MemWrite]>]> {
     `from` $peer `after` `(` $after `)` attr-dict `:` functional-type(operands, results)
   }];
 }
+
+def TaskOp : Step_Op<"task", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Begins the next task of a loop that has a timetable";
+  let description = [{
+    A task is a stretch of the body that runs by itself, for one micro-batch at a time: a forward
+    pass, a backward pass, the weights' gradients, a send or a receive. `turns` lists the numbers of
+    the micro-batches, from which the loop's counter is set.
+  }];
+  let arguments = (ins 1DTensorOf<[I64]>:$turns);
+  let assemblyFormat = "$turns attr-dict `:` type($turns)";
+}

@@ -8,13 +8,16 @@ namespace acc {
 inline constexpr StringLiteral pipelineAxis = "pp";
 
 namespace attr {
-/// On a state: the one stage that holds it. All stages hold a state that has none.
-/// On a module inside another: the stage that it is.
+/// On a state: the one stage that uses it. All stages hold a state that has none. If there are more
+/// stages than devices along the axis, the devices take them in turn.
+/// On a module inside another: the device that runs it.
 inline constexpr StringLiteral stage = "step.stage";
-/// On a staggered loop: by how many turns the first half of its body runs ahead of the second.
-inline constexpr StringLiteral lead = "step.lead";
-/// On such a loop, once memory is planned: the offset of each frame. A frame holds what one turn's
-/// first half leaves for its second, and the turns take them in rotation.
+/// On a loop over micro-batches: the order in which its tasks run. See `timetableOf`.
+inline constexpr StringLiteral timetable = "step.timetable";
+/// On a loop of one turn, which keeps a task apart from those before it until `inline-tasks`.
+inline constexpr StringLiteral task = "step.task";
+/// On a loop with a timetable, once memory is planned: for each turn, the offset of each buffer of
+/// `Space::Frame`. A frame holds what one task leaves for later ones.
 inline constexpr StringLiteral frames = "step.frames";
 } // namespace attr
 
@@ -23,6 +26,9 @@ void setStage(Operation *stateOrModule, int64_t stage);
 
 /// The module of each stage, once a pipeline is split; otherwise the module itself.
 SmallVector<ModuleOp> stagesOf(ModuleOp module);
+
+/// The position along the axis of the devices that hold the state, unless all do.
+std::optional<int64_t> holderOf(StateOp state);
 
 /// Whether the state takes memory on the stage whose module it is in.
 bool isHeld(StateOp state);
@@ -35,24 +41,19 @@ inline bool isTransfer(Operation *op) { return isa_and_nonnull<SendOp, ReceiveOp
 ValueRange transferredBy(Operation *transfer);
 int64_t peerOf(Operation *transfer);
 
-/// The parts of a staggered loop's body, in order. Either transfer may be null.
-struct Halves {
-  ReceiveOp intake;
-  SmallVector<Operation *> first, second;
-  SendOp reply;
+/// One task, for one micro-batch. A transfer has two entries: it starts at the first, and is
+/// awaited at the second.
+struct TaskRun {
+  int64_t task = 0, turn = 0;
 
-  explicit Halves(LoopOp loop);
+  auto operator<=>(const TaskRun &) const = default;
 };
 
-/// A part of one turn of a staggered loop.
-struct TurnPart {
-  enum Kind : uint8_t { Intake, First, Second, Reply };
-  Kind kind = Intake;
-  int64_t turn = 0;
-};
+/// Empty for an ordinary loop. The tasks of one turn start in the order of the body.
+SmallVector<TaskRun> timetableOf(Operation *loop);
+void setTimetable(LoopOp loop, ArrayRef<TaskRun> entries);
 
-/// The order that is known as 1F1B. Where a gradient and an activation cross between two stages,
-/// the activation goes first on both, or each would wait for the other.
-SmallVector<TurnPart> staggeredOrder(int64_t turns, int64_t lead);
+/// The ops of each task, from its `step.task` on. A transfer is alone in its task.
+SmallVector<SmallVector<Operation *>> tasksOf(LoopOp loop);
 
 } // namespace acc

@@ -7,6 +7,8 @@ namespace acc {
 
 /// The mesh axis that divides layers instead of the batch.
 inline constexpr StringLiteral tensorAxis = "tp";
+/// Those that divide the sequence and the experts. Both also divide the state, as `fsdp` does.
+inline constexpr StringLiteral contextAxis = "cp", expertAxis = "ep";
 
 namespace attr {
 /// On a state that the program sees in another shape than the model has it: the model's.

@@ -43,6 +43,14 @@ namespace acc {
 void registerDialects(DialectRegistry &registry);
 
 inline bool isElementwise(Operation *op) { return op->hasTrait<OpTrait::Elementwise>(); }
+inline bool isRouted(Operation *op) { return isa_and_nonnull<RoutedDotOp, RoutedOuterOp>(op); }
+
+/// A matrix product that has not yet become a library's call.
+inline bool isContraction(Operation *op) { return isa<DotOp>(op) || isRouted(op); }
+
+/// What does the bulk of a model's arithmetic.
+inline bool isProduct(Operation *op) { return isContraction(op) || isa<LibraryCall>(op); }
+
 inline bool isCollective(Operation *op) {
   return isa_and_nonnull<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp>(op);
 }

@@ -1,6 +1,7 @@
 include "acc/IR/StateOps.td"
 include "acc/IR/MovementOps.td"
 include "acc/IR/ComputeOps.td"
+include "acc/IR/RoutingOps.td"
 include "acc/IR/WindowOps.td"
 include "acc/IR/SequenceOps.td"
 include "acc/IR/VariationOps.td"

@@ -1,5 +1,16 @@
 // The passes of passes/fuse.
 
+def GroupRows : AccPass<"group-rows", "Sort the rows of routed products by expert"> {
+  let description = [{
+    The products become grouped ones. What lies between two of them and treats each row by itself
+    stays sorted too, so a mixture moves its rows once on the way in and once on the way out.
+  }];
+}
+
+def SkipIdleRows : AccPass<"skip-idle-rows", "Let kernels skip the rows that grouped products will not read"> {
+  let description = [{ Under `ep` a device has room for all rows, and spends time only on its own. }];
+}
+
 def JoinParts : AccPass<"join-parts", "Turn the gradient of a split into a concatenation">;
 
 def LowerProducts : AccPass<"lower-products", "Bring dots and attention into the libraries' forms"> {
@@ -26,6 +37,7 @@ def DecomposeProducts : AccPass<"decompose-products", "Compute convolutions and 
   let description = [{
     A convolution becomes a gather of its windows and a dot. A matmul becomes a sum of products,
     which is fused into one kernel that uses no tensor core. That is the way of all in f64.
+    A grouped matmul becomes a batch of dots over tiles of rows, each within one group.
   }];
   let options = [ListOption<"declined", "declined", "std::string", "The kinds, as --decompose names them">];
 }

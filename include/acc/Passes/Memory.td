@@ -13,13 +13,37 @@ def MarkBlocks : AccPass<"mark-blocks", "Find the model's repeated blocks, and m
 
 def QuantizeProducts : AccPass<"quantize-products", "Round the operands of large products to fp8"> {
   let description = [{
-    Each tensor has one scale, from its largest magnitude over all devices. Gradients take e5m2,
-    and the rest e4m3. The products of the logits stay as they are.
+    A weight has one scale, from its largest magnitude over all devices, so that its shards can be
+    gathered in fp8. Any other tensor has one on each device, which needs no communication.
+    Gradients take e5m2, and the rest e4m3. The products of the logits stay as they are.
   }];
   let options = [PartialOption];
 }
 
-def SinkDequantize : AccPass<"sink-dequantize", "Move and gather fp8 tensors as they are">;
+def SinkDequantize : AccPass<"sink-dequantize", "Bring the rounding to fp8 next to the products, and gather weights in fp8">;
+
+def DecodeAtUse : AccPass<"decode-at-use", "Decode a 4-bit weight anew for each product"> {
+  let description = [{ Only its codes are then kept from the forward pass to the backward one, or gathered. }];
+}
+
+def TileAttention : AccPass<"tile-attention", "Take the gradient of long attention a tile of scores at a time"> {
+  let description = [{ It is for a library whose backward pass stores the scores of a head. }];
+  let options = [Option<"scoreBytes", "score-bytes", "int64_t", "4294967296", "What one call may store">];
+}
+
+def ChunkScores : AccPass<"chunk-scores", "Compute attention that no library runs for a few queries at a time"> {
+  let description = [{
+    That is attention with any change to its scores, such as a cap or a learned bias. The backward
+    pass makes each chunk's scores again, so none are kept.
+  }];
+  let options = [Option<"queries", "queries", "int64_t", "128", "In a chunk">,
+                 Option<"shortest", "shortest", "int64_t", "2048", "Fewer queries or keys stay whole">];
+}
+
+def OffloadActivations : AccPass<"offload-activations", "Keep in host memory what only the backward pass still needs"> {
+  let description = [{ With `recompute-blocks`, that is each block's input. }];
+  let options = [Option<"leastBytes", "least-bytes", "int64_t", "1048576", "A smaller tensor stays">];
+}
 
 def ChunkLogits : AccPass<"chunk-logits", "Make the logits, their loss and their gradient a few rows at a time"> {
   let description = [{ Each chunk goes forward and back before the next, so nothing is made twice. }];

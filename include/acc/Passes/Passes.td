@@ -12,6 +12,9 @@ def HardwareOption : Option<"hardware", "hardware", "std::string", "\"{}\"",
 def PartialOption : Option<"partial", "partial", "bool", "false",
                            "The function has only some of the weights, and others may follow it">;
 
+def LimitsOption : Option<"takesLimits", "takes-limits", "bool", "true",
+                          "The library's attention takes a mask as limits">;
+
 include "acc/Passes/Sizes.td"
 include "acc/Passes/Simplify.td"
 include "acc/Passes/Pipeline.td"

@@ -42,7 +42,9 @@ def SeedShardings : AccPass<"seed-shardings", "Declare the mesh, and what the st
   let options = [
     Option<"strategy", "strategy", "std::string", "\"ddp\"", "single, ddp, zero1, zero2 or fsdp">,
     Option<"devices", "devices", "int64_t", "1", "Ranks along the strategy's axis">,
-    Option<"last", "last", "bool", "true", "No other axis is seeded after this one">];
+    Option<"axis", "axis", "std::string", "", "cp or ep, in place of the strategy's own axis">,
+    Option<"last", "last", "bool", "true", "No other axis is seeded after this one">,
+    LimitsOption];
 }
 
 def PropagateShardings : AccPass<"propagate-shardings", "Give each op its layouts along one axis"> {
@@ -53,4 +55,11 @@ def PropagateShardings : AccPass<"propagate-shardings", "Give each op its layout
 
 def Partition : AccPass<"partition", "Rewrite the step as one device along an axis runs it"> {
   let options = [Option<"axis", "axis", "std::string", "", "The mesh axis">];
+}
+
+def StripeQueries : AccPass<"stripe-queries", "Balance attention whose queries are divided among the devices"> {
+  let description = [{
+    Later queries see more keys. So the devices deal them out in turn before the op, and return the
+    results after it.
+  }];
 }

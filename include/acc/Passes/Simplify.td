@@ -42,6 +42,10 @@ def RaiseComposites : AccPass<"raise-composites", "Recognise norms and cross-ent
 
 def RaiseAttention : AccPass<"raise-attention", "Recognise attention, its masks and its head groups">;
 
+def RaiseRouting : AccPass<"raise-routing", "Recognise a product whose matrix is looked up for each row"> {
+  let description = [{ It becomes a `step.routed_dot`, which never makes those copies of the weights. }];
+}
+
 def CheckIndices : AccPass<"check-indices", "Make sure that no index outside its table goes unnoticed"> {
   let description = [{
     A constant index is checked now, and an input by the runtime before step 1. Any other is
@@ -50,11 +54,15 @@ def CheckIndices : AccPass<"check-indices", "Make sure that no index outside its
 }
 
 def LegalizeAttention : AccPass<"legalize-attention", "Decompose attention that no library can run"> {
-  let description = [{ That includes attention whose bias needs a gradient. }];
+  let description = [{
+    That includes attention whose bias needs a gradient. If the library takes no limits, short ones
+    are written out as a bias.
+  }];
   let options = [
     Option<"widthMultiple", "width-multiple", "int64_t", "1", "The library's head widths are multiples of this">,
     Option<"widest", "widest", "int64_t", "0", "The library's widest head; 0 if there is no library">,
     Option<"plainOnly", "plain-only", "bool", "false", "The library takes no bias and no dropout">,
+    LimitsOption,
     ListOption<"declined", "declined", "std::string", "Further kinds to decompose, as --decompose names them">];
 }
 

@@ -21,7 +21,7 @@ enum class Space : uint8_t {
   Host,
   /// The function's state number `buffer`, until the runtime binds it to one of the above.
   State,
-  /// What one micro-batch of a pipeline keeps. Only the compiler sees it.
+  /// What one micro-batch of a pipeline keeps, in frame `buffer`. Only the compiler sees it.
   Frame,
 };
 

@@ -14,7 +14,8 @@ Function bindState(Function function, std::span<const Address> addresses);
 /// The numbers of the states that an unbound function reads or writes.
 std::set<int64_t> stateUsedBy(Function function);
 
-/// The instructions with Space::Frame at that offset of the arena.
-std::vector<Instruction> bindFrame(std::vector<Instruction> instructions, Offset frame);
+/// The instructions with the buffers of Space::Frame at these offsets of the arena.
+std::vector<Instruction> bindFrames(std::vector<Instruction> instructions,
+                                    std::span<const Offset> frames);
 
 } // namespace acc::program

@@ -8,8 +8,16 @@
 
 namespace acc::program {
 
+struct AttentionFeatures {
+  bool causal = false, bias = false, dropout = false, limits = false;
+};
+
 /// As in "attention/64/causal+dropout", with the width of a head.
-std::string attentionKind(int64_t width, bool causal, bool hasBias, bool hasDropout);
+std::string attentionKind(int64_t width, AttentionFeatures has);
+
+/// As in "grouped/bfloat16/rows", or ".../weights" for their gradient.
+std::string groupedKind(DType operands, bool sumsRows);
+
 /// As in "convolution/filter/3x3/grouped", with the tensor that is computed.
 std::string convolutionKind(ConvolutionPart computed, std::span<const int64_t> window,
                             int64_t groups);

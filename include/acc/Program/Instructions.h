@@ -96,6 +96,26 @@ struct Matmul {
   std::optional<Fp8> fp8;
 };
 
+/// A product for each group of adjacent rows. Group g is the rows from `starts[g]` up to the next
+/// group, or to the end. The rows before the first group are neither read nor written. All tensors
+/// are dense, and CPU programs use F32 only.
+struct GroupedMatmul {
+  int64_t groups = 1, rows = 1, k = 1, n = 1;
+  DType operandType = DType::F32;
+  DType resultType = DType::F32;
+  /// result[groups, k, n] = lhs[rows, k]' rhs[rows, n], in place of
+  /// result[rows, n] = lhs[rows, k] rhs[groups, k, n].
+  bool sumsRows = false;
+  /// `rhs` is [groups, n, k], as it always is on CUDA.
+  bool transposed = false;
+  Address lhs, rhs, result;
+  /// I32 [groups].
+  Address starts;
+
+  int64_t rhsCount() const { return (sumsRows ? rows : groups * k) * n; }
+  int64_t resultCount() const { return (sumsRows ? groups * k : rows) * n; }
+};
+
 enum class ConvolutionPart : uint8_t { Input, Filter, Output };
 
 /// Computes one of a convolution's three tensors from the other two: the output, or the gradient
@@ -153,6 +173,14 @@ struct Attention {
   float dropout = 0;
   Address dropoutKeys;
 
+  /// Dense I32 [batch, queries], and [batch, keys] for `ranks`. A query sees the keys whose ranks
+  /// lie in [first, last]. One that sees none gives zeros on the CPU. On CUDA it gives any finite
+  /// numbers, and statistics near `lowestBias`.
+  struct Limits {
+    Address first, last, ranks;
+  };
+  std::optional<Limits> limits;
+
   struct Gradient {
     Strided output;
     /// In the shapes of q, k and v.
@@ -186,6 +214,7 @@ enum class Reduction : uint8_t { Sum, Max, Min, Product };
 ///
 /// An all-to-all sends part p of `from` to position p, and receives part p of `to` from there.
 /// A send reads `from` and a receive writes `to`. Either may wait until `peer` starts the other.
+/// So they have a stream and an order of their own, and hold up no other collective.
 struct Collective {
   CollectiveKind kind = CollectiveKind::AllReduce;
   Reduction reduction = Reduction::Sum;
@@ -198,6 +227,10 @@ struct Collective {
   int64_t id = 0;
   /// A position along the axis.
   int64_t peer = 0;
+
+  bool isTransfer() const {
+    return kind == CollectiveKind::Send || kind == CollectiveKind::Receive;
+  }
 };
 
 /// Copies offloaded state into the arena, or back. Like a collective, it starts on a stream of its
@@ -224,7 +257,8 @@ struct Repeat {
 };
 
 struct Instruction {
-  std::variant<Launch, Copy, Matmul, Convolution, Attention, Collective, Await, Repeat, HostCopy>
+  std::variant<Launch, Copy, Matmul, GroupedMatmul, Convolution, Attention, Collective, Await,
+               Repeat, HostCopy>
       action;
   /// The source node, for errors and profiles.
   std::string source;
@@ -237,6 +271,7 @@ struct Instruction {
 /// Whether it is a product, a convolution or attention.
 inline bool callsLibrary(const Instruction &instruction) {
   return std::holds_alternative<Matmul>(instruction.action) ||
+         std::holds_alternative<GroupedMatmul>(instruction.action) ||
          std::holds_alternative<Convolution>(instruction.action) ||
          std::holds_alternative<Attention>(instruction.action);
 }

@@ -213,6 +213,8 @@ struct Program {
   /// The kind of `--loss` if the compiler added the input `labels`, or "".
   std::string loss;
   std::vector<MeshAxis> mesh;
+  /// Where the files of Space::Host go; empty if that is memory.
+  std::string offloadFolder;
   /// The size that each symbolic dimension was compiled for.
   std::map<std::string, int64_t> dims;
 

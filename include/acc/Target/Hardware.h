@@ -21,6 +21,8 @@ struct Hardware {
   /// Of matrix products in fp32, in 16 bits and in fp8.
   double flops = 50e12, narrowFlops = 600e12, fp8Flops = 1200e12;
   double memoryBandwidth = 2.5e12, hostBandwidth = 25e9;
+  /// A device's share of the machine's disks.
+  double diskBandwidth = 3e9;
   /// What any kernel or library call takes at least.
   double launchSeconds = 2e-6;
   double memoryBytes = 80e9, devicesPerMachine = 8;

@@ -44,6 +44,12 @@ struct Target {
     /// Otherwise its backward pass takes no bias and no dropout.
     bool hasFullGradient = true;
     bool takesAnyBias = true;
+    /// Otherwise only its forward pass takes limits.
+    bool hasLimitedGradient = true;
+    /// Whether its backward pass stores the scores of a head.
+    bool storesScores = false;
+    /// How many queries keep the device busy, in attention that it cannot run.
+    int64_t queriesInChunk = 128;
   } attention;
 };
 

@@ -82,6 +82,7 @@ private:
                              .strategy = chosen.strategy,
                              .optimizer = chosen.optimizer,
                              .mesh = meshOf(stage),
+                             .offloadFolder = chosen.offloadFolder,
                              .dims = chosen.dims,
                              .state = emitState(stage)};
     (chosen.inference ? program.predict : program.train) = generate(stage, "kernels");

@@ -22,6 +22,12 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   else if (options.recompute == "auto")
     add(createFitMemory(options, function));
   SmallVector<std::string> declined(options.decomposed.begin(), options.decomposed.end());
+  // cuDNN has grouped products only in 16 bits.
+  if (target.hasTensorCores)
+    declined.emplace_back("grouped/float32");
+  add(createGroupRows(), createChunkScores({.queries = target.attention.queriesInChunk}));
+  if (target.attention.storesScores)
+    add(createTileAttention());
   add(createDecomposeProducts({declined}));
   add(createInvertScatters(), createChannelsLast({.tensorCores = target.hasTensorCores}),
       createSimplify(), createMergeMoments(), createNarrowActivations());
@@ -37,15 +43,18 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
       createFormViews());
   if (function.trains)
     add(createKeepCasts());
-  add(createRecomputeCheap({target.ampleIntensity}), createAssembleInPlace(), createFuse());
+  add(createRecomputeCheap({target.ampleIntensity}), createAssembleInPlace(), createFuse(),
+      createSkipIdleRows());
 
   begin("schedule");
   add(createSchedule({hardware}), createOffload({options.offload, hardware}),
       createBatchLaunches());
+  if (options.offloadsActivations)
+    add(createOffloadActivations());
 
   begin("plan");
   if (options.mesh && options.mesh->pp > 1)
-    add(createStaggerLoops());
+    add(createInlineTasks());
   add(createPlanMemory({.listsPeak = true,
                         .listsUsage = function.listsUsage,
                         .hasWorkspaces = target.hasLibraryBuffers}));

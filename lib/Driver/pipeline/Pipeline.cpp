@@ -11,11 +11,17 @@ namespace acc {
 
 namespace {
 
+bool takesLimits(const ProgramOptions &options) {
+  return (Target::of(options.arch).attention.hasLimitedGradient || options.inference) &&
+         llvm::none_of(options.decomposed, [](StringRef kind) { return kind.contains("limits"); });
+}
+
 LegalizeAttentionOptions attentionOptions(const ProgramOptions &options,
                                           const Target::AttentionLibrary &library) {
   return {.widthMultiple = library.widthMultiple,
           .widest = options.mixedPrecision == "no" && !library.takesFp32 ? 0 : library.widestHead,
           .plainOnly = !library.hasFullGradient && !options.inference,
+          .takesLimits = takesLimits(options),
           .declined = llvm::to_vector(options.decomposed)};
 }
 
@@ -32,12 +38,15 @@ std::vector<AxisPasses> axesOf(const ProgramOptions &options, const Mesh &mesh,
   std::vector<AxisPasses> axes;
   if (mesh.tp > 1)
     axes.push_back({tensorAxis.str(), createSeedLayers(layers)});
-  if (mesh.fsdp > 1)
-    axes.push_back({"fsdp", createSeedShardings({"fsdp", mesh.fsdp, /*last=*/mesh.dp == 1})});
+  int64_t left = mesh.shards() * mesh.dp;
+  for (auto [axis, devices] :
+       {std::pair(contextAxis.str(), mesh.cp), {expertAxis.str(), mesh.ep}, {"fsdp", mesh.fsdp}})
+    if (left /= devices; devices > 1)
+      axes.push_back({axis, createSeedShardings({"fsdp", devices, axis, /*last=*/left == 1, takesLimits(options)})});
   if (mesh.dp > 1)
     axes.push_back(
         {"dp", createSeedShardings(
-                   {options.strategy.starts_with("zero") ? options.strategy : "ddp", mesh.dp})});
+                   {.strategy = options.strategy.starts_with("zero") ? options.strategy : "ddp", .devices = mesh.dp, .takesLimits = takesLimits(options)})});
   return axes;
 }
 
@@ -68,7 +77,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   else
     add(createAddLoss({options.loss, addsUpdate ? "train" : "evaluate"}),
         createMaskRows({.runningTotals = !addsUpdate}));
-  add(createSimplify(), createRaiseComposites(), createRaiseAttention(),
+  add(createSimplify(), createRaiseComposites(), createRaiseRouting(), createRaiseAttention(),
       createLegalizeAttention(attentionOptions(options, target.attention)));
   if (!target.attention.takesAnyBias)
     add(createNormalizeBias());
@@ -82,6 +91,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   begin("differentiate");
   if (mesh.pp > 1)
     add(createAssignStages({.stages = mesh.pp,
+                            .interleaved = options.pipelineSchedule == "interleaved",
                             .elementFlops = target.elementFlops,
                             .choose = !function.followsTraining,
                             .partial = isPartial}));
@@ -108,6 +118,7 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
   begin("accumulate");
   add(createAccumulate(
       {function.trains ? options.gradAccum : 1, /*exact=*/!options.gradAccumIsGiven}));
+  add(createDecodeAtUse());
   if (isFp8)
     add(createQuantizeProducts({isPartial}));
 
@@ -119,15 +130,15 @@ std::vector<Phase> buildPipeline(const ProgramOptions &options, const FunctionOp
         createPropagateShardings({axis, options.sequenceParallel && axis == tensorAxis}));
     if (axis == axes.front().axis)
       begin("partition");
-    add(createPartition({axis}), createSimplify());
+    add(createPartition({axis}), createStripeQueries(), createSimplify());
   }
-  // With no axis that divides the batch, seeding only takes the marks off the gradients.
-  if (mesh.dataRanks() == 1)
+  // With no axis that divides the data, seeding only takes the marks off the gradients.
+  if (mesh.shards() * mesh.dp == 1)
     add(createSeedShardings(), createSimplify());
   if (axes.empty())
     begin("partition");
   if (mesh.pp > 1)
-    add(createSplitStages({mesh.pp}));
+    add(createSplitStages({mesh.pp, options.pipelineSchedule, target.elementFlops}));
 
   appendDevicePhases(phases, options, function);
   addUserPasses(phases, options);

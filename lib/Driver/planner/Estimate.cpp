@@ -22,16 +22,16 @@ public:
         pp(real(mesh.pp)), turns(real(options.gradAccum)),
         width(options.mixedPrecision == "no" ? 4 : 2),
         rows(real(ceilDiv(ceilDiv(*options.batchSize, options.gradAccum), mesh.dataRanks())) /
-             real(*options.batchSize)),
+             real(*options.batchSize * mesh.cp)),
         trained(options.inference ? 0 : work.trained / (tp * pp)),
         weights((work.trained + work.frozen) / (tp * pp)), recomputes(options.recompute != "none") {
   }
 
   double seconds() const {
     double compute = computeSeconds();
-    double turn = overlapped(compute, shardSeconds()) + layerSeconds() + sendSeconds();
-    double total = turn * (turns + pp - 1);
-    double replicas = 2 * ring("dp", 4 * trained / real(mesh.fsdp));
+    double turn = overlapped(compute, shardSeconds()) + layerSeconds() + rounds() * sendSeconds();
+    double total = turn * (turns + (pp - 1) / (delaysWeights() && turns >= pp ? 2.5 : rounds()));
+    double replicas = 2 * ring("dp", 4 * trained / real(mesh.shards()));
     // Only the last backward pass hides the replicas' sums, and in a pipeline none does.
     double hidden = mesh.pp > 1 ? 0 : compute / 2;
     return total + overlapped(hidden, replicas) - hidden +
@@ -40,9 +40,9 @@ public:
   }
 
   double stateBytes() const {
-    double shards = real(mesh.fsdp);
+    double shards = real(mesh.shards());
     double gradientShards = options.strategy == "zero2" ? updateShards() : shards;
-    double narrowCopies = width == 2 && mesh.fsdp == 1 ? 2 * weights : 0;
+    double narrowCopies = width == 2 && mesh.shards() == 1 ? 2 * weights : 0;
     return (options.offload == "params" ? 0 : 4 * weights / shards + narrowCopies) +
            (options.offload == "none" ? momentBytes() * trained / updateShards() : 0) +
            4 * trained / gradientShards;
@@ -50,17 +50,23 @@ public:
 
   double activationBytes() const {
     double stream = 4 * work.narrowActivations / (options.sequenceParallel ? tp : 1);
-    double all = width * work.activations / tp + stream / 2;
+    // Under ep, each device has room for the rows of all.
+    double all =
+        width * (work.activations + real(mesh.ep - 1) * work.expertActivations) / tp + stream / 2;
     double blocks = std::max(real(work.layers) / layersInBlock, 1.0);
     double kept = options.inference ? 0 : recomputes ? stream / 4 : all;
     double working = (kept == all ? 0 : all / blocks) + width * work.largestActivation / tp;
-    return rows * (kept / pp * std::min(pp, turns) + working);
+    return rows * (kept / pp * std::min(pp * (delaysWeights() || rounds() > 1 ? 1.5 : 1), turns) +
+                   working);
   }
 
 private:
+  bool delaysWeights() const { return options.pipelineSchedule == "zero-bubble"; }
+  /// How often a micro-batch passes through the devices.
+  double rounds() const { return options.pipelineSchedule == "interleaved" && turns >= pp ? 2 : 1; }
   double momentBytes() const { return options.optimizer == "sgd" ? 4 : 8; }
   double updateShards() const {
-    return real(mesh.fsdp * (options.strategy.starts_with("zero") ? mesh.dp : 1));
+    return real(mesh.shards() * (options.strategy.starts_with("zero") ? mesh.dp : 1));
   }
   /// In forward passes.
   double passes() const {
@@ -90,21 +96,29 @@ private:
   double hostSeconds() const {
     double moments = options.offload == "none" ? 0 : momentBytes() * trained / updateShards();
     double streamed =
-        options.offload == "params" ? turns * passes() * width * weights / real(mesh.fsdp) : 0;
+        options.offload == "params" ? turns * passes() * width * weights / real(mesh.shards()) : 0;
     return (moments + streamed) / hardware.hostBandwidth;
   }
 
   double shardSeconds() const {
     double calls = real(work.layers) / pp;
     double again = options.strategy == "zero2" ? (turns - 1) / turns : 0;
-    return 2 * ring("fsdp", width * weights, calls) + ring("fsdp", 4 * trained, calls) +
-           again * ring("dp", 4 * trained, calls);
+    auto along = [&](StringRef axis, double share) {
+      return 2 * ring(axis, share * width * weights, calls) +
+             ring(axis, share * 4 * trained, calls);
+    };
+    double dense = 1 - work.expertWeights / std::max(work.trained + work.frozen, 1.0);
+    return along("cp", 1) + along("ep", dense / real(mesh.cp)) +
+           along("fsdp", 1 / real(mesh.cp * mesh.ep)) + again * ring("dp", 4 * trained, calls);
   }
 
-  /// A narrow tensor is summed either forward or backward.
+  /// What is exchanged within layers. A narrow tensor is summed either forward or backward.
   double layerSeconds() const {
+    double calls = real(work.layers) / layersInBlock / pp;
     return (recomputes ? 3 : 2) *
-           ring("tp", 4 * rows * work.narrowActivations / pp, work.narrowTensors / pp);
+           (ring("tp", 4 * rows * work.narrowActivations / pp, work.narrowTensors / pp) +
+            ring("cp", width * rows * work.attended / tp / pp, 4 * calls) +
+            ring("ep", (width + 4) * rows * real(mesh.ep) * work.mixedTokens / pp, 2 * calls));
   }
 
   double sendSeconds() const {
@@ -143,8 +157,19 @@ Workload::Workload(ModuleOp module) {
     if (data.empty())
       continue;
     fromData.insert_range(op.getResults());
-    if (!isa<DotOp, ConvolutionOp, AttentionOp, ScanOp>(op))
+    if (!isa<DotOp, RoutedDotOp, ConvolutionOp, AttentionOp, ScanOp>(op))
       continue;
+    llvm::erase_if(data, [](Value x) { return !isFloat(x); });
+    if (auto attention = dyn_cast<AttentionOp>(op)) {
+      sequence = std::max(sequence, shapeOf(attention.getQ())[1]);
+      attended += 2 * real(countOf(attention.getQ()) + countOf(attention.getK()));
+    } else if (auto routed = dyn_cast<RoutedDotOp>(op)) {
+      experts = std::max(experts, shapeOf(routed.getWeights())[0]);
+      expertWeights += real(countOf(routed.getWeights()));
+      expertActivations += real(countOf(routed.getRows()) + countOf(routed));
+      if (Value tokens = withoutReshapes(routed.getRows()); tokens.getDefiningOp<BroadcastOp>())
+        mixedTokens += real(countOf(tokens.getDefiningOp()->getOperand(0)));
+    }
     double flops = real(cast<Costed>(op).flops());
     productFlops += flops;
     bool isLayer = data.size() == 1;

@@ -15,6 +15,13 @@ struct Workload {
   double activations = 0, largestActivation = 0;
   /// Those of them on the narrower side of a layer, which `tp` sums and `pp` sends.
   double narrowActivations = 0, narrowTensors = 0;
+  /// The weights and activations of routed products, which the above include, and the rows'
+  /// elements that enter a mixture.
+  double expertWeights = 0, expertActivations = 0, mixedTokens = 0;
+  /// What attention reads and writes, which `cp` exchanges.
+  double attended = 0;
+  /// The longest that attention has, and the most that a mixture has.
+  int64_t sequence = 0, experts = 0;
   /// Products with a weight.
   int64_t layers = 0;
   int64_t ops = 0;

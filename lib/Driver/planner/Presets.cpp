@@ -139,6 +139,8 @@ Hardware find(const ProgramOptions &options, double cores) {
   }
   if (options.machines)
     hardware->devicesPerMachine = ranksOnMachine(options);
+  if (!options.offloadFolder.empty())
+    hardware->hostBandwidth = std::min(hardware->hostBandwidth, hardware->diskBandwidth);
   return *hardware;
 }
 

@@ -17,6 +17,8 @@ constexpr int64_t opBudget = 12'000;
 constexpr int64_t fewestTrials = 2, mostTrials = 8;
 /// More are allowed while none has fitted.
 constexpr int64_t spareTrials = 3;
+/// A device with less of the sequence would mostly wait for the others.
+constexpr int64_t fewestPositions = 2048;
 
 SmallVector<int64_t> divisorsOf(int64_t number) {
   SmallVector<int64_t> divisors;
@@ -30,7 +32,7 @@ bool hasPinnedAxes(const Mesh &mesh, ArrayRef<std::string> pins) {
   std::vector<std::string> axes = mesh.axisNames();
   return llvm::all_of(pins, [&](StringRef pin) {
     return llvm::all_of(llvm::split(pin.rsplit('=').second, ','), [&](StringRef axis) {
-      return !llvm::is_contained({"dp", "fsdp", "tp"}, axis.trim()) ||
+      return !llvm::is_contained({"dp", "fsdp", "tp", "cp", "ep"}, axis.trim()) ||
              llvm::is_contained(axes, axis.trim());
     });
   });
@@ -44,13 +46,17 @@ std::vector<Mesh> meshesFor(const ProgramOptions &options, const Workload &work,
   int64_t devices = *options.devices;
   for (int64_t tp : divisorsOf(devices))
     for (int64_t pp : divisorsOf(devices / tp))
-      for (int64_t fsdp : divisorsOf(devices / tp / pp)) {
-        Mesh mesh{devices / tp / pp / fsdp, fsdp, tp, pp};
-        if (static_cast<double>(tp) <= hardware.devicesPerMachine &&
-            pp <= std::max<int64_t>(work.layers, 1) && (tp > 1 || !options.sequenceParallel) &&
-            hasPinnedAxes(mesh, options.pins))
-          meshes.push_back(mesh);
-      }
+      for (int64_t cp : divisorsOf(work.sequence > 0 ? devices / tp / pp : 1))
+        for (int64_t ep :
+             divisorsOf(std::gcd(devices / tp / pp / cp, std::max<int64_t>(work.experts, 1))))
+          for (int64_t left = devices / tp / pp / cp / ep; int64_t fsdp : divisorsOf(left)) {
+            Mesh mesh{left / fsdp, fsdp, tp, pp, cp, ep};
+            if (static_cast<double>(tp) <= hardware.devicesPerMachine &&
+                pp <= std::max<int64_t>(work.layers, 1) && (tp > 1 || !options.sequenceParallel) &&
+                (cp == 1 || work.sequence >= cp * fewestPositions) &&
+                hasPinnedAxes(mesh, options.pins))
+              meshes.push_back(mesh);
+          }
   return meshes;
 }
 
@@ -124,7 +130,7 @@ private:
   void addStrategies(ProgramOptions options) {
     options.strategy = options.mesh->strategy();
     addVariants(options);
-    if (options.mesh->dp == 1 || options.mesh->fsdp > 1 || options.inference)
+    if (options.mesh->dp == 1 || options.mesh->shards() > 1 || options.inference)
       return;
     for (const char *zero : {"zero1", "zero2"}) {
       options.strategy = zero;
@@ -135,7 +141,8 @@ private:
   /// Offloading is slow, so the formula ranks it last. It is for where nothing else fits.
   void addVariants(ProgramOptions options) {
     addSchedules(options);
-    if (given.offloadIsGiven || !Target::of(given.arch).hasOwnMemory)
+    if (given.offloadIsGiven ||
+        (!Target::of(given.arch).hasOwnMemory && given.offloadFolder.empty()))
       return;
     for (const char *what : {"optimizer", "params"}) {
       options.offload = what;
@@ -145,6 +152,15 @@ private:
   }
 
   void addSchedules(ProgramOptions options) {
+    if (options.mesh->pp == 1 || given.inference || !given.pipelineSchedule.empty())
+      return addMicroBatches(options);
+    for (const char *schedule : pipelineSchedules) {
+      options.pipelineSchedule = schedule;
+      addMicroBatches(options);
+    }
+  }
+
+  void addMicroBatches(ProgramOptions options) {
     ++layouts;
     SmallVector<std::string, 2> recomputations{given.recompute};
     if (!given.recomputeIsGiven && !given.inference)
@@ -241,14 +257,15 @@ bool Trial::beats(const Trial &other) const {
 }
 
 std::string Trial::flags() const {
-  return text("--mesh ", options.mesh->brief(),
-              options.strategy.starts_with("zero") ? " --strategy " + options.strategy : "",
-              options.sequenceParallel ? " --sequence-parallel" : "",
-              options.gradAccum > 1 || options.mesh->pp > 1
-                  ? text(" --grad-accum ", options.gradAccum)
-                  : "",
-              options.recompute != "none" ? " --recompute " + options.recompute : "",
-              options.offload != "none" ? " --offload " + options.offload : "");
+  return text(
+      "--mesh ", options.mesh->brief(),
+      options.strategy.starts_with("zero") ? " --strategy " + options.strategy : "",
+      options.sequenceParallel ? " --sequence-parallel" : "",
+      options.gradAccum > 1 || options.mesh->pp > 1 ? text(" --grad-accum ", options.gradAccum)
+                                                    : "",
+      options.pipelineSchedule.empty() ? "" : " --pipeline-schedule " + options.pipelineSchedule,
+      options.recompute != "none" ? " --recompute " + options.recompute : "",
+      options.offload != "none" ? " --offload " + options.offload : "");
 }
 
 std::string Trial::whyBehind(const Trial &winner) const {

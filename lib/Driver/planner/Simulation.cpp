@@ -7,33 +7,40 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
+#include <deque>
+
 namespace acc {
 
 namespace {
 
 using Lane = Span::Lane;
 
-/// The ops of a stage that take time, in the order that they run.
+/// An op that takes time. A transfer is two steps of one number: its start, and the wait for it.
+struct Step {
+  Operation *op = nullptr;
+  int64_t transfer = -1;
+};
+
+/// The steps of a stage, in the order that they run.
 class Unroller {
 public:
   explicit Unroller(ModuleOp stage) {
-    for (Operation &op : mainFunction(stage).front())
-      add(&op);
+    addAll(llvm::make_pointer_range(mainFunction(stage).front()));
   }
 
-  std::vector<Operation *> ops;
+  std::vector<Step> steps;
 
 private:
   void add(Operation *op) {
-    auto loop = dyn_cast_or_null<LoopOp>(op);
-    if (loop && loop->hasAttr(attr::lead))
-      addStaggered(loop);
+    if (op->hasAttr(attr::timetable))
+      addTimetable(cast<LoopOp>(op));
     else if (Block *body = repeatedBody(op))
       for (int64_t turn = 0; turn < turnsOf(op); ++turn)
         addAll(llvm::make_pointer_range(*body));
-    else if (op &&
-             (isa<Costed, AwaitOp, UploadOp, DownloadOp>(op) || isCollective(op) || isTransfer(op)))
-      ops.push_back(op);
+    else if (isTransfer(op))
+      steps.insert(steps.end(), 2, {op, transfers++});
+    else if (isa<Costed, AwaitOp, UploadOp, DownloadOp>(op) || isCollective(op))
+      steps.push_back({op});
   }
 
   void addAll(auto &&range) {
@@ -41,17 +48,17 @@ private:
       add(op);
   }
 
-  void addStaggered(LoopOp loop) {
-    Halves halves(loop);
-    std::array<SmallVector<Operation *>, 4> parts;
-    parts[TurnPart::Intake] = {halves.intake};
-    parts[TurnPart::First] = halves.first;
-    parts[TurnPart::Second] = halves.second;
-    parts[TurnPart::Reply] = {halves.reply};
-    for (TurnPart part :
-         staggeredOrder(static_cast<int64_t>(loop.getCount()), integerAttr(loop, attr::lead, 0)))
-      addAll(parts[part.kind]);
+  void addTimetable(LoopOp loop) {
+    SmallVector<SmallVector<Operation *>> tasks = tasksOf(loop);
+    std::map<TaskRun, int64_t> numbers;
+    for (TaskRun entry : timetableOf(loop))
+      if (Operation *last = tasks[entry.task].back(); isTransfer(last))
+        steps.push_back({last, numbers.try_emplace(entry, transfers++).first->second});
+      else
+        addAll(tasks[entry.task]);
   }
+
+  int64_t transfers = 0;
 };
 
 /// One device of a stage. Its others do the same at the same time.
@@ -59,22 +66,37 @@ class SimulatedDevice {
 public:
   SimulatedDevice(ModuleOp module, const Hardware &hardware,
                   function_ref<void(const Span &)> record)
-      : stage(stageOf(module).value_or(0)), ops(Unroller(module).ops), costs(module, hardware),
+      : stage(stageOf(module).value_or(0)), steps(Unroller(module).steps), costs(module, hardware),
         hardware(hardware), record(record) {}
 
-  /// Runs up to the next send or receive, and returns it; null at the end.
-  Operation *advance() {
-    for (; next < ops.size() && !isTransfer(ops[next]); ++next)
-      run(ops[next]);
-    return next < ops.size() ? ops[next] : nullptr;
+  /// Runs until it waits for a transfer that the peer has not come to. Returns whether it ended.
+  bool advance() {
+    for (; next < steps.size(); ++next) {
+      auto [op, transfer] = steps[next];
+      if (transfer < 0) {
+        run(op);
+      } else if (auto [end, isNew] = transferEnds.try_emplace(transfer); isNew) {
+        started.emplace_back(steps[next], now());
+      } else if (end->second) {
+        waitUntil(*end->second, forecast.awaitingStages);
+      } else {
+        return false;
+      }
+    }
+    return true;
   }
 
-  double readyToTransfer() { return std::max(now(), freeAt(Lane::Communication)); }
+  /// The first that has started and not taken place; or null.
+  Operation *nextTransfer() const { return started.empty() ? nullptr : started.front().first.op; }
+
+  double readyToTransfer() const { return std::max(started.front().second, linkFreeAt); }
 
   void transfer(double start) {
-    Operation *op = ops[next++];
-    freeAt(Lane::Communication) = start;
-    waitUntil(occupy(Lane::Communication, op), forecast.awaitingStages);
+    Step step = started.front().first;
+    started.pop_front();
+    transferEnds[step.transfer] = linkFreeAt = start + costs.transferSeconds(step.op);
+    if (record)
+      record({stage, Lane::Communication, step.op, start, linkFreeAt});
   }
 
   double &now() { return freeAt(Lane::Compute); }
@@ -119,8 +141,12 @@ private:
                 isCollective(started) ? forecast.awaitingCollectives : forecast.awaitingHost);
   }
 
-  std::vector<Operation *> ops;
+  std::vector<Step> steps;
   size_t next = 0;
+  /// Transfers, with the times at which they were started.
+  std::deque<std::pair<Step, double>> started;
+  DenseMap<int64_t, std::optional<double>> transferEnds;
+  double linkFreeAt = 0;
   CostModel costs;
   const Hardware &hardware;
   function_ref<void(const Span &)> record;
@@ -130,11 +156,13 @@ private:
 
 /// Whether the stage's next transfer could take place.
 bool meet(SimulatedDevice &sender, std::vector<SimulatedDevice> &devices) {
-  auto send = dyn_cast_or_null<SendOp>(sender.advance());
+  sender.advance();
+  auto send = dyn_cast_or_null<SendOp>(sender.nextTransfer());
   if (!send)
     return false;
   SimulatedDevice &receiver = devices[peerOf(send)];
-  auto receive = dyn_cast_or_null<ReceiveOp>(receiver.advance());
+  receiver.advance();
+  auto receive = dyn_cast_or_null<ReceiveOp>(receiver.nextTransfer());
   if (!receive || peerOf(receive) != sender.stage ||
       !llvm::equal(send.getValues().getTypes(), receive.getValues().getTypes()))
     return false;
@@ -158,7 +186,7 @@ Forecast simulate(ModuleOp module, const Hardware &hardware,
   }
   double end = 0;
   for (SimulatedDevice &device : devices) {
-    if (device.advance())
+    if (!device.advance())
       throw RunError(
           "the stages of the pipeline would wait for each other, which is a fault in acc");
     end = std::max(end, device.now());

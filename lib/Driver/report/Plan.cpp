@@ -82,7 +82,8 @@ void Plan::describeState(ModuleOp module) {
         continue;
       auto type = cast<ShapedType>(op.getType());
       state.push_back({op.getSymName().str(), stringifyStateKind(op.getKind()).str(),
-                       type.getShape(), localType(op).getShape(), describeSplits(op), stageOf(op)});
+                       type.getShape(), localType(op).getShape(), describeSplits(op),
+                       holderOf(op)});
       if (holdsWeights(op)) {
         parameters += type.getNumElements();
         trainedParameters += written.contains(op.getSymName()) ? type.getNumElements() : 0;

@@ -203,6 +203,8 @@ private:
                          "--offload=" + best.offload};
     if (best.sequenceParallel)
       flags.emplace_back("--sequence-parallel");
+    if (!best.pipelineSchedule.empty())
+      flags.push_back("--pipeline-schedule=" + best.pipelineSchedule);
     // Otherwise a later model may still ask for checkpoints.
     if (best.recompute != "none")
       flags.push_back("--recompute=" + best.recompute);

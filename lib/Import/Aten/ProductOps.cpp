@@ -66,6 +66,34 @@ Value allDistances(Call &c) {
   return vectorNorm(c, gaps, c.number("p"), rankOf(gaps) - 1);
 }
 
+Value routedProduct(Call &c) {
+  return c.b.routedDot(c.floats("self"), c.floats("weights"), c.tensor("experts"), false);
+}
+
+/// The rows are sorted by group, and `offs` says where each group ends.
+Value groupedProduct(Call &c) {
+  Expr rows = c.floats("self");
+  Expr other = c.floats("mat2");
+  c.require(c.has("offs") && !c.has("bias") && rankOf(rows) == 2 && rankOf(other) == 3,
+            "it needs rows in groups, a matrix for each group, and no bias");
+  Expr ends = c.b.convert(c.tensor("offs"), c.b.getI64Type());
+  Shape shape{shapeOf(rows)[0], shapeOf(other)[0]};
+  c.require(countOf(ends) == shape[1] && shapeOf(rows)[1] == shapeOf(other)[1],
+            "the sizes of its operands disagree");
+  Expr isPast = c.b.iota(shape, 0) >= c.b.broadcast(ends, shape, 1);
+  Expr groups = c.b.sum(c.b.convert(isPast, c.b.getI64Type()), 1);
+  groups = c.b.select(groups < static_cast<double>(shape[1]), groups, -1.0);
+  return c.b.routedDot(rows, other, groups, false);
+}
+
+Value decode(Call &c) {
+  Expr codes = c.b.convert(c.tensor("codes"), c.b.getI32Type());
+  constexpr int64_t codesInWord = 8;
+  auto type =
+      RankedTensorType::get({shapeOf(codes)[0], codesInWord * shapeOf(codes)[1]}, c.b.getF32Type());
+  return c.b.make<DecodeOp>(type, codes, c.floats("scales"), c.floats("levels"));
+}
+
 /// Any leading dimensions, as the batch and the heads that Attention expects.
 Expr withFourDims(Call &c, Value x, ArrayRef<int64_t> leading) {
   c.require(rankOf(x) >= 2, "it needs matrices");
@@ -127,6 +155,9 @@ void addProductOps(OpTable &table) {
            }},
           {"linear",
            [](Call &c) { return linear(c, c.self(), c.tensor("weight"), c.optional("bias")); }},
+          {"_grouped_mm", groupedProduct},
+          {"_acc_routed_mm", routedProduct},
+          {"_acc_decode", decode},
           {"bilinear", bilinear},
           {"einsum", [](Call &c) { return einsum(c, c.word("equation"), c.tensors("tensors")); }},
           {"tensordot", tensordot},

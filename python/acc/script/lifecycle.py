@@ -20,9 +20,12 @@ from acc.script.execution.steplog import StepLog
 from acc.script.graph import alignment, complex_ops, definitions, packing, recording, rewrites  # noqa: F401
 from acc.script.host.scratch import Scratch
 from acc.script.integrations import interception
+from acc.script.integrations.attention import patch_attention
+from acc.script.integrations.bitsandbytes import patch_bitsandbytes
 from acc.script.integrations.deepspeed import DeepSpeed
 from acc.script.integrations.distributed.world import patch_distributed
 from acc.script.integrations.huggingface.accelerator import patch_accelerate
+from acc.script.integrations.huggingface.layers import patch_layers
 from acc.script.integrations.huggingface.trainer import patch_transformers
 from acc.script.integrations.lightning import patch_lightning
 from acc.script.integrations.loaders import patch_loaders
@@ -45,7 +48,7 @@ StandIn.reveal = unseen.reveal
 
 _INTEGRATIONS = (
     patch_torch, patch_loaders, patch_distributed, patch_accelerate, patch_transformers,
-    patch_lightning, patch_weights,
+    patch_layers, patch_lightning, patch_weights, patch_attention, patch_bitsandbytes,
 )  # fmt: skip
 _FRAMES_OF_A_PATCH = 2
 _EXPORTERS = {

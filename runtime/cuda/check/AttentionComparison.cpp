@@ -58,6 +58,8 @@ public:
     op.dropoutKeys = bench.add(Numbers(op.batch * op.heads, 1234), DType::I64);
     if (op.bias)
       op.bias->address = bench.add(Numbers(scoreCount), op.type);
+    if (op.limits)
+      addLimits();
   }
 
   Finding run() {
@@ -86,6 +88,26 @@ public:
   }
 
 private:
+  // Windows over keys of which every fifth is hidden.
+  static int64_t rankOf(int64_t key) { return key % 5 == 4 ? 0 : key + 1; }
+  int64_t firstOf(int64_t query) const { return std::max<int64_t>(std::min(query, op.keys) - 20, 1); }
+  int64_t lastOf(int64_t query) const { return query + (op.causal ? 1 : 5); }
+
+  bool sees(int64_t query, int64_t key) const {
+    return !op.limits || (firstOf(query) <= rankOf(key) && rankOf(key) <= lastOf(query));
+  }
+
+  void addLimits() {
+    auto add = [&](int64_t length, auto limitOf) {
+      Numbers numbers;
+      for (int64_t index = 0; index < op.batch * length; ++index)
+        numbers.push_back(static_cast<double>(limitOf(index % length)));
+      return bench.add(numbers, DType::I32);
+    };
+    op.limits = {add(op.queries, [&](int64_t query) { return firstOf(query); }),
+                 add(op.queries, [&](int64_t query) { return lastOf(query); }), add(op.keys, rankOf)};
+  }
+
   void runForward() {
     Attention forward = op;
     forward.gradient.reset();
@@ -149,7 +171,7 @@ private:
     Numbers weights(keys);
     for (int64_t key = 0; key < keys; ++key)
       weights[key] =
-          op.scale * dot(&q[own], &k[ofKey(key)]) +
+          (sees(query, key) ? 0 : -HUGE_VAL) + op.scale * dot(&q[own], &k[ofKey(key)]) +
           (op.bias ? bias[indexOf(op.bias->strides, row, head % op.heads, query, key)] : 0);
     double highest = std::ranges::max(weights);
     double total = 0;
@@ -238,6 +260,7 @@ Finding measureDropout(program::Instruction call, Libraries &libraries, std::byt
       program::extentOf({rows, op.queries, op.heads, op.width}, op.output.strides, op.type));
   check(cudaMemsetAsync(arena, 0, bytes, stream), "checking the GPU");
   copyToDevice(arena + op.v.address, encode(revealingValues(op, rows, 0), op.type), stream);
+
 
   double weights = 0;
   double dropped = 0;

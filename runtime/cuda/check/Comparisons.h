@@ -8,11 +8,13 @@ namespace acc::runtime::cuda {
 
 /// Calls of the same kind at small and awkward sizes. They lie nowhere yet.
 std::vector<program::Matmul> smallVersionsOf(const program::Matmul &op);
+std::vector<program::GroupedMatmul> smallVersionsOf(const program::GroupedMatmul &op);
 std::vector<program::Convolution> smallVersionsOf(const program::Convolution &op);
 std::vector<program::Attention> smallVersionsOf(const program::Attention &op);
 
 /// Each takes a small version.
 Finding compare(program::Matmul op, Bench &bench);
+Finding compare(program::GroupedMatmul op, Bench &bench);
 Finding compare(program::Convolution op, Bench &bench);
 Finding compare(program::Attention op, Bench &bench);
 

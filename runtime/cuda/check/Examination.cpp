@@ -30,6 +30,11 @@ std::string sizesOf(const program::Matmul &op) {
               op.addend == op.result ? " in place" : "");
 }
 
+std::string sizesOf(const program::GroupedMatmul &op) {
+  return text(formatShape(Shape{op.groups, op.rows, op.n, op.k}),
+              op.transposed ? " by columns" : "", " to ", program::name(op.resultType));
+}
+
 std::string sizesOf(const program::Convolution &op) {
   return text(program::name(op.operandType), ' ', formatShape(op.inputShape), " with ",
               formatShape(op.filterShape), " strides ", formatShape(op.strides), " dilations ",
@@ -50,6 +55,8 @@ template <typename Result>
 Result visitCall(const Instruction &call, const auto &visit) {
   if (const auto *matmul = std::get_if<program::Matmul>(&call.action))
     return visit(*matmul);
+  if (const auto *grouped = std::get_if<program::GroupedMatmul>(&call.action))
+    return visit(*grouped);
   if (const auto *convolution = std::get_if<program::Convolution>(&call.action))
     return visit(*convolution);
   return visit(std::get<program::Attention>(call.action));

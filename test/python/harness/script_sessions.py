@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import acc as package
+from acc.script import settings
 from acc.script.session import SESSION
 from acc.script.settings import Settings
 from harness.tools import BIN
@@ -86,6 +87,41 @@ def assert_same(got, wanted, tolerance=1e-4, place=()):
 def seeded_outcome(program):
     torch.manual_seed(0)
     return as_numbers(program())
+
+
+def agrees_with_pytorch(enable, program, tolerance=1e-4, **options):
+    """Runs it without acc, and then with it."""
+    wanted = seeded_outcome(program)
+    enable(**options)
+    assert_same(seeded_outcome(program), wanted, tolerance)
+
+
+def trained(model, losses, lr=0.3):
+    """Takes a step on each loss. Returns those, and the weights."""
+    weights = [x for x in model.parameters() if x.requires_grad]
+    optimizer, values = torch.optim.SGD(weights, lr), []
+    for loss in losses:
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        values.append(loss.detach())
+    return [values, weights]
+
+
+def planned_functions(monkeypatch, folder):
+    """A function that returns the final IR of each function that acc has compiled since."""
+    usual = settings.flags_of
+    monkeypatch.setattr(settings, "flags_of", lambda given: usual(given | {"dump_passes": folder}))
+    return lambda: [x.read_text() for x in sorted(folder.glob("function-*/*-plan-memory.mlir"))]
+
+
+def stored_shapes(ir):
+    """Those of the tensors that have an address."""
+    found = set()
+    for line in ir.splitlines():
+        if "step.addresses" in line and "step.state" not in line:
+            found.update(re.findall(r"tensor<((?:\d+x)+)", line))
+    return {tuple(map(int, x.split("x")[:-1])) for x in found}
 
 
 def error_of(action):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 SMALL = 1 << 20
 """Outside a model, the host does the ops without gradients on up to this many elements."""
 _MANY_FORWARDS, _MANY_OPS = 8, 1000
+_FEW_OPS = 4
 _SEARCHED_PER_OP = 4
 """How many nodes of history a flush may go through, on average, for each op that it runs."""
 
@@ -40,6 +41,22 @@ def _is_for_host(node: Node) -> bool:
         return node.light
     source = node.inputs[0]
     return source.meta.count <= SMALL or (node.meta.count <= SMALL and not source.pending)
+
+
+def _leave_to_host(node: Node) -> None:
+    """A few exact ops on what is known, as a mask of one expert's tokens is, are worth no call."""
+    chain, pending = [], [node]
+    while pending:
+        if (x := pending.pop()).pending:
+            is_exact = x.call and x.call.function and (x.call.is_view or not x.meta.is_continuous)
+            if not is_exact or x.meta.count > SMALL or len(chain) == _FEW_OPS:
+                return
+            chain.append(x)
+            pending += x.inputs
+        elif x.meta.count > SMALL:
+            return
+    for x in chain:
+        x.light = True
 
 
 class Engine:
@@ -145,6 +162,8 @@ class Engine:
         """Makes `cell.on_host()` possible."""
         with self.lock, without_overrides(), with_autograd():
             node = cell.root.node
+            if self.depth:
+                _leave_to_host(node)
             if node.pending and not self._settle(node):
                 if not _is_for_host(node):
                     self.keep(node, cell.root.role)

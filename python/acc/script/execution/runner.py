@@ -19,6 +19,7 @@ from acc.script.execution.account import Account
 from acc.script.execution.functions import Compiled, Functions, RefusedSizing
 from acc.script.graph.batches import PRODUCTS, find_batches
 from acc.script.graph.lowering import Lowering
+from acc.script.graph.mixtures import route
 from acc.script.graph.nodes import Node
 from acc.script.graph.plan import Numbers, Plan
 from acc.script.graph.rolling import Rolled, roll
@@ -83,6 +84,9 @@ class Runner:
         self._run_as_best(plan, on_arrival)
 
     def _run_as_best(self, plan: Plan, on_arrival: Callable[[], None]) -> None:
+        if routed := route(plan):
+            self._run(routed.plan, on_arrival)
+            return routed.hand_back()
         if rolled := self._rolled(plan):
             try:
                 self._run(rolled.plan, on_arrival)

@@ -9,6 +9,7 @@ from acc.script.graph.nodes import Node
 from acc.script.graph.plan import Plan, placement
 
 PRODUCTS = {
+    "_acc_routed_mm", "_grouped_mm",
     "addmm", "baddbmm", "bilinear", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
     "conv_transpose2d", "conv_transpose3d", "convolution", "einsum", "gru", "gru_cell", "linear",
     "lstm", "lstm_cell", "matmul", "mm", "rnn_relu", "rnn_tanh", "scaled_dot_product_attention",

@@ -9,7 +9,6 @@ from acc.script.autograd.tape import has_history
 from acc.script.graph.calls import Operator
 from acc.script.graph.rewrites import Rule, rewrites
 from acc.script.graph.values import real
-from acc.script.messages import tell
 from acc.script.session import SESSION, Taping
 
 _LARGEST_INVERSE = 512
@@ -106,14 +105,3 @@ def _acosh(operator: Operator, a: dict[str, Any]) -> Any:
 @defines("hypot")
 def _hypot(operator: Operator, a: dict[str, Any]) -> Any:
     return (a["self"].square() + a["other"].square()).sqrt()
-
-
-@rewrites("_grouped_mm")
-def _grouped_product(operator: Operator, a: dict[str, Any]) -> Any:
-    """Every expert sees every row, so that no shape depends on the routing."""
-    rows, weights = a["self"], a["mat2"]
-    if rows.dim() != 2 or weights.dim() != 3 or a["bias"] is not None:
-        return NotImplemented
-    tell("each expert of a mixture computes all tokens, which multiplies its cost")
-    group = (torch.arange(len(rows))[:, None] >= a["offs"]).sum(1, keepdim=True)
-    return sum(torch.where(group == i, rows @ weight, 0) for i, weight in enumerate(weights))

@@ -88,6 +88,8 @@ class Plan:
         """The operands and marks of the computed nodes."""
         self.handed_on: dict[Node, Node] = {}
         """For a node that is computed only for its gradient: a source that holds its value."""
+        self.is_rewritten = False
+        """Then a later plan has none of its nodes."""
         lay_out(self)
 
     def inputs_of_placed(self, node: Node) -> tuple[Node, ...]:
@@ -105,7 +107,7 @@ class Plan:
 
     def hand_on(self, most_elements: float) -> None:
         """Adds what a later backward pass need not compute again to the outputs, if that fits."""
-        if not any(map(is_large_weight, self.nodes)):
+        if self.is_rewritten or not any(map(is_large_weight, self.nodes)):
             return
         outputs = {output.node for output in self.outputs}
         found = find_residuals([node for node in self.nodes if node in self.computed])

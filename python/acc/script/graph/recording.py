@@ -28,7 +28,7 @@ from acc.script.graph.viewing import is_followed, make_view, view_on_host, view_
 from acc.script.graph.writing import is_invertible, with_part, write
 from acc.script.native import apply, defer, detached, node_of, wrap
 from acc.script.session import SESSION, Taping
-from acc.script.tensor.dispatch import View, by_pytorch, without_overrides
+from acc.script.tensor.dispatch import View, below_autograd, by_pytorch, without_overrides
 from acc.script.tensor.standin import StandIn
 
 REWRITES: dict[str, Callable[[Operator, dict[str, Any]], Any]] = {}
@@ -100,7 +100,9 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
     stays_here = is_bookkeeping and not has_history(tensors) and not _is_resident(target)
     if stays_here and all(map(_is_at_hand, tensors)) and not _may_be_gathered(invocation):
         return run_on_host(invocation) if (later := do_later(invocation)) is None else later
-    if target is not None and (not isinstance(target, StandIn) or not target.cell.meta.count):
+    is_taped_write = target is not None and thread.taping is Taping.ACC and has_history(tensors)
+    is_writable = isinstance(target, StandIn) and (target.cell.meta.count or is_taped_write)
+    if target is not None and not is_writable:
         return do_otherwise(invocation)
     if not (call := invocation.call()):
         if trace:
@@ -116,7 +118,6 @@ def record_as_it_is(invocation: Invocation, trace: list[Any] | None = None) -> A
         return do_otherwise(invocation)
 
     numbers = draw_numbers() if call.draws else tuple(invocation.numbers)
-    is_taped_write = target is not None and thread.taping is Taping.ACC and has_history(tensors)
     if is_taped_write and (operator.written == ["out"] or not _can_tape_write(target)):
         return hand_back(invocation)
     is_light = is_bookkeeping and not call.draws and (target is None or _role(target) is Role.VALUE)
@@ -196,6 +197,12 @@ def record_call(
     if link:
         follow(tensors[0], link, results)
     return results
+
+
+def record_own(call: Call, *tensors: torch.Tensor) -> StandIn:
+    """For an op of acc's own, from wherever the script could call one of PyTorch's."""
+    with SESSION.engine.lock, without_overrides():
+        return below_autograd(Taping.ACC, record_call, (call, tensors), {})[0]
 
 
 def record_taped(

@@ -285,11 +285,6 @@ def _masked_scatter(operator: Operator, a: dict[str, Any]) -> Any:
     return x.copy_(result) if operator.written else result
 
 
-@rewrites("where")
-def _where(operator: Operator, a: dict[str, Any]) -> Any:
-    return NotImplemented if "other" in a else torch.where(a["condition"].read())
-
-
 @rewrites("one_hot")
 def _one_hot(operator: Operator, a: dict[str, Any]) -> Any:
     return NotImplemented if a["num_classes"] > 0 else aten.one_hot(a["self"].read())
