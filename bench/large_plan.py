@@ -36,6 +36,7 @@ def plan(model: Path, flags: str) -> dict[str, Any]:
         compile_s=round(seconds, 1),
         compiler_mib=peak >> 20,
         planned_gib=round(found["peak_bytes"] / 2**30, 1),
+        host_gib=round(found["host_bytes"] / 2**30, 1),
         predicted={name: round(x, 3) for name, x in found["predicted"].items() if "second" in name},
     )
     return {**found, "holds": seconds < MOST_SECONDS and peak < MOST_BYTES}
@@ -63,7 +64,7 @@ def mixture(folder: Path) -> bool:
 def long_row(folder: Path) -> bool:
     """Llama 8B on 8, with one row."""
     plans = []
-    for length, flags in ((1 << 19, ""), (1 << 20, "--offload-activations --offload optimizer")):
+    for length, flags in ((1 << 19, ""), (1 << 22, "--offload-activations --offload optimizer")):
         model = exported(folder, lambda n=length: workloads.llama(2, n, 4096, 32, 14336))
         plans.append(plan(model, f"--batch-size 1 --mesh cp=8 --recompute blocks {flags}"))
     return all(x["holds"] for x in plans)

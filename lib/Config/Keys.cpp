@@ -129,6 +129,7 @@ void addZeroKeys(Table &table) {
   table.under("", "zero_optimization.")
       .read("stage offload_optimizer.device offload_param.device cpu_offload cpu_offload_params "
             "cpu_offload_param zero_hpz_partition_size mics_shard_size")
+      .read("offload_optimizer.nvme_path offload_param.nvme_path")
       .unneeded(planned, "allgather_partitions allgather_bucket_size overlap_comm reduce_scatter "
                          "reduce_bucket_size contiguous_gradients sub_group_size "
                          "round_robin_gradients use_multi_rank_bucket_allreduce "

@@ -23,22 +23,45 @@ public:
     }
   }
 
-  /// For the longest while that nothing reads it.
-  void offload(Value value) {
-    SmallVector<std::pair<int64_t, OpOperand *>> uses;
-    if (!findUses(value, uses))
-      return;
-    llvm::sort(uses, llvm::less_first());
+  /// Takes those that wait at the turn from the forward to the backward pass, when most does.
+  void offloadLongestWaiting(ArrayRef<Value> values) {
+    std::vector<std::pair<Value, Wait>> waits;
+    std::vector<int64_t> waitingBytes(calls.size() + 1);
+    for (Value value : values) {
+      auto [leaves, returns] = waits.emplace_back(value, longestWait(value)).second;
+      if (returns - leaves >= fewestIdleCalls)
+        for (int64_t time = leaves; time < returns; ++time)
+          waitingBytes[time] += bytesOf(value);
+    }
+    int64_t turn = llvm::max_element(waitingBytes) - waitingBytes.begin();
+    for (auto [value, wait] : waits)
+      if (wait.returns - wait.leaves >= fewestIdleCalls && wait.leaves <= turn && turn < wait.returns)
+        offload(value, wait.leaves, wait.returns);
+  }
+
+private:
+  struct Wait {
     int64_t leaves = 0, returns = 0;
+  };
+
+  Wait longestWait(Value value) const {
+    SmallVector<std::pair<int64_t, OpOperand *>> uses;
+    Wait wait;
+    if (!findUses(value, uses))
+      return wait;
+    llvm::sort(uses, llvm::less_first());
     for (int64_t last = times.lookup(value.getDefiningOp());
          int64_t time : llvm::make_first_range(uses)) {
-      if (time - last > returns - leaves)
-        std::tie(leaves, returns) = std::pair(last, time);
+      if (time - last > wait.returns - wait.leaves)
+        wait = {last, time};
       last = time;
     }
-    if (returns - leaves < fewestIdleCalls)
-      return;
+    return wait;
+  }
 
+  void offload(Value value, int64_t leaves, int64_t returns) {
+    SmallVector<std::pair<int64_t, OpOperand *>> uses;
+    findUses(value, uses);
     OpBuilder b(value.getContext());
     auto state =
         StateOp::create(b, value.getLoc(), StateKind::Moment, "activation", value.getType());
@@ -61,7 +84,6 @@ public:
         use->set(viewed(b, use->get(), again));
   }
 
-private:
   /// Those through views too. Fails if the value outlasts the block, or lies within another.
   bool findUses(Value value, SmallVector<std::pair<int64_t, OpOperand *>> &uses) const {
     for (OpOperand &use : value.getUses()) {
@@ -109,9 +131,7 @@ struct OffloadActivations : impl::OffloadActivationsBase<OffloadActivations> {
         if (isa<FusionOp, LibraryCall, AwaitOp>(op))
           llvm::copy_if(op.getResults(), std::back_inserter(large),
                         [&](Value x) { return bytesOf(x) >= leastBytes; });
-      Offloader offloader(*block, symbols);
-      for (Value value : large)
-        offloader.offload(value);
+      Offloader(*block, symbols).offloadLongestWaiting(large);
     }
     eraseDeadOps(function);
   }

@@ -60,6 +60,15 @@ int64_t offsetInOwner(Value value) {
   return whole ? whole.getOffsetOf(value) * size : 0;
 }
 
+/// Of its memory, under any name.
+bool hasOneReader(Value value) {
+  for (; isa_and_nonnull<ViewOp, AwaitOp>(value.getDefiningOp());
+       value = value.getDefiningOp()->getOperand(0))
+    if (!value.hasOneUse())
+      return false;
+  return ownerOf(value).hasOneUse();
+}
+
 /// Whether the op may store a result over an operand.
 bool worksInPlace(OpOperand &operand, OpResult result) {
   if (offsetInOwner(operand.get()) != 0)
@@ -342,7 +351,7 @@ private:
         Buffer *old = bufferFor(input)->root();
         bool dies = old->temporary && old->last == releaseTime(op, input) &&
                     ownerOf(input).getParentBlock() == op->getBlock() && !isa<BlockArgument>(input);
-        bool fits = isa<AllReduceOp>(op) ? offsetInOwner(input) == 0 && ownerOf(input).hasOneUse()
+        bool fits = isa<AllReduceOp>(op) ? offsetInOwner(input) == 0 && hasOneReader(input)
                                          : canReplace(result, bufferFor(input));
         if (!buffer->host && dies && fits)
           merge(buffer, old);

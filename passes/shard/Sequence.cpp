@@ -55,6 +55,11 @@ public:
       prepare(op.getOutputGradientMutable(), false);
     } else {
       restore(b, op.getResult(), 1);
+      // They tell which queries see no key. They are [batch, heads, queries].
+      auto readers = usesBesidesGradient(op.getStatistics());
+      Value restored = alongSequence(b, op.getStatistics(), 2);
+      for (OpOperand *use : readers)
+        use->set(restored);
     }
   }
 
@@ -76,13 +81,17 @@ private:
                      withSize(shapeOf(x), Heads, shapeOf(x)[Heads] * repeats));
   }
 
-  /// The op's gradient keeps the result as it was made.
+  /// The op's gradient keeps the results as they were made.
+  static SmallVector<OpOperand *> usesBesidesGradient(Value result) {
+    return llvm::filter_to_vector(llvm::make_pointer_range(result.getUses()), [](OpOperand *use) {
+      auto gradient = dyn_cast<AttentionGradientOp>(use->getOwner());
+      return !gradient ||
+             (use != &gradient.getOutputMutable() && use != &gradient.getStatisticsMutable());
+    });
+  }
+
   void restore(Builder &b, Value result, int64_t repeats) const {
-    auto uses =
-        llvm::filter_to_vector(llvm::make_pointer_range(result.getUses()), [](OpOperand *use) {
-          auto gradient = dyn_cast<AttentionGradientOp>(use->getOwner());
-          return !gradient || use != &gradient.getOutputMutable();
-        });
+    SmallVector<OpOperand *> uses = usesBesidesGradient(result);
     auto type = cast<RankedTensorType>(result.getType());
     Shape shape(type.getShape());
     result.setType(type.clone(withSize(shape, Heads, shape[Heads] * repeats)));

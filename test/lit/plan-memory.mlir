@@ -38,3 +38,20 @@ func.func @dead_values_make_room(%x: !matrix) -> !matrix {
   %3 = step.matmul %2, %x : (!matrix, !matrix) -> !matrix
   return %3 : !matrix
 }
+
+// -----
+
+// CHECK-LABEL: @a_reduction_spares_what_others_read
+// CHECK: step.all_reduce {{.*}} "dp" {step.addresses = [#step.address<arena at [[FIRST:[0-9]+]]>]}
+// CHECK-NOT: step.all_reduce {{.*}} "cp" {step.addresses = [#step.address<arena at [[FIRST]]>]}
+!row = tensor<64xf32>
+module attributes {step.mesh = [#step.axis<"dp", 2>, #step.axis<"cp", 2>]} {
+  func.func @a_reduction_spares_what_others_read(%x: !row) -> !row {
+    %0 = math.sin %x : !row
+    %1 = step.all_reduce sum %0 along "dp" : !row -> !row
+    %2 = step.all_reduce sum %1 along "cp" : !row -> !row
+    %3 = step.all_reduce max %1 along "cp" : !row -> !row
+    %4 = arith.addf %2, %3 : !row
+    return %4 : !row
+  }
+}

@@ -306,6 +306,22 @@ def test_a_full_disk_loses_nothing(acc, subject, program):
     assert steps_kept(run) == [2, 4, 6, 8]
 
 
+def test_a_full_disk_for_offloading_loses_no_checkpoint(acc, subject):
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    (disk := acc.folder / "disk").mkdir()
+    program = acc.compile(subject.path, offload="params", offload_dir=disk, **FSDP)
+    run = acc.launch(program, subject.data, steps=4, checkpoint_every=2)
+    command = acc.launch_command(program, subject.data, run.out, steps=8)
+    script = 'mount -t tmpfs -o size=8k disk disk && "$@"'
+    with fails(RUN_ERROR, str(disk), "No space left", "--offload-dir"):
+        acc.run("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *command)
+    assert steps_kept(run) == [2, 4]
+    acc.run(*command)
+    assert run.outcome == acc.launch(program, subject.data, steps=8).outcome
+    assert not list(disk.iterdir())
+
+
 @pytest.mark.parametrize("stored", sorted(STORED.glob("version-*")), ids=lambda path: path.name)
 def test_a_stored_checkpoint_of_each_version_resumes(acc, stored):
     """test/checkpoints/README.md says how each was made."""

@@ -20,6 +20,7 @@ fsdp_config:
   fsdp_version: 2
   fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
 """
+NVME = {"device": "nvme", "nvme_path": "/local/nvme"}
 BATCH = {"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 4}
 
 
@@ -70,6 +71,15 @@ def assert_has(plan, **wanted):
             FSDP + "parallelism_config: {dp_shard_size: 2, tp_size: 2}",
             {"mesh": {"fsdp": 2, "tp": 2}},
         ),
+        (FSDP + "parallelism_config: {cp_size: 4}", {"mesh": {"cp": 4}}),
+        (
+            "distributed_type: DEEPSPEED\nnum_processes: 4\nparallelism_config: {sp_size: 2}",
+            {"mesh": {"dp": 2, "cp": 2}},
+        ),
+        (
+            {"zero_optimization": {"stage": 3, "offload_param": NVME}},
+            {"offload": "params", "offload_dir": "/local/nvme"},
+        ),
         ("distributed_type: DEEPSPEED", {"strategy": "zero2"}),
         (
             "distributed_type: MEGATRON_LM\nnum_processes: 4\n"
@@ -95,8 +105,7 @@ def test_a_file_gives_its_plan(acc, mlp, write, content, wanted):
     [
         ("distributed_type: XLA", ["distributed_type", "TPU"]),
         ("compute_environment: AMAZON_SAGEMAKER", ["SageMaker"]),
-        ({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}}, ["NVMe"]),
-        (FSDP + "parallelism_config: {cp_size: 4}", ["cp_size", "context parallelism"]),
+        ({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}}, ["nvme_path"]),
         (FSDP + "parallelism_config: {tp_size: 3}", ["num_processes", "tp_size"]),
         (FSDP + "  fsdp_ofload_params: true", ["fsdp_ofload_params", "mean 'fsdp_offload_params'"]),
         ("num_proceses: 2\nfrobnicate: 1", ["mean 'num_processes'", "frobnicate"]),

@@ -22,6 +22,8 @@ def acc(emulated):
         ("gpt2", {"mesh": "dp=2,tp=2,pp=2"}),
         ("llama", {"mesh": "fsdp=2", "mixed_precision": "fp8", "recompute": "blocks"}),
         ("bert", {"mesh": "fsdp=2", "mixed_precision": "fp16", "offload": "params"}),
+        ("llama", {"mesh": "pp=2", "grad_accum": 4, "pipeline_schedule": "zero-bubble"}),
+        ("gpt2", {"mesh": "cp=2", "offload": "params", "offload_dir": "offloaded"}),
     ],
     ids=str,
 )

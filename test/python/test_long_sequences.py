@@ -10,6 +10,7 @@ from torch.nn.attention import flex_attention as flex
 from harness import attention
 from harness.parity import assert_matches_pytorch
 from harness.script_sessions import agrees_with_pytorch, stored_shapes, trained
+from harness.subjects import Formula, export
 
 LENGTH = 300
 
@@ -198,6 +199,15 @@ def test_activations_and_work_fall_with_the_devices(acc, tmp_path, heads):
     alone, divided = (acc.plan(subject.path, batch_size=2, mesh=x) for x in ("dp=1", "cp=8"))
     assert divided["flops"] < alone["flops"] / (7 if heads == 8 else 3.5)
     assert divided["peak_bytes"] < alone["peak_bytes"] / (4 if heads == 8 else 1)
+
+
+def test_no_device_holds_a_whole_masked_sequence(acc, tmp_path):
+    ids = torch.randint(50, (2, 1024))
+    model = Formula(lambda m, x: m.net(x, x > 0, labels=x).loss, net=language_model(heads=16))
+    model.net.set_attn_implementation("sdpa")
+    ir = acc.run_compiler(export(model, {"a": ids}, tmp_path).path, mesh="cp=4", emit="partition")
+    assert "all_to_all" in ir
+    assert "x1024x128x" not in ir
 
 
 def windowed(q, k, v, keep):

@@ -20,6 +20,7 @@ from harness.tools import INPUT_ERROR, fails
         ("llama", {"strategy": "fsdp", "devices": 2, "offload": "params", "optimizer": "adamw"}),
         ("bert", {"devices": 2, "offload": "params", "mixed_precision": "bf16", "grad_accum": 2}),
         ("llama", {"mesh": "tp=2,pp=2", "recompute": "blocks", "offload": "optimizer"}),
+        ("gpt2", {"devices": 2, "offload": "params", "offload_dir": "a/b", "optimizer": "adamw"}),
     ],
     ids=str,
 )
@@ -95,6 +96,36 @@ def test_offloaded_state_leaves_the_device(acc, deep):
     weights = 4 * none["parameters"]
     assert (moments["host_bytes"], both["host_bytes"]) == (2 * weights, 3 * weights)
     assert both["peak_bytes"] < moments["peak_bytes"] < none["peak_bytes"]
+
+
+@pytest.mark.gpu_parity
+@pytest.mark.parametrize("flags", [{}, {"grad_accum": 2, "offload_activations": True, "offload_dir": "offloaded"}], ids=str)
+def test_offloaded_activations_come_back(acc, deep, flags):
+    everything = "schedule=offload-activations{least-bytes=1024}"
+    flags |= {"mesh": "cp=2", "recompute": "blocks", "run_pass": everything}
+    assert acc.plan(deep.path, batch_size=8, **flags)["host_bytes"] > 0
+    assert_matches_pytorch(acc, deep, **flags)
+
+
+def test_offloaded_activations_leave_the_device(acc, deep):
+    kept, sent = (
+        acc.plan(deep.path, devices=1, batch_size=4096, recompute="blocks", **flags)
+        for flags in ({}, {"offload_activations": True})
+    )
+    assert sent["peak_bytes"] < kept["peak_bytes"] - sent["host_bytes"] / 4
+    assert sent["state"] == kept["state"]
+
+
+def test_a_feed_forward_layer_in_chunks(acc, tmp_path):
+    torch.manual_seed(0)
+    subject = export(*zoo.causal_lm("llama", intermediate_size=512), tmp_path)
+    chunked = "partition=recompute-blocks,chunk-feed-forward{most-elements=8192}"
+    flags = {"mesh": "cp=2", "batch_size": 8, "recompute": "blocks"}
+    whole = acc.plan(subject.path, **flags)
+    divided = acc.plan(subject.path, run_pass=chunked, **flags)
+    assert divided["library_calls"] > 2 * whole["library_calls"]
+    assert divided["flops"] == pytest.approx(whole["flops"], rel=0.01)
+    assert_matches_pytorch(acc, subject, run_pass=chunked, **flags)
 
 
 def test_a_refusal_offers_flags_that_fit(acc, deep):

@@ -130,7 +130,7 @@ def test_more_ranks_become_replicas_that_evaluate(acc, exported):
     ("flags", "cause"),
     [
         ({"mesh": "dp=2,dp=2"}, "at most once"),
-        ({"mesh": "ep=2"}, "ep=2"),
+        ({"mesh": "sp=2"}, "sp=2"),
         ({"mesh": "pp=3"}, "2 layers with weights, too few for a pipeline of 3"),
         ({"mesh": "dp=2,tp=2", "devices": 6}, "has 4 devices"),
         ({"mesh": "dp=2", "strategy": "fsdp"}, "leave out --strategy"),

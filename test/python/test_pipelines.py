@@ -76,6 +76,27 @@ def test_stages_are_balanced_and_hold_only_their_own(acc, chain):
     assert plan["grad_accum"] == 16
 
 
+SCHEDULES = "1f1b", "interleaved", "zero-bubble"
+
+
+@pytest.mark.gpu_parity
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize(("stages", "count"), [(2, 4), (3, 5), (4, 2)])
+def test_each_schedule(acc, chain, schedule, stages, count):
+    flags = {"mesh": f"pp={stages}", "grad_accum": count, "pipeline_schedule": schedule}
+    assert_matches_pytorch(acc, chain, **flags)
+
+
+def test_better_schedules_idle_less(acc, chain):
+    flags = {"mesh": "pp=4", "grad_accum": 8, "batch_size": 1 << 16, "target": "cpu"}
+    usual, interleaved, zero_bubble = (
+        acc.plan(chain.path, pipeline_schedule=x, **flags)["predicted"]["stage_wait_seconds"]
+        for x in SCHEDULES
+    )
+    assert interleaved < usual
+    assert zero_bubble < usual / 2
+
+
 def test_more_micro_batches_keep_no_more_activations(acc, chain):
     def kept(count):
         plan = acc.plan(chain.path, mesh="pp=2", batch_size=512 * count, grad_accum=count)

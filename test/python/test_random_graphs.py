@@ -52,7 +52,25 @@ def test_random_graph_in_a_pipeline_or_short_of_memory(acc, seed):
         "recompute": choose(["none", "blocks"]),
         "offload": choose(["none", "optimizer", "params"]),
     }
-    model = RandomModel(100 + seed, may_mix_samples=flags["grad_accum"] == 1, least_layers=3)
+    if "pp" in flags["mesh"]:
+        flags["pipeline_schedule"] = choose(["1f1b", "zero-bubble", "interleaved"])
+    if flags["offload"] == "params":
+        flags |= choose([{}, {"offload_dir": acc.folder / "offloaded"}])
+    layers = 6 if flags.get("pipeline_schedule") == "interleaved" else 3
+    model = RandomModel(100 + seed, may_mix_samples=flags["grad_accum"] == 1, least_layers=layers)
+    assert_same_as_alone(acc, model, choose(range(3, 10)), flags, choose)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ACC_TEST_SEEDS", 12))))
+def test_random_graph_with_its_sequence_or_experts_divided(acc, seed):
+    choose = random.Random(seed).choice
+    meshes = "cp=2 cp=3 cp=5 ep=2 ep=4 dp=2,cp=2 fsdp=2,ep=3 ep=2,cp=3 cp=2,pp=2 ep=2,pp=2"
+    flags = {
+        "mesh": choose(meshes.split()),
+        "grad_accum": choose([1, 1, 2]),
+        "recompute": choose(["none", "blocks"]),
+    }
+    model = RandomModel(200 + seed, may_mix_samples=flags["grad_accum"] == 1, sparse=True)
     assert_same_as_alone(acc, model, choose(range(3, 10)), flags, choose)
 
 

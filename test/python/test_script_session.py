@@ -338,7 +338,7 @@ def test_a_config_in_code_is_read_like_a_file(enable, tmp_path, capsys):
     assert (arguments.max_grad_norm, arguments.gradient_accumulation_steps) == (0, 3)
     assert SESSION.engine.runner.settings.values["--offload"] == "params"
     said = capsys.readouterr().err
-    assert "host memory instead of a disk" in said
+    assert "without an nvme_path" in said
     assert "did you mean 'overlap_comm'" in said
 
 

@@ -40,6 +40,13 @@ def ChunkScores : AccPass<"chunk-scores", "Compute attention that no library run
                  Option<"shortest", "shortest", "int64_t", "2048", "Fewer queries or keys stay whole">];
 }
 
+def ChunkFeedForward : AccPass<"chunk-feed-forward", "Run a wide layer on very many rows a few at a time"> {
+  let description = [{
+    It follows `recompute-blocks`, which leaves a layer's wide tensors to one pass each.
+  }];
+  let options = [Option<"mostElements", "most-elements", "int64_t", "536870912", "In a chunk of a wide tensor">];
+}
+
 def OffloadActivations : AccPass<"offload-activations", "Keep in host memory what only the backward pass still needs"> {
   let description = [{ With `recompute-blocks`, that is each block's input. }];
   let options = [Option<"leastBytes", "least-bytes", "int64_t", "1048576", "A smaller tensor stays">];

@@ -21,6 +21,7 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
     add(createChunkLogits(), createRecomputeBlocks());
   else if (options.recompute == "auto")
     add(createFitMemory(options, function));
+  add(createChunkFeedForward());
   SmallVector<std::string> declined(options.decomposed.begin(), options.decomposed.end());
   // cuDNN has grouped products only in 16 bits.
   if (target.hasTensorCores)

@@ -2,6 +2,7 @@
 
 #include "report/Verdict.h"
 
+#include "acc/IR/Derived.h"
 #include "acc/IR/Fusion.h"
 #include "acc/IR/Module.h"
 #include "acc/IR/Stages.h"
@@ -78,7 +79,7 @@ void Plan::describeState(ModuleOp module) {
   DenseSet<StringRef> seen;
   for (ModuleOp stage : stagesOf(module)) {
     for (StateOp op : stage.getOps<StateOp>()) {
-      if (!isHeld(op) || !seen.insert(op.getSymName()).second)
+      if (!isHeld(op) || op->hasAttr(localAttrName) || !seen.insert(op.getSymName()).second)
         continue;
       auto type = cast<ShapedType>(op.getType());
       state.push_back({op.getSymName().str(), stringifyStateKind(op.getKind()).str(),
@@ -154,7 +155,8 @@ std::string Plan::explanation() const {
         tensor.sharding == "whole" ? "" : ", " + formatShape(tensor.localShape) + " each",
         tensor.stage ? text(", on stage ", *tensor.stage) : "");
   if (!stages.empty())
-    result += "\nStages (what follows is for the fullest)\n";
+    result += text("\nStages, on the ", options.pipelineSchedule,
+                   " schedule (what follows is for the fullest)\n");
   for (auto [number, stage] : llvm::enumerate(stages))
     result += llvm::formatv("  {0,2}  {1,7} parameters  {2,7} FLOP  {3,10}  {4} ... {5}\n", number,
                             formatCount(stage.parameters), formatCount(stage.flops),
@@ -213,7 +215,10 @@ Json Plan::toJson() const {
   memory.addTo(plan);
   plan["predicted"] = acc::toJson(forecast);
   plan["recompute"] = options.recompute;
+  plan["pipeline_schedule"] = options.pipelineSchedule;
   plan["offload"] = options.offload;
+  plan["offload_dir"] = options.offloadFolder;
+  plan["offload_activations"] = options.offloadsActivations;
   plan["sequence_parallel"] = options.sequenceParallel;
   plan["candidates"] = acc::toJson(trials);
   return plan;

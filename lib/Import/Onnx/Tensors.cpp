@@ -14,7 +14,8 @@ namespace {
 
 using Tensor = onnx::TensorProto;
 
-constexpr int64_t mostElements = int64_t{1} << 40;
+/// The scores of attention over millions of tokens are never stored, but they have a shape.
+constexpr int64_t mostElements = int64_t{1} << 52;
 constexpr size_t mostDimensions = 16;
 constexpr size_t pieceBytes = 4 << 20;
 constexpr StringLiteral transposedKey = "acc.stored_transposed";

@@ -23,7 +23,7 @@ class Value:
 
 
 class RandomModel:
-    def __init__(self, seed, may_mix_samples, sizes=SIZES, least_layers=0):
+    def __init__(self, seed, may_mix_samples, sizes=SIZES, least_layers=0, sparse=False):
         self.sizes = sizes
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
@@ -42,6 +42,8 @@ class RandomModel:
         chosen = self.random.choices(layers, k=10)
         for _ in range(least_layers):
             chosen.insert(self.random.randrange(len(chosen)), self.linear)
+        for layer in [self.attend_by_heads, self.mix_experts] * 2 * sparse:
+            chosen.insert(self.random.randrange(len(chosen)), layer)
         for layer in chosen:
             self.values.append(layer(self.random.choice(self.values[-3:])))
 
@@ -113,6 +115,31 @@ class RandomModel:
         queries = self.same(x, "Tanh", self.project(x.name, x.width, x.width))
         scores = self.graph.op("MatMul", queries.name, self.transpose(x).name)
         return self.same(x, "MatMul", self.graph.op("Softmax", scores), x.name)
+
+    def attend_by_heads(self, x):
+        heads, op = self.random.choice([1, 2, 3, 4, 6]), self.graph.op
+
+        def by_heads(*order):
+            projected = self.project(x.name, x.width, 8 * heads)
+            return op("Transpose", self.reshape(projected, x.height, heads, 8), perm=order)
+
+        scores = op("MatMul", op("Tanh", by_heads(0, 2, 1, 3)), by_heads(0, 2, 3, 1))
+        if self.random.random() < 0.5:
+            future = np.triu(np.full((x.height, x.height), -np.inf), 1)
+            scores = op("Add", scores, self.graph.constant(future, np.float32))
+        mixed = op("MatMul", op("Softmax", scores), by_heads(0, 2, 1, 3))
+        merged = self.reshape(op("Transpose", mixed, perm=[0, 2, 1, 3]), x.height, 8 * heads)
+        return Value(merged, x.height, 8 * heads)
+
+    def mix_experts(self, x):
+        """A token of the input chooses for its whole row, so that rounding changes no choice."""
+        experts, width = self.random.choice([2, 3, 5, 9]), self.random.choice(self.sizes)
+        op, constant = self.graph.op, self.graph.constant
+        table = constant(self.numbers.integers(experts, size=(self.vocabulary, x.height)))
+        chosen = op("Gather", table, op("Gather", "ids", constant(0), axis=1))
+        weights = op("Gather", self.weight(experts, x.width, width, scale=x.width**-0.5), chosen)
+        product = op("MatMul", self.reshape(x.name, x.height, 1, x.width), weights)
+        return Value(self.reshape(product, x.height, width), x.height, width)
 
     def transpose(self, x):
         return Value(self.graph.op("Transpose", x.name, perm=[0, 2, 1]), x.width, x.height)
