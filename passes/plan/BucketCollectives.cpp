@@ -34,6 +34,14 @@ bool isStateAlone(Value value) {
                  llvm::all_of(op->getOperands(), isStateAlone)));
 }
 
+/// Whether it is a few cheap steps from state, as the largest magnitude of an fp8 weight is.
+bool isStatisticOfState(Value value, int steps = 10) {
+  Operation *op = value.getDefiningOp();
+  return isStateAlone(value) ||
+         (op && steps > 0 && (isElementwise(op) || isa<ReduceOp, BroadcastOp, IotaOp, ScalarOp>(op)) &&
+          llvm::all_of(op->getOperands(), [&](Value x) { return isStatisticOfState(x, steps - 1); }));
+}
+
 /// Moves the sums that need nothing but the batch, such as the count of a loss's terms, to the
 /// start. There they overlap the forward pass, and fusion cannot tie them to its last kernel.
 void hoistSumsOfInputs(Block &block) {
@@ -122,7 +130,9 @@ private:
     int64_t bytes = wholeBytes(op);
     if (bytes == 0 || bytes > limit / 2)
       return;
-    bool goesFirst = isa<AllGatherOp>(op) && isStateAlone(op->getOperand(0));
+    Value input = op->getOperand(0);
+    bool goesFirst = isa<AllGatherOp>(op) ? isStateAlone(input)
+                                          : stages.contains(op) && rankOf(input) == 0 && isStatisticOfState(input);
     Bucket *&bucket = open[{op->getName(), op->getAttrDictionary(), elementTypeOf(op->getResult(0)),
                             goesFirst ? -1 : stages.lookup(op)}];
     if (bucket && (bucket->bytes + bytes > limit || bucket->members.size() == widestConcat))
@@ -142,7 +152,7 @@ private:
   DenseMap<Operation *, Buckets> awaited;
 };
 
-/// Makes a value of which `isStateAlone` holds again at the builder's place.
+/// Makes a value that comes from state again at the builder's place.
 Value remake(Builder &b, Value value) {
   Operation *op = value.getDefiningOp();
   if (op->getBlock() != b.getInsertionBlock())

@@ -22,8 +22,9 @@
 // AGAIN: math.sin
 
 // Operands are rounded once each, and only gradients have the wider exponent.
-// FP8-COUNT-2: step.dequantize {{.*}}f8E4M3FN
-// FP8: step.dequantize {{.*}}f8E5M2
+// FP8: step.quantize {{.*}} to f8E4M3FN
+// FP8: step.dequantize {{.*}}f8E4M3FN
+// FP8: step.quantize {{.*}} to f8E5M2
 
 // Each velocity comes once and leaves once.
 // OFFLOAD-COUNT-4: momentum_buffer" : {{.*}}step.offloaded

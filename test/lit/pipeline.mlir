@@ -1,12 +1,12 @@
 // Two layers on two stages. The activation goes forward and its gradient back, once in each turn.
-// RUN: acc-compile %s --loss mse --strategy pp --devices 2 --grad-accum 4 --target cpu --emit plan \
-// RUN:   | FileCheck %s --implicit-check-not=step.send --implicit-check-not=step.recv --implicit-check-not=step.all_
+// RUN: acc-compile %s --loss mse --strategy pp --devices 2 --grad-accum 4 --target cpu \
+// RUN:   --pipeline-schedule 1f1b --emit plan | FileCheck %s --implicit-check-not=step.send --implicit-check-not=step.recv --implicit-check-not=step.all_
 
 // RUN: acc-opt %s --assign-stages=stages=2 | FileCheck %s --check-prefix=ASSIGN
 // RUN: acc-opt %s --add-loss=loss=mse --mask-rows --assign-stages=stages=2 --request-gradients --differentiate --add-optimizer \
 // RUN:   --simplify --accumulate=count=4 --seed-shardings --simplify --split-stages=stages=2 -o %t
 // RUN: FileCheck %s --check-prefix=SPLIT < %t
-// RUN: acc-opt %t --pass-pipeline='builtin.module(builtin.module(stagger-loops))' | FileCheck %s --check-prefix=STAGGER
+// RUN: acc-opt %t --pass-pipeline='builtin.module(builtin.module(inline-tasks))' | FileCheck %s --check-prefix=TASKS
 
 // ASSIGN: @first {{.*}}step.stage = 0
 // ASSIGN: @second {{.*}}step.stage = 1
@@ -18,13 +18,19 @@
 // SPLIT: module @stage1
 // SPLIT: step.recv
 
-// STAGGER: step.lead = 1
-// STAGGER: step.lead = 0
+// The first stage goes forward, sends, receives and goes back. The last has one task between.
+// TASKS: module @stage0
+// TASKS-COUNT-4: step.task
+// TASKS-NOT: step.task
+// TASKS: module @stage1
+// TASKS-COUNT-3: step.task
+// TASKS-NOT: step.task
 
-// The first stage runs one turn ahead, so it has two frames. After the loop, the stages add up the
-// gradient's norm, and share it, the clipping factor and the loss.
+// The timetable has pairs of a task and a micro-batch: the second forward pass comes before the
+// first receive. After the loop, the stages add up the gradient's norm, and share it, the clipping
+// factor and the loss.
 // CHECK-LABEL: module @stage0
-// CHECK: step.loop 4 times{{.*}}step.frames = array<i64: {{[0-9]+}}, {{[0-9]+}}>, step.lead = 1
+// CHECK: step.loop 4 times{{.*}}step.frames = {{.*}}step.timetable = array<i64: 0, 0, 1, 0, 0, 1,
 // CHECK: step.send({{.*}}) to 1 {{.*}} (tensor<2x16xf32>)
 // CHECK: step.recv from 1 {{.*}} tensor<2x16xf32>)
 // CHECK: step.recv from 1 {{.*}} tensor<f32>)
@@ -32,7 +38,7 @@
 // CHECK: step.recv from 1 {{.*}} tensor<f32>)
 
 // CHECK-LABEL: module @stage1
-// CHECK: step.loop 4 times{{.*}}step.lead = 0
+// CHECK: step.loop 4 times{{.*}}step.timetable
 // CHECK: step.recv from 0 {{.*}} tensor<2x16xf32>)
 // CHECK: step.send({{.*}}) to 0 {{.*}} (tensor<2x16xf32>)
 // CHECK: step.send({{.*}}) to 0 {{.*}} (tensor<f32>)
