@@ -2,6 +2,7 @@
 """Plan large models for many H100s, from graphs that have no weights. Nothing runs."""
 
 import argparse
+import functools
 import json
 import sys
 import tempfile
@@ -65,7 +66,7 @@ def long_row(folder: Path) -> bool:
     """Llama 8B on 8, with one row."""
     plans = []
     for length, flags in ((1 << 19, ""), (1 << 22, "--offload-activations --offload optimizer")):
-        model = exported(folder, lambda n=length: workloads.llama(2, n, 4096, 32, 14336))
+        model = exported(folder, functools.partial(workloads.llama, 2, length, 4096, 32, 14336))
         plans.append(plan(model, f"--batch-size 1 --mesh cp=8 --recompute blocks {flags}"))
     return all(x["holds"] for x in plans)
 

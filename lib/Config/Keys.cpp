@@ -62,7 +62,8 @@ void addAccelerateSections(Table &table) {
       .read("deepspeed_config_file zero_stage offload_optimizer_device offload_param_device")
       .read("offload_optimizer_nvme_path offload_param_nvme_path")
       .unneeded(loadsShards, "zero3_init_flag")
-      .unneeded("the heads travel in the type that they have", "seq_parallel_communication_data_type")
+      .unneeded("the heads travel in the type that they have",
+                "seq_parallel_communication_data_type")
       .unneeded(wholeWeights, "zero3_save_16bit_model")
       .unneeded(onEachMachine, "deepspeed_multinode_launcher deepspeed_hostfile "
                                "deepspeed_exclusion_filter deepspeed_inclusion_filter")

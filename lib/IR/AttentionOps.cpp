@@ -73,8 +73,7 @@ FactorRule attentionFactors(Op op) {
   if (op.getDropoutKeys())
     rule.operands.push_back({batch, heads});
   if (!op.getLimits().empty())
-    rule.operands.append(
-        {{batch, queries}, {batch, queries}, {batch, FactorRule::none}});
+    rule.operands.append({{batch, queries}, {batch, queries}, {batch, FactorRule::none}});
   if (isGradient) {
     rule.operands.append({ofQueries, statistics, ofQueries});
     rule.results = {ofQueries, ofKeys, ofKeys};

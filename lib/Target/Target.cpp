@@ -17,14 +17,14 @@ Target Target::of(const std::string &arch) {
           .ampleIntensity = 2048,
           .elementFlops = 200,
           .waitingFeeds = 1,
-          // cuDNN's. Only Hopper's takes wide heads and limits, and on Blackwell for data centres its
-          // deterministic backward pass is the plain one.
+          // cuDNN's. Only Hopper's takes wide heads and limits, and on Blackwell for data centres
+          // its deterministic backward pass is the plain one.
           .attention = {.widthMultiple = 8,
                         .widestHead = arch == "sm_90" ? 256 : 128,
                         .takesFp32 = false,
                         .hasFullGradient = !arch.starts_with("sm_10"),
                         .takesAnyBias = false,
-.hasLimitedGradient = arch == "sm_90",
+                        .hasLimitedGradient = arch == "sm_90",
                         .storesScores = true,
                         .queriesInChunk = 1024}};
 }

@@ -30,7 +30,8 @@ struct ChunkLogits : impl::ChunkLogitsBase<ChunkLogits> {
     for (DotOp product : llvm::map_to_vector(findLogits(function), std::mem_fn(&Logits::product))) {
       for (Logits &logits : findLogits(function))
         if (logits.product == product)
-          most = std::max(most, runInChunks(opsOn(logits.tensors.getArrayRef()), chunks > 0 ? chunks : suitableChunks(logits)));
+          most = std::max(most, runInChunks(opsOn(logits.tensors.getArrayRef()),
+                                            chunks > 0 ? chunks : suitableChunks(logits)));
       sortByDependence(function);
     }
     getOperation()->setAttr(attr::logitChunks, OpBuilder(function).getI64IntegerAttr(most));

@@ -9,8 +9,8 @@ namespace acc {
 /// several blocks.
 SmallVector<Operation *> opsOn(ArrayRef<Value> tensors);
 
-/// Divides those ops along a leading dimension of the first one's result. Returns how many chunks it
-/// made. Other ops may then stand before their operands.
+/// Divides those ops along a leading dimension of the first one's result. Returns how many chunks
+/// it made. Other ops may then stand before their operands.
 int64_t runInChunks(ArrayRef<Operation *> ops, int64_t wanted);
 
 } // namespace acc

@@ -35,7 +35,8 @@ public:
     }
     int64_t turn = llvm::max_element(waitingBytes) - waitingBytes.begin();
     for (auto [value, wait] : waits)
-      if (wait.returns - wait.leaves >= fewestIdleCalls && wait.leaves <= turn && turn < wait.returns)
+      if (wait.returns - wait.leaves >= fewestIdleCalls && wait.leaves <= turn &&
+          turn < wait.returns)
         offload(value, wait.leaves, wait.returns);
   }
 

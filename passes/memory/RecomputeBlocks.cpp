@@ -147,7 +147,8 @@ private:
           other->getAttrDictionary() == op->getAttrDictionary() &&
           (!nearest || distance(other) < distance(nearest)))
         nearest = other;
-    if (nearest && user->isBeforeInBlock(nearest))
+    // Asking the block would number all its ops again after each change.
+    if (nearest && positions[user] < positions[nearest] && movedAhead.insert(nearest).second)
       nearest->moveBefore(user);
     return nearest;
   }
@@ -169,6 +170,7 @@ private:
   /// The results of long reductions, and what is computed from those alone.
   DenseSet<Value> summaries;
   DenseSet<Value> dropped;
+  DenseSet<Operation *> movedAhead;
   IRMapping copies;
   /// The op of the backward pass whose operands are being made.
   Operation *user = nullptr;

@@ -38,8 +38,10 @@ bool isStateAlone(Value value) {
 bool isStatisticOfState(Value value, int steps = 10) {
   Operation *op = value.getDefiningOp();
   return isStateAlone(value) ||
-         (op && steps > 0 && (isElementwise(op) || isa<ReduceOp, BroadcastOp, IotaOp, ScalarOp>(op)) &&
-          llvm::all_of(op->getOperands(), [&](Value x) { return isStatisticOfState(x, steps - 1); }));
+         (op && steps > 0 &&
+          (isElementwise(op) || isa<ReduceOp, BroadcastOp, IotaOp, ScalarOp>(op)) &&
+          llvm::all_of(op->getOperands(),
+                       [&](Value x) { return isStatisticOfState(x, steps - 1); }));
 }
 
 /// Moves the sums that need nothing but the batch, such as the count of a loss's terms, to the
@@ -131,8 +133,9 @@ private:
     if (bytes == 0 || bytes > limit / 2)
       return;
     Value input = op->getOperand(0);
-    bool goesFirst = isa<AllGatherOp>(op) ? isStateAlone(input)
-                                          : stages.contains(op) && rankOf(input) == 0 && isStatisticOfState(input);
+    bool goesFirst = isa<AllGatherOp>(op)
+                         ? isStateAlone(input)
+                         : stages.contains(op) && rankOf(input) == 0 && isStatisticOfState(input);
     Bucket *&bucket = open[{op->getName(), op->getAttrDictionary(), elementTypeOf(op->getResult(0)),
                             goesFirst ? -1 : stages.lookup(op)}];
     if (bucket && (bucket->bytes + bytes > limit || bucket->members.size() == widestConcat))

@@ -85,7 +85,7 @@ private:
     constexpr int deepest = 8;
     Operation *op = value.getDefiningOp();
     return isFree(value) ||
-           (op && depth < deepest && (isElementwise(op) || isa<ReshapeOp>(op)) &&
+           (op && depth < deepest && (isElementwise(op) || isa<ReshapeOp, TransposeOp>(op)) &&
             llvm::all_of(op->getOperands(), [&](Value x) { return isRepetition(x, depth + 1); }));
   }
 

@@ -39,6 +39,7 @@ public:
         followsSequence = true;
       }
     spread();
+    followsData = false;
     seedStateAndConstraints();
     spread();
     if (splitsSequence) {
@@ -181,6 +182,9 @@ private:
       if (SplitAttr before = splitOf(op->getOperand(0)))
         if (SplitAttr after = carried(op, before, op->getOperand(0), op->getResult(0)))
           return carry(op, before, after);
+    if (followsData && isa<AllGatherOp, ReduceScatterOp>(op))
+      if (SplitAttr after = acrossParts(op))
+        return carry(op, splitOf(op->getOperand(0)), after);
     if (sumCanWait(op, rule)) {
       for (unsigned operand : rule.linear)
         wanted[&op->getOpOperand(operand)] = pendingSum;
@@ -240,6 +244,16 @@ private:
       return {};
     auto [shorter, longer] = std::minmax(shapeOf(from)[dim], shapeOf(to)[dim]);
     return shorter > given.getTile() && longer <= devices * given.getTile() ? given : SplitAttr();
+  }
+
+  /// Tokens that an earlier axis gathers for its experts stay divided, as a run from each device.
+  SplitAttr acrossParts(Operation *collective) {
+    SplitAttr given = splitOf(collective->getOperand(0));
+    if (!given || given.getDim() != 0)
+      return {};
+    int64_t length = shapeOf(collective->getOperand(0))[0] / given.getRuns();
+    int64_t size = shapeOf(collective->getResult(0))[0];
+    return size % length == 0 ? split(0, given.getTile(), size / length) : SplitAttr();
   }
 
   void carry(Operation *op, SplitAttr before, SplitAttr after) {
@@ -336,7 +350,7 @@ private:
   StringAttr axis;
   Attribute whole, pendingSum;
   int64_t devices;
-  bool followsSequence = false;
+  bool followsSequence = false, followsData = true;
   SmallVector<Operation *> ops;
   DenseMap<Value, Attribute> produced;
   DenseMap<OpOperand *, Attribute> wanted;

@@ -11,7 +11,8 @@ namespace {
 
 class SequenceSeeder {
 public:
-  SequenceSeeder(StringAttr axis, int64_t devices, bool takesLimits) : axis(axis), devices(devices), takesLimits(takesLimits) {}
+  SequenceSeeder(StringAttr axis, int64_t devices, bool takesLimits)
+      : axis(axis), devices(devices), takesLimits(takesLimits) {}
 
   template <typename Op>
   void seed(Op op) {

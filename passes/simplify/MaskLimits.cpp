@@ -151,7 +151,8 @@ private:
     Expr isKey = b.convert(b(order) >= static_cast<double>(2 * shape[Query]), b.getI32Type());
     Value counts = b.takeAlong(b.cumulate(Reduction::Sum, isKey, 1) - isKey,
                                sorted(b.convert(order, b.getI32Type())), 1);
-    return {b.sliceDim(counts, 1, 0, shape[Query]), b.sliceDim(counts, 1, shape[Query], shape[Query]),
+    return {b.sliceDim(counts, 1, 0, shape[Query]),
+            b.sliceDim(counts, 1, shape[Query], shape[Query]),
             b.sliceDim(counts, 1, 2 * shape[Query], shape[Key])};
   }
 
@@ -220,7 +221,8 @@ private:
 
 } // namespace
 
-std::optional<Limits> limitsOf(Builder &b, Value mask, bool needsOwnKey, Value queryCount, Value keyCount) {
+std::optional<Limits> limitsOf(Builder &b, Value mask, bool needsOwnKey, Value queryCount,
+                               Value keyCount) {
   // Nothing may be built unless it is used, or the rewriting would never end.
   Block trial;
   Builder aside(b.getLoc(), b.getContext());

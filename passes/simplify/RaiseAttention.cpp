@@ -367,7 +367,8 @@ LogicalResult raiseAttention(DotOp op, PatternRewriter &rewriter) {
     valueTensor = b.mask(valueTensor, 1, keyCount, 0);
     bool needsMask = !scores->bias && !scores->limits && !(causal && queryCount == keyCount);
     if (needsMask && isLong(shapeOf(softmax)))
-      scores->limits = limitsOf(b, b.full(shapeOf(softmax), b.getI1Type(), 1), false, queryCount, keyCount);
+      scores->limits =
+          limitsOf(b, b.full(shapeOf(softmax), b.getI1Type(), 1), false, queryCount, keyCount);
     else if (needsMask)
       scores->bias = b.full({1, 1, shapeOf(q)[1], shapeOf(keyTensor)[1]}, b.getF32Type(), 0);
   }

@@ -10,6 +10,7 @@ from acc.errors import AccError
 TESTED = {
     "torch": "2.10 to 2.16",
     "accelerate": "1.13 to 1.16",
+    "bitsandbytes": "0.51",
     "datasets": "5.2",
     "transformers": "5.17 to 5.27",
     **dict.fromkeys(["lightning", "lightning_fabric", "pytorch_lightning"], "2.6"),
@@ -61,6 +62,7 @@ FOR_SCRIPTS = (
     "torch.Tensor._is_view",
     "torch.Tensor._make_wrapper_subclass",
     "torch.Tensor._use_count",
+    "torch.Tensor._version",
     "torch.Tensor.grad_dtype",
     "torch.autograd.forward_ad._current_level",
 )

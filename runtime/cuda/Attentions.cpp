@@ -176,9 +176,10 @@ Tensor withinLimits(Graph &graph, Tensor scores, const std::array<Tensor, 3> &li
   Tensor rank = typed(graph.pointwise(key, limits[2], options(ADD)), Type::INT32);
   rank = typed(graph.pointwise(rank, key, options(SUB)), Type::INT32);
   for (auto [relation, bound] : {std::pair(CMP_GE, limits[0]), {CMP_LE, limits[1]}})
-    scores = graph.pointwise(scores, std::make_shared<fe::graph::Tensor_attributes>(program::lowestBias),
-                             typed(graph.pointwise(rank, bound, options(relation)), Type::BOOLEAN),
-                             options(BINARY_SELECT, Type::FLOAT));
+    scores =
+        graph.pointwise(scores, std::make_shared<fe::graph::Tensor_attributes>(program::lowestBias),
+                        typed(graph.pointwise(rank, bound, options(relation)), Type::BOOLEAN),
+                        options(BINARY_SELECT, Type::FLOAT));
   return scores;
 }
 
@@ -218,16 +219,18 @@ private:
   template <typename Options>
   Options options() {
     Options result;
-    result.set_attn_scale(problem.scale).set_causal_mask(problem.causal && !problem.layouts.contains(KeyRanks));
+    result.set_attn_scale(problem.scale)
+        .set_causal_mask(problem.causal && !problem.layouts.contains(KeyRanks));
     if (problem.layouts.contains(Bias))
       result.set_bias(input(Bias));
     if (problem.layouts.contains(KeyRanks))
-      result.set_score_mod([limits = std::array{input(FirstRanks), input(LastRanks), input(KeyRanks)},
-                            causal = problem.causal](const std::shared_ptr<Graph> &inner, Tensor scores) {
-        scores = withinLimits(*inner, scores, limits);
-        // In this form cuDNN may skip the tiles above the diagonal.
-        return causal ? fe::graph::attn::score_modifiers::causal_mask(inner, scores) : scores;
-      });
+      result.set_score_mod(
+          [limits = std::array{input(FirstRanks), input(LastRanks), input(KeyRanks)},
+           causal = problem.causal](const std::shared_ptr<Graph> &inner, Tensor scores) {
+            scores = withinLimits(*inner, scores, limits);
+            // In this form cuDNN may skip the tiles above the diagonal.
+            return causal ? fe::graph::attn::score_modifiers::causal_mask(inner, scores) : scores;
+          });
     if (problem.layouts.contains(Seed))
       result.set_dropout(problem.dropout, input(Seed), input(SeedOffset));
     if (problem.layouts.contains(KeyCounts))

@@ -127,7 +127,8 @@ public:
   Computation(const Described &graph, const std::map<int64_t, Binding> &bindings)
       : bindings(bindings),
         scoresSpareKeys(capability() == 90 && applies(graph, CUDNN_POINTWISE_ADD) &&
-                        !applies(graph, CUDNN_POINTWISE_CMP_LT) && !applies(graph, CUDNN_POINTWISE_CMP_LE)) {
+                        !applies(graph, CUDNN_POINTWISE_CMP_LT) &&
+                        !applies(graph, CUDNN_POINTWISE_CMP_LE)) {
     for (const std::shared_ptr<Described> &op : graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS))
       producers[uidOf(resultOf(*op))] = op.get();
   }
@@ -389,8 +390,8 @@ private:
   }
 
   const std::map<int64_t, Binding> &bindings;
-  /// With a bias and no lengths or limits, Hopper's backward kernel gives the spare half of a tile a score of
-  /// 0.
+  /// With a bias and no lengths or limits, Hopper's backward kernel gives the spare half of a tile
+  /// a score of 0.
   bool scoresSpareKeys;
   /// Both by UID.
   std::map<int64_t, const Described *> producers;

@@ -99,7 +99,11 @@ def test_offloaded_state_leaves_the_device(acc, deep):
 
 
 @pytest.mark.gpu_parity
-@pytest.mark.parametrize("flags", [{}, {"grad_accum": 2, "offload_activations": True, "offload_dir": "offloaded"}], ids=str)
+@pytest.mark.parametrize(
+    "flags",
+    [{}, {"grad_accum": 2, "offload_activations": True, "offload_dir": "offloaded"}],
+    ids=str,
+)
 def test_offloaded_activations_come_back(acc, deep, flags):
     everything = "schedule=offload-activations{least-bytes=1024}"
     flags |= {"mesh": "cp=2", "recompute": "blocks", "run_pass": everything}

@@ -190,6 +190,14 @@ def test_work_follows_the_chosen_experts(acc, looked_up):
     assert divided["state_bytes"] < 0.7 * alone["state_bytes"]
 
 
+@pytest.mark.parametrize("others", ["fsdp=4", "dp=2,fsdp=2"])
+def test_only_the_tokens_along_ep_are_gathered(acc, looked_up, others):
+    small = acc.plan(looked_up.path, batch_size=512, mesh="ep=2")
+    large = acc.plan(looked_up.path, batch_size=2048, mesh=f"ep=2,{others}")
+    assert large["flops"] == pytest.approx(small["flops"], rel=0.02)
+    assert large["memory"]["activations"] < 1.2 * small["memory"]["activations"]
+
+
 def test_a_checkpoint_moves_between_meshes(acc, looked_up):
     def program(mesh):
         return acc.compile(looked_up.path, batch_size=4, optimizer="adamw", mesh=mesh)

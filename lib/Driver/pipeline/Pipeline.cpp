@@ -42,11 +42,14 @@ std::vector<AxisPasses> axesOf(const ProgramOptions &options, const Mesh &mesh,
   for (auto [axis, devices] :
        {std::pair(contextAxis.str(), mesh.cp), {expertAxis.str(), mesh.ep}, {"fsdp", mesh.fsdp}})
     if (left /= devices; devices > 1)
-      axes.push_back({axis, createSeedShardings({"fsdp", devices, axis, /*last=*/left == 1, takesLimits(options)})});
+      axes.push_back({axis, createSeedShardings({"fsdp", devices, axis, /*last=*/left == 1,
+                                                 takesLimits(options)})});
   if (mesh.dp > 1)
     axes.push_back(
         {"dp", createSeedShardings(
-                   {.strategy = options.strategy.starts_with("zero") ? options.strategy : "ddp", .devices = mesh.dp, .takesLimits = takesLimits(options)})});
+                   {.strategy = options.strategy.starts_with("zero") ? options.strategy : "ddp",
+                    .devices = mesh.dp,
+                    .takesLimits = takesLimits(options)})});
   return axes;
 }
 

@@ -90,7 +90,9 @@ public:
 private:
   // Windows over keys of which every fifth is hidden.
   static int64_t rankOf(int64_t key) { return key % 5 == 4 ? 0 : key + 1; }
-  int64_t firstOf(int64_t query) const { return std::max<int64_t>(std::min(query, op.keys) - 20, 1); }
+  int64_t firstOf(int64_t query) const {
+    return std::max<int64_t>(std::min(query, op.keys) - 20, 1);
+  }
   int64_t lastOf(int64_t query) const { return query + (op.causal ? 1 : 5); }
 
   bool sees(int64_t query, int64_t key) const {
@@ -105,7 +107,8 @@ private:
       return bench.add(numbers, DType::I32);
     };
     op.limits = {add(op.queries, [&](int64_t query) { return firstOf(query); }),
-                 add(op.queries, [&](int64_t query) { return lastOf(query); }), add(op.keys, rankOf)};
+                 add(op.queries, [&](int64_t query) { return lastOf(query); }),
+                 add(op.keys, rankOf)};
   }
 
   void runForward() {
@@ -260,7 +263,6 @@ Finding measureDropout(program::Instruction call, Libraries &libraries, std::byt
       program::extentOf({rows, op.queries, op.heads, op.width}, op.output.strides, op.type));
   check(cudaMemsetAsync(arena, 0, bytes, stream), "checking the GPU");
   copyToDevice(arena + op.v.address, encode(revealingValues(op, rows, 0), op.type), stream);
-
 
   double weights = 0;
   double dropped = 0;

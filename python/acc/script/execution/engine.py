@@ -45,7 +45,8 @@ def _is_for_host(node: Node) -> bool:
 
 def _leave_to_host(node: Node) -> None:
     """A few exact ops on what is known, as a mask of one expert's tokens is, are worth no call."""
-    chain, pending = [], [node]
+    chain: list[Node] = []
+    pending = [node]
     while pending:
         if (x := pending.pop()).pending:
             is_exact = x.call and x.call.function and (x.call.is_view or not x.meta.is_continuous)

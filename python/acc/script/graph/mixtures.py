@@ -61,7 +61,7 @@ def _lookup(node: Node) -> tuple[Node, int, list[Node]] | None:
     )
     if not is_plain or math.prod(a["self"].meta.shape[:skipped]) != 1:
         return None
-    return a["self"], skipped, indices[skipped:]
+    return a["self"], skipped, list(filter(None, indices))
 
 
 def _flat_indices(table: Node, skipped: int, indices: list[Node]) -> torch.Tensor:

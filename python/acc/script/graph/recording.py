@@ -202,7 +202,8 @@ def record_call(
 def record_own(call: Call, *tensors: torch.Tensor) -> StandIn:
     """For an op of acc's own, from wherever the script could call one of PyTorch's."""
     with SESSION.engine.lock, without_overrides():
-        return below_autograd(Taping.ACC, record_call, (call, tensors), {})[0]
+        result: StandIn = below_autograd(Taping.ACC, record_call, (call, tensors), {})[0]
+    return result
 
 
 def record_taped(

@@ -99,7 +99,8 @@ def _mask_of(blocks: Any, shape: tuple[int, ...]) -> torch.Tensor | None:
     if blocks.mask_mod is not noop_mask:
         mask = _at_every_score(blocks.mask_mod, shape)
         return mask.expand(*mask.shape[:-2], *shape[2:])
-    if (chosen := blocks.to_dense().bool()).all():
+    chosen: torch.Tensor = blocks.to_dense().bool()
+    if chosen.all():
         return None
     height, width = blocks.BLOCK_SIZE
     chosen = chosen.repeat_interleave(height, -2).repeat_interleave(width, -1)

@@ -39,7 +39,8 @@ def _project(module: Any, name: str, rows: Any, experts: torch.Tensor) -> torch.
     rows, weights = rows.to(weights.dtype), weights if module.is_transposed else weights.mT
     result = record_own(_routed_call(rows.cell.meta, weights.cell.meta), rows, weights, experts)
     if module.has_bias:
-        return result + getattr(module, f"{name}_bias")[experts].to(result.dtype)
+        biases: torch.Tensor = getattr(module, f"{name}_bias")
+        return result + biases[experts].to(result.dtype)
     return result
 
 
@@ -73,13 +74,15 @@ def _on_ranks(indices: torch.Tensor) -> torch.Tensor:
 
 
 def _make_mask(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    function: Any = kwargs.get("mask_function")
+
     def formula(row: Any, head: Any, query: torch.Tensor, key: torch.Tensor) -> Any:
         # Under vmap they have no dimensions.
         if query.dim() and min(query.numel(), key.numel()) >= SHORTEST:
             query, key = _on_ranks(query), _on_ranks(key)
         return function(row, head, query, key)
 
-    if function := kwargs.get("mask_function"):
+    if function:
         kwargs["mask_function"] = formula
     return original(*args, **kwargs)
 
