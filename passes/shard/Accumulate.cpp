@@ -117,8 +117,8 @@ public:
     SmallVector<SmallVector<AllReduceOp>> loops = assignTotalsToLoops();
     for (const SmallVector<AllReduceOp> &totals : ArrayRef(loops).drop_back())
       for (AllReduceOp total : totals)
-        if (llvm::any_of(ancestorsOf(total), [&](Operation *op) { return readsParameter(op); }))
-          return refuse(total, "needs the whole batch before it can go on");
+        if (failed(checkEarlyTotal(total)))
+          return failure();
 
     SmallVector<BlockArgument> batches = llvm::filter_to_vector(function.getArguments(), isBatch);
     for (BlockArgument input : batches) {
@@ -143,6 +143,23 @@ private:
            << (isAskedFor
                    ? ", so micro-batches would change the result; compile without --grad-accum"
                    : "");
+  }
+
+  /// A count of the model's choices, as in a mixture's balancing loss, has no gradient. So one more
+  /// forward pass finds it exactly, if the user wants micro-batches that much.
+  LogicalResult checkEarlyTotal(AllReduceOp total) {
+    auto needsParameters = [&](bool throughChoices) {
+      return llvm::any_of(ancestorsOf(total, throughChoices),
+                          [&](Operation *op) { return readsParameter(op); });
+    };
+    if (!needsParameters(/*throughChoices=*/true))
+      return success();
+    if (!isAskedFor || needsParameters(/*throughChoices=*/false))
+      return refuse(total, "needs the whole batch before it can go on");
+    if (!std::exchange(repeatsForward, true))
+      emitRemark(total.getLoc()) << "this counts over the whole batch, so with micro-batches the "
+                                    "forward pass runs once more";
+    return success();
   }
 
   bool readsParameter(Operation *op) {
@@ -183,13 +200,15 @@ private:
   }
 
   /// The totals, and all that they are computed from.
-  static DenseSet<Operation *> ancestorsOf(ArrayRef<AllReduceOp> totals) {
+  static DenseSet<Operation *> ancestorsOf(ArrayRef<AllReduceOp> totals,
+                                           bool throughChoices = true) {
     SmallVector<Operation *> pending(totals.begin(), totals.end());
     DenseSet<Operation *> found;
     while (!pending.empty())
       if (Operation *op = pending.pop_back_val(); op && found.insert(op).second)
         for (Value operand : op->getOperands())
-          pending.push_back(operand.getDefiningOp());
+          if (throughChoices || isFloat(operand))
+            pending.push_back(operand.getDefiningOp());
     return found;
   }
 
@@ -235,7 +254,7 @@ private:
 
   func::FuncOp function;
   int64_t count;
-  bool isAskedFor;
+  bool isAskedFor, repeatsForward = false;
   SymbolTable symbols;
   SmallVector<Operation *> ops;
   DenseSet<Operation *> varying, hoisted;

@@ -93,7 +93,8 @@ void checkMachine(const program::Program &program, const Functions &functions,
                           levels.back(), "; compile it again on this machine, or with --arch"));
 
   int64_t memory = machineMemory();
-  int64_t needed = arenaBytes(functions) + hostBytes(functions);
+  int64_t needed =
+      arenaBytes(functions) + (program.offloadFolder.empty() ? hostBytes(functions) : 0);
   if (needed > memory / placement.localRanks)
     throw InputError(text("the program needs ", formatBytes(needed), " on each of ",
                           placement.localRanks, " ranks, but this machine has ",

@@ -26,7 +26,7 @@ void HostCopies::prepare(std::span<const program::Instruction> instructions) {
     if (const auto *repeat = std::get_if<program::Repeat>(&instruction.action))
       prepare(repeat->body);
     else if (copy && isOnDisk(*copy))
-      host.file->reserve(copy->host.offset + copy->bytes);
+      host.file->reserve(copy->host.offset, copy->bytes);
     else if (copy)
       host.locate(copy->host, copy->bytes);
   }

@@ -142,7 +142,8 @@ void acc::runtime::checkMachine(const program::Program &program, const Functions
   if (std::ssize(gpus) > count && !placement.shareGpu)
     throw InputError(text(placement.localRanks, " ranks need a GPU each, but this machine shows ",
                           count, "; launch with -n ", count, ", or with --share-gpu"));
-  cuda::checkHostMemory(placement.localRanks * hostBytes(functions));
+  if (program.offloadFolder.empty())
+    cuda::checkHostMemory(placement.localRanks * hostBytes(functions));
   int64_t ofRank = arenaBytes(functions) + program::bytesOfCommunicators(program.mesh);
   for (int gpu = 0; gpu < count; ++gpu)
     if (int64_t ranks = std::ranges::count(gpus, gpu); ranks > 0)

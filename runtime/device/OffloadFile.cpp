@@ -17,18 +17,23 @@ OffloadFile::OffloadFile(std::filesystem::path given) : folder(std::move(given))
   ::unlink(name.c_str());
 }
 
-void OffloadFile::reserve(int64_t bytes) {
-  if (bytes <= reserved)
-    return;
-  if (int error = ::posix_fallocate(file.get(), reserved, bytes - reserved))
-    throw RunError(text(folder.string(), " cannot hold the ", formatBytes(bytes),
-                        " that this rank offloads: ", std::generic_category().message(error),
-                        "; free some space, or give another --offload-dir"));
-  reserved = bytes;
+void OffloadFile::reserve(int64_t offset, int64_t bytes) {
+  constexpr int64_t pieceBytes = 1 << 20;
+  std::scoped_lock lock(reserving);
+  for (int64_t piece = offset / pieceBytes; piece * pieceBytes < offset + bytes; ++piece) {
+    if (reserved.contains(piece))
+      continue;
+    if (int error = ::posix_fallocate(file.get(), piece * pieceBytes, pieceBytes))
+      throw RunError(text(folder.string(), " cannot hold what this rank offloads, after ",
+                          formatBytes(std::ssize(reserved) * pieceBytes), ": ",
+                          std::generic_category().message(error),
+                          "; free some space, or give another --offload-dir"));
+    reserved.insert(piece);
+  }
 }
 
 void OffloadFile::write(int64_t offset, std::span<const std::byte> bytes) {
-  reserve(offset + std::ssize(bytes));
+  reserve(offset, std::ssize(bytes));
   for (ssize_t done = 0; !bytes.empty(); bytes = bytes.subspan(done), offset += done)
     if (done = ::pwrite(file.get(), bytes.data(), bytes.size(), offset); done <= 0)
       throw RunError(
@@ -36,7 +41,7 @@ void OffloadFile::write(int64_t offset, std::span<const std::byte> bytes) {
 }
 
 void OffloadFile::read(int64_t offset, std::span<std::byte> bytes) {
-  reserve(offset + std::ssize(bytes));
+  reserve(offset, std::ssize(bytes));
   for (ssize_t done = 0; !bytes.empty(); bytes = bytes.subspan(done), offset += done)
     if (done = ::pread(file.get(), bytes.data(), bytes.size(), offset); done <= 0)
       throw RunError(

@@ -3,8 +3,9 @@
 
 #include "acc/Support/Descriptor.h"
 
-#include <atomic>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <span>
 
 namespace acc::runtime {
@@ -15,17 +16,19 @@ public:
   /// Throws InputError if the folder cannot hold files.
   explicit OffloadFile(std::filesystem::path folder);
 
-  /// Takes the disk's room for that many bytes, which start as zeros. Throws RunError.
-  void reserve(int64_t bytes);
+  /// Takes the disk's room for those bytes, which start as zeros. Throws RunError.
+  void reserve(int64_t offset, int64_t bytes);
 
-  /// Any thread may call these for what is reserved.
+  /// Any thread may call these.
   void write(int64_t offset, std::span<const std::byte> bytes);
   void read(int64_t offset, std::span<std::byte> bytes);
 
 private:
   std::filesystem::path folder;
   Descriptor file;
-  std::atomic<int64_t> reserved = 0;
+  std::mutex reserving;
+  /// The numbers of the pieces that have room. A script's tensors lie far apart.
+  std::set<int64_t> reserved;
 };
 
 } // namespace acc::runtime

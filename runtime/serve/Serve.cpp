@@ -159,7 +159,9 @@ void serve(Job &job, std::span<const std::string> words) {
     ::sched_setscheduler(0, SCHED_BATCH, &none);
 
   auto start = setup["start"].get<request::Start>();
-  program::Program program{.arch = start.arch, .mesh = Mesh::parse(start.mesh).layout()};
+  program::Program program{.arch = start.arch,
+                           .mesh = Mesh::parse(start.mesh).layout(),
+                           .offloadFolder = start.offload_dir};
   if (placement.checksMachine())
     checkMachine(program, {}, placement);
   job.assemble(program.arch);

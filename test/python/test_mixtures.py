@@ -66,9 +66,15 @@ def test_lengths_that_vary_share_a_function(enable, planned):
     assert sum("step.grouped_matmul" in ir for ir in planned()) <= 3
 
 
-def test_the_balancing_loss_spans_the_micro_batches(enable):
-    program = training(qwen, output_router_logits=True, router_aux_loss_coef=1.0)
-    agrees_with_pytorch(enable, program, 3e-4, mesh="ep=2", grad_accum=3)
+@pytest.mark.parametrize("mesh", ["ep=2", "pp=2"])
+def test_the_balancing_loss_spans_the_micro_batches(enable, mesh):
+    def program():
+        model = qwen(output_router_logits=True, router_aux_loss_coef=1.0)
+        mask = torch.arange(10) < torch.arange(5, 11)[:, None]
+        batches = torch.randint(50, (3, 6, 10))
+        return trained(model, (model(ids, mask, labels=ids).loss for ids in batches), lr=0.1)
+
+    agrees_with_pytorch(enable, program, 3e-4, mesh=mesh, grad_accum=3)
 
 
 def by_index_add(experts, x, weights, chosen):
@@ -96,6 +102,17 @@ def by_assignment(experts, x, weights, chosen):
     return (results.view(*weights.shape, -1) * weights[..., None]).sum(2)
 
 
+def by_a_column_of_gates(experts, x, weights, chosen):
+    gates = torch.zeros(48, 4).scatter(1, chosen.view(48, 2), weights.view(48, 2))
+    mixed = torch.zeros_like(x)
+    for number, expert in enumerate(experts):
+        mask = (chosen == number).any(-1)
+        if mask.any():
+            rows = mask.view(-1)
+            mixed[mask] += expert(x.view(-1, 8)[rows]) * gates[rows, number].unsqueeze(1)
+    return mixed
+
+
 class Gated(nn.Module):
     def __init__(self):
         super().__init__()
@@ -111,6 +128,7 @@ class Gated(nn.Module):
     [
         (by_index_add, {"devices": 2, "strategy": "fsdp", "grad_accum": 2}),
         (by_adding_in_place, {"mesh": "ep=2"}),
+        (by_a_column_of_gates, {"mesh": "ep=2", "grad_accum": 2}),
         (by_assignment, {"devices": 2, "grad_accum": 2}),
     ],
 )

@@ -5,6 +5,7 @@ import gc
 import inspect
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import accelerate
 import psutil
@@ -340,6 +341,21 @@ def test_a_config_in_code_is_read_like_a_file(enable, tmp_path, capsys):
     said = capsys.readouterr().err
     assert "without an nvme_path" in said
     assert "did you mean 'overlap_comm'" in said
+
+
+def test_offloaded_state_lies_in_the_folder(enable, tmp_path):
+    trainee = Trainee()
+    enable(2, offload="params", offload_dir=tmp_path / "disk")
+    trainee.step()
+    SESSION.engine.runner.wait()
+    files = [
+        x
+        for rank in psutil.Process().children(True)
+        for x in Path(f"/proc/{rank.pid}/fd").iterdir()
+    ]
+    sizes = [x.stat().st_size for x in files if x.readlink().parent == tmp_path / "disk"]
+    assert len(sizes) == 2
+    assert all(sizes)
 
 
 def test_another_thread_reads_while_the_loop_goes_on(enable):

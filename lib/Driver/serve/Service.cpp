@@ -70,6 +70,7 @@ Reply describe(const request::Describe &asked) {
            {"devices", *chosen.devices},
            {"data_ranks", chosen.mesh->dataRanks()},
            {"mesh", chosen.mesh->str()},
+           {"offload_dir", chosen.offloadFolder},
            {"memory_limit", givenLimit},
            {"memory", memory},
            {"skips_padding", Target::of(chosen.arch).skipsPadding},

@@ -29,6 +29,7 @@ class Machine:
     arch: str
     strategy: str
     mesh: str
+    offload_dir: str
     devices: int
     data_ranks: int
     memory_limit: int

@@ -163,14 +163,23 @@ class _Mixture:
         return self._row_by_row(column, columns, operands)
 
     def _picked(self, column: Column, found: list[tuple[Node, int, list[Node]]]) -> Node:
-        table, skipped, indices = found[0]
-        entries = math.prod(table.meta.shape[: skipped + len(indices)])
-        tables = {self._before_reshapes(x[0]) for x in found}
-        if len(tables) > 1:
+        tables, counts, indices = zip(*(self._entries_of(*x) for x in found), strict=True)
+        if len(set(tables)) > 1 or len(set(counts)) > 1:
             raise Irregular
-        table = tables.pop()
-        rows = self._routing.pick(self._copy(table), entries, [_flat_indices(*x) for x in found])
+        rows = self._routing.pick(self._copy(tables[0]), counts[0], list(indices))
         return reshaped(rows, self._routing.shape_of([x.meta for x in column]))
+
+    def _entries_of(
+        self, table: Node, skipped: int, indices: list[Node]
+    ) -> tuple[Node, int, torch.Tensor]:
+        """The whole table, its count of entries, and those picked, also for `gates[tokens, 3]`."""
+        dims, flat = skipped + len(indices), _flat_indices(table, skipped, indices)
+        if table in self._computed and table.call and table.call.op == "select":
+            a = _arguments(table)
+            if a["dim"] % len(shape := a["self"].meta.shape) == dims:
+                table, flat = a["self"], flat * shape[dims] + a["index"] % shape[dims]
+                dims += 1
+        return self._before_reshapes(table), math.prod(table.meta.shape[:dims]), flat
 
     def _before_reshapes(self, node: Node) -> Node:
         while node in self._computed and node.call and node.call.op in _RESHAPES:
