@@ -40,7 +40,8 @@ int64_t Tensors::bytesOn(int64_t stage, const State &state) const {
 }
 
 void Tensors::create(Handle handle, const State &state) {
-  Tensor tensor{state, {allocators.size(), std::nullopt}};
+  Tensor tensor{state};
+  tensor.addresses.resize(allocators.size());
   try {
     for (int64_t stage = 0; stage < std::ssize(allocators); ++stage)
       if (state.stage.value_or(stage) == stage)

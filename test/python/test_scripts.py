@@ -17,6 +17,7 @@ RUNS = [
     ("accelerated", {"devices": 2, "strategy": "fsdp"}),
     ("accelerated", {"devices": 2, "strategy": "zero2", "grad_accum": 2}),
     ("accelerated", {"mesh": "dp=2,pp=2", "recompute": "blocks", "offload": "optimizer"}),
+    ("layers", {"mesh": "pp=3"}),
     ("adversarial", {"devices": 2, "strategy": "auto"}),
     ("adversarial", {"devices": 3, "strategy": "fsdp", "check": True}),
     ("conveniences", {"devices": 2, "strategy": "zero1"}),
