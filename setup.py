@@ -4,7 +4,6 @@ It uses the same build folder as scripts/test, so a wheel from a built checkout 
 """
 
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -16,13 +15,6 @@ from setuptools.command.build_py import build_py
 BUILD = Path(os.environ.get("ACC_BUILD_DIR", "build")).absolute()
 
 
-def cmake(*arguments: str | Path) -> None:
-    # pip's isolated environment would hide pip, with which CMake fetches ONNX's schema.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    if not shutil.which("cmake") or subprocess.call(["cmake", *arguments], env=environment):
-        raise SystemExit("acc could not be built. docs/installing.md lists the packages it needs.")
-
-
 class BuildWithTools(build_py):
     def run(self) -> None:
         if self.editable_mode:  # The package then finds the tools in the checkout.
@@ -30,12 +22,10 @@ class BuildWithTools(build_py):
         package = Path(self.build_lib, "acc").absolute()
         shutil.rmtree(package, ignore_errors=True)
         super().run()
-        first = [] if (BUILD / "CMakeCache.txt").exists() else ["-G", "Ninja", "-DACC_TESTS=OFF"]
-        cmake("-S", ".", "-B", BUILD, *first, *shlex.split(os.environ.get("ACC_CMAKE_ARGS", "")))
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(len(os.sched_getaffinity(0)))
-        cmake("--build", BUILD, "--parallel", jobs, "--target", "acc-tools")
-        cmake("--install", BUILD, "--prefix", package, "--component", "tools", "--strip")
-        cmake("--install", BUILD, "--prefix", package, "--component", "libraries")
+        # pip's isolated environment is not for the toolchain's Python.
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        if subprocess.call(["scripts/install", package, "tools"], env=environment):
+            raise SystemExit("acc could not be built; the lines above say why")
 
 
 class NativeDistribution(Distribution):
@@ -45,7 +35,7 @@ class NativeDistribution(Distribution):
 
 class WheelForAnyPython(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
+        return "py3", "none", "manylinux_2_28_x86_64"
 
 
 setup(

@@ -1,17 +1,10 @@
 # The compiler's libraries, and the MLIR and LLVM that they link statically.
 
-find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR "acc needs MLIR 22, and found ${LLVM_PACKAGE_VERSION} in ${MLIR_DIR}")
-endif()
-
-# MLIR's imported targets pull in the shared libLLVM. The archives, with --gc-sections, give tools
-# that run where LLVM is not installed.
-file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+# The archives, with --gc-sections, give tools that run where LLVM is not installed.
+file(GLOB mlir_archives ${acc_prefix}/lib/libMLIR*.a ${acc_prefix}/lib/libLLVM*.a)
 add_library(AccMLIR INTERFACE)
-target_include_directories(AccMLIR SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
-target_link_libraries(AccMLIR INTERFACE ${mlir_archives} z zstd Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(AccMLIR SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/include)
+target_link_libraries(AccMLIR INTERFACE ${mlir_archives} ZLIB::ZLIB ${ACC_ZSTD})
 
 # acc_tablegen(SOURCE OUTPUT FLAGS...): both paths are relative to an include folder.
 file(GLOB_RECURSE acc_definitions CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.td)
@@ -19,9 +12,8 @@ function(acc_tablegen source output)
   set(output ${PROJECT_BINARY_DIR}/include/${output})
   cmake_path(GET output PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
-  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
   add_custom_command(OUTPUT ${output}
-    COMMAND ${LLVM_TOOLS_BINARY_DIR}/mlir-tblgen ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}/include
+    COMMAND ${acc_prefix}/bin/mlir-tblgen ${ARGN} -I${acc_prefix}/include -I${PROJECT_SOURCE_DIR}/include
             ${PROJECT_SOURCE_DIR}/include/${source} --write-if-changed -o ${output}
     DEPENDS ${acc_definitions})
   set(acc_generated ${acc_generated} ${output} PARENT_SCOPE)

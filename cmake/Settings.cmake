@@ -11,7 +11,18 @@ option(ACC_TESTS "Build the tests, which need GoogleTest" ON)
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
-add_link_options(-fuse-ld=lld -Wl,--gc-sections -Wl,--build-id)
+add_link_options(-fuse-ld=lld -L${acc_prefix}/lib LINKER:--gc-sections,--build-id,--as-needed)
+# The machine's C++ library may be too old for this code, so each program has its own. The machine's
+# serves only the shared libraries. All share one unwinder, in libgcc_s.
+add_link_options(-static-libstdc++ LINKER:--exclude-libs,libstdc++.a $<$<CONFIG:Release>:LINKER:--strip-debug>)
+link_libraries(-pthread rt ${CMAKE_DL_LIBS} gcc)
+
+# A build folder has the layout of an installation. The older kind of search path also serves the
+# libraries that libraries need.
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib/acc)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+add_link_options(LINKER:--disable-new-dtags)
+
 include_directories(${PROJECT_SOURCE_DIR}/include)
 
 find_program(ACC_CCACHE ccache)

@@ -1,11 +1,27 @@
-# Defaults that must be chosen before project(). The command line and the environment win.
+# Chooses the compiler, before project(). With glibc 2.28's headers, what it builds runs on any Linux
+# since 2018.
 
-if(NOT DEFINED CMAKE_C_COMPILER AND NOT DEFINED ENV{CC})
-  set(CMAKE_C_COMPILER clang-22)
+if(NOT ACC_TOOLCHAIN)
+  execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/../scripts/install-packages
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(ACC_TOOLCHAIN ${folder} CACHE PATH "What scripts/install-packages has installed")
 endif()
-if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
-  set(CMAKE_CXX_COMPILER clang++-22)
-endif()
+set(acc_prefix ${ACC_TOOLCHAIN}/build)
+
+set(CMAKE_C_COMPILER ${acc_prefix}/bin/clang)
+set(CMAKE_CXX_COMPILER ${acc_prefix}/bin/clang++)
+set(CMAKE_SYSROOT ${acc_prefix}/x86_64-conda-linux-gnu/sysroot)
+set(CMAKE_STRIP ${acc_prefix}/bin/llvm-strip CACHE FILEPATH "")
+# Its default configuration would have the programs look for their libraries in the toolchain.
+foreach(language C CXX)
+  set(CMAKE_${language}_FLAGS "--no-default-config -isystem ${acc_prefix}/include" CACHE STRING "")
+endforeach()
+
+# Nothing comes from the machine.
+set(CMAKE_PREFIX_PATH ${acc_prefix})
+set(CMAKE_FIND_USE_CMAKE_ENVIRONMENT_PATH OFF)
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+set(Python3_EXECUTABLE ${acc_prefix}/bin/python)
 
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug")
 

@@ -1,4 +1,4 @@
-# Source files that their makers publish in Python wheels, and Debian lacks or has too old.
+# Files that their makers publish in Python wheels, and that conda-forge lacks in a form that serves.
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
@@ -22,6 +22,7 @@ function(acc_path_from_wheel variable description)
     execute_process(
       COMMAND ${Python3_EXECUTABLE} -m pip download --quiet --no-deps --only-binary=:all:
               --implementation cp --python-version 3.12 --platform manylinux_2_28_x86_64
+              --platform manylinux1_x86_64
               --require-hashes --requirement requirements.txt
       WORKING_DIRECTORY ${staging}
       RESULT_VARIABLE status)
@@ -30,7 +31,7 @@ function(acc_path_from_wheel variable description)
                           "-D${variable}=PATH for ${description}.")
     endif()
     file(GLOB wheel ${staging}/*.whl)
-    file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${staging} PATTERNS ${arg_MEMBER})
+    file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${staging} PATTERNS ${arg_MEMBER} *.dist-info)
     file(REMOVE ${wheel})
     file(RENAME ${staging} ${folder})
   endif()

@@ -13,8 +13,13 @@ heading() {
   printf '\n== %s\n' "$*" >&2
 }
 
+# Only some tests need these. Without Debian's packages or root, they say what is missing.
 install_packages() {
   local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get --yes --quiet)
+  if ! command -v apt-get >/dev/null || { ((EUID != 0)) && ! sudo --non-interactive true; }; then
+    echo "note: some tests need $*, which cannot be installed from here" >&2
+    return
+  fi
   for package in "$@"; do
     [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>&1) == installed ]] ||
       missing+=("$package")
@@ -28,19 +33,19 @@ install_packages() {
   "${apt[@]}" install --no-install-recommends "${missing[@]}"
 }
 
+create_environment() {
+  scripts/install-packages >/dev/null # It says what to install, if there is no such tool.
+  "$(type -P micromamba || type -P mamba || type -P conda)" create --quiet --yes \
+    --prefix "$PWD/$1" --channel conda-forge "${@:2}" pip
+}
+
 # Creates .venv, and brings it up to date whenever requirements.txt changes.
 install_python_environment() {
   cmp --silent requirements.txt .venv/requirements.txt && return
   heading "Installing the Python environment"
   if [[ ! -x .venv/bin/python ]]; then
-    if command -v micromamba >/dev/null; then
-      # PyPI's PyTorch brings gigabytes of CUDA libraries along; this one does not.
-      micromamba create --quiet --yes --prefix "$PWD/.venv" --channel conda-forge \
-        python=3.12 pytorch-cpu=2.10 'torchvision=0.25=cpu*' numpy=2.5.4 pip
-    else
-      install_packages python3-venv
-      python3 -m venv .venv
-    fi
+    # PyPI's PyTorch brings gigabytes of CUDA libraries along; this one does not.
+    create_environment .venv python=3.12 pytorch-cpu=2.10 'torchvision=0.25=cpu*' numpy=2.5.4
   fi
   .venv/bin/python -m pip install --quiet --root-user-action ignore --requirement requirements.txt
   local packages
@@ -49,41 +54,35 @@ install_python_environment() {
   cp requirements.txt .venv/requirements.txt
 }
 
-# Creates .venv-newest. PyPI's newer builds take gigabytes, so conda-forge's newest serves if it can.
+# Creates .venv-newest. PyPI's newer builds take gigabytes, so conda-forge's newest serves.
 install_newest_environment() {
   cmp --silent requirements-newest.txt .venv-newest/requirements.txt && return
   heading "Installing the newest PyTorch"
   if [[ ! -x .venv-newest/bin/python ]]; then
-    if command -v micromamba >/dev/null; then
-      micromamba create --quiet --yes --prefix "$PWD/.venv-newest" --channel conda-forge \
-        python=3.13 pytorch-cpu=2.14 pip
-    else
-      python3 -m venv .venv-newest
-    fi
+    create_environment .venv-newest python=3.13 pytorch-cpu=2.14
   fi
   .venv-newest/bin/python -m pip install --quiet --root-user-action ignore torch \
     --requirement requirements-newest.txt
   cp requirements-newest.txt .venv-newest/requirements.txt
 }
 
-# Debian 12 fixes the version of each.
-install_build_packages() {
-  install_packages ca-certificates ccache clang-22 cmake libcereal-dev libcurl4-openssl-dev \
-    libdeflate-dev libdnnl-dev libedit-dev libgloo-dev libgtest-dev libminizip-dev libmlir-22-dev \
-    libprotobuf-dev libyaml-cpp-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools \
-    ninja-build nlohmann-json3-dev protobuf-compiler python3-dev python3-pip zlib1g-dev
+# Puts the compilers and linters on the PATH.
+use_toolchain() {
+  toolchain=$(scripts/install-packages)
+  PATH=$toolchain/build/bin:$PATH
 }
 
 # Builds the named targets.
-build() {
-  install_build_packages
+build() (
+  use_toolchain
   heading "Building"
-  local arguments
   read -ra arguments <<<"${ACC_CMAKE_ARGS:-}"
-  [[ -e $build_dir/CMakeCache.txt ]] || arguments+=(-G Ninja)
-  cmake -S . -B "$build_dir" "${arguments[@]}"
+  # CMake cannot change a folder's compiler.
+  grep --quiet --no-messages "^ACC_TOOLCHAIN:PATH=$toolchain$" "$build_dir/CMakeCache.txt" ||
+    arguments+=(--fresh)
+  cmake -S . -B "$build_dir" -G Ninja "${arguments[@]}"
   cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
-}
+)
 
 failed_checks=()
 

@@ -1,4 +1,4 @@
-// The file is the runtime, the sections, an index of them, and a footer that locates the index.
+// The file is acc-start, the sections, an index of them, and a footer that locates the index.
 #include "acc/Program/Bundle.h"
 
 #include "Encoding.h"
@@ -24,14 +24,9 @@ std::string describeModelFile(uint32_t checksum) {
   return text("a file with the checksums ", std::hex, checksum, " and ");
 }
 
-BundleWriter::BundleWriter(const std::filesystem::path &output,
-                           const std::filesystem::path &runtime)
-    : BundleWriter(output, [&](AtomicFile &file) { file.append(MappedFile(runtime).bytes()); }) {}
-
-BundleWriter::BundleWriter(const std::filesystem::path &output,
-                           const std::function<void(AtomicFile &)> &writeRuntime)
+BundleWriter::BundleWriter(const std::filesystem::path &output, const std::filesystem::path &start)
     : file(output, 0777) {
-  writeRuntime(file);
+  file.append(MappedFile(start).bytes());
   index[""] = {0, file.size()};
   checksums[""] = file.takeChecksum();
 }
@@ -87,7 +82,7 @@ Bundle::Bundle(const std::filesystem::path &path) : path(path), file(path) {
     decode(*list, checksums);
   }
   for (const auto &[name, contents] : sections)
-    if (!isWeight(name))
+    if (!isWeight(name) && !name.starts_with(section::carriedPrefix))
       verify(name, contents);
 }
 
@@ -126,6 +121,13 @@ std::vector<std::string> Bundle::words(std::string_view name) const {
   for (std::string part; std::getline(stream, part, '\0');)
     parts.push_back(part);
   return parts;
+}
+
+std::string Bundle::compiledWith(const std::string &flag) const {
+  for (const std::string &word : words(section::flags))
+    if (word.starts_with(flag + '='))
+      return word.substr(flag.size() + 1);
+  throw InputError(text("the executable does not state its ", flag, "; compile the model again"));
 }
 
 bool Bundle::isOfThisBuild() const { return find(section::build) == buildId(); }

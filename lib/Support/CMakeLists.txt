@@ -1,7 +1,7 @@
 add_library(AccSupport STATIC
   Cache.cpp Checksum.cpp Connection.cpp Error.cpp Files.cpp Flags.cpp Python.cpp
-  TemporaryFolder.cpp Text.cpp Version.cpp)
-find_library(ACC_LIBDEFLATE libdeflate.a REQUIRED)
+  Runtimes.cpp TemporaryFolder.cpp Text.cpp Version.cpp)
+find_library(ACC_LIBDEFLATE deflate REQUIRED)
 target_link_libraries(AccSupport
   PUBLIC nlohmann_json::nlohmann_json Threads::Threads PRIVATE ${ACC_LIBDEFLATE})
 set_source_files_properties(Python.cpp PROPERTIES

@@ -22,6 +22,7 @@ SetVector<Value> wideTensorsAround(DotOp product) {
       if (countOf(x) == countOf(product) && !isFree(x) && !x.getDefiningOp<BroadcastOp>())
         tensors.insert(x);
   };
+  // NOLINTNEXTLINE(modernize-loop-convert): it grows.
   for (size_t next = 0; next < tensors.size(); ++next) {
     Value tensor = tensors[next];
     if (Operation *maker = tensor.getDefiningOp())

@@ -58,7 +58,7 @@ static int64_t freeHostMemory() {
 /// Where the ranks use every core, the calling thread then gets a tenth of one, and their waits.
 static void yieldToTraining() {
   constexpr int nicer = 10;
-  ::setpriority(PRIO_PROCESS, ::gettid(), ::getpriority(PRIO_PROCESS, ::gettid()) + nicer);
+  ::setpriority(PRIO_PROCESS, 0, ::getpriority(PRIO_PROCESS, 0) + nicer); // Of this thread alone.
 }
 
 Saver::Saver(Job &job, const RunPlan &plan, const Options &options, Recipe recipe)

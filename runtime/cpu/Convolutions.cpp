@@ -69,26 +69,26 @@ Choice choose(const Convolution &op, const dnnl::engine &engine) {
   for (int64_t &gap : gaps)
     --gap;
   // Winograd's algorithm, which oneDNN might otherwise take, loses digits.
-  auto problem = std::tuple(dnnl::algorithm::convolution_direct, anyLayout(0), anyLayout(1),
-                            anyLayout(2), op.strides, gaps, op.padding, op.padding);
-
+  auto algorithm = dnnl::algorithm::convolution_direct;
   using Forward = dnnl::convolution_forward;
-  Forward::primitive_desc forward(std::make_from_tuple<Forward::desc>(std::tuple_cat(
-                                      std::tuple(dnnl::prop_kind::forward_training), problem)),
-                                  engine);
+  Forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training, algorithm,
+                                  anyLayout(0), anyLayout(1), anyLayout(2), op.strides, gaps,
+                                  op.padding, op.padding);
+  auto backward = std::tuple(engine, algorithm, anyLayout(0), anyLayout(1), anyLayout(2),
+                             op.strides, gaps, op.padding, op.padding, forward);
   if (op.computed == ConvolutionPart::Output)
     return {Forward(forward),
             {forward.src_desc(), forward.weights_desc(), forward.dst_desc()},
             {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}};
   if (op.computed == ConvolutionPart::Input) {
     using Backward = dnnl::convolution_backward_data;
-    Backward::primitive_desc chosen(std::make_from_tuple<Backward::desc>(problem), engine, forward);
+    auto chosen = std::make_from_tuple<Backward::primitive_desc>(backward);
     return {Backward(chosen),
             {chosen.diff_src_desc(), chosen.weights_desc(), chosen.diff_dst_desc()},
             {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST}};
   }
   using Backward = dnnl::convolution_backward_weights;
-  Backward::primitive_desc chosen(std::make_from_tuple<Backward::desc>(problem), engine, forward);
+  auto chosen = std::make_from_tuple<Backward::primitive_desc>(backward);
   return {Backward(chosen),
           {chosen.src_desc(), chosen.diff_weights_desc(), chosen.diff_dst_desc()},
           {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}};

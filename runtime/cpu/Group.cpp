@@ -28,7 +28,7 @@ std::unique_ptr<Group> joinGroup(std::span<const program::MeshAxis> mesh, int64_
   if (members.ranks.size() > 1 && std::ranges::all_of(members.ranks, isHere))
     if (std::unique_ptr<Group> group = joinBySharedMemory(members, *store))
       return group;
-  return joinByGloo(members, store);
+  return joinByTcp(members, store);
 }
 
 } // namespace acc::runtime::cpu

@@ -50,11 +50,11 @@ protected:
 };
 
 /// Connects to the other members, which must be doing the same: through shared memory if they are
-/// on one machine, and otherwise through Gloo. `store` may be null if there are no others.
+/// on one machine, and otherwise through TCP. `store` may be null if there are no others.
 std::unique_ptr<Group> joinGroup(std::span<const program::MeshAxis> mesh, int64_t axis,
                                  const Placement &placement, Store *store);
 
-std::unique_ptr<Group> joinByGloo(const Membership &members, Store *store);
+std::unique_ptr<Group> joinByTcp(const Membership &members, Store *store);
 /// Null for every member, after a warning, if one of them cannot share memory.
 std::unique_ptr<Group> joinBySharedMemory(const Membership &members, Store &store);
 

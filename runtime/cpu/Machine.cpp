@@ -60,6 +60,8 @@ static int64_t machineMemory() {
   return static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
 }
 
+void loadLibraries() {}
+
 std::string describeLibraries() {
   const dnnl_version_t &version = *dnnl_version();
   return text("oneDNN ", version.major, '.', version.minor, '.', version.patch);

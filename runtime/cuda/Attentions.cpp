@@ -175,7 +175,7 @@ Tensor withinLimits(Graph &graph, Tensor scores, const std::array<Tensor, 3> &li
   Tensor key = typed(graph.pointwise(scores, options(GEN_INDEX).set_axis(3)), Type::INT32);
   Tensor rank = typed(graph.pointwise(key, limits[2], options(ADD)), Type::INT32);
   rank = typed(graph.pointwise(rank, key, options(SUB)), Type::INT32);
-  for (auto [relation, bound] : {std::pair(CMP_GE, limits[0]), {CMP_LE, limits[1]}})
+  for (const auto &[relation, bound] : {std::pair(CMP_GE, limits[0]), {CMP_LE, limits[1]}})
     scores =
         graph.pointwise(scores, std::make_shared<fe::graph::Tensor_attributes>(program::lowestBias),
                         typed(graph.pointwise(rank, bound, options(relation)), Type::BOOLEAN),

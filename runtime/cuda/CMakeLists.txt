@@ -1,4 +1,4 @@
-add_executable(acc-runtime-cuda
+set(sources
   Attentions.cpp
   Claims.cpp
   Collectives.cpp
@@ -9,6 +9,7 @@ add_executable(acc-runtime-cuda
   HostCopies.cpp
   Kernels.cpp
   Libraries.cpp
+  Loading.cpp
   Machine.cpp
   Matmuls.cpp
   Resources.cpp
@@ -27,12 +28,20 @@ add_executable(acc-runtime-cuda
   check/MatmulComparison.cpp
   check/UsualCalls.cpp
   check/Verdicts.cpp)
-target_include_directories(acc-runtime-cuda PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(acc-runtime-cuda SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND})
-target_link_libraries(acc-runtime-cuda PRIVATE
-  AccRuntime CUDA::cudart CUDA::cublasLt CUDA::nvrtc acc::cudnn acc::nccl ${CMAKE_DL_LIBS})
-# CUDA::nvrtc drags the driver's library in, and without a driver we could not even say so.
-target_link_options(acc-runtime-cuda PRIVATE LINKER:--as-needed)
+
+function(acc_cuda_runtime name major)
+  add_executable(${name} ${sources})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE ${ACC_CUDNN_FRONTEND} ${ACC_NVTX})
+  target_link_libraries(${name} PRIVATE AccRuntime AccCuda${major})
+  target_link_options(${name} PRIVATE LINKER:--unresolved-symbols=ignore-all,-z,lazy) # See Loading.cpp.
+  # Beside a wheel are NVIDIA's own, which PyTorch brings.
+  set(folders cu13 cublas cuda_nvrtc cuda_runtime cudnn nccl)
+  list(TRANSFORM folders REPLACE ".+" "$ORIGIN/../../nvidia/\\0/lib")
+  set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH ${folders})
+endfunction()
+acc_cuda_runtime(acc-runtime-cuda 13)
+acc_cuda_runtime(acc-runtime-cuda12 12)
 
 # cuDNN's front end is large, and runs only at start-up: build it as quickly as it allows.
 set_source_files_properties(Attentions.cpp Convolutions.cpp GroupedMatmuls.cpp PROPERTIES

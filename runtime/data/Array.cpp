@@ -3,6 +3,7 @@
 #include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "data/Shards.h"
 
 #include <utility>
 
@@ -42,6 +43,15 @@ Array Array::repeating(std::string label, Element element, program::Shape shape,
   return array;
 }
 
+Array Array::made(std::string label, Element element, program::Shape shape,
+                  std::vector<Array> sources, RowMaker makeRow) {
+  Array array(std::move(label), element, {0}, Bytes());
+  array.shape = std::move(shape);
+  array.sources = std::move(sources);
+  array.makeRow = std::move(makeRow);
+  return array;
+}
+
 std::string arrayLabel(std::string_view name, const fs::path &path) {
   return text("array '", name, "' of ", path.string());
 }
@@ -66,7 +76,7 @@ static ArrayFile openFolder(const fs::path &folder) {
   std::error_code error;
   ArrayFile arrays;
   for (const fs::directory_entry &entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().extension() != ".npy")
+    if (extensionOf(entry.path()) != ".npy")
       continue;
     std::string name = entry.path().stem();
     arrays[name] = [label = arrayLabel(name, folder), path = entry.path()] {
@@ -85,15 +95,15 @@ ArrayFile openArrays(const fs::path &path) {
     throw InputError(text("cannot read ", path.string(), ": ", error.message()));
   if (fs::is_directory(status))
     return openFolder(path);
-  if (path.extension() == ".npz")
+  if (extensionOf(path) == ".npz")
     return readNpz(path, Bytes::map(path));
-  if (path.extension() == ".safetensors")
+  if (extensionOf(path) == ".safetensors")
     return readSafetensors(path, Bytes::map(path));
-  if (path.extension() == ".npy")
+  if (extensionOf(path) == ".npy")
     return {{path.stem(), [path] { return readNpy(path, Bytes::map(path)); }}};
-  throw InputError(
-      text("cannot read ", path.string(),
-           ": expected an .npz, .npy or .safetensors file, or a folder of .npy files"));
+  throw InputError(text("cannot read ", path.string(),
+                        ": expected an .npz, .npy or .safetensors file, or a folder of .npy files; "
+                        "data may also be .parquet, .arrow, .jsonl, .csv or .bin"));
 }
 
 } // namespace acc::runtime

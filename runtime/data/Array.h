@@ -63,7 +63,20 @@ public:
   /// An array whose rows are all `row`, which is stored once.
   static Array repeating(std::string label, Element element, program::Shape shape, Bytes row);
 
-  /// Elements [first, first + count). In a repeating array they must lie within one row.
+  using RowMaker = std::function<std::string(int64_t row)>;
+  /// An array that is not stored. Each row is made from the sources when it is read.
+  static Array made(std::string label, Element element, program::Shape shape,
+                    std::vector<Array> sources, RowMaker makeRow);
+
+  /// A row of `count` elements, which may lie in `scratch`.
+  std::string_view row(int64_t number, int64_t count, std::string &scratch) const {
+    return makeRow ? std::string_view(scratch = makeRow(number)) : elements(number * count, count);
+  }
+  /// The arrays whose bytes it reads.
+  std::vector<Array> stored() const { return makeRow ? sources : std::vector{*this}; }
+
+  /// Of a stored array, elements [first, first + count). In a repeating array they must lie within
+  /// one row.
   std::string_view elements(int64_t first, int64_t count) const {
     if (count == 0)
       return {};
@@ -78,6 +91,10 @@ public:
   Bytes bytes;
   /// The CRC-32 that its file states for `bytes`, if that is still to be checked.
   std::optional<uint32_t> statedChecksum;
+
+private:
+  std::vector<Array> sources;
+  RowMaker makeRow;
 };
 
 /// A file's arrays by name. Each is read only when called for, so those that no one wants cost

@@ -2,6 +2,8 @@
 
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
+#include "data/Sequences.h"
+#include "data/Shards.h"
 
 #include <algorithm>
 #include <cstring>
@@ -41,8 +43,11 @@ void checkIndices(const Array &array, const Input &input, int64_t row, const std
 
 class FileDataset final : public Dataset {
 public:
-  FileDataset(const std::string &source, const ArrayFile &file, const program::Function &function)
-      : batched(function.batch.whyNoBatch.empty()), rowCount(function.batch.rows) {
+  FileDataset(const std::string &source, const TableArrays &given,
+              const program::Function &function)
+      : batched(function.batch.whyNoBatch.empty()), tokensAreLabels(given.labelsAreTokens),
+        rowCount(function.batch.rows), rowLengths(given.lengthsOf) {
+    const ArrayFile &file = given.arrays;
     std::vector<std::string> missing;
     for (const Input &input : function.inputs) {
       bool standsIn = !file.contains(input.name) && !input.fallback.empty();
@@ -57,7 +62,7 @@ public:
     }
     // The labels of a .bin file are only its tokens again.
     ignoresLabels =
-        file.contains("labels") && !arrays.contains("labels") && !source.ends_with(".bin");
+        file.contains("labels") && !arrays.contains("labels") && extensionOf(source) != ".bin";
     if (!missing.empty() && source.empty())
       throw InputError(text("--data is required, with the arrays ", join(missing, " and ")));
     if (!missing.empty())
@@ -68,6 +73,8 @@ public:
   int64_t rows() const override { return rowCount; }
 
   Dims dims() const override { return sizes; }
+
+  Dims lengthsOf(int64_t row) const override { return rowLengths(row); }
 
   void check(std::span<const Input> inputs) const override {
     for (const Input &input : inputs) {
@@ -84,7 +91,8 @@ public:
   void readRow(const Input &input, int64_t row, std::byte *destination) const override {
     const Array &array = arrays.at(input.name);
     int64_t count = program::elementCount(input.rowShape);
-    if (auto value = convert(array.element, array.elements(row * count, count),
+    std::string scratch;
+    if (auto value = convert(array.element, startOfRow(array, row, count, scratch),
                              elementOf(input.type), destination))
       throw InputError(text(array.label, " holds ", *value, " in row ", row,
                             ", which does not fit the input's type, ", program::name(input.type)));
@@ -98,6 +106,16 @@ public:
 
   bool hasUnusedLabels() const override { return ignoresLabels; }
 
+  void releaseRows(int64_t count) const override {
+    // Releasing takes time in proportion to a file's size, so a larger one waits for more rows.
+    constexpr int64_t bytesPerRow = 8 << 20;
+    for (const Array &stored : sources())
+      if (int64_t period = std::ssize(stored.bytes.view()) / bytesPerRow;
+          period > 0 && rowsRead % period + count >= period)
+        stored.bytes.release(stored.bytes.view());
+    rowsRead += count;
+  }
+
   void requireUnchanged() const override {
     for (const auto &[name, array] : arrays)
       if (array.bytes.hasChanged())
@@ -105,19 +123,28 @@ public:
   }
 
   std::vector<Array> sources() const override {
-    auto all = std::views::values(arrays);
-    return {all.begin(), all.end()};
+    std::vector<Array> all;
+    for (const auto &[name, array] : arrays)
+      std::ranges::move(array.stored(), std::back_inserter(all));
+    return all;
   }
 
 private:
+  std::string_view startOfRow(const Array &array, int64_t row, int64_t count,
+                              std::string &scratch) const {
+    std::span<const int64_t> whole = rowShape(array);
+    return array.row(row, program::elementCount({whole.begin(), whole.end()}), scratch)
+        .substr(0, count * traits(array.element).bytes);
+  }
+
   void ignorePadding(int64_t row, std::span<int64_t> tokens) const {
     auto mask = arrays.find("attention_mask");
     if (mask == arrays.end() || mask->second.shape != arrays.at("labels").shape)
       return;
     std::vector<double> isReal(tokens.size());
-    convert(mask->second.element,
-            mask->second.elements(row * std::ssize(tokens), std::ssize(tokens)), Element::F64,
-            reinterpret_cast<std::byte *>(isReal.data()));
+    std::string scratch;
+    convert(mask->second.element, startOfRow(mask->second, row, std::ssize(tokens), scratch),
+            Element::F64, reinterpret_cast<std::byte *>(isReal.data()));
     for (size_t place = 0; place < tokens.size(); ++place)
       tokens[place] = isReal[place] != 0 ? tokens[place] : ignoredLabel;
   }
@@ -196,13 +223,16 @@ private:
     for (int64_t first = 0; first < rows(); first += rowsAtOnce) {
       for (int64_t row = first; row < std::min(rows(), first + rowsAtOnce); ++row)
         readRow(input, row, values.data());
-      array.bytes.release(array.elements(first * count, rowsAtOnce * count));
+      for (const Array &stored : array.stored())
+        stored.bytes.release(stored.bytes.view());
     }
   }
 
   bool batched;
   bool tokensAreLabels = false, ignoresLabels = false;
   int64_t rowCount;
+  mutable int64_t rowsRead = 0;
+  std::function<Dims(int64_t)> rowLengths;
   /// By the name of the input.
   std::map<std::string, Array> arrays;
   Dims sizes;
@@ -245,7 +275,10 @@ ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
                      const std::string &loss) {
   if (source.empty())
     return {};
-  if (!source.ends_with(".bin")) {
+  if (extensionOf(source) != ".bin") {
+    std::error_code missing;
+    if (std::filesystem::is_regular_file(source, missing) && extensionOf(source) == ".txt")
+      throw InputError(text(source, " is text, which needs tokenising first: ", howToTokenise));
     ArrayFile file = openArrays(source);
     nameSoleArray(file, inputs, loss);
     return file;
@@ -257,16 +290,38 @@ ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
   return openTokens(source, inputs);
 }
 
+std::unique_ptr<Dataset> datasetOfTable(const std::string &source,
+                                        const std::vector<std::filesystem::path> &shards,
+                                        const program::Function &function,
+                                        const DataSettings &settings) {
+  Table table = openTable(source, shards, function.inputs);
+  if (table.names.empty())
+    throw InputError(text(source, " is empty"));
+  TableArrays made = arraysOf(table, function.inputs, settings);
+  for (const Input &input : function.inputs)
+    if (!made.arrays.contains(input.name) && !made.arrays.contains(input.fallback))
+      throw InputError(text(
+          source, " has no column '", input.name, "'; it holds ", listSome(table.names),
+          input.name.ends_with("input_ids") ? text(". Text needs tokenising first: ", howToTokenise)
+                                            : suggestion(input.name, table.names)));
+  return std::make_unique<FileDataset>(source, made, function);
+}
+
 } // namespace
 
 std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Function &function,
-                                     const std::string &loss, uint64_t seed) {
+                                     const DataSettings &settings) {
+  if (auto shards = findShards(source, settings.trains); !shards.empty() && source != "synthetic")
+    return datasetOfTable(source, shards, function, settings);
+  if (settings.packs)
+    throw InputError(
+        text("--pack joins the rows of a table, such as a Parquet file, and ", source, " is none"));
   if (source == "synthetic")
-    return syntheticDataset(function, seed);
-  ArrayFile file = openSource(source, function.inputs, loss);
+    return syntheticDataset(function, settings.seed);
+  ArrayFile file = openSource(source, function.inputs, settings.loss);
   if (std::ranges::count(function.inputs, "position_ids", &Input::name) > 0)
     addPositions(file, function.inputs);
-  return std::make_unique<FileDataset>(source, file, function);
+  return std::make_unique<FileDataset>(source, TableArrays{file}, function);
 }
 
 Dims compiledDims(std::span<const Input> inputs) {

@@ -19,12 +19,19 @@ public:
   /// The size that the data gives each symbolic dimension of the inputs.
   virtual Dims dims() const = 0;
 
+  /// The size that a row needs in each dimension that is padded. A program for any size from that
+  /// up to `dims()` can read the row.
+  virtual Dims lengthsOf(int64_t row) const { return {}; }
+
   /// Throws InputError unless the data suits the inputs of the program made for `dims()`.
   virtual void check(std::span<const program::Input> inputs) const = 0;
 
   /// Writes one sample in the input's type. Throws InputError on a value that the input cannot
   /// take, which `check` leaves to be found here only in very large arrays.
   virtual void readRow(const program::Input &input, int64_t row, std::byte *destination) const = 0;
+
+  /// To be told of the rows that were read, so that large files do not stay resident.
+  virtual void releaseRows(int64_t count) const {}
 
   /// Throws InputError if a file has been written to since it was opened.
   virtual void requireUnchanged() const {}
@@ -35,9 +42,16 @@ public:
   virtual std::vector<Array> sources() const { return {}; }
 };
 
-/// `source` is the value of --data, or "" if there is none. `loss` is the program's.
+struct DataSettings {
+  /// The program's.
+  std::string loss;
+  uint64_t seed = 0;
+  bool trains = true, packs = false;
+};
+
+/// `source` is the value of --data, or "" if there is none.
 std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Function &function,
-                                     const std::string &loss, uint64_t seed);
+                                     const DataSettings &settings);
 
 std::unique_ptr<Dataset> syntheticDataset(const program::Function &function, uint64_t seed);
 

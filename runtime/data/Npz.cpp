@@ -1,6 +1,6 @@
 // NumPy's .npz: a zip archive of .npy files, stored or deflated.
 //
-// Read by hand: Debian 12's minizip misreads ZIP64, and libarchive hides the CRC that the ranks
+// Read by hand: minizip 1.1 misreads ZIP64, and libarchive hides the CRC that the ranks
 // check in parts.
 #include "acc/Support/Text.h"
 #include "data/Array.h"

@@ -42,7 +42,7 @@ void NpzLayout::add(const std::string &name, Element element, const program::Sha
 void NpzLayout::pack(const SharedFile &elements, const std::filesystem::path &path) const {
   constexpr int64_t pieceBytes = 1 << 20;
   constexpr uLong utf8Names = 1U << 11U;
-  const zip_fileinfo fixedTime{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
+  const zip_fileinfo fixedTime{.dos_date = 0x210000}; // The first day of 1980.
   auto require = [&](bool done) {
     if (!done)
       throw RunError(text("cannot write ", path.string(), ": ", systemError()));

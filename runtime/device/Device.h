@@ -141,6 +141,9 @@ protected:
 
 // Each runtime executable links one back end, which defines these.
 
+/// Comes before all else. Throws InputError if the machine lacks what the back end calls.
+void loadLibraries();
+
 /// With their versions. Throws InputError if no program could run here.
 std::string describeLibraries();
 

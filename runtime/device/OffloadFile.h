@@ -14,7 +14,7 @@ namespace acc::runtime {
 class OffloadFile {
 public:
   /// Throws InputError if the folder cannot hold files.
-  explicit OffloadFile(std::filesystem::path folder);
+  explicit OffloadFile(std::filesystem::path given);
 
   /// Takes the disk's room for those bytes, which start as zeros. Throws RunError.
   void reserve(int64_t offset, int64_t bytes);

@@ -100,8 +100,15 @@ int waitForProcess(pid_t process) {
 }
 
 std::string signalName(int number) {
-  const char *name = ::sigabbrev_np(number);
-  return name ? text("SIG", name) : text("signal ", number);
+  // In the order of Linux's numbers. glibc lists them only from 2.32 on.
+  std::istringstream names(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
+      "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS");
+  int place = 0;
+  for (std::string name; names >> name;)
+    if (++place == number)
+      return "SIG" + name;
+  return text("signal ", number);
 }
 
 std::string describeEnd(int status) {

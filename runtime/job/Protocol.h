@@ -13,9 +13,6 @@
 
 namespace acc::runtime {
 
-/// As a runtime's first word: run the executable that the second names, which is of another build.
-inline constexpr const char *executableFlag = "--executable";
-
 /// The environment of a rank.
 namespace variable {
 inline constexpr const char *rank = "ACC_RANK";

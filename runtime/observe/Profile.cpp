@@ -27,7 +27,7 @@ std::string rate(double amount, double seconds) {
   return amount > 0 && seconds > 0 ? column(amount / seconds / 1e9, 1) : text(std::setw(10), '-');
 }
 
-std::string format(std::string_view title, const Table &table, size_t mostLines) {
+std::string formatTable(std::string_view title, const Table &table, size_t mostLines) {
   std::vector<std::pair<std::string, Work>> lines(table.begin(), table.end());
   std::ranges::sort(lines, std::greater(), [](const auto &line) { return line.second.seconds; });
   lines.resize(std::min(lines.size(), mostLines));
@@ -132,8 +132,8 @@ std::string Profile::report(const program::Function &function) const {
   }
   return text("Profile of rank 0, ", history.added == 1 ? "step " : "steps 2 to ", history.added,
               ": ", std::fixed, std::setprecision(3), history.calls.time.count() / calls * 1e3,
-              " ms a step\n", format("kind", byKind, 30), format("kernel or shape", byWork, 30),
-              format("source", bySource, 30));
+              " ms a step\n", formatTable("kind", byKind, 30),
+              formatTable("kernel or shape", byWork, 30), formatTable("source", bySource, 30));
 }
 
 } // namespace acc::runtime

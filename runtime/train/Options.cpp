@@ -56,9 +56,15 @@ static void addDataFlags(FlagParser &parser, Options &options) {
   parser.group("Data");
   parser.add({{"--data"},
               "SOURCE",
-              "an .npz or .safetensors file, or a folder of .npy files, with an array per input; "
-              "one .npy file; a .bin of uint16 tokens; or 'synthetic'",
+              "a .parquet, .arrow, .jsonl or .csv file, a folder of them, or what datasets saves; "
+              "an .npz, .npy or .safetensors file, or a folder of .npy files; a .bin of uint16 "
+              "tokens; or 'synthetic'",
               [&](Word word) { options.data = parsePath(word); }});
+  if (options.trains())
+    parser.add({{"--pack"},
+                "",
+                "join a table's rows of tokens, and cut them into rows of the compiled length",
+                [&](Word) { options.packs = true; }});
   parser.add(
       {{"--no-shuffle"}, "", "take the rows in order", [&](Word) { options.shuffle = false; }});
   parser.add({{"--seed"},

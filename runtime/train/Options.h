@@ -20,6 +20,7 @@ struct Options {
   std::optional<int64_t> steps;
   bool shuffle = true;
   bool dropLast = false;
+  bool packs = false;
   int64_t seed = 0;
 
   double learningRate = 1e-3;

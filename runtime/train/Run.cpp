@@ -138,6 +138,9 @@ private:
         std::ranges::any_of(bundle->words(program::section::flags),
                             [](const std::string &flag) { return flag.starts_with("--loss="); }));
     weights->checkTies();
+    if (!plan->whyFewerBuckets.empty())
+      job.say(name,
+              ": note: short batches are padded more than they need: ", plan->whyFewerBuckets);
     if (std::error_code missing; !plan->train && !options.weights && !options.out.empty() &&
                                  fs::exists(safetensorsPath(), missing))
       job.say(name,
@@ -251,11 +254,16 @@ private:
       job.say("Wrote ", options.predict->string());
     }
     if (profile)
-      job.say(profile->report(*plan->functions().front()));
+      job.say(profile->report(profiled()));
     if (options.profile) {
       writeTrace(*profile, plan->names(), job, tracePath());
       job.say("Wrote ", tracePath().string(), ", which ui.perfetto.dev opens");
     }
+  }
+
+  const program::Function &profiled() const {
+    return trains() ? *plan->train->bucketFor(start.stepsDone() + 1).function
+                    : *plan->functions().front();
   }
 
   void evaluateOn(Device &device, int64_t step) {

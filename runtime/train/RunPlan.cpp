@@ -4,6 +4,7 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Hash.h"
 #include "acc/Support/Text.h"
+#include "data/Buckets.h"
 #include "state/Allocator.h"
 #include "state/Shard.h"
 
@@ -21,39 +22,54 @@ static auto &functionOf(auto &program, Role role) {
   return *(program.*role);
 }
 
+static Program &stageOf(Program &whole, int64_t stage) {
+  return stage == 0 ? whole : whole.laterStages.at(stage - 1);
+}
+
 static bool liesAlike(const program::State &one, const program::State &other) {
   return one.name == other.name && one.liesLike(other);
+}
+
+const Bucket &Task::bucketFor(int64_t step) const {
+  return *std::find_if(buckets.rbegin(), buckets.rend() - 1, [&](const Bucket &bucket) {
+    return batchFits(compiledDims(bucket.function->inputs), *dataset, batches, step);
+  });
 }
 
 RunPlan::RunPlan(Program compiled, bool suitsMachine, int64_t ranks, int64_t rank,
                  const Options &options, const Specialiser &specialise) {
   const Program &original = programs.emplace_back(std::move(compiled));
   std::vector<Function *> called;
-  auto add = [&](std::optional<Task> &task, Role role, const std::string &source) {
-    std::unique_ptr<Dataset> dataset =
-        openDataset(source, functionOf(original, role), original.loss, options.seed);
+  auto bucketOf = [&](Role role, const Dims &dims) {
     auto suited = std::ranges::find_if(programs, [&](const Program &program) {
       return (suitsMachine || &program != &original) && program.devices() == ranks &&
-             compiledDims(functionOf(program, role).inputs) == dataset->dims();
+             compiledDims(functionOf(program, role).inputs) == dims;
     });
-    Program &whole =
-        suited != programs.end() ? *suited : programs.emplace_back(specialise(dataset->dims()));
+    Program &whole = suited != programs.end() ? *suited : programs.emplace_back(specialise(dims));
+    share(whole, rank);
     ofAllStages.push_back(&functionOf(whole, role));
     for (const Program &stage : whole.laterStages)
       ofAllStages.push_back(&functionOf(stage, role));
-    int64_t ownStage = whole.stageOf(rank);
-    Program &program = ownStage == 0 ? whole : whole.laterStages.at(ownStage - 1);
-    share(program);
-
-    Function &function = *called.emplace_back(&functionOf(program, role));
+    Program &program = stageOf(whole, whole.stageOf(rank));
+    Bucket bucket{called.emplace_back(&functionOf(program, role))};
+    if (role == &Program::train && program.prepare)
+      bucket.preparation = called.emplace_back(&*program.prepare);
+    return bucket;
+  };
+  auto add = [&](std::optional<Task> &task, Role role, const std::string &source) {
+    std::unique_ptr<Dataset> dataset =
+        openDataset(source, functionOf(original, role),
+                    {original.loss, static_cast<uint64_t>(options.seed), &task == &train,
+                     options.packs && &task != &predict});
+    Bucket longest = bucketOf(role, dataset->dims());
+    const Function &function = *longest.function;
     int64_t rows = dataset->rows();
     if (rows == 0 && role != &Program::predict)
       throw InputError(text(source, " is empty: its arrays have no rows"));
     task.emplace(function, std::move(dataset),
                  role == &Program::train ? Batches(rows, function.batch, options)
-                                         : Batches::inOrder(rows, function.batch, source));
-    if (role == &Program::train && program.prepare)
-      task->preparation = called.emplace_back(&*program.prepare);
+                                         : Batches::inOrder(rows, function.batch, source),
+                 std::vector{longest});
   };
 
   if ((options.lossScale || options.lossScaleWindow) &&
@@ -66,6 +82,13 @@ RunPlan::RunPlan(Program compiled, bool suitsMachine, int64_t ranks, int64_t ran
     add(evaluate, &Program::evaluate, options.evalData);
   if (options.predict)
     add(predict, &Program::predict, options.evalData.empty() ? options.data : options.evalData);
+  if (train)
+    try {
+      for (const Dims &dims : chooseBuckets(*train->dataset, train->batches))
+        train->buckets.push_back(bucketOf(&Program::train, dims));
+    } catch (const InputError &error) {
+      whyFewerBuckets = error.what();
+    }
 
   for (const Program &program : programs)
     identity += text(hashBytes(program::serialize(program)), ' ');
@@ -94,12 +117,16 @@ void RunPlan::placeState(std::span<Function *const> called, int64_t rank) {
   }
 }
 
-void RunPlan::share(Program &program) {
-  if (!shared)
-    shared = &program;
-  if (!std::ranges::equal(shared->state, program.state, liesAlike))
-    throw InputError("--data and --eval-data differ in a size that the model's tensors depend on; "
-                     "pad them to the same sizes");
+void RunPlan::share(Program &whole, int64_t rank) {
+  if (!shared) {
+    first = &whole;
+    shared = &stageOf(whole, whole.stageOf(rank));
+  }
+  // Every stage is compared, so that all ranks come to the same verdict.
+  for (int64_t stage = 0; stage <= std::ssize(whole.laterStages); ++stage)
+    if (!std::ranges::equal(stageOf(*first, stage).state, stageOf(whole, stage).state, liesAlike))
+      throw InputError("the data comes in several sizes, and the model's tensors depend on those; "
+                       "pad --data and --eval-data to the same sizes");
 }
 
 std::vector<const Task *> RunPlan::tasks() const {
@@ -113,18 +140,21 @@ std::vector<const Task *> RunPlan::tasks() const {
 Functions RunPlan::functions() const {
   Functions functions;
   for (const Task *task : tasks())
-    functions.push_back(&task->function);
-  if (train && train->preparation)
-    functions.push_back(train->preparation);
+    for (auto [function, preparation] : task->buckets) {
+      functions.push_back(function);
+      if (preparation)
+        functions.push_back(preparation);
+    }
   return functions;
 }
 
 std::map<const Function *, std::string> RunPlan::names() const {
-  std::map<const Function *, std::string> all{{train ? train->preparation : nullptr, "prepare"}};
+  std::map<const Function *, std::string> all;
   for (auto [task, name] :
        {std::pair(&train, "train"), {&evaluate, "evaluate"}, {&predict, "predict"}})
     if (*task)
-      all[&(*task)->function] = name;
+      for (auto [function, preparation] : (*task)->buckets)
+        all.insert({{function, name}, {preparation, "prepare"}});
   return all;
 }
 

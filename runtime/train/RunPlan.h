@@ -10,13 +10,23 @@
 
 namespace acc::runtime {
 
+/// A function for rows of one length.
+struct Bucket {
+  const program::Function *function = nullptr;
+  /// To be called whenever `function` takes over, or null.
+  const program::Function *preparation = nullptr;
+};
+
 /// A function, specialised for its data.
 struct Task {
   const program::Function &function;
   std::unique_ptr<Dataset> dataset;
   Batches batches;
-  /// To be called whenever `function` takes over, or null.
-  const program::Function *preparation = nullptr;
+  /// `function`, and then any for shorter rows, from the longest down.
+  std::vector<Bucket> buckets;
+
+  /// The last that holds the step's batch.
+  const Bucket &bucketFor(int64_t step) const;
 };
 
 class RunPlan {
@@ -44,17 +54,20 @@ public:
   const std::string &fingerprint() const { return identity; }
 
   std::optional<Task> train, evaluate, predict;
+  /// Why some batches are padded more than they would have been, if they are.
+  std::string whyFewerBuckets;
 
 private:
   std::vector<const Task *> tasks() const;
   /// Adopts the first program that a task uses, and checks later ones against it.
-  void share(program::Program &program);
+  void share(program::Program &whole, int64_t rank);
   /// Puts the state behind all that the functions need for themselves, and binds them to it.
   void placeState(std::span<program::Function *const> called, int64_t rank);
 
   /// The compiled program, and then its specialisations.
   std::list<program::Program> programs;
-  program::Program *shared = nullptr;
+  /// The first that a task uses, and this rank's stage of it.
+  program::Program *first = nullptr, *shared = nullptr;
   std::string identity;
   Functions ofAllStages;
 };

@@ -17,6 +17,17 @@ static int64_t stepsUntilDue(std::optional<int64_t> every, int64_t done) {
   return every ? *every - done % *every : INT64_MAX;
 }
 
+static int64_t stepsInOneBucket(const Task &task, int64_t first, int64_t most) {
+  if (task.buckets.size() == 1)
+    return most;
+  constexpr int64_t lookAhead = 100;
+  const Bucket &bucket = task.bucketFor(first);
+  int64_t count = 1;
+  while (count < std::min(most, lookAhead) && &task.bucketFor(first + count) == &bucket)
+    ++count;
+  return count;
+}
+
 Trainer::Trainer(Job &job, Device &device, const RunPlan &plan, const Options &options,
                  const Recipe &recipe, InputScan &inputs, int64_t done)
     : job(job), device(device), plan(plan), options(options), inputs(inputs), done(done),
@@ -28,8 +39,6 @@ Trainer::Trainer(Job &job, Device &device, const RunPlan &plan, const Options &o
 
 void Trainer::run(MetricsLog *log, const std::function<void(int64_t)> &evaluate) {
   const Task &task = *plan.train;
-  Feed feed(task.function, *task.dataset, task.batches, options, plan.program().mesh,
-            job.placement().rank);
   int64_t steps = task.batches.steps();
   job.say("A step has ", task.batches.size(1), " rows, on ", job.placement().ranks,
           job.placement().ranks > 1 ? " devices" : " device");
@@ -47,20 +56,23 @@ void Trainer::run(MetricsLog *log, const std::function<void(int64_t)> &evaluate)
       saver->checkForFailure();
   };
 
-  for (bool takesOver = true; done < steps; takesOver = false) {
+  for (const Bucket *current = nullptr; done < steps;) {
     if (isDue(options.evalEvery, done)) {
       progress.endLine();
       evaluate(done);
-      takesOver = true;
+      current = nullptr;
     }
-    if (takesOver && task.preparation)
-      CallQueue(device).select(task.function, task.preparation);
+    const Bucket &bucket = task.bucketFor(done + 1);
+    if (&bucket != current && bucket.preparation)
+      CallQueue(device).select(*bucket.function, bucket.preparation);
     // A checkpoint's stall counts towards the next step, and an evaluation does not.
-    if (takesOver)
+    if (!std::exchange(current, &bucket))
       lastEnd = Clock::now();
     int64_t count = std::min({steps - done, stepsUntilDue(options.evalEvery, done),
                               stepsUntilDue(options.checkpointEvery, done)});
-    train(device, feed, done + 1, done + count, report, lastEnd);
+    Feed feed(*bucket.function, *task.dataset, task.batches, options, plan.program().mesh,
+              job.placement().rank);
+    train(device, feed, done + 1, done + stepsInOneBucket(task, done + 1, count), report, lastEnd);
     if (isDue(options.checkpointEvery, done))
       save();
   }

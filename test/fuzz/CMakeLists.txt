@@ -4,7 +4,7 @@ if(NOT ACC_FUZZ)
 endif()
 
 # The readers are compiled again, so that the rest of the build stays free of sanitizers.
-set(readers Array.cpp Element.cpp Npy.cpp Npz.cpp Safetensors.cpp)
+set(readers Array.cpp Element.cpp Npy.cpp Npz.cpp Safetensors.cpp Shards.cpp)
 list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/runtime/data/)
 add_library(AccFuzzedReaders STATIC ${readers})
 target_include_directories(AccFuzzedReaders PUBLIC ${PROJECT_SOURCE_DIR}/runtime)

@@ -30,7 +30,8 @@ def new_acc(request, tmp_path_factory):
 
 @pytest.fixture
 def acc(new_acc):
-    return new_acc()
+    with contextlib.closing(new_acc()) as tools:
+        yield tools
 
 
 @pytest.fixture
@@ -39,7 +40,8 @@ def emulated(request, tmp_path):
         pytest.skip("a real GPU's time is for other tests")
     if not EMULATOR.exists():
         pytest.skip("built without the GPU emulator")
-    return Acc(tmp_path, "emulated", [])
+    with contextlib.closing(Acc(tmp_path, "emulated", [])) as tools:
+        yield tools
 
 
 @pytest.fixture

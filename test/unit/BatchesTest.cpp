@@ -64,7 +64,7 @@ TEST(Feed, GivesARankItsRowsOfEachMicroBatch) {
   Folder folder;
   folder.write("id.npy", npy("<i8", "(8,)", bytesOf(counting<int64_t>(8))));
   Options options{.shuffle = false};
-  auto dataset = openDataset(folder / "", *program.train, "", 0);
+  auto dataset = openDataset(folder / "", *program.train, {});
   Batches batches(8, program.train->batch, options);
 
   auto fed = [&](int64_t rank, int64_t step) {

@@ -28,6 +28,8 @@ target_precompile_headers(acc-unit-tests PRIVATE <filesystem> <gmock/gmock.h>)
 # The tests' own code needs no speed, and builds several times faster this way.
 target_compile_options(acc-unit-tests PRIVATE -O0)
 
-add_dependencies(acc-unit-tests acc-launch acc-runtime-cpu)
+add_dependencies(acc-unit-tests acc-tools)
 target_compile_definitions(acc-unit-tests PRIVATE
-  ACC_LAUNCH="$<TARGET_FILE:acc-launch>" ACC_RUNTIME="$<TARGET_FILE:acc-runtime-cpu>")
+  ACC_LAUNCH="$<TARGET_FILE:acc-launch>" ACC_RUNTIME="$<TARGET_FILE:acc-runtime-cpu>"
+  ACC_START="$<TARGET_FILE:acc-start>")
+set_property(TARGET acc-unit-tests APPEND PROPERTY INSTALL_RPATH ${acc_prefix}/lib) # For GoogleTest.

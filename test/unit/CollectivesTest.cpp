@@ -16,7 +16,7 @@ using Mesh = std::vector<MeshAxis>;
 /// The parameter says whether the ranks are on one machine, and so share memory.
 class Collectives : public testing::TestWithParam<bool> {};
 INSTANTIATE_TEST_SUITE_P(, Collectives, testing::Bool(),
-                         [](const auto &info) { return info.param ? "SharedMemory" : "Gloo"; });
+                         [](const auto &info) { return info.param ? "SharedMemory" : "Tcp"; });
 
 Placement placementOf(int64_t rank, int64_t ranks, std::chrono::seconds timeout) {
   return {.rank = rank,

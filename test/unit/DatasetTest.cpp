@@ -25,7 +25,7 @@ protected:
   }
 
   std::unique_ptr<Dataset> open(const std::string &source) {
-    std::unique_ptr<Dataset> dataset = openDataset(source, function, loss, 0);
+    std::unique_ptr<Dataset> dataset = openDataset(source, function, {loss});
     dataset->check(function.inputs);
     return dataset;
   }
@@ -54,7 +54,7 @@ TEST_F(Data, FallsBackOnlyWhenTheArrayIsAbsent) {
 TEST_F(Data, GivesTheSizesOfNamedDimensions) {
   set("input_ids", "(3, 2)", {0, 1, 2, 3, 4, 5});
   set("attention_mask", "(3, 2)", {1, 1, 1, 1, 1, 1});
-  EXPECT_EQ(openDataset(folder / "", function, loss, 0)->dims(), (Dims{{"length", 2}}));
+  EXPECT_EQ(openDataset(folder / "", function, {loss})->dims(), (Dims{{"length", 2}}));
   EXPECT_EQ(compiledDims(function.inputs), (Dims{{"length", 3}}));
 }
 

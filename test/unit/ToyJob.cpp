@@ -1,6 +1,7 @@
 #include "ToyJob.h"
 
 #include "acc/Program/Bundle.h"
+#include "acc/Support/Runtimes.h"
 #include "job/Process.h"
 
 #include <csignal>
@@ -84,7 +85,11 @@ ToyJob::~ToyJob() {
 }
 
 void ToyJob::compile(const Program &program, bool withWeights, std::string_view build) const {
-  BundleWriter writer(folder / "train", ACC_RUNTIME);
+  // acc-start looks for the runtime beside the compiler.
+  std::error_code isThere;
+  std::filesystem::create_symlink(ACC_RUNTIME, folder / "acc-runtime-cpu", isThere);
+  BundleWriter writer(folder / "train", ACC_START);
+  writer.add(section::compilerStamp, stampOf(folder / "compiler"));
   writer.add(section::build, build);
   writer.add(section::program, serialize(program));
   writer.add(section::flags, text("--devices=", program.devices(), '\0', "--target=cpu"));

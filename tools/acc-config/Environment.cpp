@@ -3,6 +3,7 @@
 #include "acc/Config/Config.h"
 #include "acc/Support/Cache.h"
 #include "acc/Support/Python.h"
+#include "acc/Support/Runtimes.h"
 #include "acc/Support/Text.h"
 #include "acc/Support/Version.h"
 #include "acc/Target/Gpus.h"
@@ -47,15 +48,10 @@ std::string outputOf(const std::vector<std::string> &command) {
 
 /// Whether the runtime finds what it needs.
 std::string describeRuntime(const std::string &target) {
-  fs::path runtime = currentExecutable().parent_path() / ("acc-runtime-" + target);
+  fs::path runtime = runtimeFor(target);
   if (!fs::exists(runtime))
     return "not built";
-  std::istringstream lines(outputOf({"ldd", runtime}));
-  std::vector<std::string> missing;
-  for (std::string line; std::getline(lines, line);)
-    if (line.ends_with("=> not found"))
-      std::istringstream(line) >> missing.emplace_back();
-  return missing.empty() ? outputOf({runtime, "--libraries"}) : "lacks " + join(missing, ", ");
+  return outputOf({runtime, "--libraries"});
 }
 
 /// Importing the packages would take seconds.

@@ -3,6 +3,7 @@
 #include "ScriptJob.h"
 #include "acc/Program/Bundle.h"
 #include "acc/Support/Flags.h"
+#include "acc/Support/Runtimes.h"
 #include "acc/Support/Text.h"
 #include "job/Process.h"
 #include "job/Protocol.h"
@@ -17,30 +18,16 @@ fs::path findProgram(const std::string &name) {
   return fs::exists(name, missing) ? fs::path(name) : runtime::findExecutable(name).value_or(name);
 }
 
-/// Every build states its target and its devices there.
-static std::string compiledWith(const program::Bundle &bundle, const std::string &flag) {
-  for (const std::string &word : bundle.words(program::section::flags))
-    if (word.starts_with(flag + '='))
-      return word.substr(flag.size() + 1);
-  throw InputError(text("the executable does not state its ", flag, "; compile the model again"));
-}
-
 static runtime::Rendezvous rendezvousOfExecutable(JobRequest &request) {
   program::Bundle bundle(request.command[0]);
   if (request.machines > 1 && request.ranks == 0) {
-    request.ranks = parseInteger(compiledWith(bundle, "--devices"), 1);
+    request.ranks = parseInteger(bundle.compiledWith("--devices"), 1);
     requireEvenShares(request);
   }
-  if (!bundle.isOfThisBuild()) {
-    fs::path own =
-        currentExecutable().parent_path() / ("acc-runtime-" + compiledWith(bundle, "--target"));
-    if (!fs::exists(own))
-      throw InputError(text(request.command[0],
-                            " is from another build of acc, and to rebuild it "
-                            "takes ",
-                            own.string(), ", which is missing"));
-    request.command.insert(request.command.begin(), {own, runtime::executableFlag});
-  }
+  fs::path own = runtimeFor(bundle.compiledWith("--target"));
+  if (!fs::exists(own))
+    throw InputError(text(request.command[0], " needs ", own.string(), ", which is missing"));
+  request.command.insert(request.command.begin(), {own, executableFlag});
   return runtime::rendezvousFor(request, std::string(bundle.get(program::section::fingerprint)));
 }
 

@@ -1,4 +1,4 @@
-// An executable is a copy of the runtime followed by named sections: its bundle.
+// An executable is a copy of acc-start followed by named sections: its bundle.
 #pragma once
 
 #include "acc/Support/Error.h"
@@ -28,6 +28,10 @@ inline constexpr std::string_view flags = "flags";
 inline constexpr std::string_view runFlags = "run-flags";
 /// Where acc-compile was when it wrote the bundle.
 inline constexpr std::string_view compiler = "compiler";
+/// The `stampOf` that acc-compile, by which acc-start knows that its installation is still there.
+inline constexpr std::string_view compilerStamp = "compiler-stamp";
+/// Followed by a file's name: the runtime or one of its libraries, compressed by Zstandard.
+inline constexpr std::string_view carriedPrefix = "carried:";
 /// A hash of `source`, `flags` and `program`, in hexadecimal: it keys the cache.
 inline constexpr std::string_view fingerprint = "fingerprint";
 /// Checksums of the model's file and of its weights, in words. Checkpoints keep it, so it depends
@@ -42,7 +46,7 @@ inline constexpr std::string_view bfloat16WeightPrefix = "bfloat16-weight:";
 /// followed by a state's name, that initializer's TensorProto without its data.
 inline constexpr std::string_view onnxModel = "onnx";
 inline constexpr std::string_view onnxTensorPrefix = "onnx-tensor:";
-/// The CRC-32 of every other section by its name, and under "" that of the runtime.
+/// The CRC-32 of every other section by its name, and under "" that of acc-start.
 inline constexpr std::string_view checksums = "checksums";
 } // namespace section
 
@@ -51,10 +55,7 @@ std::string describeModelFile(uint32_t checksum);
 
 class BundleWriter {
 public:
-  BundleWriter(const std::filesystem::path &output, const std::filesystem::path &runtime);
-  /// `writeRuntime` appends the runtime.
-  BundleWriter(const std::filesystem::path &output,
-               const std::function<void(AtomicFile &)> &writeRuntime);
+  BundleWriter(const std::filesystem::path &output, const std::filesystem::path &start);
 
   void add(std::string_view name, std::string_view bytes);
   /// Adds a section that `produce` appends piece by piece, so that it need not fit in memory.
@@ -75,7 +76,7 @@ public:
 class Bundle {
 public:
   /// Throws InputError if the file was not written by acc-compile, or is damaged anywhere but in
-  /// its weights.
+  /// its weights and what it carries.
   explicit Bundle(const std::filesystem::path &path);
 
   std::optional<std::string_view> find(std::string_view name) const;
@@ -87,6 +88,8 @@ public:
   std::vector<std::string> words(std::string_view name) const;
   /// Checks every `stride`th weight, from `first` on. Throws InputError.
   void verifyWeights(int64_t first, int64_t stride) const;
+  /// The value of one of `section::flags`. Every build states its target and its devices there.
+  std::string compiledWith(const std::string &flag) const;
   bool isOfThisBuild() const;
   const MappedFile &mapping() const { return file; }
 

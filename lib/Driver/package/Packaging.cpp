@@ -4,10 +4,13 @@
 #include "acc/IR/Precision.h"
 #include "acc/Support/Checksum.h"
 #include "acc/Support/Error.h"
+#include "acc/Support/Runtimes.h"
 #include "acc/Support/Text.h"
 #include "acc/Support/Version.h"
 
 #include "llvm/ADT/StringExtras.h"
+
+#include <set>
 
 namespace acc {
 
@@ -15,12 +18,9 @@ namespace fs = std::filesystem;
 namespace section = program::section;
 
 fs::path findRuntime(const std::string &target) {
-  fs::path runtime = currentExecutable().parent_path() / ("acc-runtime-" + target);
+  fs::path runtime = runtimeFor(target);
   if (!fs::exists(runtime))
-    throw InputError(text("--target ", target, " needs ", runtime.string(), ", which is missing",
-                          target == "cuda" ? "; build acc where the CUDA toolkit, cuDNN and NCCL "
-                                             "are installed, or use --target cpu"
-                                           : ""));
+    throw InputError(text("--target ", target, " needs ", runtime.string(), ", which is missing"));
   return runtime;
 }
 
@@ -44,27 +44,19 @@ static std::string sectionOf(StateOp weight) {
               weight.getSymName().str());
 }
 
-/// The runtime's bytes. Its search path for libraries starts from its own folder, which an
-/// executable elsewhere has to name in full. cmake/Install.cmake keeps room for that.
-static std::string relocatedRuntime(const fs::path &runtime) {
-  std::string bytes(MappedFile(runtime).bytes());
-  size_t start = bytes.find("$ORIGIN/../lib/acc:");
-  if (start == std::string::npos)
-    return bytes;
-  std::string original = bytes.c_str() + start;
-  std::vector<std::string> folders;
-  for (StringRef entry : llvm::split(original, ':')) {
-    fs::path folder = entry.consume_front("$ORIGIN/") ? runtime.parent_path() / entry.str()
-                                                      : fs::path(entry.str());
-    // An empty path would mean the current folder, so the first always stays.
-    if (std::error_code missing; folders.empty() || fs::is_directory(folder, missing))
-      folders.push_back(folder.lexically_normal());
+/// What the executable needs on a machine without acc.
+static void addCarriedFiles(program::BundleWriter &bundle, const std::string &target) {
+  std::set<fs::path> files;
+  for (const fs::path &path :
+       fs::directory_iterator(currentExecutable().parent_path() / "../lib/acc/carried"))
+    files.insert(path);
+  for (const fs::path &path : files) {
+    std::string name = path.stem();
+    bool isOfCpu = name.starts_with("libdnnl") || name.starts_with("libgomp");
+    if (name.starts_with("acc-runtime-") ? name.starts_with("acc-runtime-" + target)
+                                         : !isOfCpu || target == "cpu")
+      bundle.add(text(section::carriedPrefix, name), MappedFile(path).bytes());
   }
-  std::string path = join(folders, ":");
-  if (path.size() > original.size())
-    throw RunError(text("acc is installed under too long a path: ", runtime.string()));
-  path.resize(original.size());
-  return bytes.replace(start, path.size(), path);
 }
 
 void writeExecutable(const Options &options, const Source &source, ArrayRef<StateOp> weights,
@@ -73,15 +65,15 @@ void writeExecutable(const Options &options, const Source &source, ArrayRef<Stat
   std::string flags = llvm::join(options.program.toFlags(), StringRef("\0", 1));
   std::string serialized = program::serialize(program);
 
-  program::BundleWriter bundle(options.output, [&](AtomicFile &file) {
-    file.append(relocatedRuntime(findRuntime(program.target)));
-  });
+  program::BundleWriter bundle(options.output, currentExecutable().parent_path() / "acc-start");
+  addCarriedFiles(bundle, program.target);
   bundle.add(section::build, buildId());
   bundle.add(section::program, serialized);
   bundle.add(section::source, graph);
   bundle.add(section::flags, flags);
   bundle.add(section::runFlags, llvm::join(options.settings.runFlags(), StringRef("\0", 1)));
   bundle.add(section::compiler, currentExecutable().string());
+  bundle.add(section::compilerStamp, stampOf(currentExecutable()));
   // A compiler that makes other code gives another program, and so other cache entries.
   bundle.add(section::fingerprint, digestOf(graph + flags + serialized));
   for (const auto &[name, bytes] : source.exportSections())

@@ -39,7 +39,7 @@ std::vector<AxisPasses> axesOf(const ProgramOptions &options, const Mesh &mesh,
   if (mesh.tp > 1)
     axes.push_back({tensorAxis.str(), createSeedLayers(layers)});
   int64_t left = mesh.shards() * mesh.dp;
-  for (auto [axis, devices] :
+  for (const auto &[axis, devices] :
        {std::pair(contextAxis.str(), mesh.cp), {expertAxis.str(), mesh.ep}, {"fsdp", mesh.fsdp}})
     if (left /= devices; devices > 1)
       axes.push_back({axis, createSeedShardings({"fsdp", devices, axis, /*last=*/left == 1,

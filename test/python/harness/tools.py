@@ -92,6 +92,12 @@ class Acc:
         self.numbers = itertools.count()
         self.said = ""
 
+    def close(self):
+        """Each executable carries its libraries, and all tests' together would fill a disk."""
+        for path in self.folder.iterdir():
+            if path.is_file() and os.access(path, os.X_OK):
+                path.unlink()
+
     def emulate(self, **settings):
         """`sm=100` sets ACC_EMULATED_SM."""
         self.environment |= {f"ACC_EMULATED_{name.upper()}": str(x) for name, x in settings.items()}

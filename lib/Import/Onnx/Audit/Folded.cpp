@@ -111,7 +111,7 @@ private:
     Tensor &table = editor.add(editor.freshName(name + ".rows"), kind::parameter,
                                tensor.data_type(), {positions.size(), width}, rows);
     std::string lookup = editor.addIntegers(name + ".indices", indices);
-    editor.initializer(lookup)->mutable_dims()->Assign(shape.begin(), shape.end());
+    *editor.initializer(lookup)->mutable_dims() = {shape.begin(), shape.end()};
     editor.release(tensor);
     editor.addNode("Gather", {table.name(), lookup}, name);
     return &table;
