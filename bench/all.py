@@ -64,6 +64,7 @@ COMPARISONS = [
     Comparison("fp8, emulated", "fp8.py cpu"),
     Comparison("fp8", "fp8.py cuda --need 1", needs_gpu=True),
     Comparison("Checkpoints", "checkpoints.py"),
+    Comparison("Tables", "tables.py"),
     Comparison("Compile time", "compile_time.py"),
 ]
 

@@ -66,6 +66,23 @@ install_newest_environment() {
   cp requirements-newest.txt .venv-newest/requirements.txt
 }
 
+# Gives the emulator NVIDIA's libraries, unless the machine has those that it needs. Follows a build.
+use_nvidia_libraries() {
+  local folder=$PWD/.venv-emulator
+  [[ -e $build_dir/emulator ]] || return 0
+  command -v ptxas >/dev/null && LD_PRELOAD=$build_dir/emulator/libcuda.so.1 \
+    "$build_dir/bin/acc-runtime-cuda" --libraries 2>&1 | grep --quiet 'cuDNN 9\.19' && return
+  if ! cmp --silent requirements-emulator.txt "$folder/requirements.txt"; then
+    heading "Installing NVIDIA's libraries (1 GB)"
+    .venv/bin/python -m pip install --quiet --root-user-action ignore --no-deps --upgrade \
+      --target "$folder" --requirement requirements-emulator.txt
+    cp requirements-emulator.txt "$folder/requirements.txt"
+  fi
+  PATH=$folder/nvidia/cu13/bin:$PATH
+  LD_LIBRARY_PATH=$(printf '%s:' "$folder"/nvidia/*/lib)${LD_LIBRARY_PATH:-}
+  export LD_LIBRARY_PATH=${LD_LIBRARY_PATH%:}
+}
+
 # Puts the compilers and linters on the PATH.
 use_toolchain() {
   toolchain=$(scripts/install-packages)

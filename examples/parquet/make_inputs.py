@@ -8,10 +8,9 @@ import random
 import sysconfig
 from pathlib import Path
 
-import pyarrow as pa
 import torch
 import transformers as hf
-from pyarrow import parquet
+from pyarrow import Table, parquet
 
 LONGEST = 48
 
@@ -42,7 +41,7 @@ def write_data(folder: Path) -> None:
     ]
     folder.mkdir(exist_ok=True)
     for split, part in {"train": rows[:5000], "validation": rows[5000:]}.items():
-        parquet.write_table(pa.Table.from_pylist(part), folder / f"{split}.parquet")
+        parquet.write_table(Table.from_pylist(part), folder / f"{split}.parquet")
 
 
 def main() -> None:

@@ -62,6 +62,28 @@ uint32_t MappedFile::checksumOf(std::string_view range, uint32_t earlier) const 
   return earlier;
 }
 
+std::string MappedFile::copy(std::string_view range) const {
+  // Not kept from the start, since a model may lie in more files than a process can hold open.
+  std::call_once(reopening, [&] {
+    Descriptor again(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (struct stat now{}; ::fstat(again.get(), &now) == 0 && now.st_dev == mapped.st_dev &&
+                           now.st_ino == mapped.st_ino)
+      reopened = std::move(again);
+  });
+  if (!reopened) // Only the mapping still has a file that was removed.
+    return std::string(range);
+  std::string copied(range.size(), '\0');
+  for (size_t done = 0; done < range.size();) {
+    ssize_t count =
+        ::pread(reopened.get(), &copied[done], range.size() - done, range.data() - data + done);
+    if (count <= 0)
+      throw InputError(
+          text("cannot read ", path.string(), ": ", count < 0 ? systemError() : "it has shrunk"));
+    done += count;
+  }
+  return copied;
+}
+
 void MappedFile::release(std::string_view range) const {
   if (range.empty())
     return;

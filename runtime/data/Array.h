@@ -10,6 +10,8 @@
 
 namespace acc::runtime {
 
+enum class Access : uint8_t { InOrder, Scattered };
+
 /// Bytes that keep alive the file or buffer they lie in.
 class Bytes {
 public:
@@ -36,6 +38,13 @@ public:
   void release(std::string_view range) const {
     if (file)
       file->release(range);
+  }
+
+  /// The range, or a copy in `scratch`. Scattered reads would make all of a large file resident.
+  std::string_view read(std::string_view range, Access access, std::string &scratch) const {
+    constexpr size_t largeFile = 4 << 20;
+    bool copies = access == Access::Scattered && file && bytes.size() > largeFile;
+    return copies ? std::string_view(scratch = file->copy(range)) : range;
   }
 
   bool hasChanged() const { return file && file->hasChanged(); }
@@ -69,8 +78,9 @@ public:
                     std::vector<Array> sources, RowMaker makeRow);
 
   /// A row of `count` elements, which may lie in `scratch`.
-  std::string_view row(int64_t number, int64_t count, std::string &scratch) const {
-    return makeRow ? std::string_view(scratch = makeRow(number)) : elements(number * count, count);
+  std::string_view row(int64_t number, int64_t count, Access access, std::string &scratch) const {
+    return makeRow ? std::string_view(scratch = makeRow(number))
+                   : bytes.read(elements(number * count, count), access, scratch);
   }
   /// The arrays whose bytes it reads.
   std::vector<Array> stored() const { return makeRow ? sources : std::vector{*this}; }

@@ -18,11 +18,9 @@ std::vector<Dims> chooseBuckets(const Dataset &dataset, const Batches &batches) 
   int64_t epoch = std::max<int64_t>(1, dataset.rows() / batches.size(1));
   int64_t samples = std::min<int64_t>(epoch, 200);
   std::map<std::string, std::vector<int64_t>> lengths;
-  for (int64_t sample = 0; sample < samples; ++sample) {
+  for (int64_t sample = 0; sample < samples; ++sample)
     for (const auto &[name, length] : longestIn(dataset, batches, 1 + sample * epoch / samples))
       lengths[name].push_back(length);
-    dataset.releaseRows(batches.size(1));
-  }
 
   constexpr int64_t multiple = 16;
   constexpr double leastSaving = 0.2;

@@ -89,10 +89,14 @@ public:
   }
 
   void readRow(const Input &input, int64_t row, std::byte *destination) const override {
+    readRow(input, row, destination, Access::Scattered);
+  }
+
+  void readRow(const Input &input, int64_t row, std::byte *destination, Access access) const {
     const Array &array = arrays.at(input.name);
     int64_t count = program::elementCount(input.rowShape);
     std::string scratch;
-    if (auto value = convert(array.element, startOfRow(array, row, count, scratch),
+    if (auto value = convert(array.element, startOfRow(array, row, count, access, scratch),
                              elementOf(input.type), destination))
       throw InputError(text(array.label, " holds ", *value, " in row ", row,
                             ", which does not fit the input's type, ", program::name(input.type)));
@@ -105,16 +109,6 @@ public:
   }
 
   bool hasUnusedLabels() const override { return ignoresLabels; }
-
-  void releaseRows(int64_t count) const override {
-    // Releasing takes time in proportion to a file's size, so a larger one waits for more rows.
-    constexpr int64_t bytesPerRow = 8 << 20;
-    for (const Array &stored : sources())
-      if (int64_t period = std::ssize(stored.bytes.view()) / bytesPerRow;
-          period > 0 && rowsRead % period + count >= period)
-        stored.bytes.release(stored.bytes.view());
-    rowsRead += count;
-  }
 
   void requireUnchanged() const override {
     for (const auto &[name, array] : arrays)
@@ -130,10 +124,10 @@ public:
   }
 
 private:
-  std::string_view startOfRow(const Array &array, int64_t row, int64_t count,
+  std::string_view startOfRow(const Array &array, int64_t row, int64_t count, Access access,
                               std::string &scratch) const {
     std::span<const int64_t> whole = rowShape(array);
-    return array.row(row, program::elementCount({whole.begin(), whole.end()}), scratch)
+    return array.row(row, program::elementCount({whole.begin(), whole.end()}), access, scratch)
         .substr(0, count * traits(array.element).bytes);
   }
 
@@ -143,7 +137,8 @@ private:
       return;
     std::vector<double> isReal(tokens.size());
     std::string scratch;
-    convert(mask->second.element, startOfRow(mask->second, row, std::ssize(tokens), scratch),
+    convert(mask->second.element,
+            startOfRow(mask->second, row, std::ssize(tokens), Access::Scattered, scratch),
             Element::F64, reinterpret_cast<std::byte *>(isReal.data()));
     for (size_t place = 0; place < tokens.size(); ++place)
       tokens[place] = isReal[place] != 0 ? tokens[place] : ignoredLabel;
@@ -222,7 +217,7 @@ private:
     std::vector<std::byte> values(count * program::byteSize(input.type));
     for (int64_t first = 0; first < rows(); first += rowsAtOnce) {
       for (int64_t row = first; row < std::min(rows(), first + rowsAtOnce); ++row)
-        readRow(input, row, values.data());
+        readRow(input, row, values.data(), Access::InOrder);
       for (const Array &stored : array.stored())
         stored.bytes.release(stored.bytes.view());
     }
@@ -231,7 +226,6 @@ private:
   bool batched;
   bool tokensAreLabels = false, ignoresLabels = false;
   int64_t rowCount;
-  mutable int64_t rowsRead = 0;
   std::function<Dims(int64_t)> rowLengths;
   /// By the name of the input.
   std::map<std::string, Array> arrays;

@@ -30,9 +30,6 @@ public:
   /// take, which `check` leaves to be found here only in very large arrays.
   virtual void readRow(const program::Input &input, int64_t row, std::byte *destination) const = 0;
 
-  /// To be told of the rows that were read, so that large files do not stay resident.
-  virtual void releaseRows(int64_t count) const {}
-
   /// Throws InputError if a file has been written to since it was opened.
   virtual void requireUnchanged() const {}
 

@@ -4,6 +4,8 @@
 #include "acc/Support/Text.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 namespace acc::runtime {
 
@@ -42,34 +44,45 @@ struct Rows {
   int64_t length = 0;
   bool arePacked = false;
 
-  int64_t total() const { return endsOf(column).empty() ? 0 : endsOf(column).back(); }
+  int64_t end(int64_t row) const {
+    int64_t entries = 0;
+    std::string scratch;
+    if (row >= 0)
+      column.ends
+          .read(column.ends.view().substr(row * sizeof entries, sizeof entries), Access::Scattered,
+                scratch)
+          .copy(reinterpret_cast<char *>(&entries), sizeof entries);
+    return entries;
+  }
+  int64_t total() const { return end(std::ssize(endsOf(column)) - 1); }
   int64_t count() const {
     return arePacked ? (total() + length - 1) / length : std::ssize(endsOf(column));
   }
-  int64_t first(int64_t row) const {
-    return arePacked ? row * length : row > 0 ? endsOf(column)[row - 1] : 0;
-  }
+  int64_t first(int64_t row) const { return arePacked ? row * length : end(row - 1); }
   int64_t size(int64_t row) const {
-    return std::min(length, (arePacked ? total() : endsOf(column)[row]) - first(row));
+    return std::min(length, (arePacked ? total() : end(row)) - first(row));
   }
 
   /// Each counts from its document's start, or from the row's.
   std::vector<int64_t> places(int64_t row) const {
-    std::span<const int64_t> ends = endsOf(column);
     std::vector<int64_t> counted(length);
-    int64_t start = first(row);
-    auto end = std::ranges::upper_bound(ends, start);
-    for (int64_t place = 1; place < length; ++place) {
-      bool startsDocument = arePacked && end != ends.end() && *end == start + place;
-      counted[place] = startsDocument ? 0 : counted[place - 1] + 1;
-      end = startsDocument ? std::ranges::upper_bound(ends, start + place) : end;
-    }
+    std::iota(counted.begin(), counted.end(), 0);
+    if (!arePacked)
+      return counted;
+    int64_t start = first(row), documents = std::ssize(endsOf(column));
+    int64_t document = *std::ranges::partition_point(std::views::iota(int64_t{0}, documents),
+                                                     [&](int64_t x) { return end(x) <= start; });
+    for (; document < documents && end(document) < start + length; ++document)
+      std::iota(counted.begin() + (end(document) - start), counted.end(), 0);
     return counted;
   }
 
   std::string entries(int64_t row) const {
     int64_t entryBytes = program::elementCount(column.entryShape) * traits(column.element).bytes;
-    std::string bytes(column.values.view().substr(first(row) * entryBytes, size(row) * entryBytes));
+    std::string scratch;
+    std::string bytes(column.values.read(
+        column.values.view().substr(first(row) * entryBytes, size(row) * entryBytes),
+        Access::Scattered, scratch));
     bytes.resize(length * entryBytes);
     return bytes;
   }

@@ -17,7 +17,6 @@ void Feed::fill(int64_t step, std::span<std::byte> region) const {
   for (const program::Input &input : function.inputs)
     writeRows(input, step, region.data() + (input.offset - function.feed.offset));
   dataset.requireUnchanged();
-  dataset.releaseRows(slots());
   writeScalars(step, /*knownSkips=*/0, region);
 }
 

@@ -94,9 +94,6 @@ def test_an_executable_needs_only_the_oldest_glibc(acc):
 @pytest.mark.parametrize("name", ["acc-runtime-cuda", "acc-runtime-cuda12"])
 def test_a_cuda_runtime_leaves_only_nvidias_functions_unbound(acc, name):
     """Its linker cannot tell those from ours."""
-    listed = acc.run("nm", "--dynamic", "--undefined-only", BIN / name)
-    unbound = re.findall(r" U (\w+)$", listed, re.M)
+    unbound = re.findall(r"undefined symbol: (\w+)", acc.run("ldd", "-r", BIN / name))
     assert "cudaMalloc" in unbound
-    assert [
-        x for x in unbound if not re.match("cuda|cublasLt|cudnn|nccl|nvrtc|zip|_Z.*6google", x)
-    ] == []
+    assert [x for x in unbound if not re.match("cuda|cublasLt|cudnn|nccl|nvrtc", x)] == []

@@ -1,9 +1,12 @@
 // Reading and writing files, with errors that name them.
 #pragma once
 
+#include "acc/Support/Descriptor.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +26,8 @@ public:
 
   std::string_view bytes() const { return {data, size}; }
 
+  /// Reads a range without making it resident. Throws InputError.
+  std::string copy(std::string_view range) const;
   /// Drops a range's pages from this process's resident memory. They can still be read.
   void release(std::string_view range) const;
 
@@ -37,6 +42,8 @@ public:
 
 private:
   std::filesystem::path path;
+  mutable std::once_flag reopening;
+  mutable Descriptor reopened;
   struct stat mapped{};
   const char *data = nullptr;
   size_t size = 0;

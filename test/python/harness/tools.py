@@ -21,7 +21,7 @@ RUN_ERROR, INPUT_ERROR = 1, 2
 HANG_SECONDS = 300
 
 needs_cuda = pytest.mark.skipif(
-    not (BIN / "acc-runtime-cuda").exists(), reason="built without the CUDA toolkit"
+    not (BIN / "acc-runtime-cuda").exists(), reason="built with ACC_CUDA off"
 )
 
 
