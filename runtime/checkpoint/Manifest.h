@@ -1,4 +1,4 @@
-// manifest.json, as docs/checkpoints.md describes it.
+// manifest.json, as docs/formats.md describes it.
 #pragma once
 
 #include "checkpoint/Disk.h"

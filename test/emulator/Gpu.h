@@ -1,4 +1,4 @@
-// The emulated machine. docs/gpu.md lists the variables that describe it.
+// The emulated machine. docs/gpu-testing.md lists the variables that describe it.
 #pragma once
 
 #include <cstdint>

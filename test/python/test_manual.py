@@ -1,5 +1,6 @@
 """The manual's commands work, its links lead somewhere, and its generated pages are current."""
 
+import math
 import re
 import shutil
 import sys
@@ -10,30 +11,95 @@ import pytest
 from harness.tools import BIN, ROOT, Run
 
 
-def follow(acc, page):
-    """Runs the page's `sh` blocks in turn, and returns what they print."""
-    shutil.copytree(ROOT / "examples", acc.folder / "examples")
+def enter(acc):
+    shutil.copytree(ROOT / "examples", acc.folder / "examples", dirs_exist_ok=True)
     acc.environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{acc.environment['PATH']}"
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    return acc.run("bash", "-e", "-c", "".join(blocks))
+    return acc
+
+
+def blocks_of(page, kind="console"):
+    return re.findall(rf"^```{kind}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def follow(acc, block):
+    """Runs the commands, which must print the lines below them, apart from numbers and `...`."""
+
+    def without_numbers(text):
+        return re.sub(r"\d[\d.]*(e-\d+)?", "0", text)
+
+    lines = block.replace("\\\n", "").splitlines()
+    commands = [line[2:] for line in lines if line.startswith("$ ")]
+    flags = "-c" if "error:" in block else "-ec"
+    output = acc.run("bash", flags, "\n".join(["exec 2>&1", *commands, "wait"]))
+    for line in lines:
+        pattern = ".*".join(map(re.escape, without_numbers(line).split("...")))
+        assert line.startswith("$ ") or re.search(pattern, without_numbers(output)), output
+    return output
 
 
 def test_readme(acc):
-    assert float(re.search(r"accuracy (.*)%", follow(acc, "README.md"))[1]) > 90
+    output = enter(acc).run("bash", "-ec", "".join(blocks_of("README.md", "sh")))
+    assert float(re.search(r"accuracy (.*)%", output)[1]) > 90
     losses = Run(acc.folder / "run").column("loss")
     assert losses[-1] < losses[0] / 2
 
 
 def test_tutorial(acc):
-    output = follow(acc, "docs/tutorial.md")
+    output = follow(enter(acc), "".join(blocks_of("docs/tutorial.md")))
     first_losses = re.findall(r"step 50: .*", output)
     assert first_losses == first_losses[:1] * 3
-    assert "chosen" in output
+    assert "a step has 64 rows, on 4 devices" in output
     last = Run(acc.folder / "spirals").steps[-1]
     assert last["step"] == 200
     assert last["eval_loss"] < 0.2
     for name in ("step-150.safetensors", "logits.npz", "plan.html", "script-run/metrics.jsonl"):
         assert (acc.folder / name).stat().st_size
+
+
+def example(name):
+    (block,) = (x for x in blocks_of("examples/README.md") if f"examples/{name}/" in x)
+    return block
+
+
+@pytest.fixture(scope="module")
+def reader(new_acc):
+    """One who has the files of the tutorial and of the Parquet example."""
+    acc = enter(new_acc())
+    follow(acc, example("parquet"))
+    follow(acc, "$ python examples/quickstart/export.py\n$ acc-compile model.pt2")
+    return acc
+
+
+def test_the_parquet_example_learns(reader):
+    assert Run(reader.folder / "lines-run").steps[-1]["eval_loss"] < 0.3
+
+
+PAGES = [x.name for x in sorted(ROOT.glob("docs/*.md")) if "```console\n$" in x.read_text()]
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if x not in ("installing.md", "tutorial.md")])
+def test_a_page_opens_with_what_its_command_prints(reader, page):
+    follow(reader, blocks_of(f"docs/{page}")[0])
+
+
+def test_the_image_example_learns(acc):
+    assert float(re.findall(r"accuracy (.*)%", follow(enter(acc), example("images")))[-1]) > 90
+
+
+def test_the_lora_example_learns(acc):
+    output = follow(enter(acc), example("lora").replace(".py", ".py --steps 20"))
+    first, second = map(float, re.findall(r"{'loss': '(.*?)'", output))
+    assert second < first / 2
+    assert (acc.folder / "adapter/adapter_model.safetensors").exists()
+
+
+def test_the_notebook_learns_in_a_real_kernel(acc):
+    enter(acc).environment |= {"PYTHONPATH": str(ROOT / "python"), "HOME": str(acc.folder)}
+    acc.run("jupyter-execute", "--inplace", "examples/notebook/sine.ipynb")
+    answer = re.search(
+        r"is about (\d\.\d+)", (acc.folder / "examples/notebook/sine.ipynb").read_text()
+    )
+    assert float(answer[1]) == pytest.approx(math.sin(1), abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["flags", "ops", "passes"])
@@ -44,7 +110,7 @@ def test_reference_is_current(acc, name):
 
 def test_links_lead_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]:
         for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []

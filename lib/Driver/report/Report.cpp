@@ -73,7 +73,10 @@ public:
       for (const Span &span : lane->second)
         points.push_back(Json::array({span.start, bytes[span.op], sourceName(span.op->getLoc())}));
     int64_t fixed = 0;
-    for (StringRef kind : {"weights", "optimizer", "narrow copies", "batch", "workspace"})
+    // Where the libraries' workspaces lie in the arena, they are among the points.
+    const char *ofLibraries =
+        Target::of(subject.plan.options.arch).hasLibraryBuffers ? "communicators" : "workspace";
+    for (StringRef kind : {"weights", "optimizer", "narrow copies", "batch", ofLibraries})
       fixed += subject.plan.memory.kinds.lookup(kind);
     return Json{{"fixed", fixed}, {"points", std::move(points)}};
   }

@@ -85,7 +85,7 @@ function drawMemory() {
     }),
     svg("path", { d: `M${left} ${y(fixed)}${outline}H${right}V${y(fixed)}Z`, fill: "var(--accent)" }),
     svg("path", { d: `M${left} ${bottom}V${y(fixed)}H${right}V${bottom}Z`, fill: "#98a2b366" }),
-    svg("text", { x: left + 8, y: bottom - 6 }, `${bytes(fixed)} throughout: state, batch, workspace`),
+    svg("text", { x: left + 8, y: top - 6 }, `Grey: ${bytes(fixed)} throughout, for the state, the batch and the libraries`),
     cursor,
   ]);
   byId("usage").onmousemove = (event) => {

@@ -1,4 +1,4 @@
-"""Runs a PyTorch script on the ranks. docs/scripts.md explains how."""
+"""Runs a PyTorch script on the ranks. docs/script-internals.md explains how."""
 
 import contextlib
 import sysconfig

@@ -134,7 +134,10 @@ def _compare(loss: Node, gradients: list[tuple[torch.Tensor, Node]]) -> None:
     plan.outputs = [Output(x, Role.MOMENT if x is not wanted[0] else Role.VALUE) for x in wanted]
     mode = SESSION.engine.runner.precision(plan)
     with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False), torch.enable_grad():
-        SESSION.engine.runner.run(plan, lambda: None)
+        runner = SESSION.engine.runner
+        rows, runner.rows_of_first_step = runner.rows_of_first_step, None  # This is no batch.
+        runner.run(plan, lambda: None)
+        runner.rows_of_first_step = rows
         eager = _eagerly(plan, torch.float32)
         errors = _errors([_stored(x) for x in wanted], eager, mode)
         allowed = _TOLERANCE[mode]
