@@ -1,6 +1,6 @@
 # `cmake --install`. A wheel holds the same tree, with the package's folder as its prefix.
 
-set(runtimes acc-runtime-cpu)
+set(runtimes acc-runtime-cpu acc-runtime-pjrt)
 if(ACC_CUDA)
   list(APPEND runtimes acc-runtime-cuda acc-runtime-cuda12)
 endif()

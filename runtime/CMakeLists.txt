@@ -14,6 +14,7 @@ target_link_libraries(AccRuntime
   PUBLIC AccJob AccTarget PRIVATE AccEventSchema AccOnnxSchema ${ACC_MINIZIP} ZLIB::ZLIB)
 
 add_subdirectory(cpu)
+add_subdirectory(pjrt)
 if(ACC_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -64,10 +64,6 @@ private:
     for (ScalarOp scalar : function.getOps<ScalarOp>())
       emitted.scalars.push_back(
           {scalar.getName().str(), dtypeOf(scalar), addressOf(scalar).offset});
-    for (auto constant : function.getOps<arith::ConstantOp>()) {
-      std::string bytes = rawBytesOf(cast<DenseElementsAttr>(constant.getValue()));
-      emitted.constants.push_back({addressOf(constant).offset, {bytes.begin(), bytes.end()}});
-    }
   }
 
   void describeBatch() {
@@ -158,9 +154,15 @@ std::vector<program::State> emitState(ModuleOp module) {
   return all;
 }
 
+program::Function describeFunction(ModuleOp module) { return Describer(module).run(); }
+
 FailureOr<program::Function> emitFunction(ModuleOp module, const Target &target,
                                           const std::filesystem::path &dumpFolder) {
-  program::Function function = Describer(module).run();
+  program::Function function = describeFunction(module);
+  for (auto constant : mainFunction(module).getOps<arith::ConstantOp>()) {
+    std::string bytes = rawBytesOf(cast<DenseElementsAttr>(constant.getValue()));
+    function.constants.push_back({addressOf(constant).offset, {bytes.begin(), bytes.end()}});
+  }
   if (failed(emitInstructions(module, target, dumpFolder, function)))
     return failure();
   return function;

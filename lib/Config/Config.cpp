@@ -43,8 +43,7 @@ const std::set<std::string> onlyInFiles{"compute_environment", "distributed_type
                                         "use_cpu"};
 
 bool isFlag(const Key &key) {
-  bool isSageMakers =
-      key.fate == Fate::Refused && key.name != "tpu" && !key.name.starts_with("aws");
+  bool isSageMakers = key.fate == Fate::Refused && !key.name.starts_with("aws");
   return !isSageMakers && !onlyInFiles.contains(key.name);
 }
 

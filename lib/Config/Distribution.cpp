@@ -97,7 +97,15 @@ private:
       cpu = entries.takeIfOn("use_cpu");
     if (!cpu && type && type->value == "MULTI_CPU")
       cpu = type;
-    if (cpu && entries.takeIfOn("multi_gpu"))
+    Entry *tpu = entries.takeIfOn("tpu");
+    if (tpu && (entries.takeIfOn("cpu") || entries.takeIfOn("multi_gpu")))
+      tpu->refuse("it cannot go with --cpu or --multi_gpu; choose one");
+    if (!tpu && !cpu && type && type->value == "XLA")
+      tpu = type;
+    if (tpu) {
+      Translation::dismiss({cpu}, "--tpu overrides it");
+      translation.compileWith("--target", "tpu", {tpu});
+    } else if (cpu && entries.takeIfOn("multi_gpu"))
       Translation::dismiss({cpu}, "--multi_gpu overrides it");
     else if (cpu)
       translation.compileWith("--target", "cpu", {cpu});
@@ -115,7 +123,7 @@ private:
         ids->refuse(text("expected all, or a list such as 0,1, not '", ids->value, "'"));
       translation.setVariable("CUDA_VISIBLE_DEVICES", list, {ids});
       noteMissingGpus(*ids);
-    } else if (type && (type->value == "MULTI_GPU" || type->name == "multi_gpu")) {
+    } else if (type && !tpu && (type->value == "MULTI_GPU" || type->name == "multi_gpu")) {
       noteMissingGpus(*type);
     }
     if (Entry *threads = entries.take("num_cpu_threads_per_process")) {

@@ -23,12 +23,14 @@ std::string typeOf(const Entry &entry) {
   // Tools that load and save YAML turn an unquoted NO into false.
   if (entry.isOff())
     return "NO";
-  for (const char *other : {"xla", "tpu", "multi_npu", "multi_mlu", "multi_sdaa", "multi_musa",
-                            "multi_xpu", "multi_hpu", "multi_neuron"})
+  if (entry.word() == "tpu") // Accelerate's older name.
+    return "XLA";
+  for (const char *other : {"multi_npu", "multi_mlu", "multi_sdaa", "multi_musa", "multi_xpu",
+                            "multi_hpu", "multi_neuron"})
     if (entry.word() == other)
-      entry.refuse(text(entry.value, entry.word() == "xla" ? " (TPU)" : "",
-                        " is not supported: acc runs on NVIDIA GPUs and x86-64 CPUs"));
-  return entry.choice({"NO", "MULTI_CPU", "MULTI_GPU", "FSDP", "DEEPSPEED", "MEGATRON_LM"});
+      entry.refuse(text(entry.value, " is not supported; if that device has a PJRT plugin, use NO "
+                                     "here, and pass --target pjrt --pjrt-plugin FILE"));
+  return entry.choice({"NO", "MULTI_CPU", "MULTI_GPU", "XLA", "FSDP", "DEEPSPEED", "MEGATRON_LM"});
 }
 
 /// Returns the flag, if one names an engine.

@@ -18,7 +18,7 @@ void declareSharedFlags(FlagParser &parser, ProgramOptions &options, Inspection 
              options.strategy));
   parser.add({{"--devices"},
               "N",
-              "ranks in all (default: the visible GPUs; on CPU, 2)",
+              "ranks in all (default: the visible GPUs or TPUs; on CPU, 2)",
               storeCount(options.devices, mostDevices)});
   parser.add(
       {{"--num-machines"},
@@ -41,7 +41,13 @@ void declareSharedFlags(FlagParser &parser, ProgramOptions &options, Inspection 
               "fc1.weight=tp,_",
               append(options.pins)});
   parser.add(choice("--target", "NAME", "what runs it, by default cuda if a GPU is visible",
-                    {"cpu", "cuda"}, options.target));
+                    {"cpu", "cuda", "tpu", "pjrt"}, options.target));
+  parser.add({{"--pjrt-plugin"},
+              "FILE",
+              "for --target pjrt: the shared library that drives the devices",
+              [&](const std::string &word) {
+                options.pjrtPlugin = std::filesystem::current_path() / word;
+              }});
   parser.add({{"--arch"},
               "NAME",
               "sm_80 or later; x86-64-v3 or x86-64-v4 (default: this machine's)",
@@ -184,6 +190,7 @@ std::vector<std::string> ProgramOptions::toFlags() const {
   add("--strategy", strategy);
   add("--target", target);
   add("--arch", arch);
+  add("--pjrt-plugin", pjrtPlugin);
   add("--grad-accum", gradAccum);
   add("--mixed-precision", mixedPrecision);
   for (const auto &[name, what] : {std::pair("--recompute", recompute), {"--offload", offload}})

@@ -6,6 +6,7 @@
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "acc/Target/Gpus.h"
+#include "acc/Target/Tpus.h"
 
 namespace acc {
 
@@ -14,7 +15,35 @@ constexpr int64_t defaultCpuRanks = 2;
 /// What a plan leaves of a GPU for the context and the libraries' code.
 constexpr int64_t cudaProcessBytes = int64_t{2} << 30;
 
-void chooseMachine(ProgramOptions &options) {
+/// Returns the devices that a machine usually has.
+static int64_t choosePlugin(ProgramOptions &options) {
+  options.target = options.target.empty() ? "pjrt" : options.target;
+  if (options.target != "pjrt" && options.target != "tpu")
+    throw InputError(text(options.pjrtPlugin.empty() ? "StableHLO" : "--pjrt-plugin",
+                          " is for --target pjrt, and not ", options.target));
+  auto refuse = [&](bool isAsked, std::string_view what, std::string_view advice) {
+    if (isAsked)
+      throw InputError(text("--target ", options.target, " has no ", what, "; ", advice));
+  };
+  const char *whyNoPlan = "the plugin plans the memory and the time, so choose a strategy and "
+                          "--recompute blocks yourself";
+  refuse(!options.arch.empty() && options.arch != portableArch, "--arch", "the plugin finds it");
+  refuse(!options.decomposed.empty(), "--decompose", "the plugin chooses its libraries");
+  refuse(options.strategy == "pp" || (options.mesh && options.mesh->pp > 1), "pipelines (pp)",
+         "use fsdp or tp");
+  refuse(options.offload != "none" || options.offloadsActivations || !options.offloadFolder.empty(),
+         "--offload", "use --strategy fsdp and --recompute blocks");
+  refuse(options.mixedPrecision == "fp8", "--mixed-precision fp8", "use bf16");
+  refuse(options.strategy == "auto", "--strategy auto", whyNoPlan);
+  refuse(options.recompute == "auto", "--recompute auto", whyNoPlan);
+  refuse(options.memoryLimit.has_value(), "--memory-limit", whyNoPlan);
+  refuse(!options.hardware.empty(), "--hardware", whyNoPlan);
+  options.arch = portableArch;
+  return options.target == "tpu" ? std::max<int64_t>(countTpus(), 1) : 1;
+}
+
+/// Likewise.
+static int64_t chooseProcessor(ProgramOptions &options) {
   bool namesGpu = options.arch.starts_with("sm_");
   bool namesCpu = options.target == "cpu" || options.arch.starts_with("x86");
   Gpus gpus = namesCpu ? Gpus() : findGpus();
@@ -39,7 +68,13 @@ void chooseMachine(ProgramOptions &options) {
   options.limitIsImplied = isCuda && !options.memoryLimit && options.hardware.empty();
   if (options.limitIsImplied && options.gpuBytes)
     options.memoryLimit = *options.gpuBytes - std::min(cudaProcessBytes, *options.gpuBytes / 8);
+  return isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks;
+}
 
+void chooseMachine(ProgramOptions &options) {
+  bool usesPlugin = options.target == "pjrt" || options.target == "tpu" ||
+                    options.arch == portableArch || !options.pjrtPlugin.empty();
+  int64_t onMachine = usesPlugin ? choosePlugin(options) : chooseProcessor(options);
   bool isSingle = options.strategy == "single";
   if (!options.devices && options.mesh)
     options.devices = options.mesh->devices();
@@ -47,8 +82,7 @@ void chooseMachine(ProgramOptions &options) {
     options.devices =
         isSingle || (options.inference && options.strategy != "tp" && options.strategy != "pp")
             ? 1
-            : options.machines.value_or(1) *
-                  (isCuda ? std::max<int64_t>(gpus.count, 1) : defaultCpuRanks);
+            : options.machines.value_or(1) * onMachine;
   if (isSingle && *options.devices > 1)
     throw InputError(text("--strategy single runs on one device, but --devices is ",
                           *options.devices, "; for several, compile with --strategy ddp or fsdp"));
@@ -58,6 +92,13 @@ void chooseMachine(ProgramOptions &options) {
   bool fitsToLimit = options.strategy == "auto" || options.recompute == "auto";
   if (!options.memoryLimit && (fitsToLimit || !options.hardware.empty()))
     options.memoryLimit = std::llround(hardwareOf(options).memoryBytes);
+}
+
+void requirePlanToReport(const Options &options) {
+  if (!options.report.empty() && Target::of(options.program.arch).hasOwnCompiler)
+    throw InputError(text("--target ", options.program.target,
+                          " has no --report, since the plugin "
+                          "plans the memory and the time; --explain shows the sharding"));
 }
 
 static int64_t usualBatchSize(const Source &source) {

@@ -9,6 +9,7 @@ namespace acc {
 
 /// Sets the target, the architecture and the devices. Throws InputError.
 void chooseMachine(ProgramOptions &options);
+void requirePlanToReport(const Options &options);
 /// Sets `mesh`, and the strategy that names it, once the devices are known. With `resizes`, the
 /// axis that divides the batch makes up for other `devices`. The strategy `auto` may be left
 /// without a mesh. Throws InputError.

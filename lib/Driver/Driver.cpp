@@ -2,6 +2,7 @@
 
 #include "Compilation.h"
 #include "Defaults.h"
+#include "package/Computation.h"
 #include "package/Outputs.h"
 #include "package/Packaging.h"
 #include "planner/Remedies.h"
@@ -19,7 +20,10 @@ namespace fs = std::filesystem;
 
 void completeOptions(Options &options, const Source &source) {
   chooseOutputs(options, source);
+  if (options.emit == stablehloForm)
+    options.program.arch = portableArch;
   chooseMachine(options.program);
+  requirePlanToReport(options);
   chooseMesh(options.program, /*resizes=*/options.specialise);
   applyBatchRule(options, source);
   options.settings.report("acc-compile", options.explain);
@@ -84,7 +88,8 @@ void compileFile(Options &options, const program::Bundle *original) {
   if (chosen.strategy == "auto")
     compilation.search();
   if (ModuleOp module = compilation.lower(); !options.emit.empty()) {
-    llvm::outs() << printModule(module);
+    llvm::outs() << (options.emit == stablehloForm ? exportComputation(module).stablehlo
+                                                   : printModule(module));
     return;
   }
 

@@ -33,7 +33,9 @@ void Options::parse(std::span<const std::string> words) {
   declareSharedFlags(parser, program, *this);
   parser.add({{"--explain-json"}, "FILE", "write the plan as JSON", store(explainJson)});
   parser.add(toggle("--plan-only", "stop after the plan, without reading the weights", planOnly));
-  parser.add(choice("--emit", "PHASE", "print the IR after a phase and stop", phaseNames(), emit));
+  std::vector<std::string> forms = phaseNames();
+  forms.emplace_back(stablehloForm);
+  parser.add(choice("--emit", "PHASE", "print the IR after a phase and stop", forms, emit));
   parser.add(toggle("--list-ops", "print the ops that can be imported", listOps));
 
   declareModelFlags(parser, program);

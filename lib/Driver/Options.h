@@ -6,6 +6,9 @@
 
 namespace acc {
 
+/// For --emit: one device's step, as a PJRT plugin gets it.
+inline constexpr const char *stablehloForm = "stablehlo";
+
 struct Options : Inspection {
   std::filesystem::path model, output, explainJson;
   std::vector<std::string> inputShapes;

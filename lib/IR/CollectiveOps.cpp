@@ -1,5 +1,7 @@
 #include "Rules.h"
 
+#include "acc/IR/Module.h"
+
 namespace acc {
 
 static LogicalResult verifyParts(Operation *op, Value part, Value whole) {
@@ -43,6 +45,46 @@ LogicalResult AwaitOp::verify() {
   if (!(isCollective(started) || isHostCopy(started)) || !getInput().hasOneUse())
     return emitOpError() << "needs to be the only use of a collective or a copy";
   return success();
+}
+
+/// The ranks that differ along the op's axis alone. They are numbered row-major over the mesh.
+static NamedAttribute replicaGroups(Builder &b, Operation *op) {
+  StringRef name = op->getAttrOfType<StringAttr>("axis");
+  int64_t ranks = 1, size = 1, stride = 1;
+  for (const program::MeshAxis &axis : meshOf(op->getParentOfType<ModuleOp>())) {
+    ranks *= axis.size;
+    stride = axis.name == name ? 1 : stride * axis.size;
+    size = axis.name == name ? axis.size : size;
+  }
+  Dims members;
+  for (int64_t first = 0; first < ranks; ++first)
+    for (int64_t position = 0; first / stride % size == 0 && position < size; ++position)
+      members.push_back(first + position * stride);
+  return {"replica_groups", hlo::table(b, members, size)};
+}
+
+SmallVector<Value> AllReduceOp::stablehlo(Builder &b) {
+  return {hlo::makeCombining(b, "all_reduce", getKind(), getInput(), getType(),
+                             replicaGroups(b, *this))};
+}
+
+SmallVector<Value> AllGatherOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "all_gather", getInput(), getType(),
+                    {{"all_gather_dim", b.getI64IntegerAttr(0)}, replicaGroups(b, *this)})};
+}
+
+SmallVector<Value> ReduceScatterOp::stablehlo(Builder &b) {
+  return {
+      hlo::makeCombining(b, "reduce_scatter", getKind(), getInput(), getType(),
+                         {{"scatter_dimension", b.getI64IntegerAttr(0)}, replicaGroups(b, *this)})};
+}
+
+SmallVector<Value> AllToAllOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "all_to_all", getInput(), getType(),
+                    {{"split_dimension", b.getI64IntegerAttr(0)},
+                     {"concat_dimension", b.getI64IntegerAttr(0)},
+                     {"split_count", b.getI64IntegerAttr(shapeOf(*this)[0])},
+                     replicaGroups(b, *this)})};
 }
 
 } // namespace acc

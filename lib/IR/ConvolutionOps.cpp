@@ -54,6 +54,57 @@ Value ConvolutionOp::gradient(Builder &b, unsigned operand, Expr g) {
   return op;
 }
 
+/// For the input's gradient: reversed, and with the channels of each group as its features.
+static Value transposedFilter(Builder &b, Value filter, int64_t groups) {
+  Shape shape(shapeOf(filter)), grouped(shape);
+  grouped[0] /= groups;
+  grouped.insert(grouped.begin(), groups);
+  Value reversed = hlo::make(b, "reverse", filter, filter.getType(),
+                             {{"dimensions", b.getDenseI64ArrayAttr(dimRange(2, rankOf(filter)))}});
+  shape[0] = groups * grouped[2];
+  shape[1] = grouped[1];
+  return b.reshape(b.moveDim(b.reshape(reversed, grouped), 1, 2), shape);
+}
+
+SmallVector<Value> ConvolutionOp::stablehlo(Builder &b) {
+  using enum ConvolutionPart;
+  assert(!getChannelsLast() && "the layout is the plugin's to choose");
+  Shape input = getSizes(Input), filter = getSizes(Filter), output = getSizes(Output), padding;
+  std::string space;
+  for (auto [dim, stride, dilation, low] :
+       llvm::enumerate(getStrides(), getDilations(), getPadding())) {
+    int64_t reach = dilation * (filter[2 + dim] - 1);
+    // What lies past the last window.
+    int64_t unread = input[2 + dim] + 2 * low - reach - 1 - stride * (output[2 + dim] - 1);
+    llvm::append_range(padding, getComputed() == Input    ? Shape{reach - low, reach - low + unread}
+                                : getComputed() == Filter ? Shape{low, low - unread}
+                                                          : Shape{low, low});
+    space += ", " + std::to_string(dim);
+  }
+  // The filter's gradient sums over the batch, as the output does over the channels.
+  bool ofFilter = getComputed() == Filter, ofInput = getComputed() == Input;
+  std::string data = (ofFilter ? "[f, b" : "[b, f") + space + "]";
+  std::string layout = data + (ofFilter ? "x[i, o" : "x[o, i") + space + "]->" + data;
+  auto groups = static_cast<int64_t>(getGroups());
+  Attribute ones = b.getDenseI64ArrayAttr(Shape(getStrides().size(), 1));
+  Value result =
+      hlo::make(b, "convolution",
+                ofInput ? SmallVector<Value>{getRhs(), transposedFilter(b, getLhs(), groups)}
+                        : SmallVector<Value>(getOperands()),
+                getType().clone(wideFloatOf(getLhs())),
+                {{"dimension_numbers", hlo::attribute(b, "conv<" + layout + ">")},
+                 {"window_strides", ofInput    ? ones
+                                    : ofFilter ? getDilationsAttr()
+                                               : getStridesAttr()},
+                 {"lhs_dilation", ofInput ? getStridesAttr() : ones},
+                 {"rhs_dilation", ofFilter ? getStridesAttr() : getDilationsAttr()},
+                 {"padding", hlo::table(b, padding, 2)},
+                 {"feature_group_count", b.getI64IntegerAttr(ofFilter ? 1 : groups)},
+                 {"batch_group_count", b.getI64IntegerAttr(ofFilter ? groups : 1)},
+                 hlo::precisionOf(b, getLhs())});
+  return {b.convert(result, elementTypeOf(*this))};
+}
+
 FactorRule ConvolutionOp::factors() {
   FactorRule rule(*this);
   SmallVector<Dims *, 3> dims{&rule.operands[0], &rule.operands[1]};

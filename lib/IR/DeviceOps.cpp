@@ -22,6 +22,12 @@ LogicalResult LoopOp::verify() {
   return verifyBody(*this);
 }
 
+SmallVector<Value> LoopOp::stablehlo(Builder &b) {
+  return hlo::repeat(b, turnsOf(*this), getInits(), [&](ValueRange turnAndCarried) {
+    return hlo::inlineBody(b, *getBody(), turnAndCarried.drop_front());
+  });
+}
+
 LogicalResult FusionOp::verify() { return verifyBody(*this); }
 
 int64_t FusionOp::flops() {

@@ -1,7 +1,9 @@
-// Gradients of the upstream elementwise ops. In each rule `x` and `y` are the operands, `z` the
+// The rules of the upstream elementwise ops. In a gradient, `x` and `y` are the operands, `z` the
 // result and `g` its gradient.
 
 #include "Rules.h"
+
+#include "acc/Program/Random.h"
 
 #include <numbers>
 
@@ -106,6 +108,126 @@ void attachElementwiseGradients(MLIRContext &context) {
   attach<atan, math::AtanOp>(context);
   attach<abs, math::AbsFOp>(context);
   attach<flat, math::FloorOp, math::CeilOp, math::RoundEvenOp, math::TruncOp>(context);
+}
+
+static Value convertTo(Builder &b, Value x, Type element) {
+  return hlo::make(b, "convert", x, typeOf(x).clone(element));
+}
+
+/// StableHLO has the sign in the type, and not in the op.
+static Value asUnsigned(Builder &b, Value x) {
+  unsigned bits = elementTypeOf(x).getIntOrFloatBitWidth();
+  return bits == 1 ? x : convertTo(b, x, b.getIntegerType(bits, /*isSigned=*/false));
+}
+
+/// `predicate` is as `arith` spells it.
+static Value compare(Builder &b, StringRef predicate, Value x, Value y) {
+  auto by = [&](StringRef direction, Value lhs, Value rhs) {
+    return hlo::make(
+        b, "compare", {lhs, rhs}, typeOf(x).clone(b.getI1Type()),
+        {{"comparison_direction", hlo::attribute(b, "comparison_direction " + direction.upper())}});
+  };
+  if (!isFloat(x) && predicate.starts_with('u'))
+    return by(predicate.take_back(2), asUnsigned(b, x), asUnsigned(b, y));
+  if (!isFloat(x) || llvm::is_contained({"oeq", "olt", "ole", "ogt", "oge", "une"}, predicate))
+    return by(predicate.take_back(2), x, y);
+  Value hasNan = b.logicalOr(by("ne", x, x), by("ne", y, y));
+  if (predicate == "uno" || predicate == "ord")
+    return predicate == "uno" ? hasNan : b.logicalNot(hasNan);
+  Value plain = by(predicate.take_back(2), x, y);
+  return predicate == "one" ? b.logicalAnd(plain, b.logicalNot(hasNan))
+                            : b.logicalOr(plain, hasNan);
+}
+
+Value elementwiseStablehlo(Builder &b, Operation *op) {
+  static const llvm::StringMap<StringRef> equivalents{{"addf", "add"},
+                                                      {"addi", "add"},
+                                                      {"subf", "subtract"},
+                                                      {"subi", "subtract"},
+                                                      {"mulf", "multiply"},
+                                                      {"muli", "multiply"},
+                                                      {"divf", "divide"},
+                                                      {"divsi", "divide"},
+                                                      {"remf", "remainder"},
+                                                      {"remsi", "remainder"},
+                                                      {"negf", "negate"},
+                                                      {"maximumf", "maximum"},
+                                                      {"maxsi", "maximum"},
+                                                      {"minimumf", "minimum"},
+                                                      {"minsi", "minimum"},
+                                                      {"andi", "and"},
+                                                      {"ori", "or"},
+                                                      {"xori", "xor"},
+                                                      {"shli", "shift_left"},
+                                                      {"shrsi", "shift_right_arithmetic"},
+                                                      {"shrui", "shift_right_logical"},
+                                                      {"select", "select"},
+                                                      {"extf", "convert"},
+                                                      {"truncf", "convert"},
+                                                      {"fptosi", "convert"},
+                                                      {"bitcast", "bitcast_convert"},
+                                                      {"absf", "abs"},
+                                                      {"ceil", "ceil"},
+                                                      {"floor", "floor"},
+                                                      {"roundeven", "round_nearest_even"},
+                                                      {"sin", "sine"},
+                                                      {"cos", "cosine"},
+                                                      {"tanh", "tanh"},
+                                                      {"exp", "exponential"},
+                                                      {"expm1", "exponential_minus_one"},
+                                                      {"log", "log"},
+                                                      {"log1p", "log_plus_one"},
+                                                      {"powf", "power"},
+                                                      {"sqrt", "sqrt"},
+                                                      {"rsqrt", "rsqrt"},
+                                                      {"erf", "chlo.erf"},
+                                                      {"erfc", "chlo.erfc"}};
+  if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()))
+    return {};
+  Type type = op->getResultTypes()[0], element = getElementTypeOrSelf(type);
+  if (StringRef name = equivalents.lookup(op->getName().stripDialect()); !name.empty())
+    return hlo::make(b, name, op->getOperands(), type);
+
+  Expr x = b(op->getOperand(0));
+  auto converted = [&](Value value) { return convertTo(b, value, element); };
+  return TypeSwitch<Operation *, Value>(op)
+      .Case<arith::CmpFOp, arith::CmpIOp>([&](auto comparison) {
+        return compare(b, stringifyEnum(comparison.getPredicate()), x, comparison.getRhs());
+      })
+      .Case<arith::ExtSIOp, arith::SIToFPOp>([&](auto) {
+        return elementTypeOf(x).isInteger(1) ? b.negate(converted(x)) : converted(x);
+      })
+      .Case<arith::ExtUIOp, arith::UIToFPOp>([&](auto) { return converted(asUnsigned(b, x)); })
+      .Case([&](arith::TruncIOp) {
+        return converted(element.isInteger(1) ? b.logicalAnd(x, b.fullLike(x, 1)) : x);
+      })
+      .Case([&](arith::DivUIOp division) {
+        Value dividend = asUnsigned(b, x);
+        return converted(hlo::make(b, "divide", {dividend, asUnsigned(b, division.getRhs())},
+                                   dividend.getType()));
+      })
+      .Case([&](math::AtanOp) { return hlo::make(b, "atan2", {x, b.fullLike(x, 1)}, type); })
+      .Case([&](math::TruncOp) {
+        return b.select(x < 0.0, b.make<math::CeilOp>(x), b.make<math::FloorOp>(x));
+      })
+      .Default(Value());
+}
+
+/// program::uniform.
+SmallVector<Value> RandomOp::stablehlo(Builder &b) {
+  auto down = [&](Value bits, double shift) {
+    return b.make<arith::ShRUIOp>(bits, b.fullLike(bits, shift));
+  };
+  auto mix = [&](Expr bits) {
+    bits = b.logicalXor(bits, down(bits, 16)) *
+           static_cast<double>(static_cast<int32_t>(program::mixFirst));
+    bits = b.logicalXor(bits, down(bits, 15)) *
+           static_cast<double>(static_cast<int32_t>(program::mixSecond));
+    return b.logicalXor(bits, down(bits, 16));
+  };
+  auto low = [&](Value key) { return b.make<arith::TruncIOp>(getCounter().getType(), key); };
+  Expr bits = mix(mix(b.logicalXor(getCounter(), low(getKey()))) + low(down(getKey(), 32)));
+  return {b.convert(down(bits, 8), b.getF32Type()) * 0x1p-24};
 }
 
 } // namespace acc

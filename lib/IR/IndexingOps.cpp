@@ -24,6 +24,51 @@ LogicalResult verifyIndexing(Operation *op, Value table, Value values, ValueRang
   return success();
 }
 
+/// A gather's or a scatter's indices in StableHLO's terms. Along a dimension that no index varies
+/// with, whole slices move, as the rows of an embedding do.
+struct Slicing {
+  Slicing(Builder &b, Value table, Value values, ValueRange indices, ArrayRef<int64_t> dims) {
+    for (auto [own, dim] : llvm::enumerate(dims)) {
+      auto isUniform = [dim](Value index) { return isUniformAlong(index, dim); };
+      bool isWhole = dim != -1 && (windows.empty() || windows.back() < dim) &&
+                     llvm::all_of(indices, isUniform);
+      (isWhole ? windows : indexed).push_back(isWhole ? dim : static_cast<int64_t>(own));
+      sizes.push_back(isWhole ? shapeOf(table)[own] : 1);
+    }
+    Shape first(shapeOf(values));
+    for (int64_t dim : windows)
+      first[dim] = 1;
+    Shape column = pick(first, otherDims(windows, rankOf(values)));
+    column.push_back(1);
+    SmallVector<Value> columns;
+    auto next = indices.begin();
+    for (int64_t own : indexed) {
+      Value index = dims[own] != -1 ? b.iota(first, dims[own])
+                                    : b.slice(*next++, Shape(first.size(), 0), first);
+      // A scatter would drop what is out of range.
+      index = b.minimum(b.maximum(index, 0.0), static_cast<double>(shapeOf(table)[own] - 1));
+      columns.push_back(b.reshape(llvm::isInt<32>(countOf(table))
+                                      ? b.convert(index, b.getI32Type())
+                                      : b.convert(index, b.getI64Type()),
+                                  column));
+    }
+    starts = b.concat(columns, std::ssize(column) - 1);
+  }
+
+  /// `names` are the attribute's, and those of its first three fields.
+  Attribute numbers(Builder &b, std::array<StringRef, 4> names) const {
+    return hlo::attribute(b, names[0] + "<" + names[1] + " = " + hlo::list(windows) + ", " +
+                                 names[2] + " = " + hlo::list(indexed) + ", " + names[3] + " = " +
+                                 hlo::list(indexed) +
+                                 ", index_vector_dim = " + Twine(rankOf(starts) - 1) + ">");
+  }
+
+  /// Of the values, and of the table.
+  Dims windows, indexed;
+  Shape sizes;
+  Value starts;
+};
+
 /// If each element of `index` is the sum of its coordinates times fixed strides: those strides.
 std::optional<Shape> stridesOf(Value index, int depth = 0) {
   constexpr int deepest = 8;
@@ -73,6 +118,10 @@ std::optional<Dims> dimsNumberedBy(Value index) {
 
 LogicalResult IotaOp::verify() { return verifyDims(*this, getDim(), rankOf(getResult())); }
 
+SmallVector<Value> IotaOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "iota", {}, getType(), {{"iota_dimension", getDimAttr()}})};
+}
+
 FactorRule IotaOp::factors() { return FactorRule::aligned(*this); }
 
 DenseElementsAttr IotaOp::evaluate(ArrayRef<DenseElementsAttr> operands) {
@@ -94,6 +143,17 @@ LogicalResult GatherOp::verify() {
 
 Value GatherOp::gradient(Builder &b, unsigned operand, Expr g) {
   return b.make<ScatterOp>(b.fullLike(getInput(), 0), g, getIndices(), getDims());
+}
+
+SmallVector<Value> GatherOp::stablehlo(Builder &b) {
+  if (getIndices().empty())
+    return {b.broadcast(getInput(), shapeOf(*this), getDims())};
+  Slicing slicing(b, getInput(), getResult(), getIndices(), getDims());
+  Attribute numbers =
+      slicing.numbers(b, {"gather", "offset_dims", "collapsed_slice_dims", "start_index_map"});
+  return {hlo::make(
+      b, "gather", {getInput(), slicing.starts}, getType(),
+      {{"dimension_numbers", numbers}, {"slice_sizes", b.getDenseI64ArrayAttr(slicing.sizes)}})};
 }
 
 FactorRule GatherOp::factors() {
@@ -164,6 +224,23 @@ LogicalResult ScatterOp::verify() {
 
 Value ScatterOp::gradient(Builder &b, unsigned operand, Expr g) {
   return operand == 0 ? g : b.gather(g, getIndices(), getDims(), shapeOf(getUpdates()));
+}
+
+SmallVector<Value> ScatterOp::stablehlo(Builder &b) {
+  if (countOf(getUpdates()) == 0)
+    return {getInit()};
+  if (getIndices().empty()) {
+    Dims others = otherDims(getDims(), rankOf(getUpdates())), order(getDims());
+    llvm::append_range(order, others);
+    return {b(getInit()) + b.sum(b.transpose(getUpdates(), order),
+                                 dimRange(rankOf(getInit()), std::ssize(order)))};
+  }
+  Slicing slicing(b, getInit(), getUpdates(), getIndices(), getDims());
+  Attribute numbers = slicing.numbers(
+      b, {"scatter", "update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"});
+  return {hlo::makeCombining(b, "scatter", Reduction::Sum,
+                             {getInit(), slicing.starts, getUpdates()}, getType(),
+                             {{"scatter_dimension_numbers", numbers}})};
 }
 
 FactorRule ScatterOp::factors() {

@@ -35,4 +35,8 @@ SmallVector<Value> DecodeOp::decompose(Builder &b) {
   return {b.reshape(numbers, shapeOf(getResult()))};
 }
 
+SmallVector<Value> BarrierOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "optimization_barrier", getInput(), getType())};
+}
+
 } // namespace acc

@@ -79,6 +79,11 @@ Value BroadcastOp::gradient(Builder &b, unsigned operand, Expr g) {
   return b.sum(g, otherDims(getDims(), rankOf(g)));
 }
 
+SmallVector<Value> BroadcastOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "broadcast_in_dim", getInput(), getType(),
+                    {{"broadcast_dimensions", getDimsAttr()}})};
+}
+
 FactorRule BroadcastOp::factors() {
   FactorRule rule = FactorRule::aligned(*this);
   rule.operands[0] = Dims(getDims());
@@ -117,6 +122,10 @@ LogicalResult ReshapeOp::verify() {
 
 Value ReshapeOp::gradient(Builder &b, unsigned operand, Expr g) {
   return b.reshape(g, shapeOf(getInput()));
+}
+
+SmallVector<Value> ReshapeOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "reshape", getInput(), getType())};
 }
 
 FactorRule ReshapeOp::factors() {
@@ -201,6 +210,11 @@ Value TransposeOp::gradient(Builder &b, unsigned operand, Expr g) {
   return b.transpose(g, inverse(getPermutation()));
 }
 
+SmallVector<Value> TransposeOp::stablehlo(Builder &b) {
+  return {
+      hlo::make(b, "transpose", getInput(), getType(), {{"permutation", getPermutationAttr()}})};
+}
+
 FactorRule TransposeOp::factors() {
   FactorRule rule = FactorRule::aligned(*this);
   rule.operands[0] = inverse(getPermutation());
@@ -280,6 +294,25 @@ Value SliceOp::gradient(Builder &b, unsigned operand, Expr g) {
     g = b.resizeDim(g, dim, (size - 1) * step + 1);
   }
   return b.pad(g, low, shapeOf(getInput()));
+}
+
+SmallVector<Value> SliceOp::stablehlo(Builder &b) {
+  Shape starts, limits, strides;
+  Dims reversed;
+  for (auto [dim, start, step, size] : llvm::enumerate(getStarts(), getSteps(), shapeOf(*this))) {
+    int64_t last = start + (size - 1) * step;
+    starts.push_back(std::min(start, last));
+    limits.push_back(std::max(start, last) + 1);
+    strides.push_back(std::abs(step));
+    reversed.append(step < 0 ? 1 : 0, static_cast<int64_t>(dim));
+  }
+  Value part = hlo::make(b, "slice", getInput(), getType(),
+                         {{"start_indices", b.getDenseI64ArrayAttr(starts)},
+                          {"limit_indices", b.getDenseI64ArrayAttr(limits)},
+                          {"strides", b.getDenseI64ArrayAttr(strides)}});
+  return {reversed.empty() ? part
+                           : hlo::make(b, "reverse", part, getType(),
+                                       {{"dimensions", b.getDenseI64ArrayAttr(reversed)}})};
 }
 
 FactorRule SliceOp::factors() {
@@ -371,6 +404,10 @@ Value ConcatOp::gradient(Builder &b, unsigned operand, Expr g) {
   return b.sliceDim(g, dim, start, shapeOf(getOperand(operand))[dim]);
 }
 
+SmallVector<Value> ConcatOp::stablehlo(Builder &b) {
+  return {hlo::make(b, "concatenate", getInputs(), getType(), {{"dimension", getDimAttr()}})};
+}
+
 FactorRule ConcatOp::factors() {
   return factorsOutside(*this, [&](int64_t dim) { return dim == static_cast<int64_t>(getDim()); });
 }
@@ -414,6 +451,16 @@ LogicalResult PadOp::verify() {
 Value PadOp::gradient(Builder &b, unsigned operand, Expr g) {
   Expr inside = b.slice(g, getLow(), shapeOf(getInput()));
   return operand == 0 ? inside : b.sumAll(g - b.pad(inside, getLow(), shapeOf(g)));
+}
+
+SmallVector<Value> PadOp::stablehlo(Builder &b) {
+  Shape high;
+  for (auto [total, size, low] : llvm::zip(shapeOf(*this), shapeOf(getInput()), getLow()))
+    high.push_back(total - size - low);
+  return {hlo::make(b, "pad", getOperands(), getType(),
+                    {{"edge_padding_low", getLowAttr()},
+                     {"edge_padding_high", b.getDenseI64ArrayAttr(high)},
+                     {"interior_padding", b.getDenseI64ArrayAttr(Shape(high.size(), 0))}})};
 }
 
 FactorRule PadOp::factors() {

@@ -77,6 +77,38 @@ Value DotOp::gradient(Builder &b, unsigned operand, Expr g) {
                       : b.dot({lhs, result, rhs}, getLhs(), g);
 }
 
+SmallVector<Value> DotOp::stablehlo(Builder &b) {
+  Einsum formula = getEinsum();
+  Dims lhsBatch, rhsBatch, lhsSummed, rhsSummed;
+  // StableHLO's result has the batch, and then the other dimensions of each side.
+  std::string batch, others;
+  for (auto [dim, letter] : llvm::enumerate(formula.lhs)) {
+    if (size_t partner = formula.rhs.find(letter); partner == std::string::npos) {
+      others += letter;
+    } else {
+      bool isBatch = llvm::is_contained(formula.result, letter);
+      (isBatch ? lhsBatch : lhsSummed).push_back(static_cast<int64_t>(dim));
+      (isBatch ? rhsBatch : rhsSummed).push_back(static_cast<int64_t>(partner));
+      batch.append(isBatch ? 1 : 0, letter);
+    }
+  }
+  llvm::copy_if(formula.rhs, std::back_inserter(others),
+                [&](char letter) { return !llvm::is_contained(formula.lhs, letter); });
+  Dims order = llvm::map_to_vector(batch + others, [&](char letter) {
+    return static_cast<int64_t>(formula.result.find(letter));
+  });
+  Attribute numbers =
+      hlo::attribute(b, "dot<lhs_batching_dimensions = " + hlo::list(lhsBatch) +
+                            ", rhs_batching_dimensions = " + hlo::list(rhsBatch) +
+                            ", lhs_contracting_dimensions = " + hlo::list(lhsSummed) +
+                            ", rhs_contracting_dimensions = " + hlo::list(rhsSummed) + ">");
+  Value product =
+      hlo::make(b, "dot_general", getOperands(),
+                RankedTensorType::get(pick(shapeOf(*this), order), wideFloatOf(getLhs())),
+                {{"dot_dimension_numbers", numbers}, hlo::precisionOf(b, getLhs())});
+  return {b.transpose(b.convert(product, elementTypeOf(*this)), inverse(order))};
+}
+
 FactorRule DotOp::factors() {
   FactorRule rule(*this);
   Einsum formula = getEinsum();
@@ -192,6 +224,12 @@ Value ReduceOp::gradient(Builder &b, unsigned operand, Expr g) {
   Expr others = spread(g * b.reduce(Reduction::Product, nonZero, getDims())) / nonZero;
   Expr otherZeros = spread(count(isZero)) - b.convert(isZero, elementTypeOf(x));
   return b.select(otherZeros > 0.0, 0.0, others);
+}
+
+SmallVector<Value> ReduceOp::stablehlo(Builder &b) {
+  return {hlo::makeCombining(b, "reduce", getKind(),
+                             {getInput(), b.identity(getKind(), {}, elementTypeOf(*this))},
+                             getType(), {{"dimensions", getDimsAttr()}})};
 }
 
 FactorRule ReduceOp::factors() {

@@ -3,10 +3,13 @@
 
 #include "acc/IR/Builder.h"
 #include "acc/IR/Evaluate.h"
+#include "acc/IR/Stablehlo.h"
 
 namespace acc {
 
 void attachElementwiseGradients(MLIRContext &context);
+/// Of an op of `arith` or `math`; null if it has none.
+Value elementwiseStablehlo(Builder &b, Operation *op);
 
 LogicalResult verifyShape(Operation *op, Value value, ArrayRef<int64_t> expected, StringRef what);
 /// The dimensions must exist and differ.

@@ -261,4 +261,35 @@ void resolveExtents(ScanOp scan) {
   }
 }
 
+SmallVector<Value> ScanOp::stablehlo(Builder &b) {
+  size_t carried = getInits().size();
+  SmallVector<Value> inits(getInits());
+  for (Value stack : getStacks())
+    inits.push_back(b.fullLike(stack, 0));
+  return hlo::repeat(b, turnsOf(*this), inits, [&](ValueRange given) {
+    Value turn = getReverse() ? static_cast<double>(turnsOf(*this) - 1) - b(given[0]) : given[0];
+    auto withStarts = [&](SmallVector<Value> operands) {
+      operands.push_back(turn);
+      operands.append(rankOf(operands[0]) - 1, b.fullLike(turn, 0));
+      return operands;
+    };
+    SmallVector<Value> arguments(given.slice(1, carried));
+    for (Value sequence : getSequences()) {
+      Shape one = withSize(shapeOf(sequence), 0, 1);
+      Value entry =
+          hlo::make(b, "dynamic_slice", withStarts({sequence}), typeOf(sequence).clone(one),
+                    {{"slice_sizes", b.getDenseI64ArrayAttr(one)}});
+      arguments.push_back(b.reshape(entry, shapeOf(sequence).drop_front()));
+    }
+    llvm::append_range(arguments, getInvariants());
+    SmallVector<Value> next = hlo::inlineBody(b, *getBody(), arguments);
+    for (auto [output, stack] :
+         llvm::zip(llvm::drop_begin(next, carried), given.drop_front(1 + carried)))
+      output = hlo::make(b, "dynamic_update_slice",
+                         withStarts({stack, b.reshape(output, withSize(shapeOf(stack), 0, 1))}),
+                         stack.getType());
+    return next;
+  });
+}
+
 } // namespace acc

@@ -45,6 +45,17 @@ Value CumulateOp::gradient(Builder &b, unsigned operand, Expr g) {
   return b.select(equal(zeros, 0.0), sumOfLater(g * getResult()) / divisor, atFirstZero);
 }
 
+SmallVector<Value> CumulateOp::stablehlo(Builder &b) {
+  auto dim = static_cast<int64_t>(getDim());
+  int64_t size = shapeOf(*this)[dim];
+  Shape padding = withSize(Shape(2 * rankOf(*this), 0), 2 * dim + (getReverse() ? 1 : 0), size - 1);
+  return {hlo::makeCombining(
+      b, "reduce_window", getKind(), {getInput(), b.identity(getKind(), {}, elementTypeOf(*this))},
+      getType(),
+      {{"window_dimensions", b.getDenseI64ArrayAttr(withSize(Shape(rankOf(*this), 1), dim, size))},
+       {"padding", hlo::table(b, padding, 2)}})};
+}
+
 FactorRule CumulateOp::factors() {
   return FactorRule::aligned(*this, static_cast<int64_t>(getDim()));
 }
@@ -76,6 +87,21 @@ LogicalResult SortOp::verify() {
   return verifyShape(*this, getResult(),
                      withSize(shape, dim, std::min(shape[dim], shapeOf(getResult())[dim])),
                      "a result");
+}
+
+SmallVector<Value> SortOp::stablehlo(Builder &b) {
+  auto dim = static_cast<int64_t>(getDim());
+  Value positions = b.make<IotaOp>(typeOf(getInput()).clone(b.getI32Type()), dim);
+  Operation *sort =
+      hlo::create(b, "sort", {getInput(), positions}, {getInput().getType(), positions.getType()},
+                  {{"dimension", getDimAttr()}, {"is_stable", b.getBoolAttr(true)}}, 1);
+  Type key = typeOf(getInput()).clone(Shape()), position = typeOf(positions).clone(Shape());
+  hlo::fillRegion(b, sort->getRegion(0), {key, key, position, position}, [&](ValueRange x) {
+    Expr low = b(x[getDescending() ? 1 : 0]), high = b(x[getDescending() ? 0 : 1]);
+    return SmallVector<Value>{
+        b.logicalOr(low < high, b.logicalAnd(equal(low, low), notEqual(high, high)))};
+  });
+  return {b.convert(b.sliceDim(sort->getResult(1), dim, 0, shapeOf(*this)[dim]), b.getI64Type())};
 }
 
 FactorRule SortOp::factors() { return FactorRule::aligned(*this, static_cast<int64_t>(getDim())); }

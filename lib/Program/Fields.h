@@ -43,6 +43,8 @@ ACC_FIELDS(Attention, batch, heads, keyHeads, queries, keys, width, type, scale,
 ACC_FIELDS(Collective, kind, reduction, axis, type, count, from, to, id, peer)
 ACC_FIELDS(HostCopy, toHost, device, host, bytes, id)
 ACC_FIELDS(Await, id, ofHostCopy)
+ACC_FIELDS(Computation::Tensor, name, type, shape, address)
+ACC_FIELDS(Computation, stablehlo, arguments, results)
 ACC_FIELDS(Repeat, count, body)
 ACC_FIELDS(Instruction, action, source, bytes, flops, workspace)
 ACC_FIELDS(Region, offset, bytes)
@@ -51,8 +53,9 @@ ACC_FIELDS(Function, arenaBytes, hostBytes, state, feed, fetch, constants, batch
            results, outputs, kernels, instructions, skippedSteps, early)
 ACC_FIELDS(KernelSample::Tensor, type, count)
 ACC_FIELDS(KernelSample, onGpu, onCpu, inputs, results)
-ACC_FIELDS(Program, target, arch, strategy, optimizer, loss, mesh, offloadFolder, dims, state,
-           train, evaluate, predict, prepare, laterStages, samples, guessedLoss, hasMicroStatistics)
+ACC_FIELDS(Program, target, arch, plugin, strategy, optimizer, loss, mesh, offloadFolder, dims,
+           state, train, evaluate, predict, prepare, laterStages, samples, guessedLoss,
+           hasMicroStatistics)
 
 #undef ACC_FIELDS
 

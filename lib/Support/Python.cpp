@@ -41,20 +41,27 @@ std::string preferredPython(const fs::path &tool) {
   return isPresent(own) ? own.string() : "python3";
 }
 
-static bool hasPackage(const fs::path &prefix, const std::string &package) {
+static std::optional<fs::path> packageIn(const fs::path &prefix, const std::string &package) {
   std::error_code missing;
-  return std::ranges::any_of(fs::directory_iterator(prefix / "lib", missing),
-                             [&](const fs::directory_entry &entry) {
-                               return isPresent(entry.path() / "site-packages" / package);
-                             });
+  for (const fs::path &python : fs::directory_iterator(prefix / "lib", missing))
+    if (fs::path folder = python / "site-packages" / package; isPresent(folder))
+      return folder;
+  return std::nullopt;
 }
 
 std::string pythonWith(const std::string &package, const fs::path &tool) {
   for (const char *variable : {"VIRTUAL_ENV", "CONDA_PREFIX"})
     if (std::optional<std::string> active = environment(variable);
-        active && !environment("ACC_PYTHON") && hasPackage(*active, package))
+        active && !environment("ACC_PYTHON") && packageIn(*active, package))
       return fs::path(*active) / "bin/python";
   return preferredPython(tool);
+}
+
+std::optional<fs::path> findInstalled(const std::string &package) {
+  fs::path besideWheel = findPackage(currentExecutable()).value_or("/").parent_path() / package;
+  std::optional<fs::path> active =
+      packageIn(fs::path(pythonWith(package)).parent_path().parent_path(), package);
+  return active || !isPresent(besideWheel) ? active : besideWheel;
 }
 
 std::vector<std::string> pythonCommand(const std::string &python, const std::string &module) {

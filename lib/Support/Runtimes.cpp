@@ -23,7 +23,7 @@ static bool needsCuda12(const fs::path &tools) {
 }
 
 fs::path runtimeFor(const std::string &target, const fs::path &tools) {
-  return tools / text("acc-runtime-", target, target == "cuda" && needsCuda12(tools) ? "12" : "");
+  return tools / text(runtimeName(target), target == "cuda" && needsCuda12(tools) ? "12" : "");
 }
 
 std::string stampOf(const fs::path &path) {

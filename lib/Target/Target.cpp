@@ -3,6 +3,13 @@
 namespace acc {
 
 Target Target::of(const std::string &arch) {
+  if (arch == portableArch)
+    return {.arch = arch,
+            .hasOwnCompiler = true,
+            .hasOwnMemory = true,
+            .skipsPadding = false,
+            .waitingFeeds = 1,
+            .attention = {.widestHead = 0, .queriesInChunk = 1024}};
   if (!arch.starts_with("sm_"))
     return {.arch = arch};
   return {.isCuda = true,

@@ -85,6 +85,14 @@ class Planner {
 public:
   explicit Planner(ModuleOp module) : module(module), function(mainFunction(module)), b(module) {}
 
+  /// For a function whose temporaries are another compiler's to place.
+  void placeInterface() {
+    number(function.front());
+    llvm::erase_if(ops, [](Operation *op) { return !isa<ScalarOp>(op); });
+    reserveFixed();
+    record();
+  }
+
   void run(bool hasWorkspaces) {
     number(function.front());
     reserveFixed();
@@ -457,7 +465,7 @@ private:
                              resultBuffers, [&](Buffer *buffer) { return addressOf(buffer); })));
     for (auto [call, buffer] : workspaces)
       call->setAttr(attr::workspace, b.getDenseI64ArrayAttr({*buffer->offset, buffer->bytes}));
-    if (Buffer *workspace = workspaces.lookup(peak()))
+    if (Buffer *workspace = workspaces.empty() ? nullptr : workspaces.lookup(peak()))
       arena.set("workspace", b.getI64IntegerAttr(workspace->bytes));
     for (auto &[loop, own] : frames) {
       for (int64_t &offset : own.plan.offsets)
@@ -492,6 +500,8 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     Planner planner(module);
+    if (!placesTemporaries)
+      return planner.placeInterface();
     planner.run(hasWorkspaces);
     if (listsPeak)
       module->setAttr(attr::peak,

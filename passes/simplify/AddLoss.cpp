@@ -180,6 +180,28 @@ const NamedValue *findScores(func::FuncOp function, ArrayRef<NamedValue> outputs
   return nullptr;
 }
 
+/// Whether the labels are read from their second position on, as by a model that predicts the next
+/// token.
+bool areShifted(Value labels) {
+  return llvm::any_of(labels.getUsers(), [](Operation *user) {
+    if (auto slice = dyn_cast<SliceOp>(user))
+      return slice.getStarts().back() == 1;
+    return (isa<PadOp, ReshapeOp>(user) || isElementwise(user)) && !isFloat(user->getResult(0)) &&
+           areShifted(user->getResult(0));
+  });
+}
+
+/// Such a model can take its tokens for labels, if the data has none.
+void noteOwnShift(func::FuncOp function) {
+  for (BlockArgument input :
+       function.getArguments().drop_front(function.getNumArguments() > 0 ? 1 : 0))
+    if (BlockArgument tokens = function.getArgument(0);
+        inputName(input) == "labels" && rankOf(input) == 2 && !isFloat(input) && !isFloat(tokens) &&
+        shapeOf(input) == shapeOf(tokens) && areShifted(input))
+      function.setArgAttr(input.getArgNumber(), attr::fallback,
+                          StringAttr::get(function.getContext(), inputName(tokens)));
+}
+
 struct AddLoss : impl::AddLossBase<AddLoss> {
   using Base::Base;
 
@@ -236,6 +258,7 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
     func::FuncOp function = mainFunction(getOperation());
     Builder b(returnOf(function));
     b.setLoc(NameLoc::get(b.getStringAttr("loss")));
+    noteOwnShift(function);
     Value value = buildLoss(b, function);
     if (!value)
       return signalPassFailure();

@@ -25,6 +25,7 @@ def enable(
     offload_dir: str | Path | None = None,
     memory_limit: str | None = None,
     target: str | None = None,
+    pjrt_plugin: str | Path | None = None,
     out: str | Path | None = None,
     check: bool = False,
     explain: bool = False,

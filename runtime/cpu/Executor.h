@@ -40,6 +40,7 @@ private:
   void execute(const program::HostCopy &copy);
   void execute(const program::Await &await);
   void execute(const program::Repeat &repeat);
+  void execute(const program::Computation &) { assert(false && "it is for PJRT"); }
 
   std::byte *arena;
   HostMemory host;

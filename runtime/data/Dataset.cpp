@@ -60,6 +60,9 @@ public:
       else if (!standsIn)
         missing.push_back(text('\'', name, "' (", describe(input), ')'));
     }
+    for (const std::string &name : lossMasks)
+      if (tokensAreLabels && missing.empty() && file.contains(name) && !arrays.contains(name))
+        arrays.emplace(name, file.at(name)());
     // The labels of a .bin file are only its tokens again.
     ignoresLabels =
         file.contains("labels") && !arrays.contains("labels") && extensionOf(source) != ".bin";
@@ -105,7 +108,8 @@ public:
     if (input.type == DType::I64)
       checkIndices<int64_t>(array, input, row, destination);
     if (tokensAreLabels && input.name == labels && input.type == DType::I64)
-      ignorePadding(row, std::span(reinterpret_cast<int64_t *>(destination), count));
+      for (const std::string &mask : lossMasks)
+        ignoreMasked(mask, row, std::span(reinterpret_cast<int64_t *>(destination), count));
   }
 
   bool hasUnusedLabels() const override { return ignoresLabels; }
@@ -131,8 +135,8 @@ private:
         .substr(0, count * traits(array.element).bytes);
   }
 
-  void ignorePadding(int64_t row, std::span<int64_t> tokens) const {
-    auto mask = arrays.find("attention_mask");
+  void ignoreMasked(const std::string &name, int64_t row, std::span<int64_t> tokens) const {
+    auto mask = arrays.find(name);
     if (mask == arrays.end() || mask->second.shape != arrays.at("labels").shape)
       return;
     std::vector<double> isReal(tokens.size());
@@ -243,6 +247,8 @@ void nameSoleArray(ArrayFile &file, std::span<const Input> inputs, const std::st
       wanted.push_back(input.name);
   std::vector<std::string> offered = namesIn(file);
   std::erase(offered, labels);
+  for (const std::string &mask : lossMasks)
+    std::erase(offered, mask);
   if (wanted.size() == 1 && offered.size() == 1 && !file.contains(wanted[0]))
     file[wanted[0]] = file.extract(offered[0]).mapped();
 }
@@ -266,7 +272,8 @@ void addPositions(ArrayFile &file, std::span<const Input> inputs) {
 }
 
 ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
-                     const std::string &loss) {
+                     const DataSettings &settings) {
+  const std::string &loss = settings.loss;
   if (source.empty())
     return {};
   if (extensionOf(source) != ".bin") {
@@ -274,6 +281,19 @@ ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
     if (std::filesystem::is_regular_file(source, missing) && extensionOf(source) == ".txt")
       throw InputError(text(source, " is text, which needs tokenising first: ", howToTokenise));
     ArrayFile file = openArrays(source);
+    if (file.empty() && std::filesystem::is_directory(source, missing))
+      throw InputError(text(source, " holds no table and no .npy file; name the file to read"));
+    ArrayFile renamed;
+    for (const auto &[input, names] : settings.columns) {
+      if (names.size() != 1 || !file.contains(names[0]))
+        throw InputError(text("--column ", input, " must name one array of ", source,
+                              ", which holds ", listSome(namesIn(file))));
+      renamed[input] = file.at(names[0]);
+    }
+    for (const auto &[input, names] : settings.columns)
+      file.erase(names[0]);
+    for (const auto &[input, read] : renamed)
+      file[input] = read;
     nameSoleArray(file, inputs, loss);
     return file;
   }
@@ -281,6 +301,12 @@ ArrayFile openSource(const std::string &source, std::span<const Input> inputs,
     throw InputError(
         text(source, " holds only tokens, and with --loss ", loss, " the model would ",
              "learn to copy them; compile with --loss causal-lm to predict the next one"));
+  for (const Input &input : inputs)
+    if (input.name == labels && input.fallback.empty())
+      throw InputError(text(
+          source,
+          " holds only tokens, and the model does not shift its labels, so it would "
+          "learn to copy them; export it without its loss, and compile with --loss causal-lm"));
   return openTokens(source, inputs);
 }
 
@@ -288,7 +314,7 @@ std::unique_ptr<Dataset> datasetOfTable(const std::string &source,
                                         const std::vector<std::filesystem::path> &shards,
                                         const program::Function &function,
                                         const DataSettings &settings) {
-  Table table = openTable(source, shards, function.inputs);
+  Table table = openTable(source, shards, function.inputs, settings.columns);
   if (table.names.empty())
     throw InputError(text(source, " is empty"));
   TableArrays made = arraysOf(table, function.inputs, settings);
@@ -297,22 +323,32 @@ std::unique_ptr<Dataset> datasetOfTable(const std::string &source,
       throw InputError(text(
           source, " has no column '", input.name, "'; it holds ", listSome(table.names),
           input.name.ends_with("input_ids") ? text(". Text needs tokenising first: ", howToTokenise)
-                                            : suggestion(input.name, table.names)));
-  return std::make_unique<FileDataset>(source, made, function);
+                                            : suggestion(input.name, table.names),
+          "\nIf it has another name, pass --column ", input.name, "=NAME"));
+  auto dataset = std::make_unique<FileDataset>(source, made, function);
+  dataset->description = text(table.rows, " rows of ", shards.front().string(),
+                              shards.size() > 1 ? text(" and ", shards.size() - 1, " more") : "");
+  for (const auto &[input, column] : table.columns) {
+    if (column.names.size() == 1)
+      continue;
+    dataset->features[input] = column.names;
+    dataset->description += text(", with ", listSome(column.names), " as '", input, "'");
+  }
+  return dataset;
 }
 
 } // namespace
 
 std::unique_ptr<Dataset> openDataset(const std::string &source, const program::Function &function,
                                      const DataSettings &settings) {
-  if (auto shards = findShards(source, settings.trains); !shards.empty() && source != "synthetic")
+  if (auto shards = findShards(source, settings.split); !shards.empty() && source != "synthetic")
     return datasetOfTable(source, shards, function, settings);
   if (settings.packs)
     throw InputError(
         text("--pack joins the rows of a table, such as a Parquet file, and ", source, " is none"));
   if (source == "synthetic")
     return syntheticDataset(function, settings.seed);
-  ArrayFile file = openSource(source, function.inputs, settings.loss);
+  ArrayFile file = openSource(source, function.inputs, settings);
   if (std::ranges::count(function.inputs, "position_ids", &Input::name) > 0)
     addPositions(file, function.inputs);
   return std::make_unique<FileDataset>(source, TableArrays{file}, function);

@@ -3,12 +3,19 @@
 #pragma once
 
 #include "data/Array.h"
+#include "data/Shards.h"
 
 namespace acc::runtime {
 
 using Dims = std::map<std::string, int64_t>;
 
 inline constexpr int64_t ignoredLabel = -100;
+/// Where one of these is 0 in the data, a token is not made a label. The last two are TRL's.
+inline const std::vector<std::string> lossMasks{"attention_mask", "completion_mask",
+                                                "assistant_masks"};
+
+/// For an input, the columns that it takes, if not that of its name.
+using Columns = std::map<std::string, std::vector<std::string>>;
 
 class Dataset {
 public:
@@ -37,13 +44,21 @@ public:
 
   /// All that it reads.
   virtual std::vector<Array> sources() const { return {}; }
+
+  /// Of a table: what acc has chosen to read.
+  std::string description;
+  Columns features;
 };
 
 struct DataSettings {
   /// The program's.
   std::string loss;
   uint64_t seed = 0;
-  bool trains = true, packs = false;
+  SplitChoice split = SplitChoice::Training;
+  bool packs = false;
+  /// Otherwise a length that may vary is that of the longest row.
+  bool padsToCompiledLength = false;
+  Columns columns;
 };
 
 /// `source` is the value of --data, or "" if there is none.

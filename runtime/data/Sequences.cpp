@@ -13,7 +13,8 @@ using program::Input;
 
 namespace {
 
-constexpr const char *labels = "labels", *mask = "attention_mask", *positions = "position_ids";
+constexpr const char *labels = "labels", *mask = "attention_mask", *positions = "position_ids",
+                     *tokenTypes = "token_type_ids";
 
 std::span<const int64_t> endsOf(const TableColumn &column) {
   std::string_view bytes = column.ends.view();
@@ -101,6 +102,17 @@ struct Rows {
     return bytesOf(classes);
   }
 
+  std::string maskOfPacked(int64_t row) const {
+    std::string isReal(length, 0);
+    if (convert(column.element, entries(row), Element::Bool,
+                reinterpret_cast<std::byte *>(isReal.data())) ||
+        std::ranges::count(isReal, 1) != size(row))
+      throw InputError(text(column.label,
+                            " shows that the rows are padded, and --pack would keep "
+                            "that padding; tokenise without padding, or leave out --pack"));
+    return isReal;
+  }
+
   Array array(Element element, const program::Shape &entry,
               std::string (*make)(const Rows &, int64_t)) const {
     program::Shape shape{count(), length};
@@ -123,7 +135,7 @@ public:
       if (auto found = table.columns.find(input.name);
           !tokens && found != table.columns.end() && found->second.isList &&
           !input.rowShape.empty() && input.name != labels && input.name != mask &&
-          input.name != positions)
+          input.name != positions && input.name != tokenTypes)
         tokens = &input;
   }
 
@@ -138,6 +150,11 @@ public:
         add(input.name, arrayFor(input, found->second));
     if (tokens)
       addMaskAndPositions();
+    for (const std::string &name : lossMasks)
+      if (labelsAreTokens && table.columns.contains(name) && !arrays.contains(name)) {
+        requireLengthsOfTokens(table.columns.at(name), "to which it belongs");
+        add(name, paddedArray(name, {table.columns.at(name), lengthOf(*tokens), settings.packs}));
+      }
     return {arrays, labelsAreTokens, rowLengths()};
   }
 
@@ -152,17 +169,21 @@ private:
   }
 
   const TableColumn &tokenColumn() const { return table.columns.at(tokens->name); }
-  bool predictsNextTokens() const { return settings.loss.empty() || settings.loss == "causal-lm"; }
+  bool predictsNextTokens() const {
+    return inputNamed(labels) && !inputNamed(labels)->fallback.empty();
+  }
 
-  /// A language model learns its own tokens, where the data has no labels.
+  /// A language model learns its own tokens, where the data has no labels, or only a class for each
+  /// row.
   bool lacksLabelsOfTokens() const {
-    const Input *wanted = inputNamed(labels);
-    return tokens && wanted && !table.columns.contains(labels) && predictsNextTokens() &&
-           !isFloat(elementOf(tokens->type)) && wanted->rowShape == tokens->rowShape;
+    auto found = table.columns.find(labels);
+    return tokens && predictsNextTokens() &&
+           (found == table.columns.end() ||
+            (!found->second.isList && found->second.entryShape.empty()));
   }
 
   void checkPacking() const {
-    if (!tokens || !inputNamed(labels) || !predictsNextTokens())
+    if (!tokens || !predictsNextTokens())
       throw InputError(
           "--pack is for a model that predicts the next token, and a column of tokens");
     for (const auto &[name, column] : table.columns)
@@ -180,7 +201,7 @@ private:
   int64_t lengthOf(const Input &input) const {
     if (settings.packs || lengthName(input).empty())
       return input.rowShape[0];
-    int64_t longest = 1;
+    int64_t longest = settings.padsToCompiledLength ? input.rowShape[0] : 1;
     for (const Input &other : inputs)
       if (auto found = table.columns.find(other.name);
           found != table.columns.end() && lengthName(other) == lengthName(input))
@@ -221,8 +242,15 @@ private:
       return denseArray(column, table.rows);
     if (!settings.packs)
       checkPadding(input, column);
-    Rows rows{column, lengthOf(input), settings.packs};
-    if (input.name == labels)
+    return paddedArray(input.name, {column, lengthOf(input), settings.packs});
+  }
+
+  static Array paddedArray(const std::string &name, const Rows &rows) {
+    const TableColumn &column = rows.column;
+    if (name == mask && rows.arePacked)
+      return rows.array(Element::Bool, {},
+                        [](const Rows &x, int64_t row) { return x.maskOfPacked(row); });
+    if (name == labels)
       return rows.array(Element::I64, {},
                         [](const Rows &x, int64_t row) { return x.labelsOf(row); });
     return rows.array(column.element, column.entryShape,
@@ -243,10 +271,9 @@ private:
     if (input.name != labels && !inputNamed(mask) && settings.loss != "causal-lm")
       throw InputError(
           text(lengths, ", and the model would take padding for data; export it with an input '",
-               mask, "', or give --pack"));
-    if (tokens &&
-        (input.name == mask || input.name == positions || input.name == "token_type_ids" ||
-         (input.name == labels && !settings.loss.empty())))
+               mask, "', or if it is a language model, compile it with --loss causal-lm"));
+    if (tokens && (input.name == mask || input.name == positions || input.name == tokenTypes ||
+                   (input.name == labels && !settings.loss.empty())))
       requireLengthsOfTokens(column, "to which it belongs");
   }
 
@@ -256,6 +283,9 @@ private:
       add(mask, rows.array(Element::Bool, {}, [](const Rows &x, int64_t row) {
         return std::string(x.size(row), 1) + std::string(x.length - x.size(row), 0);
       }));
+    if (inputNamed(tokenTypes) && !arrays.contains(tokenTypes))
+      add(tokenTypes, rows.array(Element::U8, {},
+                                 [](const Rows &x, int64_t) { return std::string(x.length, 0); }));
     if (inputNamed(positions) && (settings.packs || !arrays.contains(positions)))
       add(positions, rows.array(Element::I64, {},
                                 [](const Rows &x, int64_t row) { return bytesOf(x.places(row)); }));

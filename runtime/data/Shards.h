@@ -14,8 +14,11 @@ enum class TableFormat : uint8_t { Parquet, Arrow, JsonLines, Csv };
 std::string extensionOf(const std::filesystem::path &path);
 std::optional<TableFormat> tableFormatOf(const std::filesystem::path &path);
 
-/// In the order of their rows; none if the source is no table. Of several splits, it takes the one
-/// for training or else that for validation. Throws InputError.
-std::vector<std::filesystem::path> findShards(const std::filesystem::path &source, bool trains);
+/// Which of a folder's splits to take. Only `HeldOut` never takes the one for training.
+enum class SplitChoice : uint8_t { Training, Validation, HeldOut };
+
+/// In the order of their rows; none if the source is no table. Throws InputError.
+std::vector<std::filesystem::path> findShards(const std::filesystem::path &source,
+                                              SplitChoice choice);
 
 } // namespace acc::runtime

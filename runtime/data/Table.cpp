@@ -19,7 +19,7 @@ namespace acc::runtime {
 constexpr const char *cachePart = "tables";
 
 static TableRequest requestFor(const std::vector<fs::path> &shards,
-                               std::span<const program::Input> inputs) {
+                               std::span<const program::Input> inputs, const Columns &chosen) {
   TableRequest request{{shards.begin(), shards.end()}};
   std::vector<std::string> features;
   for (const program::Input &input : inputs) {
@@ -30,6 +30,11 @@ static TableRequest requestFor(const std::vector<fs::path> &shards,
       features.push_back(input.name);
   }
   request.soleInput = features.size() == 1 ? features.front() : "";
+  request.chosen = chosen;
+  if (std::ranges::any_of(inputs, [](const program::Input &x) { return !x.fallback.empty(); }))
+    for (const std::string &mask : lossMasks)
+      if (std::ranges::count(request.inputs, mask) == 0)
+        request.inputs.push_back(mask);
   return request;
 }
 
@@ -77,8 +82,8 @@ static void flatten(const std::string &source, const TableRequest &request,
 }
 
 Table openTable(const std::string &source, const std::vector<fs::path> &shards,
-                std::span<const program::Input> inputs) {
-  TableRequest request = requestFor(shards, inputs);
+                std::span<const program::Input> inputs, const Columns &chosen) {
+  TableRequest request = requestFor(shards, inputs, chosen);
   std::string signature = signatureOf(shards);
   fs::path folder = fs::absolute(cacheFolder() / cachePart);
   std::string stem = folder / text(std::hex, std::setw(16), std::setfill('0'),

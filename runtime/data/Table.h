@@ -4,7 +4,7 @@
 #pragma once
 
 #include "acc/Support/Json.h"
-#include "data/Array.h"
+#include "data/Dataset.h"
 
 namespace acc::runtime {
 
@@ -17,7 +17,8 @@ struct TableRequest {
   std::vector<std::string> shards, inputs, integerInputs;
   /// The model's only input besides its labels. Without a column of its name, it takes the others.
   std::string soleInput;
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TableRequest, shards, inputs, integerInputs, soleInput)
+  Columns chosen;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TableRequest, shards, inputs, integerInputs, soleInput, chosen)
 };
 
 /// A row is one entry, or a list of them.
@@ -56,6 +57,6 @@ struct Table {
 
 /// `source` is for messages. Throws InputError.
 Table openTable(const std::string &source, const std::vector<std::filesystem::path> &shards,
-                std::span<const program::Input> inputs);
+                std::span<const program::Input> inputs, const Columns &chosen);
 
 } // namespace acc::runtime

@@ -27,7 +27,8 @@ static bool labelsAreTokens(const Dataset &dataset, const Input &labels, const I
     std::vector<int64_t> wanted = readIntegers(dataset, labels, row);
     std::vector<int64_t> given = readIntegers(dataset, tokens, row);
     for (size_t place = 0; place + 1 < given.size(); ++place) {
-      if (wanted[place] == ignoredLabel)
+      // The token that follows a row's last is not in the row.
+      if (wanted[place] == ignoredLabel || wanted[place + ahead] == ignoredLabel)
         continue;
       if (wanted[place] != given[place + ahead])
         return false;
@@ -52,6 +53,10 @@ void checkTokenLabels(const Dataset &dataset, std::span<const Input> inputs,
                "', so the model would learn to copy its input; "
                "compile with --loss causal-lm to predict the next token, or with --loss "
                "cross-entropy if copying is meant"));
+    if (loss.empty() && !labels->fallback.empty() && labelsAreTokens(dataset, *labels, tokens, 1))
+      throw InputError(
+          text("'labels' are the next tokens of '", tokens.name,
+               "' already, and the model would shift them again; leave them out of the data"));
     if (loss == "causal-lm" && labelsAreTokens(dataset, *labels, tokens, 1))
       throw InputError(text("'labels' are the next tokens of '", tokens.name,
                             "' already, and --loss "

@@ -3,7 +3,20 @@
 #include "acc/Support/Text.h"
 #include "data/Dataset.h"
 
+#include <algorithm>
+#include <set>
+
 namespace acc::runtime {
+
+/// Then every second uint16 is the high half of a token, and the others vary.
+static bool looksLikeUint32(std::string_view bytes) {
+  constexpr size_t sample = 256, mostHighHalf = 3;
+  std::array<uint32_t, sample> words{};
+  size_t count =
+      bytes.copy(reinterpret_cast<char *>(words.data()), sizeof words) / sizeof(uint32_t);
+  return std::ranges::max(words) >> 16U <= mostHighHalf &&
+         std::set(words.begin(), words.begin() + count).size() > 8;
+}
 
 ArrayFile openTokens(const std::filesystem::path &path, std::span<const program::Input> inputs) {
   Bytes file = Bytes::map(path);
@@ -17,6 +30,10 @@ ArrayFile openTokens(const std::filesystem::path &path, std::span<const program:
   if (bytes % tokenBytes != 0)
     throw InputError(
         text(path.string(), " has an odd length, so it is not a file of uint16 tokens"));
+  if (looksLikeUint32(file.view()))
+    throw InputError(text(path.string(),
+                          " seems to hold uint32 tokens, but a .bin file is read as uint16; "
+                          "save them with numpy.save, as an array of rows"));
   int64_t length = inputs[0].rowShape[0];
   int64_t rows = bytes / tokenBytes / length;
   if (rows == 0)

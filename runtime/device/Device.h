@@ -20,6 +20,10 @@ public:
   virtual void set(const std::string &key, const std::string &value) = 0;
   /// Blocks until some rank has set the key.
   virtual std::string get(const std::string &key) = 0;
+  /// Does not block.
+  virtual std::optional<std::string> find(const std::string &key) = 0;
+  /// The same table, for another thread.
+  virtual std::unique_ptr<Store> forAnotherThread() const = 0;
   /// Says why this rank cannot go on, and waits to be ended. It returns only if nobody can be told.
   /// Any thread may call it at any time.
   virtual void abandon(const std::exception &cause) = 0;

@@ -21,6 +21,13 @@ Pages::Pages(size_t bytes) : bytes(std::max<size_t>(bytes, 1)) {
 Pages::~Pages() { ::munmap(start, bytes); }
 
 // Only a hint, which a kernel without huge pages refuses.
+void Pages::release(size_t offset, size_t count) const {
+  constexpr size_t page = 4096;
+  if (size_t first = (offset + page - 1) / page * page, end = (offset + count) / page * page;
+      first < end)
+    ::madvise(start + first, end - first, MADV_DONTNEED);
+}
+
 void Pages::preferHugePages() const { ::madvise(start, bytes, MADV_HUGEPAGE); }
 
 void Pages::makeExecutable() const {

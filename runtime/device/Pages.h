@@ -20,6 +20,8 @@ public:
   std::byte *data() const { return start; }
   size_t size() const { return bytes; }
 
+  /// Gives back the whole pages within a range, which then hold anything.
+  void release(size_t offset, size_t count) const;
   void preferHugePages() const;
   /// Trades the right to write for the right to execute.
   void makeExecutable() const;

@@ -61,6 +61,8 @@ enum class MessageKind : uint8_t {
   Set,
   /// The launcher answers with a Set, once the key has a value.
   Get,
+  /// The launcher answers at once, with a Set whose key is empty if there is no value.
+  Find,
   /// The value says why the rank cannot go on. It then waits for the launcher to end it.
   BadInput,
   TimedOut,

@@ -11,12 +11,11 @@ namespace acc::runtime {
 
 StoreClient::StoreClient(uint16_t port, const std::string &token, int64_t rank,
                          std::chrono::seconds timeout, const std::string &host)
-    : timeout(timeout) {
+    : launcher{host, port}, token(token), rank(rank), timeout(timeout) {
   try {
-    socket = connectTo({host, port}, timeout);
+    socket = connectTo(launcher, timeout);
   } catch (const RunError &error) {
-    throw RunError(
-        text("cannot reach acc-launch on ", Endpoint{host, port}.describe(), ": ", error.what()));
+    throw RunError(text("cannot reach acc-launch on ", launcher.describe(), ": ", error.what()));
   }
   timeval limit{.tv_sec = timeout.count()};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
@@ -39,11 +38,18 @@ void StoreClient::set(const std::string &key, const std::string &value) {
   send({MessageKind::Set, key, value});
 }
 
-std::string StoreClient::get(const std::string &key) {
-  send({MessageKind::Get, key, ""});
+std::string StoreClient::get(const std::string &key) { return ask(MessageKind::Get, key).value; }
+
+std::optional<std::string> StoreClient::find(const std::string &key) {
+  Message answer = ask(MessageKind::Find, key);
+  return answer.key.empty() ? std::nullopt : std::optional(answer.value);
+}
+
+Message StoreClient::ask(MessageKind kind, const std::string &key) {
+  send({kind, key, ""});
   for (std::array<char, 4096> buffer{};;) {
     if (std::optional<Message> answer = takeMessage(received))
-      return answer->value;
+      return *answer;
     ssize_t count = ::recv(socket.get(), buffer.data(), buffer.size(), 0);
     if (count > 0)
       received.append(buffer.data(), count);

@@ -17,6 +17,10 @@ public:
 
   void set(const std::string &key, const std::string &value) override;
   std::string get(const std::string &key) override;
+  std::optional<std::string> find(const std::string &key) override;
+  std::unique_ptr<Store> forAnotherThread() const override {
+    return std::make_unique<StoreClient>(launcher.port, token, rank, timeout, launcher.host);
+  }
   /// Gets a key that no other rank reads, and erases it.
   std::string take(const std::string &key);
   void abandon(const std::exception &error) override;
@@ -26,7 +30,11 @@ public:
 
 private:
   void send(const Message &message);
+  Message ask(MessageKind kind, const std::string &key);
 
+  Endpoint launcher;
+  std::string token;
+  int64_t rank;
   std::mutex sending;
   Descriptor socket;
   std::chrono::seconds timeout;

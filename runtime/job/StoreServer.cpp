@@ -47,6 +47,10 @@ void StoreServer::handle(Connection &connection, Message message) {
   case MessageKind::Get:
     connection.awaitedKey = std::move(message.key);
     break;
+  case MessageKind::Find:
+    connection.link.send({MessageKind::Set, table.contains(message.key) ? message.key : "",
+                          find(message.key).value_or("")});
+    break;
   case MessageKind::BadInput:
   case MessageKind::TimedOut:
   case MessageKind::Failure:

@@ -67,8 +67,9 @@ std::string detailOf(const program::Instruction &instruction, const program::Fun
 } // namespace
 
 std::string_view kindOf(const program::Instruction &instruction) {
-  constexpr std::array kinds{"kernel",    "copy",       "matmul", "grouped", "convolution",
-                             "attention", "collective", "await",  "repeat",  "host copy"};
+  constexpr std::array kinds{"kernel",      "copy",      "matmul",     "grouped",
+                             "convolution", "attention", "collective", "await",
+                             "repeat",      "host copy", "computation"};
   static_assert(kinds.size() == std::variant_size_v<decltype(instruction.action)>);
   return kinds.at(instruction.action.index());
 }

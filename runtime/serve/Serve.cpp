@@ -159,7 +159,9 @@ void serve(Job &job, std::span<const std::string> words) {
     ::sched_setscheduler(0, SCHED_BATCH, &none);
 
   auto start = setup["start"].get<request::Start>();
-  program::Program program{.arch = start.arch,
+  program::Program program{.target = start.target,
+                           .arch = start.arch,
+                           .plugin = start.plugin,
                            .mesh = Mesh::parse(start.mesh).layout(),
                            .offloadFolder = start.offload_dir};
   if (placement.checksMachine())

@@ -60,6 +60,19 @@ static void addDataFlags(FlagParser &parser, Options &options) {
               "an .npz, .npy or .safetensors file, or a folder of .npy files; a .bin of uint16 "
               "tokens; or 'synthetic'",
               [&](Word word) { options.data = parsePath(word); }});
+  parser.add({{"--column"},
+              "INPUT=NAMES",
+              "the data's column for an input, or several as its features, as in labels=target or "
+              "x=age,height",
+              [&](Word word) {
+                size_t equals = word.find('=');
+                if (equals == std::string::npos || equals + 1 == word.size())
+                  throw InputError(text("expected INPUT=NAMES, not '", word, "'"));
+                std::vector<std::string> &names = options.columns[word.substr(0, equals)] = {};
+                std::istringstream list(word.substr(equals + 1));
+                for (std::string name; std::getline(list, name, ',');)
+                  names.push_back(name);
+              }});
   if (options.trains())
     parser.add({{"--pack"},
                 "",

@@ -21,6 +21,8 @@ struct Options {
   bool shuffle = true;
   bool dropLast = false;
   bool packs = false;
+  /// For an input, the columns that it takes.
+  std::map<std::string, std::vector<std::string>> columns;
   int64_t seed = 0;
 
   double learningRate = 1e-3;

@@ -138,6 +138,11 @@ private:
         std::ranges::any_of(bundle->words(program::section::flags),
                             [](const std::string &flag) { return flag.starts_with("--loss="); }));
     weights->checkTies();
+    for (auto [task, doing] : {std::pair(&plan->train, "Training"),
+                               {&plan->evaluate, "Evaluating"},
+                               {&plan->predict, "Predicting"}})
+      if (*task && !(*task)->dataset->description.empty())
+        job.say(doing, " on ", (*task)->dataset->description);
     if (!plan->whyFewerBuckets.empty())
       job.say(name,
               ": note: short batches are padded more than they need: ", plan->whyFewerBuckets);

@@ -7,6 +7,7 @@
 #include "data/Buckets.h"
 #include "state/Allocator.h"
 #include "state/Shard.h"
+#include "train/Specialise.h"
 
 namespace acc::runtime {
 
@@ -28,6 +29,27 @@ static Program &stageOf(Program &whole, int64_t stage) {
 
 static bool liesAlike(const program::State &one, const program::State &other) {
   return one.name == other.name && one.liesLike(other);
+}
+
+/// All data takes the `features` of the training data, whatever the order of its own columns.
+static DataSettings settingsFor(const Program &program, Role role, const Options &options,
+                                Columns features) {
+  const Function &main = program.train ? *program.train : *program.predict;
+  for (const auto &[name, columns] : options.columns) {
+    if (std::ranges::count(main.inputs, name, &program::Input::name) == 0) {
+      std::vector<std::string> inputs(main.inputs.size());
+      std::ranges::transform(main.inputs, inputs.begin(), &program::Input::name);
+      throw InputError(text("--column ", name, ": the model's inputs are ", listSome(inputs)));
+    }
+    features[name] = columns;
+  }
+  return {.loss = program.loss,
+          .seed = static_cast<uint64_t>(options.seed),
+          .split = role == &Program::train                                ? SplitChoice::Training
+                   : options.trains() && options.evalData == options.data ? SplitChoice::HeldOut
+                                                                          : SplitChoice::Validation,
+          .packs = options.packs && role != &Program::predict,
+          .columns = std::move(features)};
 }
 
 const Bucket &Task::bucketFor(int64_t step) const {
@@ -57,11 +79,18 @@ RunPlan::RunPlan(Program compiled, bool suitsMachine, int64_t ranks, int64_t ran
     return bucket;
   };
   auto add = [&](std::optional<Task> &task, Role role, const std::string &source) {
-    std::unique_ptr<Dataset> dataset =
-        openDataset(source, functionOf(original, role),
-                    {original.loss, static_cast<uint64_t>(options.seed), &task == &train,
-                     options.packs && &task != &predict});
-    Bucket longest = bucketOf(role, dataset->dims());
+    DataSettings settings =
+        settingsFor(original, role, options, train ? train->dataset->features : Columns());
+    std::unique_ptr<Dataset> dataset = openDataset(source, functionOf(original, role), settings);
+    Bucket longest;
+    try {
+      longest = bucketOf(role, dataset->dims());
+    } catch (const NoCompiler &error) {
+      whyFewerBuckets = error.what();
+      settings.padsToCompiledLength = true;
+      dataset = openDataset(source, functionOf(original, role), settings);
+      longest = bucketOf(role, dataset->dims());
+    }
     const Function &function = *longest.function;
     int64_t rows = dataset->rows();
     if (rows == 0 && role != &Program::predict)

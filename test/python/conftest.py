@@ -15,7 +15,7 @@ def pytest_configure():
 
 
 def pytest_addoption(parser):
-    targets = ["cpu", "cuda", "emulated"]
+    targets = ["cpu", "cuda", "emulated", "pjrt"]
     parser.addoption("--target", choices=targets, default="cpu", help="where programs run")
     parser.addoption("--launch-under", default="", help="a command that wraps acc-launch")
 

@@ -103,7 +103,7 @@ def test_a_file_gives_its_plan(acc, mlp, write, content, wanted):
 @pytest.mark.parametrize(
     ("content", "causes"),
     [
-        ("distributed_type: XLA", ["distributed_type", "TPU"]),
+        ("distributed_type: MULTI_NPU", ["distributed_type", "--pjrt-plugin"]),
         ("compute_environment: AMAZON_SAGEMAKER", ["SageMaker"]),
         ({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}}, ["nvme_path"]),
         (FSDP + "parallelism_config: {tp_size: 3}", ["num_processes", "tp_size"]),

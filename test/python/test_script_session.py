@@ -172,7 +172,7 @@ def test_check_finds_a_wrong_gradient(enable, monkeypatch):
 
 REFUSED = {
     "no back end for MPS": lambda model, x: model.to("mps"),
-    "no back end for TPU": lambda model, x: x.to("xla"),
+    "no back end for XPU": lambda model, x: x.to("xpu"),
 }
 
 

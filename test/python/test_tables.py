@@ -222,3 +222,101 @@ def test_short_batches_get_shorter_programs(acc, plan):
     assert run.column("loss") == pytest.approx(wanted, rel=1e-5)
     part = acc.launch(program, table, steps=4, checkpoint_every=4, **flags)
     assert acc.launch(program, table, out=part.out, **flags).outcome[0] == run.outcome[0]
+
+
+class Bigram(torch.nn.Module):
+    """With labels it has its own loss, which shifts them or not."""
+
+    def __init__(self, shifts=True):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.shifts = torch.nn.Embedding(50, 50), shifts
+
+    def forward(self, input_ids, labels=None):
+        scores = self.table(input_ids)
+        if labels is None:
+            return scores
+        if self.shifts:
+            scores, labels = scores[:, :-1], labels[:, 1:]
+        return torch.nn.functional.cross_entropy(scores.flatten(0, 1), labels.flatten())
+
+
+def compile_bigram(acc, *names, shifts=True, **flags):
+    example = {name: torch.ones(2, 16, dtype=torch.int64) for name in ("input_ids", *names)}
+    model = export(Bigram(shifts), example, acc.folder, outputs=["loss" if names else "logits"])
+    return acc.compile(model.path, batch_size=len(DOCUMENTS), devices=1, **flags)
+
+
+def save(acc, **columns):
+    parquet.write_table(pa.table(columns), path := acc.new_path("rows", ".parquet"))
+    return path
+
+
+@pytest.mark.parametrize("mask", ["attention_mask", "completion_mask"])
+def test_a_mask_that_is_no_input_still_keeps_tokens_out_of_the_loss(acc, mask):
+    ids = np.array([x + [0] * (16 - len(x)) for x in DOCUMENTS])
+    wanted = Bigram()(torch.from_numpy(ids), torch.from_numpy(np.where(ids > 0, ids, -100))).item()
+    program = compile_bigram(acc, loss="causal-lm")
+    columns = {"input_ids": list(ids), mask: list(ids > 0)}
+    for data in (columns, save(acc, **columns, label=[1] * len(ids))):
+        assert acc.launch(program, data).column("loss") == pytest.approx([wanted])
+    if mask == "attention_mask":
+        with fails(INPUT_ERROR, "without padding"):
+            acc.launch(program, save(acc, **columns), pack=True)
+
+
+def test_labels_are_shifted_exactly_once(acc):
+    shifted = save(acc, input_ids=DOCUMENTS, labels=[[x + 1 for x in row] for row in DOCUMENTS])
+    with fails(INPUT_ERROR, "shift them again"):
+        acc.launch(compile_bigram(acc, loss="causal-lm"), shifted)
+    tokens = np.arange(64).reshape(4, 16) % 40
+    with fails(INPUT_ERROR, "shift them again"):
+        acc.launch(
+            program := compile_bigram(acc, "labels"), {"input_ids": tokens, "labels": tokens + 1}
+        )
+    wanted = Bigram()(*[torch.from_numpy(tokens)] * 2).item()
+    assert acc.launch(program, {"input_ids": tokens}).column("loss") == pytest.approx([wanted])
+
+    tokens.astype(np.uint32).tofile(acc.folder / "wide.bin")
+    with fails(INPUT_ERROR, "uint32"):
+        acc.launch(program, acc.folder / "wide.bin")
+    tokens.astype(np.uint16).tofile(acc.folder / "tokens.bin")
+    with fails(INPUT_ERROR, "does not shift"):
+        acc.launch(compile_bigram(acc, "labels", shifts=False), acc.folder / "tokens.bin")
+
+
+def test_features_go_by_name(acc, of_two):
+    (acc.folder / "train.csv").write_text("a,b\n1,2\n3,4\n")
+    (acc.folder / "test.csv").write_text("b,id,a\n2,7,1\n4,8,3\n")
+    run = acc.launch(of_two, "train.csv", eval_data="test.csv", lr=0)
+    assert "2 rows of test.csv, with a, b as 'x'" in acc.said
+    assert run.steps[0]["loss"] == run.steps[1]["eval_loss"] == 8
+    assert acc.launch(of_two, "test.csv", column="x=a,b").column("loss") == [8]
+    assert acc.launch(of_two, {"u": [[1, 2], [3, 4]], "v": [0, 0]}, column="x=u").column(
+        "loss"
+    ) == [8]
+    with fails(INPUT_ERROR, "inputs are x"):
+        acc.launch(of_two, "test.csv", column="y=a")
+
+
+@pytest.mark.parametrize(
+    "name", ["{}set.csv", "{}Data.csv", "default/{}/0000.csv", "{}/part=1/0.csv"]
+)
+def test_a_folder_keeps_its_splits_apart(acc, of_two, name):
+    def write(split, row):
+        (path := acc.folder / "rows" / name.format(split)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"a,b\n{row}\n")
+
+    write("train", "1,2")
+    with fails(INPUT_ERROR, "only the split train"):
+        acc.launch(of_two, "rows", eval_data="rows")
+    write("test", "3,4")
+    training, evaluation = acc.launch(of_two, "rows", eval_data="rows", lr=0).steps
+    assert (training["loss"], evaluation["eval_loss"]) == (5, 11)
+
+
+def test_without_a_compiler_rows_are_padded_to_the_compiled_length(acc, exported, documents):
+    program = acc.compile(exported("gpt2").path, batch_size=4, devices=1, optimizer="sgd")
+    wanted = acc.launch(program, documents).column("loss")
+    acc.environment |= {"ACC_COMPILE": "absent", "ACC_CACHE_DIR": "other"}
+    assert acc.launch(program, documents).column("loss") == pytest.approx(wanted, rel=1e-5)

@@ -96,6 +96,7 @@ void printEnvironment(const std::optional<fs::path> &file) {
         lookUp("/proc/driver/nvidia/version", "NVRM", ": "));
   row("CPU runtime", describeRuntime("cpu"));
   row("CUDA runtime", describeRuntime("cuda"));
+  row("PJRT runtime", describeRuntime("pjrt"));
   std::string python = pythonWith("torch");
   row("Python", python, ": ", outputOf({python, "-c", listsPackages}));
   row("Cache", cacheFolder().string());

@@ -46,9 +46,9 @@ private:
       start(shard.names);
     for (const std::string &name : wanted)
       if (int64_t count = std::ranges::count(shard.names, name); count != 1)
-        throw InputError(count > 1
-                             ? text("it has ", count, " columns called '", name, "'")
-                             : text("it lacks the column '", name, "' of the files before it"));
+        throw InputError(
+            count > 1 ? text("it has ", count, " columns called '", name, "'")
+                      : text("it has no column '", name, "'; it holds ", join(shard.names, ", ")));
     if (wanted.empty())
       return;
     Shard::Batches batches = shard.read(wanted);
@@ -91,15 +91,18 @@ private:
         columns.at(input).add(chosen.size() > 1 ? features : cell);
       }
     } catch (const BadCell &bad) {
-      throw InputError(
-          text("row ", rowInFile, " of the column '", wanted[next - 1], "' ", bad.what()));
+      throw InputError(text("row ", rowInFile, " of the column '", wanted[next - 1], "' ",
+                            bad.what(),
+                            wanted.size() > selection.size()
+                                ? "\nTo leave a column out, name the others with --column"
+                                : ""));
     }
   }
 
   void addFeature(const std::string &input, size_t place) {
     if (!cell.shape.empty())
       throw BadCell(text("is one of several columns that could be the input '", input,
-                         "'; give that name to the right one"));
+                         "'; choose it with --column ", input, "=NAME"));
     if (auto misfit =
             convert(cell.element, cell.bytes, Element::F64,
                     reinterpret_cast<std::byte *>(&features.bytes[place * sizeof(double)])))

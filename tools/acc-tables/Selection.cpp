@@ -1,6 +1,7 @@
 #include "Selection.h"
 
 #include <algorithm>
+#include <set>
 
 namespace acc::tables {
 
@@ -15,14 +16,19 @@ Selection select(const std::vector<std::string> &names, const runtime::TableRequ
   auto has = [&](const std::string &name) { return std::ranges::count(names, name) > 0; };
   Selection selection;
   for (const std::string &input : request.inputs) {
-    if (has(input))
+    if (request.chosen.contains(input))
+      selection[input] = request.chosen.at(input);
+    else if (has(input))
       selection[input] = {input};
     else if (input == "labels" && has("label"))
       selection[input] = {"label"};
   }
+  std::set<std::string> taken;
+  for (const auto &[input, columns] : selection)
+    taken.insert(columns.begin(), columns.end());
   if (!request.soleInput.empty() && !selection.contains(request.soleInput))
     for (const std::string &name : names)
-      if (!isRowNumber(name) && !isLabel(name))
+      if (!isRowNumber(name) && !isLabel(name) && !taken.contains(name))
         selection[request.soleInput].push_back(name);
   return selection;
 }

@@ -20,6 +20,9 @@ bool isSupported(const Target &target);
 
 std::vector<program::State> emitState(ModuleOp module);
 
+/// Its inputs, results and state, without what it does.
+program::Function describeFunction(ModuleOp module);
+
 /// Each distinct kernel is generated once, and also written under `dumpFolder` unless that is
 /// empty.
 FailureOr<program::Function> emitFunction(ModuleOp module, const Target &target,

@@ -27,6 +27,7 @@ struct ProgramOptions {
   std::vector<std::string> pins;
   /// Empty to choose by the machine.
   std::string target, arch;
+  std::string pjrtPlugin;
   std::optional<int64_t> batchSize;
   std::map<std::string, int64_t> dims;
   int64_t gradAccum = 1;

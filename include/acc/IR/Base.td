@@ -141,6 +141,10 @@ def Decomposable : Step_Interface<"Decomposable",
     InterfaceMethod<"", "::llvm::SmallVector<::mlir::Value>", "decompose",
       (ins "::acc::Builder &":$b)>>;
 
+def Portable : Step_Interface<"Portable",
+    "The op has a form in StableHLO, which may use other ops that have one.",
+    InterfaceMethod<"", "::llvm::SmallVector<::mlir::Value>", "stablehlo", (ins "::acc::Builder &":$b)>>;
+
 def Evaluable : Step_Interface<"Evaluable", "The compiler can compute the op's result.",
     InterfaceMethod<"Null if it cannot for these operands.", "::mlir::DenseElementsAttr", "evaluate",
       (ins "::llvm::ArrayRef<::mlir::DenseElementsAttr>":$operands)>>;
@@ -155,6 +159,7 @@ def LibraryCall : Step_Interface<"LibraryCall", "A library runs the op, on strid
 defvar HasGradient = DeclareOpInterfaceMethods<Differentiable>;
 defvar HasFactors = DeclareOpInterfaceMethods<Factorable>;
 defvar HasDecomposition = DeclareOpInterfaceMethods<Decomposable>;
+defvar HasStablehlo = DeclareOpInterfaceMethods<Portable>;
 defvar HasValue = DeclareOpInterfaceMethods<Evaluable>;
 defvar HasCost = DeclareOpInterfaceMethods<Costed>;
 defvar IsLibraryCall = DeclareOpInterfaceMethods<LibraryCall>;

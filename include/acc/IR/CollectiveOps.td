@@ -13,7 +13,7 @@ def ShardOp : Step_Op<"shard", [Pure, HasFactors, AllTypesMatch<["input", "resul
 // The result counts as an allocation: an unused collective may go, but CSE must not undo a
 // deliberate second gather.
 class Step_CollectiveOp<string mnemonic> : Step_Op<mnemonic,
-    [HasFactors, SameOperandsAndResultElementType]> {
+    [HasStablehlo, HasFactors, SameOperandsAndResultElementType]> {
   let results = (outs Res<Step_Tensor, "", [MemAlloc<DefaultResource, 0, FullEffect>]>:$result);
   let hasVerifier = 1;
 }

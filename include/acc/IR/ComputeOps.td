@@ -2,7 +2,7 @@
 
 include "acc/IR/Base.td"
 
-def DotOp : Step_Op<"dot", [Pure, HasGradient, HasFactors, HasCost,
+def DotOp : Step_Op<"dot", [Pure, HasStablehlo, HasGradient, HasFactors, HasCost,
                             AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "A contraction in Einstein notation, summed in fp32 or wider";
   let description = [{
@@ -40,7 +40,7 @@ def MatmulOp : Step_Op<"matmul", [Pure, HasCost, IsLibraryCall, AttrSizedOperand
 }
 
 def ReduceOp : Step_Op<"reduce",
-    [Pure, SameOperandsAndResultElementType, HasGradient, HasFactors, HasValue, HasCost]> {
+    [Pure, HasStablehlo, SameOperandsAndResultElementType, HasGradient, HasFactors, HasValue, HasCost]> {
   let summary = "Combines the elements along `dims`, which the result lacks";
   let arguments = (ins Step_Reduction:$kind, Step_Numbers:$input,
                        DenseI64ArrayAttr:$dims);
@@ -57,7 +57,7 @@ def ReduceOp : Step_Op<"reduce",
   }];
 }
 
-def RandomOp : Step_Op<"random", [Pure, Elementwise]> {
+def RandomOp : Step_Op<"random", [Pure, HasStablehlo, Elementwise]> {
   let summary = "A uniform value in [0, 1) that depends only on a key and a counter";
   let arguments = (ins StaticShapeTensorOf<[I64]>:$key, StaticShapeTensorOf<[I32]>:$counter);
   let results = (outs StaticShapeTensorOf<[F32]>:$result);

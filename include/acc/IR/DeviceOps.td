@@ -2,7 +2,7 @@
 
 include "acc/IR/Base.td"
 
-def LoopOp : Step_Op<"loop", [RecursiveMemoryEffects, SingleBlock]> {
+def LoopOp : Step_Op<"loop", [HasStablehlo, RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Runs its body `count` times, each time on what the last one yielded";
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count, Variadic<Step_Tensor>:$inits);
   let results = (outs Variadic<Step_Tensor>:$results);

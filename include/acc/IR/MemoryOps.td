@@ -2,7 +2,7 @@
 
 include "acc/IR/Base.td"
 
-def BarrierOp : Step_Op<"barrier", [Pure, Elementwise, AllTypesMatch<["input", "result"]>]> {
+def BarrierOp : Step_Op<"barrier", [Pure, HasStablehlo, Elementwise, AllTypesMatch<["input", "result"]>]> {
   let summary = "The input, as another value";
   let description = [{
     What is computed again from it is then not shared with its original. `number` keeps two

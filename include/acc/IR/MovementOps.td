@@ -3,7 +3,7 @@
 include "acc/IR/Base.td"
 
 class Step_MovementOp<string mnemonic> : Step_Op<mnemonic,
-    [Pure, Movement, SameOperandsAndResultElementType, HasGradient, HasFactors, HasValue]> {
+    [Pure, HasStablehlo, Movement, SameOperandsAndResultElementType, HasGradient, HasFactors, HasValue]> {
   let results = (outs Step_Tensor:$result);
   let hasVerifier = 1;
   let hasFolder = 1;
@@ -57,7 +57,7 @@ def PadOp : Step_MovementOp<"pad"> {
   }];
 }
 
-def IotaOp : Step_Op<"iota", [Pure, HasFactors, HasValue]> {
+def IotaOp : Step_Op<"iota", [Pure, HasStablehlo, HasFactors, HasValue]> {
   let summary = "Each element's index along a dimension";
   let arguments = (ins I64Attr:$dim);
   let results = (outs Step_Integers:$result);
@@ -67,7 +67,7 @@ def IotaOp : Step_Op<"iota", [Pure, HasFactors, HasValue]> {
 }
 
 def GatherOp : Step_Op<"gather",
-    [Pure, HasGradient, HasFactors, HasValue, AllElementTypesMatch<["input", "result"]>]> {
+    [Pure, HasStablehlo, HasGradient, HasFactors, HasValue, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Reads the input at computed positions";
   let description = [{
     Input dimension i follows result dimension `dims[i]`, or, where that is -1, the next of
@@ -88,7 +88,7 @@ def GatherOp : Step_Op<"gather",
   let hasCanonicalizeMethod = 1;
 }
 
-def ScatterOp : Step_Op<"scatter", [Pure, HasGradient, HasFactors, AllTypesMatch<["init", "result"]>,
+def ScatterOp : Step_Op<"scatter", [Pure, HasStablehlo, HasGradient, HasFactors, AllTypesMatch<["init", "result"]>,
                                     AllElementTypesMatch<["init", "updates"]>]> {
   let summary = "Adds each update to `init` where `step.gather` would have read it";
   let description = [{ Updates that meet are added in row-major order, so the sum repeats exactly. }];

@@ -2,7 +2,7 @@
 
 include "acc/IR/Base.td"
 
-def ScanOp : Step_Op<"scan", [Pure, IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments,
+def ScanOp : Step_Op<"scan", [Pure, HasStablehlo, IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments,
                               HasFactors, HasCost]> {
   let summary = "A recurrence: runs its body `count` times, and stacks what each turn gives";
   let description = [{
@@ -54,7 +54,7 @@ def ScanOp : Step_Op<"scan", [Pure, IsolatedFromAbove, SingleBlock, AttrSizedOpe
 }
 
 def CumulateOp : Step_Op<"cumulate",
-    [Pure, AllTypesMatch<["input", "result"]>, HasGradient, HasFactors, HasValue]> {
+    [Pure, HasStablehlo, AllTypesMatch<["input", "result"]>, HasGradient, HasFactors, HasValue]> {
   let summary = "Each element combined with all before it along `dim`, or with `reverse` all after it";
   let arguments = (ins Step_Reduction:$kind, Step_Numbers:$input, I64Attr:$dim, UnitAttr:$reverse);
   let results = (outs Step_Numbers:$result);
@@ -62,7 +62,7 @@ def CumulateOp : Step_Op<"cumulate",
   let hasVerifier = 1;
 }
 
-def SortOp : Step_Op<"sort", [Pure, HasFactors, HasValue]> {
+def SortOp : Step_Op<"sort", [Pure, HasStablehlo, HasFactors, HasValue]> {
   let summary = "The positions along `dim` of the first elements in sorted order";
   let description = [{
     The result's size along `dim` says how many. Equal elements keep their order, and NaN is above

@@ -2,7 +2,7 @@
 
 include "acc/IR/Base.td"
 
-def ConvolutionOp : Step_Op<"convolution", [Pure, HasGradient, HasFactors, HasCost, IsLibraryCall,
+def ConvolutionOp : Step_Op<"convolution", [Pure, HasStablehlo, HasGradient, HasFactors, HasCost, IsLibraryCall,
                                             AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "One of a convolution's three tensors, from the other two";
   let description = [{

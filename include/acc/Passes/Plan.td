@@ -25,5 +25,15 @@ def PlanMemory : AccPass<"plan-memory", "Give every tensor its place in one aren
   }];
   let options = [Option<"listsPeak", "lists-peak", "bool", "false", "Record what is alive at the peak">,
                  Option<"listsUsage", "lists-usage", "bool", "false", "Record the bytes alive at each op">,
-                 Option<"hasWorkspaces", "has-workspaces", "bool", "false", "Plan for CUDA's libraries">];
+                 Option<"hasWorkspaces", "has-workspaces", "bool", "false", "Plan for CUDA's libraries">,
+                 Option<"placesTemporaries", "places-temporaries", "bool", "true",
+                        "Otherwise only state, inputs and results get a place">];
+}
+
+def ExportStablehlo : AccPass<"export-stablehlo", "Write the planned function in StableHLO"> {
+  let description = [{
+    State, inputs and scalars become arguments, and results and new state become results. Each keeps
+    its address, and a state that is both is donated. Every op gives its own form, or else its
+    decomposition. The ops are unregistered, so that no StableHLO library is needed.
+  }];
 }

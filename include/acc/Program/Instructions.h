@@ -249,6 +249,24 @@ struct Await {
   bool ofHostCopy = false;
 };
 
+/// A whole function, for a compiler beyond acc's. It is a StableHLO module whose `main` runs on
+/// every rank at once, as replica `rank`. It keeps its own temporaries.
+struct Computation {
+  struct Tensor {
+    /// For messages.
+    std::string name;
+    DType type = DType::F32;
+    Shape shape;
+    Address address;
+
+    int64_t bytes() const { return elementCount(shape) * byteSize(type); }
+  };
+
+  std::string stablehlo;
+  /// Those of `main`. An argument at the address of a result is donated to it.
+  std::vector<Tensor> arguments, results;
+};
+
 struct Instruction;
 
 struct Repeat {
@@ -258,7 +276,7 @@ struct Repeat {
 
 struct Instruction {
   std::variant<Launch, Copy, Matmul, GroupedMatmul, Convolution, Attention, Collective, Await,
-               Repeat, HostCopy>
+               Repeat, HostCopy, Computation>
       action;
   /// The source node, for errors and profiles.
   std::string source;

@@ -203,10 +203,12 @@ struct KernelSample {
 };
 
 struct Program {
-  /// "cpu" or "cuda".
+  /// "cpu", "cuda", "pjrt" or "tpu".
   std::string target;
-  /// "x86-64-v3", "x86-64-v4", or "sm_90" and the like.
+  /// "x86-64-v3", "x86-64-v4", "sm_90" and the like, or "stablehlo".
   std::string arch;
+  /// The library that `--pjrt-plugin` has named, or "".
+  std::string plugin;
   std::string strategy;
   /// "sgd", "adam" or "adamw".
   std::string optimizer;

@@ -63,10 +63,10 @@ struct Translate {
 
 /// The first one. The fields are those of the reply to `Describe`.
 struct Start {
-  std::string arch, mesh, offload_dir;
+  std::string target, arch, plugin, mesh, offload_dir;
   int64_t memory_limit = 0;
   bool profiles = false;
-  ACC_REQUEST(Start, "start", arch, mesh, offload_dir, memory_limit, profiles)
+  ACC_REQUEST(Start, "start", target, arch, plugin, mesh, offload_dir, memory_limit, profiles)
 };
 
 /// A program is attached. Unless the reply lists `refusals` of library calls, it can be called.

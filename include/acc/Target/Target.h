@@ -6,8 +6,11 @@
 
 namespace acc {
 
+/// Of every device that a PJRT plugin drives.
+inline constexpr const char *portableArch = "stablehlo";
+
 struct Target {
-  /// From "x86-64-v3", "x86-64-v4", or "sm_90" and the like.
+  /// From "x86-64-v3", "x86-64-v4", "sm_90" and the like, or `portableArch`.
   static Target of(const std::string &arch);
 
   /// For generating kernels. All else asks for one of the properties below.
@@ -17,6 +20,8 @@ struct Target {
   /// A kernel on up to this many elements gets LLVM's quick code generator, and the same results.
   int64_t quickKernelElements = 0;
 
+  /// Whether it takes a whole function as StableHLO, and fuses, schedules and plans that itself.
+  bool hasOwnCompiler = false;
   /// Otherwise offloading frees nothing.
   bool hasOwnMemory = false;
   /// Otherwise the libraries take only fp32.

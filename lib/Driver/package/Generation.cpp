@@ -1,5 +1,6 @@
 #include "package/Generation.h"
 
+#include "package/Computation.h"
 #include "package/KernelSamples.h"
 #include "pipeline/Preparation.h"
 #include "planner/MemoryPlan.h"
@@ -11,6 +12,7 @@
 #include "acc/IR/StateLayout.h"
 #include "acc/IR/Training.h"
 #include "acc/Support/Error.h"
+#include "acc/Support/Files.h"
 #include "acc/Support/Text.h"
 
 namespace acc {
@@ -67,6 +69,14 @@ private:
   fs::path amongDumps(const fs::path &folder) const { return dumps.empty() ? "" : dumps / folder; }
 
   program::Function generate(ModuleOp stage, const fs::path &folder) {
+    if (target.hasOwnCompiler) {
+      program::Function function = describeFunction(stage);
+      program::Computation computation = exportComputation(stage);
+      if (!dumps.empty())
+        writeFile(amongDumps(folder).parent_path() / "stablehlo.mlir", computation.stablehlo);
+      function.instructions.push_back({std::move(computation), "the whole function"});
+      return function;
+    }
     FailureOr<program::Function> function = emitFunction(
         stage, target, amongDumps(stageOf(stage) ? folder / stage.getSymName()->str() : folder));
     if (failed(function))
@@ -79,6 +89,7 @@ private:
   program::Program generateStage(ModuleOp stage) {
     program::Program program{.target = chosen.target,
                              .arch = chosen.arch,
+                             .plugin = chosen.pjrtPlugin,
                              .strategy = chosen.strategy,
                              .optimizer = chosen.optimizer,
                              .mesh = meshOf(stage),

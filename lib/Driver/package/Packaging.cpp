@@ -53,7 +53,7 @@ static void addCarriedFiles(program::BundleWriter &bundle, const std::string &ta
   for (const fs::path &path : files) {
     std::string name = path.stem();
     bool isOfCpu = name.starts_with("libdnnl") || name.starts_with("libgomp");
-    if (name.starts_with("acc-runtime-") ? name.starts_with("acc-runtime-" + target)
+    if (name.starts_with("acc-runtime-") ? name.starts_with(runtimeName(target))
                                          : !isOfCpu || target == "cpu")
       bundle.add(text(section::carriedPrefix, name), MappedFile(path).bytes());
   }

@@ -26,10 +26,19 @@ void appendDevicePhases(std::vector<Phase> &phases, const ProgramOptions &option
   // cuDNN has grouped products only in 16 bits.
   if (target.hasTensorCores)
     declined.emplace_back("grouped/float32");
+  if (target.hasOwnCompiler)
+    declined.emplace_back("grouped");
   add(createGroupRows(), createChunkScores({.queries = target.attention.queriesInChunk}));
   if (target.attention.storesScores)
     add(createTileAttention());
   add(createDecomposeProducts({declined}));
+  if (target.hasOwnCompiler) {
+    add(createSimplify());
+    begin("schedule");
+    begin("plan");
+    add(createPlanMemory({.placesTemporaries = false}));
+    return;
+  }
   add(createInvertScatters(), createChannelsLast({.tensorCores = target.hasTensorCores}),
       createSimplify(), createMergeMoments(), createNarrowActivations());
   add(createBucketCollectives(), createJoinParts(),

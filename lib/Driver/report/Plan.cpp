@@ -129,18 +129,20 @@ std::string Plan::summary() const {
     batch += text(" in ", options.gradAccum, " micro-batches");
   for (const auto &[name, size] : options.dims)
     batch += text(", ", name, "=", size);
-  return text(
-      "  model     ", formatCount(parameters), " parameters, ",
-      options.inference ? "for inference"
-                        : text(formatCount(trainedParameters), " trained by ", options.optimizer),
-      " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
-      loss.empty() ? "" : text("  loss      ", loss, "\n"), "  strategy  ", options.strategy,
-      " on ", *options.devices, " x ", options.target,
-      mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ", batch, "\n",
-      "  a device  holds ", formatBytes(memory.peakBytes), " (", formatBytes(memory.stateBytes),
-      " of state); a step is ", formatCount(flops), " FLOP and sends ", formatBytes(trafficBytes()),
-      "\n", memory.summary(options.recompute),
-      trials.empty() ? "" : text("  auto      ", summarizeTrials(trials), "\n"));
+  std::string state = formatBytes(memory.stateBytes) + " of state";
+  return text("  model     ", formatCount(parameters), " parameters, ",
+              options.inference
+                  ? "for inference"
+                  : text(formatCount(trainedParameters), " trained by ", options.optimizer),
+              " in ", options.mixedPrecision == "no" ? "fp32" : options.mixedPrecision, "\n",
+              loss.empty() ? "" : text("  loss      ", loss, "\n"), "  strategy  ",
+              options.strategy, " on ", *options.devices, " x ", options.target,
+              mesh.size() > 1 ? " as " + options.mesh->brief() : "", " (", options.arch, "), ",
+              batch, "\n", "  a device  holds ",
+              isComplete() ? text(formatBytes(memory.peakBytes), " (", state, ")") : state,
+              "; a step is ", formatCount(flops), " FLOP and sends ", formatBytes(trafficBytes()),
+              "\n", memory.summary(options.recompute),
+              trials.empty() ? "" : text("  auto      ", summarizeTrials(trials), "\n"));
 }
 
 std::string Plan::explanation() const {
@@ -161,13 +163,14 @@ std::string Plan::explanation() const {
     result += llvm::formatv("  {0,2}  {1,7} parameters  {2,7} FLOP  {3,10}  {4} ... {5}\n", number,
                             formatCount(stage.parameters), formatCount(stage.flops),
                             formatBytes(stage.peakBytes), stage.first, stage.last);
-  result += memory.explanation() + "\nEach step, on each device\n";
-  result += llvm::formatv("  {0,6} library calls\n  {1,6} generated kernels, moving {2}\n",
-                          libraryCalls, kernelLaunches, formatBytes(kernelBytes));
+  result += (isComplete() ? memory.explanation() : "") + "\nEach step, on each device\n";
+  if (isComplete())
+    result += llvm::formatv("  {0,6} library calls\n  {1,6} generated kernels, moving {2}\n",
+                            libraryCalls, kernelLaunches, formatBytes(kernelBytes));
   for (const auto &[name, total] : traffic)
     result +=
         llvm::formatv("  {0,6} {1}, sending {2}\n", total.calls, name, formatBytes(total.bytes));
-  return result + explainForecast(forecast) + explainTrials(trials);
+  return result + (isComplete() ? explainForecast(forecast) : "") + explainTrials(trials);
 }
 
 Json Plan::toJson() const {
@@ -221,6 +224,10 @@ Json Plan::toJson() const {
   plan["offload_activations"] = options.offloadsActivations;
   plan["sequence_parallel"] = options.sequenceParallel;
   plan["candidates"] = acc::toJson(trials);
+  if (!isComplete())
+    for (const char *key : {"peak_bytes", "memory", "largest_tensors", "predicted",
+                            "kernel_launches", "kernel_bytes", "library_calls"})
+      plan[key] = nullptr;
   return plan;
 }
 

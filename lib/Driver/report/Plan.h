@@ -46,6 +46,8 @@ struct Plan {
   Plan(ModuleOp module, const ProgramOptions &options);
 
   int64_t trafficBytes() const;
+  /// Otherwise the target's own compiler decides the memory, the kernels and the time.
+  bool isComplete() const { return !Target::of(options.arch).hasOwnCompiler; }
   std::string summary() const;
   std::string explanation() const;
   Json toJson() const;

@@ -56,6 +56,7 @@ Reply describe(const request::Describe &asked) {
   int64_t givenLimit = chosen.memoryLimit.value_or(INT64_MAX);
   refuseToReplaceOtherKind("--report", options.report);
   chooseMachine(chosen);
+  requirePlanToReport(options);
   double memory = std::min(hardwareOf(chosen).memoryBytes, static_cast<double>(givenLimit));
   // Until the script first trains, there is nothing to plan for. Shards take the least memory.
   if (chosen.strategy == "auto")
@@ -66,6 +67,8 @@ Reply describe(const request::Describe &asked) {
   checkPins(chosen);
   return {{{"target", chosen.target},
            {"arch", chosen.arch},
+           {"plugin", chosen.pjrtPlugin},
+           {"has_own_compiler", Target::of(chosen.arch).hasOwnCompiler},
            {"strategy", chosen.strategy},
            {"devices", *chosen.devices},
            {"data_ranks", chosen.mesh->dataRanks()},
@@ -122,11 +125,11 @@ private:
 
 std::string explain(const Plan &plan) {
   const MemoryPlan &memory = plan.memory;
-  std::string line =
-      text("on each device, a function has ", formatBytes(memory.stateBytes),
-           " of the script's tensors, ", formatBytes(memory.peakBytes - memory.stateBytes),
-           " to work in, ", plan.libraryCalls, " library calls, ", plan.kernelLaunches,
-           " generated kernels");
+  std::string line = text("on each device, a function has ", formatBytes(memory.stateBytes),
+                          " of the script's tensors");
+  if (plan.isComplete())
+    line += text(", ", formatBytes(memory.peakBytes - memory.stateBytes), " to work in, ",
+                 plan.libraryCalls, " library calls, ", plan.kernelLaunches, " generated kernels");
   for (const auto &[collective, traffic] : plan.traffic)
     line += text(", ", traffic.calls, " ", collective, " sending ", formatBytes(traffic.bytes));
   if (memory.recomputedBlocks > 0)

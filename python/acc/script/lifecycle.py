@@ -33,6 +33,7 @@ from acc.script.integrations.patches import patch_torch
 from acc.script.integrations.patching import Patches
 from acc.script.integrations.processes import Processes
 from acc.script.integrations.weights import patch_weights
+from acc.script.integrations.xla import patch_xla
 from acc.script.messages import tell
 from acc.script.session import SESSION
 from acc.script.settings import DIVISION, Settings, fit_mesh
@@ -48,7 +49,7 @@ StandIn.reveal = unseen.reveal
 
 _INTEGRATIONS = (
     patch_torch, patch_loaders, patch_distributed, patch_accelerate, patch_transformers,
-    patch_layers, patch_lightning, patch_weights, patch_attention, patch_bitsandbytes,
+    patch_layers, patch_lightning, patch_weights, patch_attention, patch_bitsandbytes, patch_xla,
 )  # fmt: skip
 _FRAMES_OF_A_PATCH = 2
 _EXPORTERS = {

@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("ACC_BIN", ROOT / "build" / "bin")).resolve()
 EMULATOR = BIN.parent / "emulator" / "libcuda.so.1"
+CPU_PLUGIN = Path(sysconfig.get_path("purelib"), "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
 STRATEGIES = ("single", "ddp", "zero1", "zero2", "fsdp")
 RUN_ERROR, INPUT_ERROR = 1, 2
 HANG_SECONDS = 300
@@ -89,6 +91,8 @@ class Acc:
         if target == "emulated":
             self.target = "cuda"
             self.environment["LD_PRELOAD"] = str(EMULATOR.resolve(strict=True))
+        if target == "pjrt":
+            self.environment.setdefault("ACC_PJRT_PLUGIN", str(CPU_PLUGIN))
         self.numbers = itertools.count()
         self.said = ""
 

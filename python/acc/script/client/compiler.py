@@ -27,6 +27,8 @@ class Machine:
 
     target: str
     arch: str
+    plugin: str
+    has_own_compiler: bool
     strategy: str
     mesh: str
     offload_dir: str

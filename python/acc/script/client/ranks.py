@@ -58,7 +58,9 @@ class Ranks:
 
     def _start(self, machine: Machine, profiles: bool) -> None:
         with self as channel:
-            place = {"arch": machine.arch, "mesh": machine.mesh, "offload_dir": machine.offload_dir}
+            place = {
+                x: getattr(machine, x) for x in ("target", "arch", "plugin", "mesh", "offload_dir")
+            }
             channel.send("start", memory_limit=machine.memory_limit, profiles=profiles, **place)
             # Another machine may take long to come.
             channel.await_reply(lambda: not _is_interrupted())

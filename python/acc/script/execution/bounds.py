@@ -14,6 +14,8 @@ from acc.script.graph.templates import FIXED, Pattern, Template, Values
 from acc.script.session import SESSION
 
 _SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.08, 0.0007
+_COST_OF_ANOTHER_COMPILER = 30
+"""XLA compiles that much longer on a CPU, and longer still for an accelerator."""
 _CALLS_EXPECTED = 64
 """A new function may waste as much over this many calls as compiling it takes."""
 _HEADROOMS = ((2, 128), (2, 64), (2, 2), (1.25, 2))
@@ -55,6 +57,8 @@ class Bounds:
         """Of each variable's values so far."""
         self.rates = rates
         self._to_compile = _SECONDS_TO_COMPILE + _SECONDS_FOR_A_NODE * len(template.patterns)
+        if SESSION.engine.runner.machine.has_own_compiler:
+            self._to_compile *= _COST_OF_ANOTHER_COMPILER
         self._work: dict[Values, float] = {}
         self._savings: dict[Values, float] = {}
         """What each of some tighter bounds would have saved since the last compilation."""

@@ -247,8 +247,9 @@ class Runner:
             find_batches(plan),
             precision=self.precision(plan),
             is_policy="--mixed-precision" in self.settings.values,
-            with_names="--shard" in self.settings.values,
-            with_sites=bool(self.settings.only("--profile", "--report")),
+            with_names="--shard" in self.settings.values or self.machine.has_own_compiler,
+            with_sites=bool(self.settings.only("--profile", "--report"))
+            or self.machine.has_own_compiler,
         )
 
     def _settings_for(self, plan: Plan) -> Settings:

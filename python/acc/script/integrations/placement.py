@@ -32,10 +32,17 @@ def host_for(device: Any) -> Any:
     kind = device.partition(":")[0] if isinstance(device, str) else device.type
     if kind in ("cpu", "meta"):
         return device
-    if kind != "cuda":
-        name = {"mps": "MPS", "xla": "TPU (xla)"}.get(kind, kind)
-        raise refusal(f"acc has no back end for {name}", "use 'cuda' or 'cpu'")
+    if kind == "xla":
+        ask_for_tpus()
+    elif kind != "cuda":
+        raise refusal(f"acc has no back end for {kind.upper()}", "use 'cuda', 'xla' or 'cpu'")
     return HOST
+
+
+def ask_for_tpus() -> None:
+    """Unless a flag has chosen the target, or a plugin."""
+    if not SESSION.engine.runner.settings.only("--target", "--pjrt-plugin", "--arch"):
+        SESSION.request("--target=tpu")
 
 
 def _host_type_for(kind: Any) -> Any:
