@@ -29,6 +29,12 @@ MOST_WORKERS = 16
 """A worker's ranks take about 1.5 GiB of the GPU each."""
 
 
+def find_plugin(is_rehearsal: bool) -> Path:
+    """JAX's for CUDA, or the tests' for the CPU. If there is none, its stage says so."""
+    pattern = "xla_plugins/*/*.so" if is_rehearsal else "jax_plugins/xla_cuda*/xla_cuda_plugin.so"
+    return next((x for folder in sys.path for x in Path(folder).glob(pattern)), Path("none"))
+
+
 def stages_for(profiles: Path, is_rehearsal: bool) -> list[Stage]:
     def bench(script: str, *words: object) -> list[str]:
         return [sys.executable, f"bench/{script}.py", *map(str, words)]
@@ -48,11 +54,19 @@ def stages_for(profiles: Path, is_rehearsal: bool) -> list[Stage]:
         bench("versus", name, "--peers", peer, "--profiles", profiles, *need)
         for name, peer in BEST_PEERS.items()
     ]
+    plugin = find_plugin(is_rehearsal)
+    # The plugin takes a whole GPU for each rank, and by default most of its memory.
+    through_plugin = ["env", f"ACC_PJRT_PLUGIN={plugin}", 'ACC_PJRT_OPTIONS={"preallocate": false}']
+    pjrt = [
+        through_plugin + pytest("parity", "--target=pjrt", "-k", "test_model and single"),
+        bench("versus", "gpt2", "--pjrt-plugin", plugin, "--peers"),
+    ]
     return [
         Stage("machine", 75, [[config, "env"], [config, "test"]]),
         Stage("parity", 150, [pytest("parity", "-m", "gpu_parity")]),
         Stage("speed", 420, speed),
         Stage("script", 90, [bench("overlap", "--need", 0 if is_rehearsal else 0.91)]),
+        Stage("pjrt", 180, pjrt),
         Stage("distilgpt2", 120, [bench("finetune", "cuda")]),
         Stage("rest", 210, [pytest(TESTS, "-m", "not gpu_parity")]),
         Stage("sanitizer", 90, [pytest("parity", "-k", "test_model and bf16", sanitizer)]),

@@ -75,6 +75,17 @@ def time_step(workload: Workload, folder: Path, subject: Subject) -> float:
     return round(statistics.median(step["step_ms"] for step in steps[len(steps) // 4 :]), 2)
 
 
+def time_plugin(workload: Workload, folder: Path, plugin: Path) -> float:
+    """The same step, on the same file, through a PJRT plugin."""
+    plan = json.loads((folder / "plan.json").read_text())
+    toolchain.run(
+        COMPILE, folder / "model.onnx", "-o", folder / "train", "--pjrt-plugin", plugin,
+        "--batch-size", plan["batch_size"], "--mixed-precision", plan["mixed_precision"],
+    )  # fmt: skip
+    shutil.rmtree(folder / "out")
+    return time_step(workload, folder, workload.build())
+
+
 def keep_profile(folder: Path, stem: Path) -> None:
     stem.with_suffix(".txt").write_text(
         launch(folder, folder / "profiled", "--steps", 10, "--profile")
@@ -97,6 +108,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=peers.MODES, default=["accelerate"])
     parser.add_argument("--need", type=float, default=0, help="fail below this ratio")
     parser.add_argument("--profiles", type=Path, metavar="DIR", help="keep acc's profile there")
+    parser.add_argument("--pjrt-plugin", type=Path, metavar="FILE", help="time it too")
     args = parser.parse_args()
     workload = WORKLOADS[args.workload]
 
@@ -111,6 +123,9 @@ def main() -> None:
             torch.cuda.empty_cache()
             if args.profiles:
                 keep_profile(folder, args.profiles / args.workload)
+            if args.pjrt_plugin:
+                theirs = time_plugin(workload, folder, args.pjrt_plugin)
+                toolchain.report(workload=args.workload, mode="acc through PJRT", step_ms=theirs)
             step_ms = time_peers(args.workload, args.peers)
     if step_ms:
         fastest = min(step_ms, key=step_ms.__getitem__)

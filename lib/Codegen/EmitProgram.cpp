@@ -61,9 +61,10 @@ private:
       emitted.skippedSteps = addressOf(skipped, 0);
     emitted.feed = region("feed");
     emitted.fetch = region("fetch");
-    for (ScalarOp scalar : function.getOps<ScalarOp>())
+    function.walk([&](ScalarOp scalar) {
       emitted.scalars.push_back(
           {scalar.getName().str(), dtypeOf(scalar), addressOf(scalar).offset});
+    });
   }
 
   void describeBatch() {

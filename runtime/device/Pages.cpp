@@ -9,9 +9,9 @@
 
 namespace acc::runtime {
 
-Pages::Pages(size_t bytes) : bytes(std::max<size_t>(bytes, 1)) {
-  void *mapping =
-      ::mmap(nullptr, this->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+Pages::Pages(size_t bytes, bool isSparse) : bytes(std::max<size_t>(bytes, 1)) {
+  void *mapping = ::mmap(nullptr, this->bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | (isSparse ? MAP_NORESERVE : 0), -1, 0);
   if (mapping == MAP_FAILED)
     throw RunError(
         text("cannot allocate ", formatBytes(static_cast<int64_t>(bytes)), ": ", systemError()));
@@ -20,7 +20,6 @@ Pages::Pages(size_t bytes) : bytes(std::max<size_t>(bytes, 1)) {
 
 Pages::~Pages() { ::munmap(start, bytes); }
 
-// Only a hint, which a kernel without huge pages refuses.
 void Pages::release(size_t offset, size_t count) const {
   constexpr size_t page = 4096;
   if (size_t first = (offset + page - 1) / page * page, end = (offset + count) / page * page;
@@ -28,6 +27,7 @@ void Pages::release(size_t offset, size_t count) const {
     ::madvise(start + first, end - first, MADV_DONTNEED);
 }
 
+// Only a hint, which a kernel without huge pages refuses.
 void Pages::preferHugePages() const { ::madvise(start, bytes, MADV_HUGEPAGE); }
 
 void Pages::makeExecutable() const {

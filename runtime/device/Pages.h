@@ -12,7 +12,8 @@ namespace acc::runtime {
 /// Zeroed memory that starts on a page, and becomes resident only as it is touched.
 class Pages {
 public:
-  explicit Pages(size_t bytes);
+  /// Sparse ones may exceed what the machine has.
+  explicit Pages(size_t bytes, bool isSparse = false);
   Pages(const Pages &) = delete;
   Pages &operator=(const Pages &) = delete;
   ~Pages();

@@ -10,7 +10,7 @@ namespace acc::runtime::pjrt {
 class Arena final : public Memory {
 public:
   Arena(const Client &client, int64_t localRank, int64_t bytes)
-      : client(client), localRank(localRank), host(bytes) {}
+      : client(client), localRank(localRank), host(bytes, /*isSparse=*/true) {}
 
   void write(program::Address address, std::span<const std::byte> bytes) override;
   void read(program::Address address, std::span<std::byte> bytes) override;

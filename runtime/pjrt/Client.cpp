@@ -160,16 +160,19 @@ Executable Client::compile(const program::Computation &computation) const {
   build.mutable_assignment()->mutable_of_partition()->mutable_devices()->Add(assignment.begin(),
                                                                              assignment.end());
   // A cast must round, a maximum must pass NaN on, and a run must repeat bit for bit.
-  std::map<std::string, bool> settings{{"xla_allow_excess_precision", false}};
-  if (platform == "cpu")
-    settings["xla_cpu_enable_fast_min_max"] = false;
-  if (platform == "cuda" || platform == "rocm")
-    settings["xla_gpu_deterministic_ops"] = true;
-  for (const auto &[name, value] : settings) {
+  auto set = [&](const char *name) {
     xla::Setting &setting = *options.add_settings();
     setting.set_name(name);
-    setting.mutable_value()->set_flag(value);
-  }
+    return setting.mutable_value();
+  };
+  set("xla_allow_excess_precision")->set_flag(false);
+  if (platform == "cpu")
+    set("xla_cpu_enable_fast_min_max")->set_flag(false);
+  if (platform == "cuda" || platform == "rocm")
+    set("xla_gpu_deterministic_ops")->set_flag(true);
+  // Otherwise XLA leaves products of bf16 to YNNPACK, which then declines the small ones.
+  if (platform == "cpu" && computation.stablehlo.find("xbf16>") != std::string::npos)
+    set("xla_cpu_experimental_ynn_fusion_type")->set_text("");
   std::string encoded = options.SerializeAsString();
   abi::Program program{.code = textOf(computation.stablehlo), .format = textOf("mlir")};
   return Executable(

@@ -119,8 +119,10 @@ int64_t claimDevice(const Placement &, Store *) { return 1; }
 int64_t roomForArena(const program::Program &, int64_t, int64_t) { return int64_t{1} << 39; }
 
 void checkMachine(const program::Program &program, const Functions &, const Placement &placement) {
-  if (placement.localRank == 0)
-    pjrt::loadPlugin(program);
+  if (placement.localRank > 0)
+    return;
+  ::setenv("TF_CPP_MIN_LOG_LEVEL", "1", /*replace=*/0); // XLA then prints only what is amiss.
+  pjrt::loadPlugin(program);
 }
 
 std::unique_ptr<Device> openDevice(const program::Program &program, const Functions &functions,

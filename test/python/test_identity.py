@@ -158,7 +158,7 @@ def test_a_damaged_executable(acc, program, x, part):
     sought = (
         np.linspace(1, 2, WIDTH, dtype="f4")[-64:].tobytes()
         if part == "weight"
-        else b"--keep-checkpoints"
+        else b"cannot unpack the runtime"
     )
     overwrite(copy, copy.read_bytes().index(sought), 16)
     with fails(INPUT_ERROR, "copy is damaged", part):

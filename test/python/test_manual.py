@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.tools import BIN, ROOT, Run
+from harness.tools import BIN, CPU_PLUGIN, ROOT, Run
 
 
 def enter(acc):
     shutil.copytree(ROOT / "examples", acc.folder / "examples", dirs_exist_ok=True)
     acc.environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{acc.environment['PATH']}"
+    acc.environment["PLUGIN"] = str(CPU_PLUGIN)
     return acc
 
 

@@ -74,7 +74,7 @@ def test_a_scheduled_profiler_shows_only_its_steps(enable):
             for _ in range(6):
                 trainee.step()
                 profile.step()
-        return sum(x.flops for x in profile.events() if x.name.startswith("rank 0: "))
+        return sum(x.flops for x in profile.events() if x.name.startswith("rank 0: matmul"))
 
     enable(2)
     trainee = Trainee()

@@ -269,7 +269,7 @@ def test_labels_are_shifted_exactly_once(acc):
     shifted = save(acc, input_ids=DOCUMENTS, labels=[[x + 1 for x in row] for row in DOCUMENTS])
     with fails(INPUT_ERROR, "shift them again"):
         acc.launch(compile_bigram(acc, loss="causal-lm"), shifted)
-    tokens = np.arange(64).reshape(4, 16) % 40
+    tokens = np.arange(48).reshape(3, 16)
     with fails(INPUT_ERROR, "shift them again"):
         acc.launch(
             program := compile_bigram(acc, "labels"), {"input_ids": tokens, "labels": tokens + 1}
@@ -317,6 +317,8 @@ def test_a_folder_keeps_its_splits_apart(acc, of_two, name):
 
 def test_without_a_compiler_rows_are_padded_to_the_compiled_length(acc, exported, documents):
     program = acc.compile(exported("gpt2").path, batch_size=4, devices=1, optimizer="sgd")
-    wanted = acc.launch(program, documents).column("loss")
+    wanted = acc.launch(program, documents, no_shuffle=True).column("loss")
     acc.environment |= {"ACC_COMPILE": "absent", "ACC_CACHE_DIR": "other"}
-    assert acc.launch(program, documents).column("loss") == pytest.approx(wanted, rel=1e-5)
+    assert acc.launch(program, documents, no_shuffle=True).column("loss") == pytest.approx(
+        wanted, rel=1e-5
+    )
