@@ -110,6 +110,13 @@ private:
     else if (cpu)
       translation.compileWith("--target", "cpu", {cpu});
 
+    if (Entry *main = entries.take("main_training_function");
+        !tpu || translation.subject != Subject::Script)
+      Translation::dismiss({main}, "it is for scripts on TPUs");
+    else
+      translation.setVariable("ACC_MAIN_FUNCTION", main ? main->value : "main",
+                              {main ? main : tpu});
+
     count = entries.take("num_processes");
     if (count)
       devices = count->integer(1, mostDevices);

@@ -42,7 +42,7 @@ constexpr const char *wholeWeights = "acc saves whole weights, and checkpoints t
 constexpr const char *loadsShards = "each rank loads only its own shards";
 constexpr const char *compiles = "acc compiles the whole step";
 constexpr const char *modelsOwn = "that is the model's own business";
-constexpr const char *forTpu = "acc-launch runs on each TPU host, and runs the script from its top";
+constexpr const char *forTpu = "acc-launch runs on each TPU host";
 constexpr const char *onEachMachine = "acc-launch is started on each machine";
 
 void addAccelerateSections(Table &table) {
@@ -107,7 +107,8 @@ std::vector<Key> makeAccelerateKeys() {
   table
       .read("compute_environment distributed_type mixed_precision fp16 num_processes num_machines "
             "machine_rank gpu_ids main_process_ip main_process_port max_restarts use_cpu cpu "
-            "multi_gpu tpu use_fsdp use_deepspeed use_megatron_lm use_parallelism_config "
+            "multi_gpu tpu main_training_function use_fsdp use_deepspeed use_megatron_lm "
+            "use_parallelism_config "
             "num_cpu_threads_per_process gradient_accumulation_steps gradient_clipping")
       .unneeded("acc-launch has its own way to meet and watch the ranks",
                 "rdzv_backend rdzv_conf same_network monitor_interval role")
@@ -116,7 +117,7 @@ std::vector<Key> makeAccelerateKeys() {
       .unneeded("acc leaves the placing of threads to the system", "enable_cpu_affinity")
       .unneeded("acc-launch tells a script from an executable", "no_python")
       .unneeded("--mixed-precision says what is narrowed", "downcast_bf16")
-      .unneeded(forTpu, "main_training_function tpu_name tpu_zone command_file "
+      .unneeded(forTpu, "tpu_name tpu_zone command_file "
                         "commands tpu_use_cluster tpu_cluster no_tpu_cluster tpu_use_sudo tpu_vm "
                         "tpu_env vm env")
       .refused("acc does not submit jobs to SageMaker",

@@ -3,6 +3,7 @@
 #include "planner/Presets.h"
 
 #include "acc/Codegen/Codegen.h"
+#include "acc/Support/Environment.h"
 #include "acc/Support/Error.h"
 #include "acc/Support/Text.h"
 #include "acc/Target/Gpus.h"
@@ -38,6 +39,10 @@ static int64_t choosePlugin(ProgramOptions &options) {
   refuse(options.recompute == "auto", "--recompute auto", whyNoPlan);
   refuse(options.memoryLimit.has_value(), "--memory-limit", whyNoPlan);
   refuse(!options.hardware.empty(), "--hardware", whyNoPlan);
+  if (std::error_code missing; !options.pjrtPlugin.empty() && !environment("ACC_PJRT_PLUGIN") &&
+                               !std::filesystem::exists(options.pjrtPlugin, missing))
+    throw InputError(text("--pjrt-plugin: there is no file ", options.pjrtPlugin,
+                          "; for another machine, leave it out, and set ACC_PJRT_PLUGIN there"));
   options.arch = portableArch;
   return options.target == "tpu" ? std::max<int64_t>(countTpus(), 1) : 1;
 }

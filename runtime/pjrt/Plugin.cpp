@@ -34,9 +34,10 @@ void loadPlugin(const program::Program &program) {
   if (!library)
     throw InputError(text("cannot load the PJRT plugin: ",
                           ::dlerror(), // NOLINT(concurrency-mt-unsafe): glibc's is for each thread.
-                          program.target == "tpu"
+                          environment("ACC_PJRT_PLUGIN") ? "; that name is from ACC_PJRT_PLUGIN"
+                          : program.plugin.empty()
                               ? "; run pip install libtpu, or name the file in TPU_LIBRARY_PATH"
-                              : "; ACC_PJRT_PLUGIN names another file than --pjrt-plugin did"));
+                              : "; if it lies elsewhere here, name it in ACC_PJRT_PLUGIN"));
   auto entry = reinterpret_cast<const abi::Api *(*)()>(::dlsym(library, "GetPjrtApi"));
   if (!entry)
     throw InputError(text(path, " is no PJRT plugin: it has no function GetPjrtApi"));

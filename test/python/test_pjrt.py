@@ -154,6 +154,20 @@ def test_what_selects_tpus(acc, how):
     assert acc.run(BIN / "acc-launch", "-n", 2, *how, "train.py") == "[[-4.0, -4.0]] tpu\n"
 
 
+def test_accelerates_main_function_is_called_once(acc):
+    body = "import torch\ndef main(): print(len(torch.nn.Linear(2, 2)(torch.ones(2)).tolist()))\n"
+    for ending in ("", "if __name__ == '__main__': main()", "main()"):
+        (acc.folder / "train.py").write_text(body + ending)
+        assert acc.run(BIN / "acc-launch", "--tpu", "-n", 1, "train.py") == "2\n"
+
+
+@pytest.mark.parametrize("device", ["cuda", "xla"])
+def test_autocast_is_for_the_plugins_devices(enable, device):
+    enable(2)
+    with torch.autocast(device, torch.bfloat16):
+        assert nn.Linear(2, 2)(torch.ones(2, 2)).dtype == torch.bfloat16
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

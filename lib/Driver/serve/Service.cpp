@@ -13,6 +13,7 @@
 #include "acc/Passes/Passes.h"
 #include "acc/Program/Requests.h"
 #include "acc/Support/Cache.h"
+#include "acc/Support/Environment.h"
 #include "acc/Support/Text.h"
 
 #include "mlir/Parser/Parser.h"
@@ -57,6 +58,8 @@ Reply describe(const request::Describe &asked) {
   refuseToReplaceOtherKind("--report", options.report);
   chooseMachine(chosen);
   requirePlanToReport(options);
+  if (chosen.target == "pjrt" && chosen.pjrtPlugin.empty() && !environment("ACC_PJRT_PLUGIN"))
+    throw InputError("--target pjrt needs --pjrt-plugin FILE");
   double memory = std::min(hardwareOf(chosen).memoryBytes, static_cast<double>(givenLimit));
   // Until the script first trains, there is nothing to plan for. Shards take the least memory.
   if (chosen.strategy == "auto")

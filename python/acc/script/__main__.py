@@ -13,6 +13,7 @@ from typing import Any
 
 from acc.errors import AccError
 from acc.script import start
+from acc.script.session import SESSION
 from acc.script.settings import Settings
 
 _EXIT_BAD_INPUT = 2
@@ -61,6 +62,10 @@ def _run(command: list[str], is_module: bool) -> None:
             source = stream.read()
     vars(main).update(__file__=file, __cached__=None)
     exec(compile(source, file, "exec", dont_inherit=True), vars(main))
+    # For TPUs, Accelerate imports a script and calls that function, so it need not call it itself.
+    function = vars(main).get(os.environ.get("ACC_MAIN_FUNCTION", ""))
+    if callable(function) and b"__main__" not in source and not SESSION.engine.runner.calls:
+        function()
 
 
 def _enter_world_of_one() -> None:

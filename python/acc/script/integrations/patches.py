@@ -60,9 +60,9 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return torch._dynamo.disable(model) if isinstance(model, torch.nn.Module) else model
 
 
-def _has_gpu() -> bool:
+def _has_accelerator() -> bool:
     """Without one, PyTorch turns off what is asked of "cuda", and so does acc."""
-    return SESSION.engine.runner.machine.target == "cuda" or torch.cuda.is_available()
+    return SESSION.engine.runner.machine.target != "cpu" or torch.cuda.is_available()
 
 
 def _autocast(
@@ -73,8 +73,8 @@ def _autocast(
     enabled: bool = True,
     cache_enabled: bool | None = None,
 ) -> None:
-    if device_type == "cuda" and _has_gpu():
-        device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+    if device_type == "xla" or (device_type == "cuda" and _has_accelerator()):
+        device_type, dtype = "cpu", dtype or torch.get_autocast_dtype(device_type)
     is_overridden = SESSION.engine.runner.settings.values.get("--mixed-precision") == "no"
     # A cached cast would count as a tensor that the script holds, and be computed and kept.
     original(self, device_type, dtype, enabled and not is_overridden, False)
@@ -93,7 +93,7 @@ def _exit_autocast(original: Any, self: Any, *error: Any) -> Any:
 
 
 def _scaler(original: Any, self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
-    original(self, "cpu" if _has_gpu() else device, *args, **kwargs)
+    original(self, "cpu" if _has_accelerator() else device, *args, **kwargs)
     if self.is_enabled():
         SESSION.scalers.add(self)
 
