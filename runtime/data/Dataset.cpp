@@ -248,7 +248,8 @@ void nameSoleArray(ArrayFile &file, std::span<const Input> inputs, const std::st
   std::vector<std::string> offered = namesIn(file);
   std::erase(offered, labels);
   for (const std::string &mask : lossMasks)
-    std::erase(offered, mask);
+    if (offered.size() > 1)
+      std::erase(offered, mask);
   if (wanted.size() == 1 && offered.size() == 1 && !file.contains(wanted[0]))
     file[wanted[0]] = file.extract(offered[0]).mapped();
 }
