@@ -106,6 +106,7 @@ static Paths shardsIn(const fs::path &folder, SplitChoice choice) {
         text(bySplit[""].front().string(),
              " belongs to none of the splits in that folder; name a folder or file with only one"));
   std::vector<std::string> splits;
+  splits.reserve(bySplit.size());
   for (const auto &[split, files] : bySplit)
     splits.push_back(split);
   Paths shards = bySplit[chooseSplit(folder, splits, choice)];

@@ -134,7 +134,7 @@ void addWeight(onnx::GraphProto &graph, const Json &given) {
   for (int64_t size : given["shape"])
     tensor.add_dims(size);
   tensor.set_data_location(Tensor::EXTERNAL);
-  for (auto [name, value] :
+  for (const auto &[name, value] :
        {std::pair("location", text("weights.bin")), {"offset", given["offset"].dump()}}) {
     onnx::StringStringEntryProto &entry = *tensor.add_external_data();
     entry.set_key(name);
