@@ -14,6 +14,11 @@ struct Operand {
   bool transposed = false;
 
   Operand transpose() const { return {data, leading, !transposed}; }
+  /// The block that starts at that element.
+  Operand from(int64_t row, int64_t column) const {
+    return {data + (transposed ? column * leading + row : row * leading + column), leading,
+            transposed};
+  }
 };
 
 /// result[m, n] = scale * lhs[m, k] rhs[k, n], added to what is there if `accumulate`.

@@ -12,6 +12,9 @@ using Rows = std::vector<int64_t>;
 
 /// Copying a row takes about as long as multiplying it by this many columns.
 constexpr int64_t columnsForACopy = 16;
+/// Rows are copied this many columns at a time: no plan counts the copies, and a vocabulary's would
+/// be large.
+constexpr int64_t panelWidth = 4096;
 
 /// A row that holds anything usually shows it in its first element.
 bool isZero(const Operand &operand, int64_t row, int64_t length) {
@@ -63,6 +66,27 @@ Operand packed(const Operand &operand, const Rows &rows, int64_t length,
   return {dense, length, operand.transposed};
 }
 
+/// The `kept` rows of the product and its bias, in `width` columns from `first` on.
+const float *panelOfResults(const Product &product, const Rows &kept, int64_t first,
+                            int64_t width) {
+  thread_local std::vector<float> lhs, results;
+  float *dense = roomFor(results, std::ssize(kept) * width);
+  for (int64_t term = 0; term < product.k; term += panelWidth) {
+    int64_t terms = std::min(panelWidth, product.k - term);
+    multiply({.m = std::ssize(kept),
+              .n = width,
+              .k = terms,
+              .lhs = packed(product.lhs.from(0, term), kept, terms, lhs),
+              .rhs = product.rhs.from(term, first),
+              .result = dense,
+              .resultLeading = width,
+              .scale = product.scale,
+              .accumulate = term > 0,
+              .bias = product.bias && term == 0 ? product.bias + first : nullptr});
+  }
+  return dense;
+}
+
 /// One row of zeros stays, and gives the results of all.
 bool skipRowsOfResult(const Product &product) {
   Rows kept;
@@ -78,26 +102,19 @@ bool skipRowsOfResult(const Product &product) {
   }
   if (!isWorthPacking(std::ssize(kept), product.m, std::min(product.n, product.k)))
     return false;
-  thread_local std::vector<float> lhs, results;
-  float *dense = roomFor(results, std::ssize(kept) * product.n);
-  multiply({.m = std::ssize(kept),
-            .n = product.n,
-            .k = product.k,
-            .lhs = packed(product.lhs, kept, product.k, lhs),
-            .rhs = product.rhs,
-            .result = dense,
-            .resultLeading = product.n,
-            .scale = product.scale,
-            .bias = product.bias});
   const float *addend = product.accumulate ? product.result : product.addend;
-  forEachRow(product.m, [&](int64_t row) {
-    const float *from = dense + places[row] * product.n;
-    int64_t start = row * product.resultLeading;
-    if (addend)
-      std::transform(from, from + product.n, addend + start, product.result + start, std::plus());
-    else
-      std::copy_n(from, product.n, product.result + start);
-  });
+  for (int64_t first = 0; first < product.n; first += panelWidth) {
+    int64_t width = std::min(panelWidth, product.n - first);
+    const float *dense = panelOfResults(product, kept, first, width);
+    forEachRow(product.m, [&](int64_t row) {
+      const float *from = dense + places[row] * width;
+      int64_t start = row * product.resultLeading + first;
+      if (addend)
+        std::transform(from, from + width, addend + start, product.result + start, std::plus());
+      else
+        std::copy_n(from, width, product.result + start);
+    });
+  }
   return true;
 }
 
@@ -113,13 +130,10 @@ bool skipTermsOfSum(Product product) {
   thread_local std::vector<float> lhs, rhs;
   product.k = std::ssize(kept);
   product.rhs = packed(product.rhs, kept, product.n, rhs);
-  // No plan counts these copies, and a vocabulary's would be large.
-  constexpr int64_t panelRows = 4096;
-  for (int64_t first = 0; first < product.m; first += panelRows) {
+  for (int64_t first = 0; first < product.m; first += panelWidth) {
     Product panel = product;
-    panel.m = std::min(panelRows, product.m - first);
-    panel.lhs.data += first;
-    panel.lhs = packed(panel.lhs, kept, panel.m, lhs);
+    panel.m = std::min(panelWidth, product.m - first);
+    panel.lhs = packed(product.lhs.from(first, 0), kept, panel.m, lhs);
     panel.result += first * product.resultLeading;
     if (panel.addend)
       panel.addend += first * product.resultLeading;

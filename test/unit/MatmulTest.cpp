@@ -111,6 +111,20 @@ TEST(Matmul, SkipsRowsOfZerosButNoNan) {
             });
 }
 
+TEST(Matmul, SkipsRowsOfZerosInEachPanel) {
+  constexpr int64_t m = 48;
+  for (auto [n, k] : {std::pair<int64_t, int64_t>(4100, 24), {24, 4100}})
+    for (bool transposed : {false, true})
+      for (Addend addend : {Addend::None, Addend::Separate, Addend::InPlace})
+        expectRightProduct({.m = m,
+                            .n = n,
+                            .k = k,
+                            .lhs = {0, false, k},
+                            .rhs = {0, transposed, transposed ? k : n}},
+                           /*hasBias=*/true, addend,
+                           [&](auto &lhs, auto &) { std::fill_n(&lhs[k], 30 * k, 0); });
+}
+
 TEST(Matmul, SkipsTermsOfZerosInEachPanel) {
   constexpr int64_t m = 4100, n = 40, k = 16;
   for (Addend addend : {Addend::None, Addend::Separate, Addend::InPlace})
