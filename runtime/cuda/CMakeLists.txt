@@ -42,6 +42,7 @@ function(acc_cuda_runtime name major)
 endfunction()
 acc_cuda_runtime(acc-runtime-cuda 13)
 acc_cuda_runtime(acc-runtime-cuda12 12)
+set_target_properties(acc-runtime-cuda12 PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # Lint each file once.
 
 # cuDNN's front end is large, and runs only at start-up: build it as quickly as it allows.
 set_source_files_properties(Attentions.cpp Convolutions.cpp GroupedMatmuls.cpp PROPERTIES

@@ -36,7 +36,7 @@ struct Api {
   int major = 0, minor = 0;
 };
 
-enum class Code : int { NotFound = 5, ResourceExhausted = 8, Unavailable = 14 };
+enum class Code : int { Ok = 0, NotFound = 5, ResourceExhausted = 8, Unavailable = 14 };
 enum class Type : int { Bool = 1, I32 = 4, I64 = 5, F16 = 10, F32 = 11, F64 = 12, BF16 = 13 };
 
 struct Option {

@@ -5,7 +5,6 @@
 #include "acc/Support/Json.h"
 #include "acc/Support/Text.h"
 
-#include <cstring>
 #include <iostream>
 #include <numeric>
 
@@ -30,9 +29,9 @@ abi::Error *useStore(Request *request) {
           std::is_same_v<Request, abi::Get> ? store->get(key) : store->find(key);
       if (!value)
         return fail(abi::Code::NotFound, key);
-      request->value = {
-          static_cast<char *>(std::memcpy(new char[value->size()], value->data(), value->size())),
-          value->size()};
+      char *copy = new char[value->size()];
+      std::ranges::copy(*value, copy);
+      request->value = {copy, value->size()};
       request->release = [](char *bytes) { delete[] bytes; };
     }
     return nullptr;

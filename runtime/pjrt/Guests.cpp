@@ -90,6 +90,7 @@ std::vector<std::jthread> hostGuests(Station &station, const Placement &placemen
             Descriptor(::fcntl(link.socket().get(), F_DUPFD_CLOEXEC, 0));
   }
   std::vector<std::jthread> threads;
+  threads.reserve(sockets.size());
   for (auto &[localRank, socket] : sockets)
     threads.emplace_back(serve, std::ref(station), localRank, std::move(socket));
   return threads;
