@@ -4,6 +4,8 @@
 #include "pjrt/Guests.h"
 
 #include <array>
+#include <future>
+#include <utility>
 
 namespace acc::runtime {
 namespace {
@@ -73,15 +75,31 @@ public:
   void unload(const Function &unbound) override { compiled.erase(&unbound); }
 
 private:
+  using Launch = std::shared_future<void>;
+
+  // A plugin may run the whole call before it returns, which must not hold up the results of the
+  // call before. So each is launched on a thread, after that one.
   void handIn(const std::vector<std::byte> &feed) override {
     station.handIn(0, feed);
-    station.launch(*selected, compiled.at(originals.at(selected)));
+    auto launch = [this, function = selected, executable = &compiled.at(originals.at(selected)),
+                   previous = launches.empty() ? Launch() : launches.back()]() mutable {
+      if (previous.valid())
+        std::exchange(previous, {}).get();
+      station.launch(*function, *executable);
+    };
+    launches.push_back(std::async(std::launch::async, std::move(launch)).share());
   }
-  std::vector<std::byte> collect() override { return station.collect(0); }
+
+  std::vector<std::byte> collect() override {
+    launches.front().get();
+    launches.pop_front();
+    return station.collect(0);
+  }
 
   pjrt::Station station;
   std::map<const Function *, pjrt::Executable> compiled;
   std::map<const Function *, const Function *> originals;
+  std::deque<Launch> launches;
   /// Last, so that all else stays until they have left.
   std::vector<std::jthread> guests;
 };

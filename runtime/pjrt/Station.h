@@ -11,7 +11,7 @@
 namespace acc::runtime::pjrt {
 
 /// A member that takes a local rank is for the one thread that acts for that rank. The others are
-/// for the first rank's. All throw RunError.
+/// for the first rank, one at a time. All throw RunError.
 class Station {
 public:
   Station(const program::Program &program, const Functions &functions, const Placement &placement,

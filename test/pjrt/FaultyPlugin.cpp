@@ -1,6 +1,7 @@
 // Wraps the plugin $REAL_PLUGIN, and does what $PLUGIN_FAULT says, which a CPU's never would:
 //   old     it has an old version
 //   full    its devices have no room to run anything
+//   later   they have room for one call only
 //   hosts   it exchanges a greeting with the other machine
 #include "pjrt/Abi.h"
 
@@ -56,6 +57,11 @@ pjrt::Error *runOut(pjrt::Execute &) {
   return fail(pjrt::Code::ResourceExhausted, message.data(), message.size());
 }
 
+pjrt::Error *runOutLater(pjrt::Execute &request) {
+  static int calls = 0;
+  return ++calls > 1 ? runOut(request) : real.entries[pjrt::Execute::number](&request);
+}
+
 pjrt::Error *meet(pjrt::CreateClient &request) {
   std::string node;
   for (size_t index = 0; index < request.options.size; ++index)
@@ -88,6 +94,8 @@ extern "C" __attribute__((visibility("default"))) const void *GetPjrtApi() {
     own.api.minor = 40;
   if (fault == "full")
     replace<pjrt::Execute, runOut>();
+  if (fault == "later")
+    replace<pjrt::Execute, runOutLater>();
   if (fault == "hosts")
     replace<pjrt::CreateClient, meet>();
   return &own;

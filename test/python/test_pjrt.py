@@ -1,6 +1,7 @@
 """The back end for PJRT plugins, through XLA's plugin for CPUs. Nothing here loads libtpu."""
 
 import contextlib
+import json
 import signal
 import socket
 
@@ -205,6 +206,15 @@ def test_a_plugins_faults_reach_the_user(acc, mlp):
         acc.environment["ACC_PJRT_PLUGIN"] = plugin
         with fails(INPUT_ERROR, cause):
             acc.launch(program, mlp.data)
+
+
+def test_a_step_is_reported_whatever_the_next_ones_launch_does(acc, mlp, tmp_path):
+    program = acc.compile(mlp.path)
+    with_fault(acc, "later")
+    with fails(RUN_ERROR, "ran out of memory"):
+        acc.launch(program, mlp.data, steps=3, out=tmp_path / "out")
+    lines = (tmp_path / "out/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines] == [1]
 
 
 def test_machines_meet_in_the_jobs_store(acc, background, mlp):
