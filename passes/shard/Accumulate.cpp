@@ -10,8 +10,6 @@ namespace acc {
 
 namespace {
 
-constexpr StringLiteral microAxis = "micro";
-
 bool isBatch(Value value) {
   auto input = dyn_cast<BlockArgument>(value);
   return input && !cast<func::FuncOp>(input.getOwner()->getParentOp())

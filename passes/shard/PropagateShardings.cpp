@@ -314,9 +314,11 @@ private:
     int64_t pendingCount = 0;
     for (unsigned index : rule.linear) {
       Value operand = op->getOperand(index);
+      // A single number may come of another total, which no micro-batch can wait for.
+      bool joinsFreely = rankOf(operand) == 0 && axis != microAxis;
       if (produced.lookup(operand) == pendingSum && operand.hasOneUse())
         pendingCount += countOf(operand);
-      else if (rankOf(operand) > 0 && splatOf(operand) != 0.0 && !isRunningTotal(operand, op) &&
+      else if (!joinsFreely && splatOf(operand) != 0.0 && !isRunningTotal(operand, op) &&
                !precedesPendingTerm(op))
         return false;
     }

@@ -5,6 +5,9 @@
 
 namespace acc {
 
+/// Micro-batches are partitioned like devices, and then become the turns of a loop.
+inline constexpr StringLiteral microAxis = "micro";
+
 /// Gives each op `step.layouts` along the axis, from the splits of inputs and state and from
 /// `step.shard` ops. An op that gets none keeps everything whole.
 /// With `splitsSequence`, what lies between the split layers is then split along the sequence.

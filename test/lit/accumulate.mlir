@@ -26,6 +26,26 @@ func.func @weighted_mean(%weights: tensor<8xf32>) -> tensor<f32> {
 
 step.state parameter @w : tensor<f32>
 
+// CHECK-LABEL: @mean_plus_sum
+// CHECK: step.loop 2 times
+// CHECK-NOT: step.loop
+func.func @mean_plus_sum(%x: tensor<8xf32>) -> tensor<f32> {
+  %rows = arith.constant dense<7.0> : tensor<f32>
+  %w = step.read @w : tensor<f32>
+  %0 = step.broadcast %w dims [] : tensor<f32> -> tensor<8xf32>
+  %1 = arith.mulf %0, %x : tensor<8xf32>
+  %2 = step.reduce sum %1 over [0] : tensor<8xf32> -> tensor<f32>
+  %mean = arith.divf %2, %rows : tensor<f32>
+  %3 = math.exp %1 : tensor<8xf32>
+  %sum = step.reduce sum %3 over [0] : tensor<8xf32> -> tensor<f32>
+  %loss = arith.addf %mean, %sum : tensor<f32>
+  return %loss : tensor<f32>
+}
+
+// -----
+
+step.state parameter @w : tensor<f32>
+
 func.func @root_of_a_sum(%x: tensor<8xf32>) -> tensor<f32> {
   %w = step.read @w : tensor<f32>
   %0 = step.broadcast %w dims [] : tensor<f32> -> tensor<8xf32>
