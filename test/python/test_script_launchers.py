@@ -49,6 +49,14 @@ def test_accelerates_count_gives_accelerates_run(acc, name, rows):
     assert acc.said.count("a step has") == acc.said.count(f"a step has {rows}") == 1
 
 
+def test_losses_are_averaged_over_accelerates_processes(acc):
+    script = SCRIPTS / "summed_losses.py"
+    wanted = under_torchrun(acc, 2, script)
+    assert_same_output(launch(acc, "--num_processes", 2, script), wanted)
+    accumulated = launch(acc, "--num_processes", 2, "--grad-accum", 2, script, "mixed")
+    assert_same_output(accumulated, wanted[wanted.index("mixed") :])
+
+
 def test_a_script_for_torchrun_gives_its_run_on_one_process(acc):
     wanted = under_torchrun(acc, 1, SCRIPTS / "wrappers.py")
     assert_same_output(launch(acc, "-n", 2, SCRIPTS / "wrappers.py"), wanted)
@@ -297,13 +305,13 @@ def test_lightnings_devices_become_the_ranks(enable, strategy, monkeypatch):
             self.layer = copy.deepcopy(plain)
 
         def training_step(self, x):
-            return self.layer(x).square().mean()
+            return self.layer(x).square().mean(1).sum()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.05 * self.trainer.world_size)
 
     enable()
-    plain, data = nn.Linear(4, 2), torch.randn(16, 4)
+    plain, data = nn.Linear(4, 2), torch.randn(48, 4)
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -311,16 +319,17 @@ def test_lightnings_devices_become_the_ranks(enable, strategy, monkeypatch):
         strategy=strategy,
         max_epochs=1,
         use_distributed_sampler=False,
+        accumulate_grad_batches=6,
         **quiet,
     )
-    trainer.fit(task := Task(), DataLoader(data, 4))
+    trainer.fit(task := Task(), DataLoader(data, 2))
     machine = SESSION.engine.runner.machine
     assert (machine.devices, machine.strategy, trainer.global_step) == (2, strategy, 2)
     package.disable()
     optimizer = torch.optim.SGD(plain.parameters(), 0.1)
-    for x in data.split(8):
+    for x in data.split(24):
         optimizer.zero_grad()
-        plain(x).square().mean().backward()
+        torch.stack([plain(own).square().mean(1).sum() for own in x.split(2)]).mean().backward()
         optimizer.step()
     torch.testing.assert_close(task.layer.state_dict(), plain.state_dict())
     if dist.is_initialized():

@@ -37,7 +37,7 @@ def test_a_script_prints_the_same(acc, new_acc, other, name):
     assert_same_output(launch(acc, "--strategy", "fsdp", script), new_acc().run(other, script))
 
 
-@pytest.mark.parametrize("name", ["processes", "trainer_processes", "wrappers"])
+@pytest.mark.parametrize("name", ["processes", "summed_losses", "trainer_processes", "wrappers"])
 def test_a_script_for_a_launcher_prints_the_same(acc, new_acc, other, name):
     """test_script_launchers.py compares this release with the launchers themselves."""
     words = "--num_processes", 2, SCRIPTS / f"{name}.py"

@@ -52,20 +52,6 @@ for epoch in range(2):
             schedule.get_last_lr()[0],
         )
 
-
-SUMS = [
-    lambda scores, labels: F.cross_entropy(scores, labels, reduction="sum"),
-    lambda scores, labels: scores.square().sum() / 4,  # The batch size, as a constant.
-    lambda scores, labels: scores.square().sum() / len(labels),
-    lambda scores, labels: scores.square().mean(0).sum(),
-    lambda scores, labels: torch.stack([scores.mean()] * 8).sum(),
-    lambda scores, labels: scores.square().sum() * (1 / len(labels)),
-]
-for loss_of, (inputs, labels, _) in zip(SUMS, loader, strict=True):
-    accelerator.backward(loss_of(model(inputs), labels))
-    say(accelerator.clip_grad_norm_(model.parameters(), 1e9).item())
-    optimizer.zero_grad()
-
 with torch.no_grad(), model.no_sync():
     for inputs, labels, _ in loader:
         total = accelerator.gather(torch.tensor(len(labels))).sum().item()

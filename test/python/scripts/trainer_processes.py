@@ -26,6 +26,25 @@ if trainer.is_world_process_zero():
     for line in trainer.state.log_history[:-1]:
         print(*(f"{line[x]:.4f}" for x in ("loss", "grad_norm", "learning_rate", "epoch")))
     print(scores.shape, f"{scores.std():.4f}")
+
+
+class Summing(Trainer):
+    def compute_loss(self, model, inputs, **_):
+        return model(input_ids=inputs["input_ids"]).logits.square().mean((1, 2)).sum()
+
+
+def summed(outputs, labels, num_items_in_batch):
+    """The Trainer multiplies this one by its processes."""
+    return outputs.logits.square().mean((1, 2)).sum()
+
+
+arguments.max_steps = 1
+for kind, options in ((Summing, {}), (Trainer, {"compute_loss_func": summed})):
+    trainer = kind(model, arguments, train_dataset=rows, **options)
+    trainer.remove_callback(PrinterCallback)
+    trainer.train()
+    if trainer.is_world_process_zero():
+        print(*(f"{trainer.state.log_history[0][x]:.4f}" for x in ("loss", "grad_norm")))
 trainer.accelerator.wait_for_everyone()
 sys.stdout.flush()
 os._exit(0)  # Gloo's threads sometimes abort an ordinary exit.

@@ -8,7 +8,7 @@ import dataclasses
 from acc.script.graph.nodes import Node
 from acc.script.graph.plan import Plan, placement
 
-PRODUCTS = {
+PRODUCTS: set[str] = {
     "_acc_routed_mm", "_grouped_mm",
     "addmm", "baddbmm", "bilinear", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
     "conv_transpose2d", "conv_transpose3d", "convolution", "einsum", "gru", "gru_cell", "linear",

@@ -6,17 +6,15 @@ Every process would have about the same mean, and their sums would add up to the
 import collections
 import enum
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 
+from acc.script.graph.degrees import is_sum
 from acc.script.graph.nodes import Node
 from acc.script.tensor.standin import StandIn
 
-_SUMS = frozenset(["count_nonzero", "nansum", "sum"])
-_REDUCED_BY_SUM = 2
-"""ATen's code for a loss's `reduction`."""
-_LONGEST_FORMULA, _DEEPEST_SUM = 256, 64
+_LONGEST_FORMULA = 256
 
 
 class Kind(enum.Enum):
@@ -36,33 +34,12 @@ def _is_one_number(node: Node) -> bool:
     return bool(node.meta.count == 1 or repeats)
 
 
-def _adds_rows(node: Node, rows: int, own_rows: int, depth: int = 0) -> bool:
-    """Whether it is a sum over the batch, perhaps scaled up, or over one process's batch size."""
-    if not (call := node.call) or not node.inputs or depth > _DEEPEST_SUM:
-        return False
-    shape = node.inputs[0].meta.shape
-    if any(x.meta.count > 1 for x in node.inputs):
-        if call.arguments.get("reduction") == _REDUCED_BY_SUM:
-            return bool(shape) and shape[0] % rows == 0
-        return call.op == "sum" and len(shape) > 1 and shape[0] == rows
-    sources = [x for x in node.inputs if x.differentiable]
-    if call.op == "div":
-        is_own = node.numbers == (own_rows,) or call.arguments.get("other") == own_rows
-        return is_own and _adds_rows(node.inputs[0], rows, own_rows, depth + 1)
-    is_scaled = call.op == "mul" and len(node.inputs) == 1 and min(_constants(node), default=0) >= 1
-    is_linear = is_scaled or call.op in ("add", "neg", "sub")
-    return (
-        is_linear
-        and bool(sources)
-        and all(_adds_rows(x, rows, own_rows, depth + 1) for x in sources)
-    )
-
-
 class Scalars:
     def __init__(self) -> None:
         self._known: weakref.WeakKeyDictionary[Node, Kind] = weakref.WeakKeyDictionary()
         self.totals: collections.deque[float] = collections.deque(maxlen=8)
         """The last counts that the script has gathered."""
+        self._explanations: dict[Hashable, set[Hashable]] = {}
 
     def remember(self, node: Node, processes: int) -> None:
         """Before it loses its history."""
@@ -80,13 +57,13 @@ class Scalars:
             return None
         return self._kind_of(node, processes)
 
-    def as_averaged(self, loss: torch.Tensor, processes: int, rows: int) -> torch.Tensor:
-        """The mean of the processes' losses. `rows` counts those of all, or is 0 if unknown."""
-        node = loss.cell.root.node if processes > 1 and isinstance(loss, StandIn) else None
-        if node and rows and _adds_rows(node, rows, rows // processes):
-            return loss / processes
-        is_share = processes > 1 and self.totals and self.kind_of(loss, processes) is Kind.SHARE
-        return loss / processes if is_share else loss
+    def is_share(self, node: Node, processes: int) -> bool:
+        return bool(self.totals) and self._kind_of(node, processes) is Kind.SHARE
+
+    def has_held(self, place: Hashable, explanations: set[Hashable]) -> bool:
+        """Whether one of them has fitted the number at that place of a loss in every step."""
+        self._explanations[place] = self._explanations.get(place, explanations) & explanations
+        return bool(self._explanations[place])
 
     def _kind_of(self, result: Node, processes: int) -> Kind | None:
         """From the reductions that it comes of, and the arithmetic on single numbers after them."""
@@ -100,8 +77,7 @@ class Scalars:
             elif not (call := node.call):
                 continue
             elif any(x.meta.count > 1 for x in node.inputs):
-                is_sum = call.op in _SUMS or call.arguments.get("reduction") == _REDUCED_BY_SUM
-                kinds.add(Kind.SUM if is_sum else Kind.MEAN)
+                kinds.add(Kind.SUM if is_sum(call) else Kind.MEAN)
             elif len(formula) > _LONGEST_FORMULA:
                 return None
             else:

@@ -3,6 +3,9 @@
 import inspect
 from typing import Any
 
+import torch
+
+from acc.script.integrations.averaging import as_averaged
 from acc.script.integrations.distributed.fsdp import request_sharding
 from acc.script.integrations.patching import Patches
 from acc.script.session import SESSION
@@ -49,14 +52,22 @@ def _make_connector(original: Any, *args: Any, **kwargs: Any) -> None:
     original(*bound.args, **bound.kwargs)
 
 
+def _backward(original: Any, strategy: Any, loss: Any, owner: Any, *args: Any, **named: Any) -> Any:
+    """Only the Trainer's automatic optimization names an optimizer."""
+    with as_averaged(loss, is_divided=isinstance(owner, torch.optim.Optimizer)) as averaged:
+        return original(strategy, averaged, owner, *args, **named)
+
+
 def patch_lightning(patches: Patches) -> None:
     def trainer(module: Any) -> None:
         patches.wrap(module._AcceleratorConnector, "__init__", _make_connector)
+        patches.wrap(module.Strategy, "backward", _backward)
         for name in ("world_size", "num_devices"):
             patches.set(module.Trainer, name, property(_count))
 
     def fabric(module: Any) -> None:
         patches.wrap(module._Connector, "__init__", _make_connector)
+        patches.wrap(module.Strategy, "backward", _backward)
         patches.set(module.Fabric, "world_size", property(_count))
 
     patches.after_import(

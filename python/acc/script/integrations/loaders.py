@@ -20,6 +20,10 @@ def in_groups(batches: Iterable[Iterable[Any]], count: int) -> Iterator[list[Row
         yield group
 
 
+def _joined(groups: Iterable[Iterable[Iterable[Any]]]) -> Iterator[Rows]:
+    return SESSION.engine.processes.noting([*itertools.chain(*group)] for group in groups)
+
+
 class _Consecutive:
     """Each process takes the next batch."""
 
@@ -28,9 +32,8 @@ class _Consecutive:
         self._drops_last = getattr(batches, "drop_last", False)
 
     def __iter__(self) -> Iterator[Rows]:
-        for group in in_groups(self._batches, self._count):
-            if len(group) == self._count or not self._drops_last:
-                yield [*itertools.chain(*group)]
+        groups = in_groups(self._batches, self._count)
+        return _joined(x for x in groups if len(x) == self._count or not self._drops_last)
 
     def __len__(self) -> int:
         return (len(self._batches) + (0 if self._drops_last else self._count - 1)) // self._count
@@ -43,8 +46,7 @@ class _SideBySide:
         self._samplers = samplers
 
     def __iter__(self) -> Iterator[Rows]:
-        for group in itertools.zip_longest(*self._samplers, fillvalue=()):
-            yield [*itertools.chain(*group)]
+        return _joined(itertools.zip_longest(*self._samplers, fillvalue=()))
 
     def __len__(self) -> int:
         return len(self._samplers[0])
@@ -71,7 +73,6 @@ def _index_sampler(loader: Any) -> Any:
     if (count := processes.count) == 1:
         return batches
     if _for_rank(batches, 0, count) is not None:
-        processes.have_loader = True
         return _SideBySide([_for_rank(batches, rank, count) for rank in range(count)])
     return _Consecutive(batches, count) if processes.multiply_every_loader else batches
 

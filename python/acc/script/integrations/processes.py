@@ -4,7 +4,8 @@ The script runs once, and stands for them all: its loaders give it all their row
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from acc.errors import AccError
 from acc.script.session import SESSION
@@ -20,16 +21,33 @@ class Processes:
         """How many of them have the same batch, as under tensor parallelism that code asks for."""
         self.library: str | None = None
         """The one that would have started them, once the script uses it."""
-        self.have_loader = False
-        self._are_hidden = False
+        self.batches: set[int] = set()
+        """The counts of rows in the batches that loaders have joined for them."""
+        self.loss_divisor = 1.0
+        """What makes their average of the last loss, if all its terms grow alike."""
+        self._are_hidden = self._were_shown_as_one = False
 
     @property
     def count(self) -> int:
+        return 1 if self._are_hidden else self._all
+
+    def show_count(self) -> int:
+        """To code that may make up for them with it."""
+        self._were_shown_as_one |= self._are_hidden
+        return self.count
+
+    @property
+    def averaged(self) -> int:
+        """How many a loss is averaged over. One that was scaled by a count of 1 expects that."""
+        return 1 if self._were_shown_as_one else self._all
+
+    @property
+    def _all(self) -> int:
         runner = SESSION.engine.runner
         batch = runner.settings.values.get("--batch")
         if batch not in (None, "global", "per-device"):
             raise AccError(f"batch is global or per-device, not '{batch}'")
-        if self._are_hidden or batch == "global" or not (batch or self.asked):
+        if batch == "global" or not (batch or self.asked):
             return 1
         if self.asked and self.asked != "all":
             return max(int(self.asked) // self.sharing_rows, 1)
@@ -42,11 +60,16 @@ class Processes:
         is_asked = SESSION.engine.runner.settings.values.get("--batch") == "per-device"
         return self.library == "lightning" or (is_asked and not self.library)
 
+    def noting(self, batches: Iterable[list[Any]]) -> Iterator[list[Any]]:
+        for rows in batches:
+            self.batches.add(len(rows) or 1)
+            yield rows
+
     @contextlib.contextmanager
     def as_one(self) -> Iterator[None]:
         """For code that would make up for holding only a part of the batch."""
-        before, self._are_hidden = self._are_hidden, True
+        before, self._are_hidden = (self._are_hidden, self._were_shown_as_one), True
         try:
             yield
         finally:
-            self._are_hidden = before
+            self._are_hidden, self._were_shown_as_one = before

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from acc.script.integrations.averaging import as_averaged
 from acc.script.integrations.deepspeed import Schedule
 from acc.script.integrations.huggingface import batches, gathering
 from acc.script.integrations.huggingface.configs import ACCUMULATION, PRECISION, fsdp_config, take
@@ -141,15 +142,17 @@ def _prepare(original: Any, accelerator: Any, *items: Any, **options: Any) -> An
 
 def _backward(original: Any, accelerator: Any, loss: torch.Tensor, **options: Any) -> None:
     processes = SESSION.engine.processes
-    processes.have_loader |= accelerator.gradient_state.in_dataloader
-    if (count := processes.count) > 1 and not processes.have_loader:
+    count, loader = processes.averaged, accelerator.gradient_state.active_dataloader
+    if count > 1 and loader is not None:
+        processes.batches.add(batches.rows_of_step(loader, count) or count)
+    if processes.count > 1 and not processes.batches:
         tell(
             f"the batch comes from no prepared DataLoader, so a step has only the rows that the "
             f"script makes for the first of {count} processes; with --batch global it counts one",
             "warning",
         )
-    rows = batches.rows_of_step(accelerator.gradient_state.active_dataloader, count)
-    original(accelerator, SESSION.engine.scalars.as_averaged(loss, count, rows), **options)
+    with as_averaged(loss) as averaged:
+        original(accelerator, averaged, **options)
 
 
 def _split(original: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
@@ -190,7 +193,7 @@ def _launch(original: Any, *args: Any, **kwargs: Any) -> None:
 def patch_accelerate(patches: Patches) -> None:
     def state(module: Any) -> None:
         count = property(
-            lambda _: SESSION.engine.processes.count,
+            lambda _: SESSION.engine.processes.show_count(),
             lambda x, one: vars(x).update(num_processes=one),
         )
         patches.add(module.PartialState, "num_processes", count)

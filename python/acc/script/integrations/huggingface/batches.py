@@ -46,7 +46,9 @@ def rows_of_step(loader: Any, count: int) -> int:
 
 
 def _batches(original: Any, shard: Any) -> Any:
-    return joined_batches(shard) if _stands_for_all(shard) else original(shard)
+    if not _stands_for_all(shard):
+        return original(shard)
+    return SESSION.engine.processes.noting(joined_batches(shard))
 
 
 def _make_loader(original: Any, loader: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:

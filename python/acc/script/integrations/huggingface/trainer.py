@@ -78,7 +78,7 @@ def _make_arguments(original: Any, arguments: Any) -> None:
 
 
 def _make_trainer(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
-    """Its steps scale a loss by the count of processes, for an average that acc never takes."""
+    """Its steps scale a loss by the count of processes, to undo an average that acc can omit."""
     original(trainer, *args, **kwargs)
     for name in ("training_step", "prediction_step"):
         step = getattr(type(trainer), name)
@@ -86,8 +86,11 @@ def _make_trainer(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Non
 
 
 def _as_one_process(step: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    with SESSION.engine.processes.as_one():
-        return step(trainer(), *args, **kwargs)
+    processes = SESSION.engine.processes
+    processes.loss_divisor = 1
+    with processes.as_one():
+        result = step(trainer(), *args, **kwargs)
+    return result if processes.loss_divisor == 1 else result / processes.loss_divisor
 
 
 def _create_optimizer(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
