@@ -29,6 +29,13 @@ def test_only_a_sum_over_the_rows_grows_with_them(enable, table):
     assert wrong == {}
 
 
+def test_a_sum_over_rows_that_depend_on_each_other_is_left_alone(enable):
+    enable()
+    y, weights = nn.Linear(6, 1)(torch.randn(ROWS, 6))[:, 0], torch.rand(ROWS)
+    losses = y.sort().values.exp() @ weights, (y.softmax(0) * y).sum(), y.cumsum(0).sum()
+    assert [degree_of(loss, Scalars()) for loss in losses] == [0, 0, 0]
+
+
 def test_a_norm_grows_as_the_root_of_a_sum(enable):
     enable()
     y = nn.Linear(6, 6)(torch.randn(ROWS, 6))
@@ -42,6 +49,8 @@ def test_a_norm_grows_as_the_root_of_a_sum(enable):
         ([2, 2, 2], [1, 1, 1]),
         ([ROWS // 2] * 2, [1, 1]),
         ([37, 2, 2], [0, 0, 0]),
+        ([3, 3], [0, 0]),
+        ([ROWS / 2], [0]),
         ([37, ROWS * 4 // 2], [0, 0]),
     ],
 )

@@ -293,8 +293,10 @@ def test_a_scripts_own_communication_hook_is_refused(world):
         model.register_comm_hook(None, lambda state, bucket: None)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
-def test_lightnings_devices_become_the_ranks(enable, strategy, monkeypatch):
+@pytest.mark.parametrize(
+    ("strategy", "is_manual"), [("ddp", False), ("fsdp", False), ("ddp", True)]
+)
+def test_lightnings_devices_become_the_ranks(enable, strategy, is_manual, monkeypatch):
     import pytorch_lightning as lightning
 
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning leaves its ranks there.
@@ -302,10 +304,15 @@ def test_lightnings_devices_become_the_ranks(enable, strategy, monkeypatch):
     class Task(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.layer = copy.deepcopy(plain)
+            self.layer, self.automatic_optimization = copy.deepcopy(plain), not is_manual
 
         def training_step(self, x):
-            return self.layer(x).square().mean(1).sum()
+            loss = self.layer(x).square().mean(1).sum()
+            if is_manual:
+                self.optimizers().zero_grad()
+                self.manual_backward(loss)
+                self.optimizers().step()
+            return loss
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.05 * self.trainer.world_size)
@@ -319,17 +326,17 @@ def test_lightnings_devices_become_the_ranks(enable, strategy, monkeypatch):
         strategy=strategy,
         max_epochs=1,
         use_distributed_sampler=False,
-        accumulate_grad_batches=6,
+        accumulate_grad_batches=1 if is_manual else 6,
         **quiet,
     )
-    trainer.fit(task := Task(), DataLoader(data, 2))
+    trainer.fit(task := Task(), DataLoader(data, rows := 12 if is_manual else 2))
     machine = SESSION.engine.runner.machine
     assert (machine.devices, machine.strategy, trainer.global_step) == (2, strategy, 2)
     package.disable()
     optimizer = torch.optim.SGD(plain.parameters(), 0.1)
     for x in data.split(24):
         optimizer.zero_grad()
-        torch.stack([plain(own).square().mean(1).sum() for own in x.split(2)]).mean().backward()
+        torch.stack([plain(own).square().mean(1).sum() for own in x.split(rows)]).mean().backward()
         optimizer.step()
     torch.testing.assert_close(task.layer.state_dict(), plain.state_dict())
     if dist.is_initialized():

@@ -49,6 +49,14 @@ class Batch:
         total = torch.zeros(CLASSES) + chances.sum(0)
         return (chosen * (total / len(chances))[None]).sum() * CLASSES
 
+    def by_image(self):
+        """As a detector's: each row has a target of its own, and its own count."""
+        targets = torch.ones(CLASSES)
+        sums = [F.mse_loss(row, targets, reduction="sum") for row in self.first]
+        return sum(
+            x / (1 + int(y) % 3) for x, y in zip(sums, self.labels[:, 0], strict=True)
+        ) / len(sums)
+
     def share(self):
         total = accelerator.gather(self.mask.sum()).sum().item()
         return (self.by_token * self.mask).sum() * count / total
@@ -65,7 +73,6 @@ SUMS = [
     lambda b: b.entropy("sum") / (ROWS * LENGTH),
     lambda b: b.by_token.sum() / LENGTH,
     lambda b: b.entropy("sum") / math.log(2),
-    lambda b: b.by_row.mean() * len(b.mask),
     lambda b: b.first.norm(1),
     lambda b: b.first.norm(dim=1).sum(),
     lambda b: torch.einsum("rtc,rt->c", b.scores, b.mask).mean(),
@@ -96,6 +103,9 @@ MEANS = [
     lambda b: b.entropy("mean") + (weight @ weight.t()).abs().sum(),
     lambda b: b.entropy("mean") + (b.first.softmax(1).mean(0) * anchor[:, :1].t()).sum(),
     lambda b: b.entropy("mean") * count,
+    lambda b: b.entropy("mean") + 8 * b.by_row.square().mean(),
+    lambda b: b.by_token[b.mask.bool()].sum() / (b.mask.sum() / count).item(),
+    Batch.by_image,
     lambda b: b.entropy("mean") + b.balance(),
     Batch.share,
 ]

@@ -1,6 +1,7 @@
 """The power of a batch's rows that a loss grows with: 0 for a mean over them, and 1 for a sum.
 
-It is a dimensional analysis of the ops between the model's last layers and the loss.
+It is a dimensional analysis of the ops between the model's last layers and the loss. Most losses
+are means, so whatever is in doubt counts towards 0.
 """
 
 import dataclasses
@@ -26,6 +27,7 @@ _LINEAR = _SUMS | RESHAPES | SCATTERS | {
     "maximum", "mean", "min", "minimum", "nan_to_num", "nanmean", "neg", "relu", "rsub", "stack",
     "sub", "to", "where",
 }  # fmt: skip
+_ALONG_A_DIM = {"_softmax", "cumprod", "cumsum", "logcumsumexp", "softmax", "sort"}
 _NORMS = {"linalg_matrix_norm", "linalg_norm", "linalg_vector_norm", "norm"}
 _POWERS = {"reciprocal": -1.0, "rsqrt": -0.5, "sqrt": 0.5, "square": 2.0}
 
@@ -45,15 +47,18 @@ class _Growth:
     """The one that still holds rows."""
     picked: frozenset[int] = frozenset()
     """The rows that a loop in Python has taken so far."""
+    is_entangled: bool = False
+    """Whether a row's entries depend on the other rows, so that their sum need not grow."""
 
     @property
     def is_reduced(self) -> bool:
         return self.dim is None and not self.picked
 
 
-def _with_rows(node: Node, dim: int, degree: float) -> _Growth:
+def _with_rows(node: Node, dim: int, degree: float = 0, is_entangled: bool = False) -> _Growth:
     shape = node.meta.shape
-    return _Growth((shape[dim], *shape[:dim], *shape[dim + 1 :]), degree, dim)
+    sizes = shape[dim], *shape[:dim], *shape[dim + 1 :]
+    return _Growth(sizes, degree, dim, is_entangled=is_entangled)
 
 
 def _products(sizes: Collection[int]) -> set[int]:
@@ -124,18 +129,22 @@ class Degrees:
         sources = [x for x in whole.inputs if x in self._growths and not self._defers(x, whole)]
         if not sources:
             return None
-        source = min(sources, key=lambda x: (self._growths[x].dim is None, not x.differentiable))
+        source = min(sources, key=lambda x: (not x.differentiable, self._growths[x].dim is None))
         given = fill_in(call.arguments, whole.inputs, whole.numbers)
         growth = self._growths[source]
-        growth = dataclasses.replace(growth, degree=self._elementwise(whole, given, growth))
+        growth = dataclasses.replace(
+            growth,
+            degree=self._elementwise(whole, given, growth),
+            is_entangled=any(self._growths[x].is_entangled for x in sources),
+        )
         if growth.dim is None:
             picked = frozenset().union(*(self._growths[x].picked for x in sources))
             return self._in_loop(node, given, dataclasses.replace(growth, picked=picked))
         if (dim := dim_after(call, given, source, growth.dim, node.meta.shape)) is None:
             return self._reduced(node, call, given, growth)
         rank = len(node.meta.shape)
-        is_normalised = call.op in ("_softmax", "softmax") and given["dim"] % rank == dim
-        return _with_rows(node, dim, -1 if is_normalised else growth.degree)
+        entangles = call.op in _ALONG_A_DIM and given["dim"] % rank == dim
+        return _with_rows(node, dim, growth.degree, growth.is_entangled or entangles)
 
     def _defers(self, data: Node, node: Node) -> bool:
         """Data may only seem to have rows. An operand with a gradient knows better."""
@@ -153,10 +162,10 @@ class Degrees:
         if node.meta.count < 2 or all(map(_is_weight, whole.inputs or [whole])) or _is_weight(node):
             return None
         if not whole.call and not node.differentiable:
-            return _with_rows(node, 0, 0) if shape[0] % self._rows == 0 else None
+            return _with_rows(node, 0) if shape[0] % self._rows == 0 else None
         # Time may come before the rows, and a packed row has its tokens in their place.
         follows_time = len(shape) > 2 and shape[0] != self._rows == shape[1]
-        return _with_rows(node, int(follows_time or (shape[0] == 1 and len(shape) > 1)), 0)
+        return _with_rows(node, int(follows_time or (shape[0] == 1 and len(shape) > 1)))
 
     def _reduced(self, node: Node, call: Call, given: dict[str, Any], growth: _Growth) -> _Growth:
         """For an op that leaves no dimension for the rows."""
@@ -168,7 +177,7 @@ class Degrees:
         if call.op in _NORMS:
             order = given.get("ord", given.get("p"))
             gained = 1 / order if isinstance(order, int | float) and order else 0.5
-        return _Growth(growth.sizes, max(growth.degree + gained, 0))
+        return _Growth(growth.sizes, 0 if growth.is_entangled else max(growth.degree + gained, 0))
 
     def _in_loop(self, node: Node, given: dict[str, Any], growth: _Growth) -> _Growth:
         """Once all rows have been picked, they are joined, or their terms are added up."""
@@ -220,8 +229,7 @@ class Degrees:
         if isinstance(factor, Node) and factor in self._growths:
             return -1 if not factor.call and _adds_up_to_one(factor) else self._degree(factor)
         if growth.is_reduced and growth.degree <= 0:
-            is_rows = type(factor) is int and factor == self._rows
-            return is_rows and factor not in (self._processes, *growth.sizes[1:])
+            return 0
         if not (number := _known_number(factor)) or not _is_whole(inverse := abs(1 / number)):
             return 0
         is_short = math.isclose(
@@ -241,10 +249,12 @@ class Degrees:
         count, counts = round(abs(number)), self._counts(growth)
         if count in counts:
             return True
+        # A float, or entries that were selected by value, suggest that something was counted.
+        is_size = type(number) is int and growth.sizes[0] % self._rows == 0
         fits = {
-            "the batch of one process": count * self._processes in counts,
-            "another size": count in growth.sizes,
-            f"always {count}": count < self._rows,
+            "the batch of one process": is_size and count * self._processes in counts,
+            "another size": is_size and count in growth.sizes,
+            "a half": count == 2 and growth.sizes[0] % self._rows == 0,
         }
         place = where(), self._ops, self._places[node]
         return not self._has_held(place, {name for name, does in fits.items() if does})

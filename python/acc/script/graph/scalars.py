@@ -58,7 +58,7 @@ class Scalars:
         return self._kind_of(node, processes)
 
     def is_share(self, node: Node, processes: int) -> bool:
-        return bool(self.totals) and self._kind_of(node, processes) is Kind.SHARE
+        return processes > 1 and bool(self.totals) and self._kind_of(node, processes) is Kind.SHARE
 
     def has_held(self, place: Hashable, explanations: set[Hashable]) -> bool:
         """Whether one of them has fitted the number at that place of a loss in every step."""

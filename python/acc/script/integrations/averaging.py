@@ -31,10 +31,10 @@ def _tape_nodes(loss: torch.Tensor, first: Node) -> Iterator[TapeNode]:
 
 
 @contextlib.contextmanager
-def as_averaged(loss: torch.Tensor, is_divided: bool = False) -> Iterator[torch.Tensor]:
+def as_averaged(loss: torch.Tensor, steps: int = 0) -> Iterator[torch.Tensor]:
     """Within it, the loss that it gives has the gradient of the mean of the processes' losses.
 
-    `is_divided` says that its last op is a library's division by the steps that it accumulates.
+    A trainer may have divided it by the `steps` that it accumulates, which count no rows.
     """
     engine = SESSION.engine
     count, batches = engine.processes.averaged, engine.processes.batches
@@ -43,9 +43,10 @@ def as_averaged(loss: torch.Tensor, is_divided: bool = False) -> Iterator[torch.
         return
     scalars = engine.scalars
     with engine.lock:
-        is_share = functools.partial(scalars.is_share, processes=count)
+        is_share = functools.partial(scalars.is_share, processes=engine.processes.count)
         node = loss.cell.current()
-        node = node.inputs[0] if is_divided and node.inputs else node
+        if node.call and node.call.op == "div" and node.numbers == (steps,):
+            node = node.inputs[0]
         degrees = Degrees(node, count, batches, is_share, scalars.has_held)
     engine.processes.loss_divisor = 1 if degrees.lags else count**degrees.of_loss
     with contextlib.ExitStack() as hooks:

@@ -3,8 +3,6 @@
 import inspect
 from typing import Any
 
-import torch
-
 from acc.script.integrations.averaging import as_averaged
 from acc.script.integrations.distributed.fsdp import request_sharding
 from acc.script.integrations.patching import Patches
@@ -52,10 +50,11 @@ def _make_connector(original: Any, *args: Any, **kwargs: Any) -> None:
     original(*bound.args, **bound.kwargs)
 
 
-def _backward(original: Any, strategy: Any, loss: Any, owner: Any, *args: Any, **named: Any) -> Any:
-    """Only the Trainer's automatic optimization names an optimizer."""
-    with as_averaged(loss, is_divided=isinstance(owner, torch.optim.Optimizer)) as averaged:
-        return original(strategy, averaged, owner, *args, **named)
+def _backward(original: Any, strategy: Any, loss: Any, *args: Any, **kwargs: Any) -> Any:
+    module = getattr(strategy, "lightning_module", None)  # Fabric's have none.
+    steps = 0 if module is None else module.trainer.accumulate_grad_batches
+    with as_averaged(loss, steps) as averaged:
+        return original(strategy, averaged, *args, **kwargs)
 
 
 def patch_lightning(patches: Patches) -> None:

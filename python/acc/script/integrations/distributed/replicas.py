@@ -83,8 +83,19 @@ def patch_ddp(patches: Patches) -> None:
     for name, method in replaced.items():
         patches.set(DistributedDataParallel, name, method)
     patches.add(DistributedDataParallel, "process_group", _DefaultGroup())
+    patches.add(DistributedDataParallel, "reducer", _IdleReducer())
     # The statistics are those of the whole batch in any case.
     patches.set(nn.SyncBatchNorm, "forward", nn.modules.batchnorm._BatchNorm.forward)
+
+
+class _IdleReducer:
+    """Lightning prepares it before a manual backward pass."""
+
+    def prepare_for_backward(self, outputs: Any) -> None:
+        pass
+
+    def _rebuild_buckets(self) -> bool:
+        return False
 
 
 class _DefaultGroup:

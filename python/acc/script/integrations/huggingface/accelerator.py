@@ -151,7 +151,7 @@ def _backward(original: Any, accelerator: Any, loss: torch.Tensor, **options: An
             f"script makes for the first of {count} processes; with --batch global it counts one",
             "warning",
         )
-    with as_averaged(loss) as averaged:
+    with as_averaged(loss, processes.accumulated_steps) as averaged:
         original(accelerator, averaged, **options)
 
 

@@ -88,6 +88,7 @@ def _make_trainer(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Non
 def _as_one_process(step: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     processes = SESSION.engine.processes
     processes.loss_divisor = 1
+    processes.accumulated_steps = getattr(trainer(), "current_gradient_accumulation_steps", 0)
     with processes.as_one():
         result = step(trainer(), *args, **kwargs)
     return result if processes.loss_divisor == 1 else result / processes.loss_divisor
