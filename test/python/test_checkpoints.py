@@ -150,7 +150,7 @@ def saved(new_acc, subject):
     return acc.launch(program, subject.data, steps=6, checkpoint_every=3, eps=1e-5)
 
 
-@pytest.mark.parametrize("mesh", ["dp=1", "dp=2", "fsdp=2", "dp=2,tp=2,pp=2"])
+@pytest.mark.parametrize("mesh", ["dp=1", "dp=2", "fsdp=2", "cp=2", "dp=2,tp=2,pp=2"])
 def test_any_mesh_resumes_it(acc, subject, saved, mesh):
     program = acc.compile(subject.path, mesh=mesh, batch_size=8)
 

@@ -76,6 +76,7 @@ def assert_has(plan, **wanted):
             "distributed_type: DEEPSPEED\nnum_processes: 4\nparallelism_config: {sp_size: 2}",
             {"mesh": {"dp": 2, "cp": 2}},
         ),
+        ({"sequence_parallel_size": 2}, {"mesh": {"cp": 2}}),
         (
             {"zero_optimization": {"stage": 3, "offload_param": NVME}},
             {"offload": "params", "offload_dir": "/local/nvme"},

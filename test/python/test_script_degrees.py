@@ -12,7 +12,9 @@ ROWS = 14
 
 
 def degree_of(loss, scalars):
-    return Degrees(loss.cell.current(), 2, {ROWS}, lambda _: False, scalars.has_held).of_loss
+    return Degrees(
+        loss.cell.current(), 2, {ROWS}, {1000}, lambda _: False, scalars.has_held
+    ).of_loss
 
 
 @pytest.mark.parametrize("table", [op_table, aten_table], ids=["common", "aten"])
@@ -49,6 +51,7 @@ def test_a_norm_grows_as_the_root_of_a_sum(enable):
         ([2, 2, 2], [1, 1, 1]),
         ([ROWS // 2] * 2, [1, 1]),
         ([37, 2, 2], [0, 0, 0]),
+        ([1000, 1000], [1, 1]),
         ([3, 3], [0, 0]),
         ([ROWS / 2], [0]),
         ([37, ROWS * 4 // 2], [0, 0]),

@@ -20,6 +20,8 @@ model = nn.Sequential(nn.Linear(3, CLASSES), nn.Tanh(), nn.Linear(CLASSES, CLASS
 weight = model[2].weight
 anchor = torch.rand(CLASSES, CLASSES)
 model, loader = accelerator.prepare(model, DataLoader(TensorDataset(x, labels, mask), ROWS))
+other_data = range(23)
+next(iter(DataLoader(other_data)))
 
 
 class Batch:
@@ -65,6 +67,7 @@ class Batch:
 SUMS = [
     lambda b: b.entropy("sum"),
     lambda b: b.by_row.sum(),
+    lambda b: b.by_row.sum() * 0.01,
     lambda b: b.first.square().sum(0).mean(),
     lambda b: b.first.t().square().sum(1).mean(),
     lambda b: -0.5 * torch.sum(1 + b.first - b.first.exp()),
@@ -72,6 +75,7 @@ SUMS = [
     lambda b: b.entropy("sum") / ROWS,
     lambda b: b.entropy("sum") / (ROWS * LENGTH),
     lambda b: b.by_token.sum() / LENGTH,
+    lambda b: b.by_row.abs().sum() / len(other_data),
     lambda b: b.entropy("sum") / math.log(2),
     lambda b: b.first.norm(1),
     lambda b: b.first.norm(dim=1).sum(),

@@ -71,13 +71,13 @@ def _is_whole(number: float) -> bool:
     return math.isfinite(number) and number > 0.5 and abs(number - round(number)) < 1e-3
 
 
-def _is_weight(node: Node) -> bool:
+def _is_state(node: Node) -> bool:
     value = node.inputs[0] if node.call is VARIABLE else node
     return value.role is not Role.VALUE
 
 
 def _is_formula(node: Node) -> bool:
-    return bool(node.call and node.call.op not in _LAYERS and not _is_weight(node))
+    return bool(node.call and node.call.op not in _LAYERS and not _is_state(node))
 
 
 def _known_number(operand: Any) -> float | None:
@@ -99,15 +99,17 @@ class Degrees:
         loss: Node,
         processes: int,
         batches: Collection[int],
+        datasets: Collection[int],
         is_share: Callable[[Node], bool],
         has_held: Callable[[Hashable, set[Hashable]], bool],
     ) -> None:
-        """`batches` has the counts of rows that the batch of all processes may have."""
+        """`batches` and `datasets` have the counts of rows in those that the script has loaded."""
+        self._datasets = datasets
         self._processes, self._is_share, self._has_held = processes, is_share, has_held
         nodes = sorted(ancestors([loss], _is_formula), key=lambda x: x.serial)
         self._places = {node: place for place, node in enumerate(nodes)}
         self._ops = tuple(x.call.op for x in nodes if x.call and x.differentiable)
-        shapes = [x.meta.shape for x in nodes if x.differentiable and x.call and not _is_weight(x)]
+        shapes = [x.meta.shape for x in nodes if x.differentiable and x.call and not _is_state(x)]
         extents = next((shape[:2] for shape in shapes if shape), ())
         self._rows = max(batches, key=lambda n: (n in extents, any(x % n == 0 for x in extents), n))
         self._growths: dict[Node, _Growth] = {}
@@ -159,7 +161,7 @@ class Degrees:
     def _at_start(self, node: Node, whole: Node) -> _Growth | None:
         """For data, and the result of a layer."""
         shape = node.meta.shape
-        if node.meta.count < 2 or all(map(_is_weight, whole.inputs or [whole])) or _is_weight(node):
+        if node.meta.count < 2 or all(map(_is_state, whole.inputs or [whole])) or _is_state(node):
             return None
         if not whole.call and not node.differentiable:
             return _with_rows(node, 0) if shape[0] % self._rows == 0 else None
@@ -221,7 +223,7 @@ class Degrees:
             return degree - self._counts_rows(node, divisor, growth)
         # What the script has computed by itself from the batch, as `mask.sum()`, has no history.
         known = self._growths.get(divisor)
-        if divisor.differentiable or _is_weight(divisor) or (known and known.is_reduced):
+        if divisor.differentiable or _is_state(divisor) or (known and known.is_reduced):
             return degree
         return degree - (growth.is_reduced or divisor.meta.count == 1)
 
@@ -232,9 +234,8 @@ class Degrees:
             return 0
         if not (number := _known_number(factor)) or not _is_whole(inverse := abs(1 / number)):
             return 0
-        is_short = math.isclose(
-            number, float(f"{number:.3g}"), rel_tol=1e-6
-        )  # As coefficients are.
+        # A coefficient is typed with few digits.
+        is_short = math.isclose(number, float(f"{number:.3g}"), rel_tol=1e-6)
         return -(round(inverse) in self._counts(growth) if is_short else inverse >= self._rows)
 
     def _counts(self, growth: _Growth) -> set[int]:
@@ -254,6 +255,7 @@ class Degrees:
         fits = {
             "the batch of one process": is_size and count * self._processes in counts,
             "another size": is_size and count in growth.sizes,
+            "a data set": type(number) is int and count in self._datasets,
             "a half": count == 2 and growth.sizes[0] % self._rows == 0,
         }
         place = where(), self._ops, self._places[node]

@@ -15,9 +15,9 @@ import torch
 from acc.script.graph.nodes import Node, dense, fill_in
 from acc.script.graph.plan import Output, Plan
 from acc.script.graph.routing import Column, Irregular, Routing, made, reshaped, shared_call
+from acc.script.graph.rows import RESHAPES
 
 _SCATTERS = frozenset(["index_add", "index_put", "_index_put_impl"])
-_RESHAPES = frozenset(["_unsafe_view", "flatten", "reshape", "squeeze", "unsqueeze", "view"])
 _ALONG_FEATURES = frozenset([
     "_softmax", "cat", "chunk", "glu", "select", "slice", "softmax", "split", "split_with_sizes",
 ])  # fmt: skip
@@ -153,7 +153,7 @@ class _Mixture:
         operands = list(map(self._rows, columns))
         if not any(operands):
             return None
-        if first.call.op in _RESHAPES and operands[0]:
+        if first.call.op in RESHAPES and operands[0]:
             return reshaped(operands[0], self._routing.shape_of([x.meta for x in column]))
         others = [(x.call and x.call.arguments, first.call.draws or x.numbers) for x in column]
         if others.count(others[0]) < len(others):
@@ -182,7 +182,7 @@ class _Mixture:
         return self._before_reshapes(table), math.prod(table.meta.shape[:dims]), flat
 
     def _before_reshapes(self, node: Node) -> Node:
-        while node in self._computed and node.call and node.call.op in _RESHAPES:
+        while node in self._computed and node.call and node.call.op in RESHAPES:
             node = node.inputs[0]
         return node
 

@@ -8,7 +8,7 @@ from acc.script.graph.nodes import Call, Node
 
 CONTRACTIONS = {"bmm", "dot", "einsum", "matmul", "mm", "mv"}
 PICKS = {"select", "unbind"}
-RESHAPES = {"_unsafe_view", "flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view"}
+RESHAPES = {"_unsafe_view", "flatten", "reshape", "squeeze", "unsqueeze", "view"}
 SCATTERS = {"bincount", "index_add", "scatter_add"}
 _RESIZES = {
     "cat", "chunk", "gather", "index", "index_select", "masked_select", "narrow",

@@ -47,7 +47,8 @@ def as_averaged(loss: torch.Tensor, steps: int = 0) -> Iterator[torch.Tensor]:
         node = loss.cell.current()
         if node.call and node.call.op == "div" and node.numbers == (steps,):
             node = node.inputs[0]
-        degrees = Degrees(node, count, batches, is_share, scalars.has_held)
+        datasets = engine.processes.datasets
+        degrees = Degrees(node, count, batches, datasets, is_share, scalars.has_held)
     engine.processes.loss_divisor = 1 if degrees.lags else count**degrees.of_loss
     with contextlib.ExitStack() as hooks:
         for function in _tape_nodes(loss, next(iter(degrees.lags))) if degrees.lags else ():

@@ -2,10 +2,10 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from acc.script.integrations.patching import Patches
 from acc.script.session import SESSION
@@ -72,6 +72,8 @@ def _index_sampler(loader: Any) -> Any:
     processes = SESSION.engine.processes
     if (count := processes.count) == 1:
         return batches
+    if isinstance(loader.dataset, Sized) and not isinstance(loader.dataset, IterableDataset):
+        processes.datasets.add(len(loader.dataset))
     if _for_rank(batches, 0, count) is not None:
         return _SideBySide([_for_rank(batches, rank, count) for rank in range(count)])
     return _Consecutive(batches, count) if processes.multiply_every_loader else batches

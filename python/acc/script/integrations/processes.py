@@ -23,10 +23,12 @@ class Processes:
         """The one that would have started them, once the script uses it."""
         self.batches: set[int] = set()
         """The counts of rows in the batches that loaders have joined for them."""
+        self.datasets: set[int] = set()
+        """The lengths of the data sets that those come from."""
         self.accumulated_steps = 0
         """Those by which the Trainer divides the loss that it is computing."""
         self.loss_divisor = 1.0
-        """What makes their average of the last loss, if all its terms grow alike."""
+        """The last loss over this is the mean of theirs. 1 if its terms grow differently."""
         self._are_hidden = self._were_shown_as_one = False
 
     @property
